@@ -1,10 +1,11 @@
-"""What loads, but is unlikely to be what its author meant."""
+"""Warnings about definitions that are valid, but unlikely to be what their author meant."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import combinations
+from itertools import combinations, product
+from pathlib import Path
 
 from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import suggest
@@ -15,11 +16,13 @@ from pawl.workspace.documents import ConfigError
 from pawl.workspace.personal_arguments import personal_arguments
 from pawl.workspace.references import Found
 from pawl.workspace.rules import Quorum, Rule
+from pawl.workspace.sections.directory import attribute_name, read_directory
 from pawl.workspace.settings import Role, Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
 
 MOST_TOOLS = 15
+_SKIPPED_SHOWN = 20
 _NEARLY = 0.85
 _WORDS_COMPARED = 200
 _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+")
@@ -28,39 +31,46 @@ _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+")
 def find_warnings(
     settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
 ) -> Iterator[ConfigError]:
-    openers = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
+    """Yield the warnings about a workspace's agents, tools and rules."""
+    permitting = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
     known = [tool for tool in tools.sound.values() if not tool.is_toolset]
     yield from _useless_helpers(known, tools)
     yield from _unknown_arguments(tools, rules)
     yield from _unrevealed_arguments(known, agents, tools)
     for agent in agents.sound.values():
-        listed = [
-            (index, tool) for index, name in enumerate(agent.whitelist) for tool in known if name in names_of(tool.name)
-        ]
-        for index, tool in listed:
-            if not any(rule.covers(agent.name, tool.name, tool.effect) for rule in openers if not rule.total):
+        source, listed = agents.sources[agent.name], []
+        for (index, name), tool in product(enumerate(agent.whitelist), known):
+            if name not in names_of(tool.name):
+                continue
+            listed.append(tool)
+            if not any(rule.covers(agent.name, tool.name, tool.effect) for rule in permitting if not rule.total):
                 message = f"no rule allows '{tool.name}', so every call to it is denied. Add one under policies/."
                 place = ("delegates", index - len(agent.tools)) if tool.agent else ("tools", index)
-                yield agents.sources[agent.name].fault(message, *place)
+                yield source.fault(message, *place)
         if not (agent.flow or agent.team):
-            yield from _hard_choices(agent, agents.sources[agent.name], [tool for _, tool in listed], tools)
-        for _, tool in listed:
-            yield from tool.config.warnings(tool, agent, agents.sources[agent.name], rules)
-        reach = highest([agent.classification, *(tool.classification for _, tool in listed)])
-        for rule in openers:
-            quorum = rule.approval or Quorum()
-            asks = rule.decision == "approve" and any(
-                rule.covers(agent.name, tool.name, tool.effect) for _, tool in listed
-            )
-            if asks and not quorum.confirm and exceeds(reach, _clearance(settings, quorum.role)):
-                problem = (
-                    f"runs of '{agent.name}' can be {reach}, and the role '{quorum.role}' is not cleared for that."
-                )
-                yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
+            yield from _hard_choices(agent, source, listed, tools)
+        for tool in listed:
+            yield from tool.config.warnings(tool, agent, source, rules)
+        yield from _uncleared_approvers(settings, agent, listed, rules)
+
+
+def _uncleared_approvers(
+    settings: Settings, agent: Agent, listed: list[Tool], rules: Found[Rule]
+) -> Iterator[ConfigError]:
+    """Warn of each rule that asks a role to approve runs of this agent which that role may not read."""
+    reach = highest([agent.classification, *(tool.classification for tool in listed)])
+    for rule in rules.sound.values():
+        quorum = rule.approval or Quorum()
+        if rule.decision != "approve" or rule.shadow or quorum.confirm:
+            continue
+        applies = any(rule.covers(agent.name, tool.name, tool.effect) for tool in listed)
+        if applies and exceeds(reach, _clearance(settings, quorum.role)):
+            problem = f"runs of '{agent.name}' can be {reach}, and the role '{quorum.role}' is not cleared for that."
+            yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
 
 
 def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[Tool]) -> Iterator[ConfigError]:
-    """Find the arguments that plainly take a masked value, and that cannot be given one."""
+    """Warn of arguments that clearly take personal data, but that are not listed under the tool's `reveal`."""
     for tool in known:
         listing = [agent for agent in agents.sound.values() if not names_of(tool.name).isdisjoint(agent.whitelist)]
         for name, kind, is_certain in personal_arguments(tool.properties):
@@ -71,7 +81,7 @@ def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[
 
 
 def _unknown_arguments(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
-    """Find the fields of `args` that a rule reads and that none of its tools can be given."""
+    """Warn of the fields of `args` that a rule reads, but that none of its tools accepts."""
     for rule in rules.sound.values():
         fields = {field for each in rule.expressions for name, field in each.reads if name == "args" and field}
         named = [tools.sound.get(name) for name in rule.tools or ()] if fields else []
@@ -89,7 +99,10 @@ def _lists_every_argument(tool: Tool) -> bool:
 
 
 def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[ConfigError]:
-    """Elsewhere this is a fault, but an MCP server's tools are known only once they are pinned."""
+    """Warn of a fallback or lookup tool that is not a read.
+
+    Loading reports this as an error, but an MCP server's tools are known only once they are pinned.
+    """
     for tool in known:
         for key, name in (("fallback", tool.fallback), ("lookup", tool.lookup and tool.lookup.tool)):
             if (helper := tools.sound.get(name or "")) and helper.effect != "read":
@@ -98,7 +111,7 @@ def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[ConfigEr
 
 
 def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found[Tool]) -> Iterator[ConfigError]:
-    """What makes a model pick the wrong tool."""
+    """Warn of what makes a model pick the wrong tool: too many tools, and missing or near-identical descriptions."""
     by_name = {tool.name: tool for tool in listed}
     groups = [{name for name in by_name if names_of(name) & set(group.tools)} for group in agent.groups.values()]
     always = set(by_name).difference(*groups)
@@ -108,20 +121,39 @@ def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found
     for name, tool in by_name.items():
         if not _words(tool.offer.description):
             yield tools.sources[name].fault(f"'{name}' has no description. Say when to use it, and when not.")
-    # What Pawl writes of a built-in kind or of a browser's tools is no author's to mend.
+    # What Pawl writes of a built-in kind or of a browser's tools is not the author's to correct.
     words = {name: _words(tool.description) for name, tool in by_name.items()}
     tallies = {name: _tally(each) for name, each in words.items() if each}
-    told: set[str] = set()
+    reported: set[str] = set()
     for one, other in combinations(tallies, 2):
         # The first test is the cheap one: every command loads the workspace, and there may be 100,000 pairs.
-        if other in told or 2 * len(tallies[one] & tallies[other]) < _NEARLY * (len(words[one]) + len(words[other])):
+        if other in reported or 2 * len(tallies[one] & tallies[other]) < _NEARLY * (
+            len(words[one]) + len(words[other])
+        ):
             continue
         together = one in always or other in always or any({one, other} <= group for group in groups)
         related = by_name[one].config.has_similar_members and names_of(one) & names_of(other)
         if together and not related and SequenceMatcher(None, words[one], words[other], False).ratio() >= _NEARLY:
-            told.add(other)
+            reported.add(other)
             problem = f"the descriptions of '{one}' and '{other}' are nearly the same."
             yield tools.sources[other].fault(f"{problem} Say what tells them apart.", "description")
+
+
+def warn_of_routes(root: Path, settings: Settings, rules: Found[Rule]) -> Iterator[ConfigError]:
+    """Warn of skipped directory rows, and of approvals routed by an attribute that nobody seems to have.
+
+    An API key can carry any attribute, so there is a warning only if a directory or OIDC supplies attributes.
+    """
+    listing = read_directory(root, settings.directory)
+    yield from listing.skipped[:_SKIPPED_SHOWN]
+    known = listing.columns | set(map(attribute_name, settings.oidc.attributes if settings.oidc else ()))
+    for rule in rules.sound.values() if known else ():
+        if (quorum := rule.approval) is None:
+            continue
+        key, used = ("who", quorum.who.split(".")) if quorum.who else ("same", [quorum.same] if quorum.same else [])
+        for name in sorted(set(used) - known):
+            problem = f"neither the directory nor oidc.attributes has '{name}'. {suggest(name, known)}"
+            yield rules.sources[rule.id].fault(problem, "approval", key)
 
 
 def _words(text: str) -> list[str]:
@@ -129,11 +161,12 @@ def _words(text: str) -> list[str]:
 
 
 def _tally(words: list[str]) -> set[str]:
-    """A word that is repeated is there as often."""
+    """Return the words as a set in which each repetition of a word is a separate element."""
     return {f"{word} {number}" for word, count in Counter(words).items() for number in range(count)}
 
 
 def _clearance(settings: Settings, role: str) -> Classification:
+    """Return the highest class of data that a role may read, counting the roles that it inherits."""
     held = [role]
     for name in held:
         held += [parent for parent in settings.roles.get(name, Role()).inherits if parent not in held]

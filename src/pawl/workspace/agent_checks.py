@@ -14,10 +14,11 @@ from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
 
-_ASKING = ("plan", "judge", "review", "summaries")
+_KEYS_WITH_A_MODEL = ("plan", "judge", "review", "summaries")
 
 
 def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | None) -> Iterator[ConfigError]:
+    """Yield an error for each tool, delegate or model that an agent names but cannot use."""
     for source in agents.sources.values():
         yield from tools.check(source, "tools")
     for name, agent in agents.sound.items():
@@ -25,7 +26,8 @@ def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | 
         yield from _check_tools(agent, tools, source)
         yield from _check_whitelist(agent, source)
         yield from _check_delegates(agent, source)
-        yield from _check_models(agent, source, settings) if settings else ()
+        if settings:
+            yield from _check_models(agent, source, settings)
 
 
 def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[ConfigError]:
@@ -40,7 +42,7 @@ def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[C
 
 
 def _check_step(step: Step, tools: Found[Tool], source: Source, path: KeyPath) -> Iterator[ConfigError]:
-    """What can be told before there are values."""
+    """Check that a flow step names an existing tool, and gives the arguments that the tool takes."""
     if step.tool and not tools.may_exist(step.tool):
         yield source.fault(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")
     if (tool := tools.sound.get(step.tool or "")) is None:
@@ -81,13 +83,12 @@ def _check_delegates(agent: Agent, source: Source) -> Iterator[ConfigError]:
 def _check_models(agent: Agent, source: Source, settings: Settings) -> Iterator[ConfigError]:
     uses: list[tuple[str | None, KeyPath]] = [(agent.model, ("model",))]
     uses += [(step.model.name, (*path, "model", "name")) for step, path in walk(agent.flow or ()) if step.model]
-    uses += [(getattr(getattr(agent, key), "model", None), (key, "model")) for key in _ASKING]
+    uses += [(getattr(getattr(agent, key), "model", None), (key, "model")) for key in _KEYS_WITH_A_MODEL]
     for name, path in uses:
         if name and name not in settings.models:
             advice = suggest(name, settings.models) if settings.models else "Add it under models: in pawl.yaml."
             yield source.fault(f"unknown model '{name}'. {advice}", *path)
-    if agent.model in settings.models and exceeds(
-        agent.classification, ceiling := settings.models[agent.model].ceiling
-    ):
+    model = settings.models.get(agent.model)
+    if model and exceeds(agent.classification, ceiling := model.ceiling):
         advice = "Choose another model, or raise its 'ceiling' in pawl.yaml."
         yield source.fault(f"the model '{agent.model}' may see no more than {ceiling} data. {advice}", "classification")

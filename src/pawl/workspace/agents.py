@@ -1,4 +1,4 @@
-"""agents/*.yaml: instructions, a whitelist of tools, and limits."""
+"""The keys of agents/*.yaml: an agent's instructions, tools, limits and strategies."""
 
 from functools import cached_property
 from typing import Annotated, Self
@@ -38,7 +38,8 @@ ASK_USER = ToolSpec(
 )
 USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE = "use_group", "replan", "approval", "post_to_board", "send_message"
 OWN_TOOLS = (ASK_USER.name, USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE)
-"""The kernel answers these itself. They reach nothing outside the run, so policy is not asked."""
+"""The built-in tools, which the kernel answers itself. They reach nothing outside the run, so
+policy is not asked."""
 
 
 class Limits(Definition):
@@ -159,10 +160,12 @@ class Agent(Definition):
 
     @property
     def peers(self) -> tuple[str, ...]:
+        """Return the members of the agent's team, without the supervisor. It is empty if there is no team."""
         return tuple(name for name in self.delegates if self.team and name != self.team.supervisor)
 
     @property
     def whitelist(self) -> tuple[str, ...]:
+        """Return the names of all that the agent may call: its tools and its delegates."""
         return (*self.tools, *self.delegates)
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""The keys that `http` and `mcp` share: whom Pawl trusts at an address, and how it proves who is calling."""
+"""The keys that `http` and `mcp` tools share: which server to trust, and how Pawl authenticates to it."""
 
 import base64
 import re
@@ -14,19 +14,19 @@ from pawl.domain.values import Json
 from pawl.workspace import credentials
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.fields import Definition, FieldError, KeyPath, Lower, OneOrMany, Url
+from pawl.workspace.sections.network import HEADER_NAME
 from pawl.workspace.settings import Settings
 from pawl.workspace.tool_kind import ToolKind
 from pawl.workspace.validation import Source, check_file
 from pawl.workspace.variables import literal_parts, with_defaults
 
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 RESERVED_HEADER = re.compile(
     r"accept(-encoding)?|(proxy-)?authorization|connection|content-(encoding|length|type)|cookie|expect|forwarded|host"
     r"|idempotency-key|te|trailer|transfer-encoding|upgrade|x-forwarded-.*|x-(http-)?method(-override)?"
     r"|x-(original|rewrite)-url",
     re.IGNORECASE,
 )
-"""Those by which an argument could change who is asking, or what the request is."""
+"""The headers that no argument may set, because they change who is asking or what the request is."""
 
 _LOGIN = re.compile(r"https?://[^/?#]*@", re.IGNORECASE)
 
@@ -72,7 +72,7 @@ class OAuth2(Definition):
 
     @property
     def basic(self) -> str:
-        """RFC 6749, section 2.3.1: each half is form-encoded first."""
+        """Return the client's Basic credentials. Each half is form-encoded first, as RFC 6749, 2.3.1 requires."""
         return base64.b64encode(f"{quote_plus(self.client_id)}:{quote_plus(self.secret)}".encode()).decode()
 
     @property
@@ -129,11 +129,11 @@ class Authenticated(ToolKind):
     _supplied: frozenset[str] = PrivateAttr(frozenset())
 
     def model_post_init(self, context: Any) -> None:
-        """The loader passes the credentials that it filled in, which may be under any header or part of the URL."""
+        """Remember the credentials that the loader filled in, which may be in any header or part of the URL."""
         self._supplied = frozenset(value.strip() for value in context or () if "://" not in value)
 
     def holding(self, tokens: Iterable[str]) -> Self:
-        """With these among its credentials, and so hidden wherever the others are."""
+        """Return a copy that treats these access tokens as credentials too, so that they are hidden in results."""
         copy = self.model_copy()
         copy._supplied = self._supplied.union(tokens)
         return copy
@@ -174,7 +174,7 @@ class Authenticated(ToolKind):
 
     @property
     def own_headers(self) -> set[str]:
-        """In lower case: those that no argument may set."""
+        """Return, in lower case, the names of the headers that the tool's file sets. No argument may set them."""
         return {name.lower() for name in (*self.headers, *([self.signed_token.header] if self.signed_token else ()))}
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""policies/*.test.yaml: calls, each with the decision that policy has to reach."""
+"""The keys of policies/*.test.yaml, and their loading. Each test is a call with the decision that it must get."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -79,15 +79,16 @@ class Situation(Definition):
     """Each rule's total so far, without this call, by the rule's id."""
 
     def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
-        """What it says that the workspace contradicts, each with where it says so."""
+        """Yield a message and a key path for each thing in the test that contradicts the workspace."""
         tool = workspace.tools.get(self.tool)
         if tool and self.effect not in (None, tool.effect):
             yield f"the effect of '{tool.name}' is {tool.effect}. Remove this key.", ("effect",)
         if self.effect is None:
             named = {("tool",): self.tool} | {("results", name): name for name in self.results}
-            for path, name in ((path, name) for path, name in named.items() if name not in workspace.tools):
-                advice = "For tools that the workspace lacks, give the call's 'effect'."
-                yield f"unknown tool '{name}'. {suggest(name, workspace.tools)} {advice}", path
+            advice = "For tools that the workspace lacks, give the call's 'effect'."
+            for path, name in named.items():
+                if name not in workspace.tools:
+                    yield f"unknown tool '{name}'. {suggest(name, workspace.tools)} {advice}", path
         if self.agent and self.agent not in workspace.agents:
             yield f"unknown agent '{self.agent}'. {suggest(self.agent, workspace.agents)}", ("agent",)
         counting = [rule.id for rule in workspace.rules if rule.total]
@@ -110,7 +111,9 @@ class Case(Situation):
 
     def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         yield from super().misfits(workspace)
-        known = [rule.id for rule in workspace.rules] + [OPA_RULE] * bool(workspace.rego)
+        known = [rule.id for rule in workspace.rules]
+        if workspace.rego:
+            known.append(OPA_RULE)
         for index, name in enumerate(self.rules or ()):
             if name not in known:
                 yield f"unknown rule '{name}'. {suggest(name, known)}", ("rules", index)
@@ -124,7 +127,10 @@ class CaseFile(Definition):
 
 
 def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[Case, Source]]:
-    """The sound ones. They are parsed one by one, so that a faulty one hides nothing about its neighbours."""
+    """Return the valid policy tests, and add the errors of the others to the list.
+
+    Tests are parsed one by one, so that an invalid one hides nothing about its neighbours.
+    """
     cases = []
     for file in _case_files(workspace, faults):
         if not (isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)):
@@ -135,12 +141,13 @@ def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[Ca
             if case := source.parse(Case, faults):
                 misfits = [source.fault(message, *path) for message, path in case.misfits(workspace)]
                 faults += misfits
-                cases += [] if misfits else [(case, source)]
+                if not misfits:
+                    cases.append((case, source))
     return cases
 
 
 def _case_files(workspace: Workspace, faults: list[ConfigError]) -> Iterator[Source]:
-    """As they are written: a `${NAME}` in a case is text, as it would be in an attacker's mail."""
+    """Read the policy test files without filling in variables: `${NAME}` is text there, as in an attacker's mail."""
     root = workspace.root
     files = (path for folder in policy_folders(root) for path in files_in(folder))
     for path in (path for path in files if path.name.lower().endswith(TEST_SUFFIXES)):

@@ -20,7 +20,7 @@ _TOO_SHORT_TO_TELL = 7
 def check_credentials(
     sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]
 ) -> Iterator[ConfigError]:
-    """A fault for each credential that is filled into a tool, an agent or a rule anywhere but where it is sent."""
+    """Yield an error for each credential that is filled into a definition anywhere but in a key meant for one."""
     known = set(_secrets_in(settings)).union(*(tool.config.credentials for tool in tools))
     carriers = {(name, key) for name, kind in tool_kinds().items() for key in kind.credential_keys}
     used = credentials.pattern_for(secret for secret in known if len(secret) > _TOO_SHORT_TO_TELL)
@@ -36,7 +36,7 @@ def check_credentials(
 
 
 def without_credentials(source: Source) -> JsonObject:
-    """A tool as it is written, less any credential that is written out in it."""
+    """Return a tool's definition as it is written, with any literal credential in it hidden."""
     written: JsonObject = copy.deepcopy(source.written)
     for (*parents, key), found in _written_out(source):
         section: Json = written
@@ -47,6 +47,7 @@ def without_credentials(source: Source) -> JsonObject:
 
 
 def warn_of_credentials(sources: Iterable[Source]) -> Iterator[ConfigError]:
+    """Warn of each credential that is written literally in a tool's file."""
     advice = "a credential is written out here, where git would keep it. Read it with ${NAME} or ${file:PATH}."
     faults = (source.fault(advice, *path) for source in sources for path, _ in _written_out(source))
     return iter(dict.fromkeys(faults))  # a toolset's members share its source

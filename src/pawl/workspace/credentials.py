@@ -1,4 +1,4 @@
-"""Telling which values of a definition are credentials, and hiding them in text. No I/O."""
+"""Recognising credentials in addresses and headers, and hiding them in text. There is no I/O here."""
 
 import base64
 import html
@@ -9,7 +9,8 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 HIDDEN = "[hidden]"
 SIGNED = base64.urlsafe_b64encode(b'{"typ":"JWT","kid":"pawl').decode()
-"""How every token that Pawl signs begins. So one is hidden whichever call, or process, it was made for."""
+"""The prefix of every token that Pawl signs, by which one is hidden whichever call or process it
+was made for."""
 
 _SHORT = 8
 _LONGEST_ID = 19
@@ -30,24 +31,26 @@ _ID_NAME = re.compile(
     r"\b(account|tenant|org|organi[sz]ation|company|customer|team|project|workspace|zone|site|store|calendar|drive|folder"
     r"|file|document|(spread)?sheet|database|ref|sha)( ?s?id)?$"
 )
-"""Not every name that ends in `id`: some services take an `app_id` or a `client_id` as their key."""
+"""Names of identifiers. It is not every name that ends in `id`: some services take an `app_id` as their key."""
 _PLAIN_WORD = re.compile(r"[A-Za-z]{0,16}[0-9]{0,8}")
 _AUTHORIZATION = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)
 _PARAMETER = re.compile(r"([?&;#])([\w.$-]+)=([^?&;#>\s]+)")
 _PASSWORD = re.compile(r"(?<=//)[^/?#\s]*(?=@)")
 _GRANT_NAME = re.compile(r".*sess(ion)?_?id|sign|hmac|tempauth|_state|\w*accesskeyid|saml(request|response)")
 _AMBIGUOUS_NAMES = ("code", "key", "policy", "sid", "ticket", "upload_id")
-"""A short value under one of these is an id, as in `?ticket=8841`."""
+"""Query parameters whose value grants access if it is long, and is an id if it is short, as in
+`?ticket=8841`."""
 _PAGING_NAME = re.compile(r"skip|delta|sync|pag(e|ing|ination)|next|continu|cursor|start|after", re.IGNORECASE)
 
 
 def names_a_credential(name: str) -> bool:
-    """For a header, a query parameter or a variable: X-Api-Key and DB_PASSWORD do, and sort_key does not."""
+    """Tell whether a header, parameter or variable is named like a credential: X-Api-Key is, and sort_key is not."""
     words = _words(name)
     return bool(_CREDENTIAL_NAME.search(words)) and not _HARMLESS_NAME.search(words)
 
 
 def in_headers(headers: Mapping[str, str]) -> set[str]:
+    """Return the values, and parts of values, of the headers that are named like credentials."""
     found = set()
     for value in (value.strip() for name, value in headers.items() if names_a_credential(name)):
         # A service may repeat only the token of "Bearer TOKEN", or only one of several cookies.
@@ -56,7 +59,7 @@ def in_headers(headers: Mapping[str, str]) -> set[str]:
 
 
 def in_url(url: str) -> set[str]:
-    """As written and as decoded. `url` may be a database's, or only part of one."""
+    """Return the credentials in a web or database URL, or in part of one, both as written and decoded."""
     is_web = url.lower().startswith("http")
     found = {value for name, value in re.findall(r"[?&;]([\w.-]+)=([^&;#]*)", url) if names_a_credential(name)}
     if login := re.search(r"://([^/:?#]*)(?::([^/?#]*))?@" if is_web else r"://([^/:]*):(.*)@", url):
@@ -103,7 +106,7 @@ def without_access_grants(address: str) -> str:
 
 
 def pattern_for(secrets: Iterable[str], flags: int = 0) -> re.Pattern[str]:
-    """Matches any of them, also as JSON, a URL or HTML would escape it, and any token that Pawl has signed."""
+    """Return a pattern that matches these secrets, also as JSON, a URL or HTML escapes them, and Pawl's tokens."""
     spellings = {spelling for secret in secrets if secret for spelling in _spellings(secret)}
     literals = map(_pattern, sorted(spellings, key=len, reverse=True))
     return re.compile("|".join([rf"{SIGNED}[A-Za-z0-9_-]*(?:\.[A-Za-z0-9_-]+){{0,2}}", *literals]), flags)
@@ -116,5 +119,8 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _pattern(secret: str) -> str:
-    """A short value, like the 2 of `?version=2`, is hidden only where it stands alone."""
+    """Return the pattern for one secret.
+
+    A short one, like the 2 of `?version=2`, matches only where it stands alone.
+    """
     return re.escape(secret) if len(secret) >= _SHORT else rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])"

@@ -19,7 +19,10 @@ _TASK = {
 
 
 def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snapshot]:
-    """A delegation is a read, because it changes nothing itself. Each call of the child is judged for what it is."""
+    """Add a tool for each agent that another delegates to, and return those tools' snapshots.
+
+    A delegation is a read, because it changes nothing itself. Each call that the child makes is judged separately.
+    """
     snapshots = {}
     for agent in agents.sound.values():
         faults += agents.check(agents.sources[agent.name], "delegates")
@@ -44,7 +47,7 @@ def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[ConfigE
 
 
 def _check_circles(start: str, agents: Found[Agent]) -> Iterator[ConfigError]:
-    """Breadth first, so that a wide web of agents costs no more than its size."""
+    """Yield an error if an agent can delegate to itself. The search is breadth first, and visits each agent once."""
     chains, seen = [[start]], set()
     for each in chains:
         for name in agents.sound[each[-1]].delegates:

@@ -25,7 +25,7 @@ _TOO_SHORT_TO_HIDE = 3
 
 @dataclass(frozen=True, order=True)
 class ConfigError:
-    """Something wrong in a workspace file. The message ends with what to do about it."""
+    """An error or warning at a line of a workspace file. The message ends with what to do about it."""
 
     file: str
     line: int
@@ -37,31 +37,34 @@ class ConfigError:
 
 @dataclass(frozen=True, eq=False)
 class _Parsed:
-    """The documents in a text, each as it is written and with its lines."""
+    """The YAML documents of a text, each with the line number of every value in it."""
 
     documents: list[tuple[Json, dict[KeyPath, int]]]
 
 
 _in_use = WeakValueDictionary[str, _Parsed]()
-"""By text, for as long as a document from it is in memory. So a reload parses only the files that have changed."""
+"""The parsed form of each text while a document from it is in memory, so that a reload parses only
+changed files."""
 
 
 @dataclass
 class Document:
+    """One YAML document of a workspace file, with the line of each value and the variables that it uses."""
+
     file: str
     value: Json = None
-    """With `${NAME}` and `${file:PATH}` filled in."""
+    """The document's value, with `${NAME}` and `${file:PATH}` filled in."""
     written: Json = None
-    """With those left in place."""
+    """The document's value as it is written, with the variables left in place."""
     lines: dict[KeyPath, int] = field(default_factory=dict)
     unset: dict[KeyPath, str] = field(default_factory=dict)
-    """The values that need a variable or a file which is missing, each with what to say of it."""
+    """The error message for each value that needs a missing variable or file, by the value's path."""
     supplied: list[tuple[KeyPath, Supplied]] = field(default_factory=list)
     parsed: _Parsed | None = field(default=None, repr=False, compare=False)
-    """Keeps its text in `_in_use`."""
+    """A reference that keeps the parsed text cached in `_in_use`."""
 
     def fault(self, path: KeyPath, message: str) -> ConfigError:
-        """A fault at `path`, or at the nearest thing around it that is in the file. It shows no supplied value."""
+        """Return an error at the line of `path`, or of its nearest parent. Values of variables are hidden in it."""
         for place, supplied in self.supplied:
             related = place[: len(path)] == path[: len(place)]
             if related and len(value := supplied.value.strip()) > _TOO_SHORT_TO_HIDE:
@@ -72,13 +75,15 @@ class Document:
 
 
 class Unreadable(Exception):
+    """A file cannot be read or parsed. The message says why, and `line` says where."""
+
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
 
 
 def read_text(path: Path) -> str:
-    """The same, however the file was saved. Raises `Unreadable`."""
+    """Return a file's text with Unix line ends, whether it is UTF-8 or UTF-16. Raises `Unreadable`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
@@ -89,7 +94,7 @@ def read_text(path: Path) -> str:
 
 
 def read_documents(root: Path, path: Path, text: str | None = None) -> list[Document]:
-    """The non-empty documents of a file, or of the `text` that stands for it. Raises `Unreadable`."""
+    """Return the non-empty YAML documents of a file, or of `text` in its place. Raises `Unreadable`."""
     text = read_text(path) if text is None else text
     parsed = _in_use[text] = _in_use.get(text) or _parse(text)
     documents = []
@@ -126,6 +131,7 @@ def _decode(data: bytes) -> str:
 
 
 def explain_yaml(error: MarkedYAMLError) -> str:
+    """Turn the YAML parser's error into a message that says how to correct the file."""
     problem = str(error.problem)
     if "\\t" in problem:
         return "not valid YAML: a tab is used for indentation. Use spaces."
@@ -137,6 +143,8 @@ def explain_yaml(error: MarkedYAMLError) -> str:
 
 @dataclass
 class Converter:
+    """Converts YAML nodes to JSON values, and records the line of each in `document`."""
+
     yaml: YAML
     document: Document
     values: int = 0

@@ -1,4 +1,4 @@
-"""Taking an edition of the workspace's files, and loading one."""
+"""Reading, loading and watching editions. An edition is the text of all tool, agent and policy files at one moment."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -30,7 +30,7 @@ def read_files(root: Path) -> Edition:
 
 
 def take_edition(root: Path) -> Edition:
-    """Read them as four-eyes keeps them, with the role that pawl.yaml names. Raises `WorkspaceError`."""
+    """Read the files on disk as an edition, with the role that must accept the next one. Raises `WorkspaceError`."""
     files = read_files(root).files
     if sum(map(len, files.values())) > MAX_CHARS:
         problem = f"with this file, tools, agents and policy exceed {MAX_CHARS // 2**20} MiB. Remove what is unused."
@@ -42,7 +42,10 @@ def take_edition(root: Path) -> Edition:
 def load_edition(
     root: Path, edition: Edition, accepted: Edition | None = None, running: Workspace | None = None
 ) -> Workspace:
-    """Load an edition. With `accepted`, Python that differs from that one's is not run. Raises `WorkspaceError`."""
+    """Load an edition as a workspace. Raises `WorkspaceError`.
+
+    If `accepted` is given, Python files that differ from that edition's are parsed but not run.
+    """
     workspace = load_workspace(root, EditionFiles(root, edition, accepted or edition), running)
     is_kept_for_good = edition.role or accepted
     if is_kept_for_good and (written_out := list(warn_of_credentials(workspace.tool_sources.values()))):
@@ -75,7 +78,7 @@ def import_code(root: Path, edition: Edition, names: Collection[str]) -> None:
 
 
 def require_folders(running: Workspace) -> None:
-    """Refuse to take a folder that has vanished, as in the middle of a deployment, for an empty one."""
+    """Raise `WorkspaceError` if a folder in use has vanished, as in mid-deployment, so it is not taken for empty."""
     in_use = {name.partition("/")[0].lower() for name in (running.files.files if running.files else ())}
     problem = "this folder cannot be read. Put it back, or check its name and permissions."
     if gone := [name for name in FOLDERS if name in in_use and not folders_named(running.root, name)]:
@@ -93,13 +96,13 @@ def _read(disk: Files, paths: list[Path], faults: list[ConfigError]) -> dict[str
 
 
 def _code_named_in(root: Path, edition: Edition) -> list[Path]:
-    """Loading the edition reports whatever is wrong with these tools."""
+    """Return the Python files that an edition's tools name. A missing one is reported when the edition is loaded."""
     paths = (root / reference.rpartition(":")[0] for reference, _ in _python_tools(root, edition))
     return [path for path in paths if path.suffix == ".py" and path.is_file()]
 
 
 def _python_tools(root: Path, edition: Edition) -> Iterator[tuple[str, Source]]:
-    """Give each Python tool's reference to its function, and where that is written."""
+    """Yield each Python tool's reference to its function, with the place where the tool is defined."""
     likely = Edition(files={name: text for name, text in edition.files.items() if "python" in text})
     for entry in entries_in(EditionFiles(root, likely, likely), "tools", Found[Tool]("tool", "name"), []):
         if isinstance(entry.value, dict) and isinstance(reference := entry.value.get("python"), str):

@@ -24,7 +24,7 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 class Definition(BaseModel):
-    """Something written in a workspace file. Unknown keys are errors."""
+    """The base of every model that is read from a workspace file. It is immutable, and unknown keys are errors."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -37,7 +37,7 @@ class Definition(BaseModel):
 
 
 class FieldError(ValueError):
-    """A fault that a validator found below itself, at `path`, so that the right line is reported."""
+    """A validation error about a nested key. `path` leads to that key, so that the right line is reported."""
 
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
@@ -87,7 +87,7 @@ def _item(value: Any, key: str | int) -> Any:
 
 
 def parse_duration(value: Any) -> float:
-    """Seconds, from `90`, `1.5s` or `1h 30m`."""
+    """Return the seconds in a duration such as `90`, `1.5s` or `1h 30m`. Raises `ValueError`."""
     text = str(value).strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", text):
         text += "s"
@@ -132,7 +132,7 @@ def _check_url(url: str) -> str:
 
 
 def cel_over(*variables: str, functions: tuple[str, ...] = ()) -> AfterValidator:
-    """Marks a string as CEL that may use these variables."""
+    """Return a validator which checks that a string is CEL that uses only these variables and functions."""
     return AfterValidator(lambda source: Expression(source, variables, functions).source)
 
 
@@ -158,7 +158,7 @@ Duration = Annotated[
 
 
 def is_url(place: str) -> bool:
-    """Tell a web address from a path."""
+    """Tell whether a location is a web address, and not a file's path."""
     return bool(re.match(r"https?://", place, re.IGNORECASE))
 
 

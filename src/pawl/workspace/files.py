@@ -1,4 +1,4 @@
-"""Where the files of tools, agents and policy are read from: the workspace's folder, or an edition of them."""
+"""Access to the files of tools, agents and policy, either on disk or in a stored copy of their text."""
 
 import os
 from collections.abc import Iterator
@@ -16,12 +16,15 @@ FOLDERS = ("tools", "agents", POLICIES)
 
 
 class Edition(Frozen):
-    """The text of those files at one moment. Under four-eyes, what runs is the edition that was last accepted."""
+    """The text of all tool, agent and policy files at one moment.
+
+    Under four-eyes, servers run the edition that was last accepted, whatever is on disk.
+    """
 
     files: dict[str, str]
-    """Each text, by its path in the workspace."""
+    """The text of each file, by its path in the workspace."""
     role: str | None = None
-    """Who accepts the next one. Without it, four-eyes is off."""
+    """The role that must accept the next edition. Without one, four-eyes is off."""
 
     @cached_property
     def body(self) -> str:
@@ -32,37 +35,43 @@ class Edition(Frozen):
         return digest(self.body)
 
     def changed_from(self, other: "Edition") -> list[str]:
+        """Return the paths of the files that were added, removed or changed since another edition."""
         return sorted(name for name in self.files | other.files if self.files.get(name) != other.files.get(name))
 
 
 @dataclass(frozen=True)
 class Files:
-    """As they are on disk."""
+    """Reads a workspace's definition files from disk."""
 
     root: Path
 
     def under(self, folder: str) -> Iterator[Path]:
+        """Yield the files in one of the workspace's folders, such as tools/, and in its subfolders."""
         return (path for top in folders_named(self.root, folder) for path in files_in(top))
 
     def text(self, path: Path) -> str:
-        """Raises `Unreadable`."""
+        """Return a file's text. Raises `Unreadable`."""
         return read_text(path)
 
     def function(self, reference: str) -> Function:
-        """Raises `FunctionError`."""
+        """Import the function of a Python tool. Raises `FunctionError`."""
         return load_function(self.root, reference)
 
     def name(self, path: Path) -> str:
+        """Return a file's path relative to the workspace, as errors and editions name it."""
         return Path(os.path.relpath(path, self.root)).as_posix()
 
 
 @dataclass(frozen=True)
 class EditionFiles(Files):
-    """What they refer to, such as a certificate or `${file:PATH}`, still comes from the workspace's folder."""
+    """Reads a workspace's definition files from an `Edition`, instead of from disk.
+
+    What they refer to, such as a certificate or `${file:PATH}`, still comes from the workspace's folder.
+    """
 
     edition: Edition
     accepted: Edition
-    """Python that differs from this one's is only read, and never run."""
+    """The edition whose Python may run. A Python file that differs from it is only parsed."""
 
     def under(self, folder: str) -> Iterator[Path]:
         return iter(sorted(self.root / name for name in self.edition.files if name.partition("/")[0].lower() == folder))
@@ -85,10 +94,12 @@ class EditionFiles(Files):
 
 
 def folders_named(root: Path, name: str) -> list[Path]:
+    """Return the folders in `root` that have this name, in any letter case."""
     return [path for path in sorted(root.iterdir()) if path.name.lower() == name and path.is_dir()]
 
 
 def files_in(folder: Path) -> Iterator[Path]:
+    """Yield the files below a folder in order, leaving out hidden files, editors' backups and links that loop."""
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "#", "__")) or path.name.endswith("~"):
             continue

@@ -1,4 +1,4 @@
-"""An agent's `flow`: a fixed process, in which a model only fills in values."""
+"""The keys of an agent's `flow`, which is a fixed list of steps, and the templates that fill in their values."""
 
 import re
 from collections.abc import Iterator, Sequence, Set
@@ -70,7 +70,7 @@ class Step(Definition):
 
     @property
     def expressions(self) -> Iterator[tuple[Expression, str]]:
-        """Each with the key that it stands under."""
+        """Yield each CEL expression in the step, with the key that holds it."""
         if self.when:
             yield compiled(self.when), "when"
         yield from ((each, "arguments") for each in expressions_in(self.arguments))
@@ -107,6 +107,7 @@ class Step(Definition):
 
 
 def walk(steps: Sequence[Step], path: KeyPath = ("flow",)) -> Iterator[tuple[Step, KeyPath]]:
+    """Yield every step of a flow with its key path, including the steps of parallel branches."""
     for index, step in enumerate(steps):
         yield step, (*path, index)
         for number, branch in enumerate(step.parallel or ()):
@@ -123,7 +124,7 @@ def unconditional(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def check_flow(steps: Sequence[Step], answer: Json) -> None:
-    """Raises `FieldError` for a name that is taken twice, or that is used where it cannot have a value yet."""
+    """Raise `FieldError` if a flow uses a step's id twice, or reads a step's value before that step has ended."""
     seen: set[str] = set()
     for step, path in walk(steps):
         if step.id in seen:
@@ -137,13 +138,15 @@ def check_flow(steps: Sequence[Step], answer: Json) -> None:
 
 
 def _check_uses(steps: Sequence[Step], before: Set[str], path: KeyPath) -> set[str]:
+    """Check that each step reads only earlier steps, and return the ids that have values afterwards."""
     known = set(before)
     for index, step in enumerate(steps):
         for expression, key in step.expressions:
             _require_known(expression, known, (*path, index, key))
         branches = enumerate(step.parallel or ())
         known = known.union(*[_check_uses(each, known, (*path, index, "parallel", n)) for n, each in branches])
-        known |= set() if step.parallel else {step.id}
+        if not step.parallel:
+            known.add(step.id)
     return known
 
 

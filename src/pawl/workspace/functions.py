@@ -22,17 +22,19 @@ from pawl.domain.values import Json, JsonObject, digest, to_json
 
 
 class FunctionError(ValueError):
-    """The reference does not lead to a function that can be a tool."""
+    """A Python tool's reference does not lead to a function that can be a tool."""
 
 
 @dataclass(frozen=True)
 class Function:
+    """The function behind a Python tool, with what is needed to describe and call it."""
+
     call: Callable[..., Any]
     arguments: type[pydantic.BaseModel]
-    """Converts JSON to the annotated types. Each field's alias is the parameter's name."""
+    """A model that converts JSON to the annotated types. Each field's alias is a parameter's name."""
     context_parameters: tuple[str, ...]
     source_digest: str
-    """Of the file that defines it, so that changed code is a changed tool."""
+    """The digest of the file that defines the function, so that changed code is a changed tool."""
 
     @property
     def description(self) -> str:
@@ -45,7 +47,7 @@ class Function:
         return schema
 
     def keywords(self, arguments: JsonObject, context: ToolContext) -> dict[str, Any]:
-        """What to call the function with. Raises pydantic's `ValidationError`."""
+        """Convert a call's JSON arguments to the function's keyword arguments. Raises `ValueError`."""
         values = self.arguments.model_validate_json(to_json(arguments))  # a strict model takes dates only from JSON
         if large := {number for number in _large_numbers(arguments) if isinstance(number, int)}:
             floats = {number for number in _large_numbers(values.model_dump()) if isinstance(number, float)}
@@ -66,7 +68,7 @@ def _large_numbers(value: Json) -> Iterator[int | float]:
 
 
 class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and every token of a schema is paid for at each step."""
+    """Generates JSON Schema without titles, which only repeat the names and cost tokens at every step."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -109,7 +111,7 @@ def _read_source(file: Path) -> str:
 
 
 _imported_source = cache(_read_source)
-"""Python imports a module once, so its version must not follow later changes to its file."""
+"""Reads a module's source only once, as Python imports it once: its version must not follow later edits."""
 
 
 def _import_file(path: Path, text: str | None) -> ModuleType:

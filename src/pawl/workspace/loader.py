@@ -1,4 +1,4 @@
-"""Loading a workspace: every file is read, and every fault is reported at once."""
+"""Loading a workspace: every file is read, and all errors are reported together."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pawl.domain.errors import NotFound
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.advice import find_warnings
+from pawl.workspace.advice import find_warnings, warn_of_routes
 from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
-from pawl.workspace.approver_checks import check_rechecks, warn_of_routes
+from pawl.workspace.approver_checks import check_rechecks
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
@@ -107,7 +107,10 @@ def _unset_in(source: Source) -> list[ConfigError]:
 
 
 def add_members(tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snapshot]:
-    """Those of an MCP server are known only once it has been asked."""
+    """Add the tools of each built-in toolset, such as a browser's, and return their snapshots.
+
+    An MCP server's tools are added later, once the server has listed them.
+    """
     for name, source in tools.sources.items():
         if (prefix := name.partition("__")[0]) != name and prefix in tools.sources:
             faults.append(source.fault(f"this would be taken for one of the tools of '{prefix}'. Rename it.", "name"))
@@ -120,13 +123,13 @@ def add_members(tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snap
 
 
 def split_toolsets(tools: Found[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
-    """Those that can be called, and those that stand for several."""
+    """Separate the tools that can be called from the toolsets, which each stand for several tools."""
     toolsets = {name: tool for name, tool in tools.sound.items() if tool.is_toolset}
     return {name: tool for name, tool in tools.sound.items() if name not in toolsets}, toolsets
 
 
 def load_policy(workspace: Workspace, folder: Path) -> Workspace:
-    """The workspace with the policy in `folder`: its own policies/, or a candidate. Raises `WorkspaceError`."""
+    """Return the workspace with its policy replaced by the one in `folder`. Raises `WorkspaceError`."""
     root, folder = workspace.root.absolute(), folder.absolute()
     folders = (policy_folders(root) if folder == root / POLICIES and root.is_dir() else []) or [folder]
     base = root if folder.is_relative_to(root) and folder != root else folder.parent
@@ -170,12 +173,12 @@ def policy_files(folder: Path) -> Iterator[Path]:
 
 
 def is_policy(path: Path) -> bool:
-    """Of the files under policies/, all but tests and notes."""
+    """Tell whether a file under policies/ is read as policy, which all are but tests and Markdown notes."""
     return not path.name.lower().endswith((*TEST_SUFFIXES, "_test.rego", ".md"))
 
 
 def _policy_in(files: Files) -> list[tuple[Path, Path]]:
-    """Each file, after its top folder."""
+    """List each policy file, paired with the policies/ folder that it is in."""
     paths = filter(is_policy, files.under(POLICIES))
     return [(files.root / path.relative_to(files.root).parts[0], path) for path in paths]
 
@@ -222,6 +225,7 @@ def _with_stand_ins(sections: JsonObject, unset: Iterable[KeyPath]) -> JsonObjec
 
 
 def settings_fault(root: Path, message: str, *path: str) -> ConfigError:
+    """Return an error that points at the line of a key in pawl.yaml."""
     return _settings_source(root, []).fault(message, *path)
 
 
@@ -246,6 +250,7 @@ def _read(files: Files, path: Path, faults: list[ConfigError]) -> list[Document]
 
 
 def entries_in(files: Files, folder: str, found: Found[D], faults: list[ConfigError]) -> Iterator[Source]:
+    """Yield each definition in the YAML files of a folder. An unreadable file marks `found` as incomplete."""
     for path in files.under(folder):
         if path.suffix.lower() in YAML_SUFFIXES:
             documents = _read(files, path, faults)
@@ -254,7 +259,7 @@ def entries_in(files: Files, folder: str, found: Found[D], faults: list[ConfigEr
 
 
 def _definitions(documents: list[Document]) -> Iterator[Source]:
-    """A file holds one, or a list of them."""
+    """Yield the definitions in some documents, each of which holds one or a list of them."""
     for document in documents:
         source = Source(document, ())
         yield from _items(source) if isinstance(source.value, list) else [source]
@@ -289,7 +294,7 @@ def _items(source: Source) -> Iterator[Source]:
 
 
 def rule_entries(documents: list[Document], faults: list[ConfigError]) -> Iterator[Source]:
-    """Rules are parsed one by one, so that a faulty one hides nothing about its neighbours."""
+    """Yield each rule of a policy file separately, so that an invalid one hides nothing about its neighbours."""
     for entry in _definitions(documents):
         value = entry.value
         if isinstance(value, dict) and "rules" not in value and value.keys() & Rule.model_fields.keys():
@@ -303,11 +308,12 @@ def rule_entries(documents: list[Document], faults: list[ConfigError]) -> Iterat
 
 
 def parse_tool(files: Files, source: Source, faults: list[ConfigError]) -> Tool | None:
+    """Parse a tool, and import its function if it has one. Return None if that adds errors to the list."""
     tool = source.parse(tool_model(), faults)
     if tool and (keys := tool.model_fields_set & {"member", "agent"}):
         faults.append(source.fault("unknown key. Remove it.", min(keys)))
         return None
-    return tool and tool.config.load(tool, source, files, faults)
+    return tool.config.load(tool, source, files, faults) if tool else None
 
 
 def _snapshot(tool: Tool, source: Source) -> Snapshot:

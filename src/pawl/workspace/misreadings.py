@@ -21,7 +21,7 @@ _ORDINARY_NUMBER = re.compile(
     r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?|[-+]?\.[0-9]+"
     r"|\+[0-9]|\+(?:0|[1-9][0-9]*)\.[0-9]{1,2}|[1-9]e[0-9]|[-+]?[1-9][0-9]{0,2}(?:_[0-9]{3})*_[0-9]00"
 )
-"""Also +5, +0.25, 1e6 and 10_000, which are not how codes and phone numbers are written."""
+"""Spellings that are surely numbers, and not codes or phone numbers. They include +5, +0.25, 1e6 and 10_000."""
 _QUANTITY = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*(?:_[0-9]+)*)(?:\.[0-9_]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _QUANTITY_KEY = re.compile(
     r"above|amount|steps|multipleOf|temperature|top_p|(?:m(?:ax|in)|exclusiveM)\w*|\w*tokens\w*|\w+_(?:chars|[km]ib|size)"
@@ -37,14 +37,15 @@ _USERS_OWN_KEYS = frozenset(
     {"arguments", "args", "results", "body", "headers", "env", "attributes", "extra_body", "value"}
     | {"facts", "forbidden_facts", "answer"}
 )
-"""Under these, a key such as `name` is not Pawl's, and any value may be text."""
+"""The keys that hold the user's own data, where a key such as `name` is not Pawl's, and any value
+may be text."""
 _PATTERN_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\[bP]")
 _QUOTE_IT = "Put the whole value in quotes"
 _CUT = f"YAML reads the rest of the line from ' #' as a comment. {_QUOTE_IT}, or put two spaces before a comment."
 
 
 def find_misreading(root: Node, text: str) -> tuple[int, str] | None:
-    """Return the line and the explanation of the first one in a document of `text`, if there is any."""
+    """Return the line and explanation of the first value that YAML would read differently from how it looks."""
     uses: Counter[int] = Counter()
     numbers = {id(each) for each in _listed_in_schemas(root, "integer", "number")}
     for node, path in list(_walk(root, (), uses)):
@@ -121,14 +122,17 @@ def _problem(node: Node, path: KeyPath, text: str, *, is_aliased: bool, is_numbe
 
 
 def _is_stray_anchor(written: str, key: str, value: str) -> bool:
-    """Whether an anchor that nothing uses looks like part of the value, as in `&secret` or `&more is needed`."""
+    """Tell whether an unused YAML anchor looks like part of the value, as in `&secret` or `&more is needed`."""
     rest = r"[a-z]+( |$)" if key in _TEXT_KEYS else r"[a-z]+ "
     continues = key not in _EXPRESSION_KEYS and re.match(rest, value) is not None
     return written.startswith("&") and (continues or not value or not _ANCHOR.fullmatch(written))
 
 
 def _misread_number(written: str, *, is_quantity: bool) -> str | None:
-    """A code such as 0123, +4930123 or 12E45 is a number to YAML. Under a key like `above`, 10_000 can only be one."""
+    """Explain why a value such as 0123, +4930123 or 12E45 is unsafe to read as a number, or return None.
+
+    Under a key that always holds a quantity, such as `above`, more spellings are accepted.
+    """
     if not (_QUANTITY if is_quantity else _ORDINARY_NUMBER).fullmatch(written):
         return (
             "YAML reads this as a number, and would change how it is written. Put it in quotes, or write plain digits."
@@ -139,12 +143,12 @@ def _misread_number(written: str, *, is_quantity: bool) -> str | None:
 
 
 def _is_cut(key: str, following: str) -> bool:
-    """Whether what follows a value looks like more of it, as in `see ticket #42`, and not like a comment."""
+    """Tell whether a YAML comment looks like the rest of the value before it, as in `see ticket #42`."""
     return bool(re.match(r" #(?:[^\s#]| [0-9])" if key in _PROSE_KEYS else r" #[^\s#]", following))
 
 
 def _is_complete(path: KeyPath, value: str) -> bool:
-    """Whether a # after this value can only start a comment: it is a setting, a variable, or CEL outside any quotes."""
+    """Tell whether a # after a value can only start a comment: it follows a setting, a variable or closed CEL."""
     if path and path[-1] in _EXPRESSION_KEYS and not _may_be_text(path):
         return not any(token.text in ("'", '"') for token in tokenize(value))
     if re.fullmatch(r"(?:\w+ )?\$\{\S+\}", value) and not _TEXT_KEYS.intersection(path[-1:]):
@@ -153,7 +157,7 @@ def _is_complete(path: KeyPath, value: str) -> bool:
 
 
 def _may_be_text(path: KeyPath) -> bool:
-    """Whether a value can be any text, unlike a setting, which is checked and so cannot be misread in silence."""
+    """Tell whether the value at a path is free text. A setting is validated, so it cannot be misread silently."""
     keys = [key for key in path if isinstance(key, str)]
     is_schema = "properties" in keys[:-2]  # there, `body` is only the name of a parameter
     return not keys or keys[-1] in _TEXT_KEYS or not (is_schema or _USERS_OWN_KEYS.isdisjoint(keys))

@@ -27,7 +27,7 @@ Kind: TypeAlias = Literal["agent", "offers", "tool", "policy", "model", "edition
 
 
 class WorkspaceError(PawlError):
-    """The workspace's files have faults."""
+    """A workspace's files are invalid. The message lists every error, with its file and line."""
 
     code = "invalid_workspace"
 
@@ -38,7 +38,7 @@ class WorkspaceError(PawlError):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A definition as it is kept for good. Its version is the SHA-256 of `body`."""
+    """A definition, such as an agent's, as the journal stores it. Its version is the SHA-256 of `body`."""
 
     kind: Kind
     body: str
@@ -56,40 +56,45 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Workspace:
+    """The validated settings, agents, tools and policy of a workspace's folder."""
+
     root: Path
     settings: Settings
     agents: dict[str, Agent]
     tools: dict[str, Tool]
     rules: tuple[Rule, ...]
     tool_snapshots: dict[str, Snapshot]
-    """As written, with `${NAME}` and `${file:PATH}` left in place, and without any credential that is written out."""
+    """Each tool's definition as written, with variables left in place and literal credentials hidden."""
     warnings: tuple[ConfigError, ...] = ()
     rego: tuple[Rego, ...] = ()
     agent_sources: dict[str, Source] = field(default_factory=dict, repr=False)
     tool_sources: dict[str, Source] = field(default_factory=dict, repr=False)
-    """With `agent_sources`, what another policy is checked against."""
+    """Where each tool is defined. With `agent_sources`, it lets another policy be checked against
+    the workspace."""
     toolsets: dict[str, Tool] = field(default_factory=dict)
-    """MCP servers and browsers. Their members are among `tools`, a server's once they have been pinned."""
+    """The definitions that stand for several tools. Those are in `tools`, an MCP server's only once
+    they are pinned."""
     held: dict[str, str] = field(default_factory=dict)
-    """Members that are not among `tools` for now, each with the reason."""
+    """The reason why each of a toolset's tools that is missing from `tools` may not be called at present."""
     unavailable: dict[str, str] = field(default_factory=dict)
-    """Tools and toolsets that are left out because this process lacks a variable or a file, each with the reason."""
+    """The tools and toolsets left out because this process lacks a variable or a file, each with the reason."""
     files: Edition | None = field(default=None, repr=False)
-    """What it was loaded from, if a server may run it."""
+    """The edition that the workspace was loaded from, if a server may run it."""
     settings_source: Source | None = field(default=None, repr=False)
 
     @property
     def edition(self) -> Edition | None:
-        """Its files, while four-eyes is on."""
+        """Return the files that the workspace was loaded from, or None if four-eyes is off."""
         return self.files if self.files and self.files.role else None
 
     @cached_property
     def kinds(self) -> set[str]:
+        """Return every kind of data that the workspace can mask."""
         return kinds_of(self.settings, self.tools.values())
 
     @cached_property
     def unrestricted(self) -> tuple[str, ...]:
-        """The kinds whose values tools get without `reveal`, and the requester sees without a role.
+        """Return the kinds of masked data that tools get without `reveal`, and a requester sees without a role.
 
         A single value of such a kind can still be restricted: see `Value.unrestricted`.
         """
@@ -99,18 +104,21 @@ class Workspace:
         return tuple(kind for kind in NAME_AND_ADDRESS if kind not in restricted)
 
     def unrestricted_for_tools(self, run: RunCreated) -> tuple[str, ...]:
-        """Give the kinds that are unrestricted, and were when the run began. A new restriction binds it at once."""
+        """Return the kinds of data that a run's tools get without `reveal`.
+
+        A kind must have been unrestricted when the run began, and still be: a new restriction applies at once.
+        """
         return tuple(kind for kind in self.unrestricted if run.unrestricted is None or kind in run.unrestricted)
 
     def tree_of(self, agent: str) -> list[Agent]:
-        """It, and all that it can delegate to, however indirectly."""
+        """Return an agent, and every agent that it can delegate to, directly or indirectly."""
         names = [agent]
         for name in names:
             names += [each for each in self.agents[name].delegates if each not in names]
         return [self.agents[name] for name in names]
 
     def named(self, names: Iterable[str]) -> list[Tool]:
-        """The tools that a list names, in its order."""
+        """Return the tools that have these names, in that order. A toolset's name stands for all of its tools."""
         found = (tool for name in names for tool in self.tools.values() if name in names_of(tool.name))
         return list({tool.name: tool for tool in found}.values())
 
@@ -123,7 +131,7 @@ class Workspace:
 
     @cached_property
     def model_snapshots(self) -> dict[str, Snapshot]:
-        """Without the settings that can hold a secret, or those that change no reply."""
+        """Return each model's snapshot, without the settings that can hold a secret or that change no reply."""
         omitted = {"api_key", "base_url", "extra_body", "price", "concurrent"}
         models = self.settings.models.items()
         return {name: Snapshot.of("model", model.model_dump(mode="json", exclude=omitted)) for name, model in models}
@@ -146,7 +154,7 @@ class Workspace:
 
     @property
     def roles(self) -> set[str]:
-        """The roles that its files name."""
+        """Return every role that the workspace's files name."""
         agents = self.agents.values()
         quorums = [rule.approval for rule in self.rules if rule.approval]
         quorums += [agent.plan.approval for agent in agents if agent.plan and agent.plan.approval]
@@ -164,10 +172,10 @@ class Workspace:
 
 
 class Version(NamedTuple):
-    """Identifies the agents, tools and policy together."""
+    """The version of a workspace's agents, tools and policy together."""
 
     edition: str
-    """The digest of their files."""
+    """The digest of the agent, tool and policy files."""
     policy: str | None
     """The version of the rules with their variables filled in. None until a server has loaded the edition."""
 

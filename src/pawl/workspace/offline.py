@@ -25,7 +25,7 @@ from pawl.workspace.validation import Source
 
 
 def unreachable(tool: JsonObject) -> JsonObject:
-    """Return a tool's definition without addresses and credentials. If its section goes, a stand-in takes its place."""
+    """Return a tool's definition with its addresses and credentials replaced by harmless stand-ins."""
     for key, kind in tool_kinds().items():
         if key in tool and (section := kind.offline(tool[key])) is not None:
             return tool | {key: section}
@@ -34,7 +34,10 @@ def unreachable(tool: JsonObject) -> JsonObject:
 
 
 def load_offline(root: Path) -> Workspace:
-    """No pins are read, so that it is the same on every machine. Raises `WorkspaceError`."""
+    """Load a workspace for trying policy on, which needs no credential and contacts no server.
+
+    The pinned tools of MCP servers are not read, so the result is the same on every machine. Raises `WorkspaceError`.
+    """
     faults: list[ConfigError] = []
     settings = load_settings(root).require("timezone", "roles", "opa")
     tools: Found[Tool] = Found("tool", "name")

@@ -11,7 +11,10 @@ from pawl.workspace.functions import Function, FunctionError
 
 
 def outline(where: str, source: str, name: str) -> Function:
-    """Raises `FunctionError`."""
+    """Describe a Python tool by parsing its file, without running it. Raises `FunctionError`.
+
+    The result has the function's docstring and parameter names, and raises if it is called.
+    """
     try:
         module = ast.parse(source, where)
     except (SyntaxError, ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""A policy that is sent as text. Nothing in it is filled in: its sender may not read the server's files."""
+"""Candidate policies that are sent as text. No variable is filled in: the sender may not read the server's files."""
 
 import io
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def with_pasted_rules(workspace: Workspace, text: str) -> Workspace:
-    """They take the place of all its rules, and its Rego stays. Raises `WorkspaceError`."""
+    """Return the workspace with its YAML rules replaced by those in `text`. Rego stays. Raises `WorkspaceError`."""
     try:
         documents = _documents(text)
     except Unreadable as error:
@@ -36,7 +36,7 @@ def with_pasted_rules(workspace: Workspace, text: str) -> Workspace:
 
 
 def as_yaml(rules: Iterable[Rule]) -> str:
-    """Something to start a candidate from."""
+    """Write rules as the text of a policy file, for someone to edit into a candidate policy."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output, yaml.width = False, 4096  # type: ignore[assignment]
     yaml.indent(mapping=2, sequence=4, offset=2)

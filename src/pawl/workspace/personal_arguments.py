@@ -26,10 +26,13 @@ _MAX_DEPTH = 8
 
 
 class PersonalArgument(NamedTuple):
+    """A tool's argument that seems to take personal data of some kind."""
+
     name: str
     kind: str
     is_certain: bool
-    """The argument is such a value, or a list of them. Otherwise it has one inside, or its description mentions one."""
+    """Whether the argument is itself such a value, or a list of them, and does not merely contain
+    or mention one."""
 
 
 def personal_arguments(properties: JsonObject) -> Iterator[PersonalArgument]:

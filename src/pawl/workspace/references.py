@@ -1,4 +1,4 @@
-"""Checks that span files: names that lead nowhere."""
+"""The checks that span files, such as that each tool, agent, model and file that a definition names exists."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -21,16 +21,20 @@ from pawl.workspace.validation import D, Source, check_file
 
 @dataclass
 class Found(Generic[D]):
-    """The definitions of one kind. A faulty one still has a name, so references to it are not faults too."""
+    """The tools, agents or rules that a workspace defines, by name.
+
+    An invalid definition still has an entry in `sources`, so that references to it are not reported as errors too.
+    """
 
     kind: str
     name_key: str
     sources: dict[str, Source] = field(default_factory=dict)
     sound: dict[str, D] = field(default_factory=dict)
     complete: bool = True
-    """False if one of their files could not be parsed: any name might be defined in it."""
+    """False if one of the files could not be parsed, in which case any name might be defined there."""
 
     def add(self, source: Source, definition: D | None, faults: list[ConfigError]) -> None:
+        """Record a definition, or only its name if it is invalid. A name that is already taken is an error."""
         name = source.value.get(self.name_key) if isinstance(source.value, dict) else None
         if not isinstance(name, str):
             return
@@ -44,7 +48,7 @@ class Found(Generic[D]):
             self.sound[name] = definition
 
     def check(self, source: Source, *path: str | int) -> Iterator[ConfigError]:
-        """A fault for each name at `path` that is not one of these. It works on faulty definitions too."""
+        """Yield an error for each name at `path` in `source` that is not defined here. `source` may be invalid."""
         value = source.value
         for key in path:
             value = dict(enumerate(value)) if isinstance(value, list) else value
@@ -68,7 +72,7 @@ class CheckContext:
 
     root: Path
     source: Source
-    """The whole of pawl.yaml, for reporting a fault at its line."""
+    """The whole of pawl.yaml, for reporting an error at its line."""
     settings: Settings
     agents: Found[Agent]
 
@@ -81,6 +85,7 @@ def check_references(
     tools: Found[Tool],
     rules: Found[Rule],
 ) -> Iterator[ConfigError]:
+    """Yield an error for each reference in settings, tools and rules to something that is missing or unsuitable."""
     yield from check_rules(agents, tools, rules)
     for name in tools.sources.keys() & set(OWN_TOOLS):
         yield tools.sources[name].fault("this name belongs to a built-in tool. Choose another.", "name")
@@ -118,6 +123,7 @@ def _check_core_sections(root: Path, source: Source, settings: Settings) -> Iter
 
 
 def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
+    """Yield an error for each rule that names an unknown tool or agent, or that uses a reserved id."""
     for name, source in rules.sources.items():
         yield from tools.check(source, "tools")
         yield from agents.check(source, "agents")
@@ -126,7 +132,7 @@ def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) ->
 
 
 def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
-    """Every kind of data that the workspace can mask."""
+    """Return every kind of data that these settings and tools can mask."""
     kinds = set(settings.masking.kinds)
     for tool in tools:
         kinds.update(tool.result.mask.values(), tool.config.data_kinds)
@@ -136,7 +142,7 @@ def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
 def _check_kinds(
     settings_source: Source, settings: Settings, agents: Found[Agent], kinds: set[str]
 ) -> Iterator[ConfigError]:
-    """A misspelt `crad: block` would let every card through."""
+    """Yield an error for each unknown kind of data. A misspelt `crad: block` would let every card through."""
     uses = [(agents.sources[name], agent.masking, ("masking",)) for name, agent in agents.sound.items()]
     roles = [(settings_source, role.reveals, ("roles", name, "reveals")) for name, role in settings.roles.items()]
     for source, named, path in (*uses, *roles):
@@ -145,6 +151,7 @@ def _check_kinds(
 
 
 def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[ConfigError]:
+    """Check that a tool's fallback and lookup are reads, and that fallbacks do not form a cycle."""
     source = tools.sources[tool.name]
     fallback = tools.sound.get(tool.fallback or "")
     lookup = tools.sound.get(tool.lookup.tool) if tool.lookup else None

@@ -1,4 +1,4 @@
-"""policies/*.yaml: rules that allow a call, deny it or ask a person."""
+"""The keys of policies/*.yaml: rules that allow a call, deny it or ask a person."""
 
 import re
 from functools import cached_property
@@ -137,6 +137,7 @@ class Total(Definition):
 
     @cached_property
     def parties(self) -> list[Expression]:
+        """Return the compiled `per` expressions, whose values say which total a call adds to."""
         return [_compile(_PARTIES.get(party.strip(), party)) for party in self.per]
 
     @cached_property
@@ -189,11 +190,11 @@ class Rule(Definition):
         return [self.condition, *counting] if self.condition else counting
 
     def covers(self, agent: str, tool: str, effect: Effect) -> bool:
-        """Whether its filters let this agent's calls to this tool through to its condition."""
+        """Tell whether the rule's `agents`, `tools` and `effects` filters all let such a call through."""
         return not self.stopped_by(agent, tool, effect)
 
     def stopped_by(self, agent: str, tool: str, effect: Effect) -> dict[str, tuple[str, ...]]:
-        """The filters that do not."""
+        """Return the rule's filters that exclude such a call, each with the values that it allows."""
         filters = (
             ("agents", self.agents, {agent}),
             ("tools", self.tools, names_of(tool)),

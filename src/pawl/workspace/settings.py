@@ -139,12 +139,13 @@ class ActsFor(Definition):
 
     @field_validator("roles", "if_held")
     @classmethod
-    def _are_not_offices(cls, roles: tuple[str, ...]) -> tuple[str, ...]:
-        if offices := PRIVILEGED_ROLES.intersection(roles):
-            raise ValueError(f"a service cannot act as {min(offices)}: that takes the person's own key. Remove it.")
+    def _are_not_privileged(cls, roles: tuple[str, ...]) -> tuple[str, ...]:
+        if privileged := PRIVILEGED_ROLES.intersection(roles):
+            raise ValueError(f"a service cannot act as {min(privileged)}: that takes the person's own key. Remove it.")
         return roles
 
     def covers(self, name: str) -> bool:
+        """Tell whether the service may act for the user of this name."""
         return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in self.users)
 
 
@@ -163,6 +164,7 @@ class Role(Definition):
     acts_for: ActsFor | None = None
 
     def clearance_as(self, name: str) -> Classification:
+        """Return the highest class of data that the role may read. The default depends on the role's name."""
         return self.clearance or ("restricted" if name == "auditor" else "internal")
 
 
@@ -192,7 +194,7 @@ class SettingsPart(Section):
         return self._broken
 
     def check(self, context: "CheckContext") -> Iterator[ConfigError]:
-        """Find the faults in this part's sections that only show beside other sections and files."""
+        """Yield the errors in this part's sections that show only beside other sections and files."""
         return iter(())
 
     def named_roles(self) -> tuple[str, ...]:
@@ -261,7 +263,7 @@ class Settings(SettingsPart):
         return False
 
     def cost(self, usage: Mapping[str, tuple[int, int]]) -> float | None:
-        """Of input and output tokens, by model. None unless each of those models has a price."""
+        """Return the cost of the input and output tokens of each model, or None if one of the models has no price."""
         total = 0.0
         for name, (read, written) in usage.items():
             if name not in self.models or (price := self.models[name].price) is None:

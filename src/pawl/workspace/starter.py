@@ -16,10 +16,10 @@ from pawl.workspace.settings import Model
 _STARTERS = Path(__file__).parent / "starters"
 _STARTER = _STARTERS / "sales"
 _MORE_SETTINGS = "settings.yaml"
-"""What a starter adds to pawl.yaml. If it adds roles, they come first."""
+"""The file in an example whose text is appended to pawl.yaml. Any `roles` must come first in it."""
 _REGIONS = ("north", "south", "east", "west")
 _DEMO_MONTHS = {("north", "2026-11"): (500, 36), ("south", "2026-11"): (420, 13)}
-"""Orders and returns: one month above 5%, and one below."""
+"""The orders and returns of the demo's two months: one with a return rate above 5%, and one below."""
 
 _SETTINGS = """\
 # yaml-language-server: $schema=.pawl/schemas/pawl.json
@@ -38,6 +38,7 @@ roles:
 
 
 def starter_folder(example: str) -> Path:
+    """Return the folder of the example workspace that has this name."""
     known = {path.name: path for path in _STARTERS.iterdir() if (path / "agents").is_dir()}
     if example.lower() not in known:
         raise InvalidRequest(
@@ -47,7 +48,7 @@ def starter_folder(example: str) -> Path:
 
 
 def write_starter(root: Path, model: Model, note: str, today: date, starter: Path = _STARTER) -> None:
-    """Nothing that exists is overwritten."""
+    """Copy an example workspace into `root`, with a pawl.yaml for this model. It overwrites no file."""
     files = _files(starter)
     more = (starter / _MORE_SETTINGS).read_text(encoding="utf-8") if (starter / _MORE_SETTINGS).exists() else ""
     for name in (Path(SETTINGS_FILE), Path("sales.db"), *files):
@@ -75,7 +76,7 @@ def write_starter(root: Path, model: Model, note: str, today: date, starter: Pat
 
 
 def has_starter_tools(root: Path) -> bool:
-    """Whether the starter's tools are still the harmless ones that it came with."""
+    """Tell whether a workspace's tools are still the harmless ones of the default example."""
     tools = [name for name in _files(_STARTER) if name.parts[0] == "tools"]
     return all(
         (root / name).is_file() and (root / name).read_bytes() == (_STARTER / name).read_bytes() for name in tools
@@ -88,7 +89,7 @@ def _files(starter: Path) -> list[Path]:
 
 
 def _write_sales(path: Path, today: date) -> None:
-    """Orders from 2026 to the present, so that "last month" always has some."""
+    """Write a SQLite database of made-up orders from 2026 to the present, so that "last month" always has some."""
     last = max((today.year, today.month), (2026, 11))
     months = [
         f"{year}-{month:02}" for year in range(2026, last[0] + 1) for month in range(1, 13) if (year, month) <= last

@@ -26,7 +26,7 @@ class Judge(Definition):
     model: Name | None = None
     """The model that judges. By default, the agent's."""
     tools: Names | None = None
-    """The tools whose results are judged. By default, all that have no `result.checks`."""
+    """The tools whose results are judged. By default, all. A result that has checks is never judged."""
 
 
 class Reviewer(Definition):

@@ -17,10 +17,12 @@ _HOLE = re.compile(r"\{\{(.*?)\}\}(?!\})", re.DOTALL)
 
 @lru_cache(maxsize=4096)
 def compiled(source: str) -> Expression:
+    """Compile a CEL expression of a flow. The result is cached."""
     return Expression(source.strip(), FLOW_VARIABLES)
 
 
 def expressions_in(template: Json) -> Iterator[Expression]:
+    """Yield the compiled CEL between double braces anywhere in a template. Raises `ExpressionError`."""
     if isinstance(template, str):
         if "{{" in _HOLE.sub("", template):
             raise ExpressionError("'{{' is never closed. End the expression with '}}'.")
@@ -34,7 +36,10 @@ def expressions_in(template: Json) -> Iterator[Expression]:
 
 
 def fill_in(template: Json, variables: Scope) -> Json:
-    """A text that is one expression gives its value, of whatever type. Raises `ExpressionError`."""
+    """Replace each `{{ expression }}` in a template by its value. Raises `ExpressionError`.
+
+    A text that consists of one expression becomes that expression's value, whatever its type.
+    """
     if isinstance(template, dict):
         return {key: fill_in(item, variables) for key, item in template.items()}
     if isinstance(template, list):

@@ -39,10 +39,10 @@ class ToolKind(Definition):
     # What a tool's file may say.
 
     seconds: ClassVar[float | None] = None
-    """The default timeout. Without one, it depends on the tool's effect."""
+    """The default timeout in seconds. Without one, the timeout depends on the tool's effect."""
     is_read_only: ClassVar[bool] = False
     is_cacheable: ClassVar[bool] = True
-    """False if a result depends on more than the call's arguments."""
+    """Whether results may be cached, which they may not if they depend on more than the call's arguments."""
     can_refuse: ClassVar[bool] = False
     """Whether `result.refused_when` applies."""
     reads_parameters: ClassVar[bool] = False
@@ -76,11 +76,11 @@ class ToolKind(Definition):
         return tool
 
     def check_references(self, root: Path, source: Source, settings: "Settings | None") -> Iterator[ConfigError]:
-        """Find the files and settings that this section needs, and that are missing."""
+        """Yield an error for each file or setting that this section needs, and that is missing."""
         return iter(())
 
     def warnings(self, tool: "Tool", agent: "Agent", source: Source, rules: "Found[Rule]") -> Iterator[ConfigError]:
-        """Find what is unlikely to be meant when this agent, written at `source`, lists the tool."""
+        """Yield warnings about this agent's use of the tool. `source` is where the agent is defined."""
         return iter(())
 
     @property
@@ -137,12 +137,10 @@ class ToolKind(Definition):
     # How calls are judged and sent.
 
     masked_values: ClassVar[Literal["revealed", "tagged", "kept"]] = "revealed"
-    """What becomes of the placeholders in a call.
-
-    With `revealed`, the tool gets the values that `reveal` allows. The others are for Pawl's own stores, which get
-    every value tagged with its kind. With `tagged` that is recorded as a disclosure. With `kept` it is not, because
-    the store keeps the values masked.
-    """
+    """What becomes of the placeholders in a call. With `revealed`, the tool gets the values that
+    `reveal` allows. The others are for Pawl's own stores, which get every value tagged with its
+    kind. With `tagged` that is recorded as a disclosure. With `kept` it is not, because the store
+    keeps the values masked."""
     data_kinds: ClassVar[tuple[str, ...]] = ()
     """The kinds of masked data that only this kind of tool produces."""
     supplied_arguments: ClassVar[tuple[str, ...]] = ()
@@ -178,7 +176,7 @@ class MemoryKind(ToolKind):
 
 
 def member_keys(effect: str, description: str, *required: str, **properties: JsonObject) -> JsonObject:
-    """Describe one of a kind's `members`."""
+    """Return the definition of one tool of a built-in toolset, for `ToolKind.members`."""
     parameters = {"type": "object", "properties": properties, "required": list(required)}
     return {"effect": effect, "description": description, "parameters": parameters}
 

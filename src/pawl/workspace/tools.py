@@ -1,4 +1,4 @@
-"""tools/*.yaml: what a tool takes, what it does, and how it is reached."""
+"""The keys of tools/*.yaml: what a tool takes, what it does, and how it is reached."""
 
 import re
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ LOOKUP_VARIABLES = ("args", "idempotency_key")
 K = TypeVar("K", bound=ToolKind)
 
 _DELEGATION = ToolKind.model_construct()
-"""A delegate has no section, and takes every default of the protocol."""
+"""The section of a tool that stands for a delegate agent. It takes every default of `ToolKind`."""
 _COMPOSING_KEYWORDS = {"allOf", "anyOf", "oneOf", "if", "dependentSchemas", "$ref"}
 
 
@@ -48,7 +48,10 @@ def _check_binding(path: str) -> str:
 
 
 def _taking_tokens(schema: Json) -> Json:
-    """As the model is offered it. The tool's own schema is applied once the values are back."""
+    """Return an argument's schema loosened so that a model can pass a placeholder.
+
+    The tool's own schema is applied once the real values have been restored.
+    """
     if not isinstance(schema, dict):
         return schema
     note = "A masked value's token is welcome here, brackets included."
@@ -210,9 +213,9 @@ class Tool(_NamedTool):
     """For a toolset (`mcp`, `browser` or `memory`): the keys that differ for one of its tools, by
     that tool's own name."""
     member: SkipJsonSchema[str | None] = None
-    """Which of its toolset's tools this is. No file sets it."""
+    """For a tool of a toolset, its own name within the toolset. No file sets it."""
     agent: SkipJsonSchema[str | None] = None
-    """The delegate that it stands for. No file sets it."""
+    """For a tool that stands for a delegate, the name of that agent. No file sets it."""
 
     @cached_property
     def kind(self) -> str:
@@ -221,7 +224,7 @@ class Tool(_NamedTool):
 
     @property
     def config(self) -> ToolKind:
-        """Return that section."""
+        """Return the section that says how the tool is reached, such as its `http` section."""
         config: ToolKind = _DELEGATION if self.agent is not None else getattr(self, self.kind)
         return config
 
@@ -241,11 +244,12 @@ class Tool(_NamedTool):
 
     @property
     def deadline(self) -> float:
-        """Seconds allowed for one attempt."""
+        """Return the seconds that one attempt at a call may take."""
         return self.timeout or self.config.default_timeout(self)
 
     @property
     def repeatable(self) -> bool:
+        """Tell whether sending a call twice is harmless."""
         return self.effect == "read" or self.idempotent
 
     def permits(self, user: User) -> bool:
@@ -258,17 +262,17 @@ class Tool(_NamedTool):
 
     @property
     def supplied(self) -> tuple[str, ...]:
-        """The arguments that Pawl takes from what the run has seen. They are never required of a caller."""
+        """Return the arguments that Pawl fills in from what the run has seen. They are never required of a caller."""
         return tuple(name for name in self.config.supplied_arguments if name in self.properties)
 
     @property
     def hidden(self) -> tuple[str, ...]:
-        """The arguments that neither a model nor an approver sets."""
+        """Return the arguments that Pawl sets, and that neither a model nor an approver can."""
         return (*self.bind, *self.supplied)
 
     @cached_property
     def closed_parameters(self) -> JsonObject:
-        """The schema in force: an argument that the file does not list is refused, not passed on."""
+        """Return the JSON Schema that arguments are validated against, which by default refuses unlisted ones."""
         parameters = self.config.parameters or self.parameters
         schema, keywords = {"type": "object", **parameters}, parameters.keys()
         if keywords & {"additionalProperties", "unevaluatedProperties"}:
@@ -283,6 +287,7 @@ class Tool(_NamedTool):
 
     @cached_property
     def offer(self) -> ToolSpec:
+        """Return the tool as a model is shown it: without hidden arguments, and accepting placeholders."""
         parameters = dict(self.closed_parameters)
         if self.hidden or self.reveal:
             shown = {k: v for k, v in self.properties.items() if k not in self.hidden}

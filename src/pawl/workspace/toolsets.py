@@ -1,4 +1,4 @@
-"""The tools that one definition stands for: an MCP server's, a browser's or a memory's."""
+"""The tools that have no file of their own: the members of a toolset, such as an MCP server, and delegate agents."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,12 +18,17 @@ from pawl.workspace.validation import Source
 
 
 class Made(NamedTuple):
+    """One tool of a toolset, with its snapshot."""
+
     tool: Tool
     snapshot: Snapshot
 
 
 def make_member(source: Source, member: str, described: JsonObject, faults: list[ConfigError]) -> Made | None:
-    """What the file says of this tool outranks how it is `described`, and that outranks what it says of them all."""
+    """Build one tool of a toolset, or return None after adding errors to the list.
+
+    The file's keys for this tool override `described`, which overrides the file's keys for the whole toolset.
+    """
 
     said = source.value | described | source.value.get("tools", {}).get(member, {})
     is_read = str(said.get("effect")).strip().lower() == "read"
@@ -44,7 +49,7 @@ def make_member(source: Source, member: str, described: JsonObject, faults: list
 
 
 def fixed_members(toolset: Tool, source: Source, faults: list[ConfigError]) -> list[Made]:
-    """Of a toolset whose tools are Pawl's own."""
+    """Build the tools of a toolset whose tools Pawl defines itself, such as a browser."""
     members = toolset.config.members
     for name in toolset.tools.keys() - members.keys() if members else ():
         faults.append(source.fault(f"a {toolset.kind} has no such tool. {suggest(name, members)}", "tools", name))
@@ -54,9 +59,9 @@ def fixed_members(toolset: Tool, source: Source, faults: list[ConfigError]) -> l
 def with_members(
     workspace: Workspace, toolset: str, described: Mapping[str, JsonObject], held: Mapping[str, str]
 ) -> Workspace:
-    """With these as a server's tools, in place of any that it had. `held` says why some of them may not be called.
+    """Return the workspace with an MCP server's tools replaced by the `described` ones.
 
-    One that does not fit what the file says of it is held too.
+    `held` gives the reason why each of some tools may not be called. A tool that does not fit its file is held too.
     """
     prefix, source = member_name(toolset, ""), workspace.tool_sources[toolset]
     tools = {name: tool for name, tool in workspace.tools.items() if not name.startswith(prefix)}
@@ -81,7 +86,7 @@ def servers_of(workspace: Workspace) -> dict[str, Tool]:
 
 
 def presume(toolset: Tool, name: str) -> Tool:
-    """For judging only: one of a server's tools as its file describes it, taking any arguments."""
+    """Return a stand-in for an MCP server's tool, built from its file alone. It is only for trying policy on."""
     own = next((keys for tool, keys in toolset.tools.items() if qualified(toolset.name, tool) == name), ToolOptions())
     keys: JsonObject = {key: getattr(toolset, key) for key in tool_model().model_fields}
     keys |= {key: getattr(own, key) for key in own.model_fields_set}
@@ -90,7 +95,7 @@ def presume(toolset: Tool, name: str) -> Tool:
 
 
 class Presuming(dict[str, Tool]):
-    """A workspace's tools where no pins are at hand. Any name that a server's tool could have is taken to be one."""
+    """A workspace's tools by name, in which any name of the form SERVER__TOOL gives a stand-in for an MCP tool."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace.tools)

@@ -29,7 +29,7 @@ _EXPECTED = {
 
 @dataclass(frozen=True)
 class Source:
-    """Where one definition is written."""
+    """The place in a YAML document where one definition, such as a tool, is written."""
 
     document: Document
     path: KeyPath
@@ -44,6 +44,7 @@ class Source:
 
     @property
     def supplied(self) -> list[tuple[KeyPath, Supplied]]:
+        """Return the variables that were filled into the definition, each with its key path."""
         depth = len(self.path)
         return [(path[depth:], supplied) for path, supplied in self.document.supplied if path[:depth] == self.path]
 
@@ -51,11 +52,12 @@ class Source:
         return Source(self.document, (*self.path, *path))
 
     def fault(self, message: str, *path: str | int) -> ConfigError:
+        """Return an error at the line of a key within the definition. The message starts with that key."""
         label = ".".join(str(key) for key in path if isinstance(key, str) and key != "[key]")
         return self.document.fault((*self.path, *path), f"{label}: {message}" if label else message)
 
     def parse(self, kind: type[D], faults: list[ConfigError], value: Json = None) -> D | None:
-        """The definition, or None after adding every reason to `faults`."""
+        """Validate the definition as `kind`. Return None after adding every error to the list if it is invalid."""
         depth = len(self.path)
         unset = {path[depth:]: why for path, why in self.document.unset.items() if path[:depth] == self.path}
         faults += [self.fault(why, *path) for path, why in unset.items()]
@@ -91,7 +93,7 @@ class Source:
 
 
 def _follows_from_another(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
-    """pydantic also calls a list too short when its only item is wrong."""
+    """Tell whether an error is only pydantic calling a list too short because its single item is invalid."""
     path = detail["loc"]
     return detail["type"] == "too_short" and any(d["loc"][: len(path)] == path and d is not detail for d in details)
 
@@ -103,7 +105,7 @@ def _descend(value: Json, path: KeyPath) -> Json:
 
 
 def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
-    """The keys allowed at `path`. Its list indexes and free-form names match no field, and are passed over."""
+    """Return the keys that are allowed at `path`. List indexes and free-form names in the path are skipped."""
     skip = False
     for key in path:
         field = model.model_fields.get(str(key))
@@ -122,6 +124,6 @@ def _model_within(annotation: Any) -> type[BaseModel] | None:
 
 
 def check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[ConfigError]:
-    """Give a fault at `path` if it names a file that does not exist."""
+    """Yield an error at `path` if `name` is given, and no such file exists in the workspace."""
     if name and not (root / name).is_file():
         yield source.fault(f"there is no file {name}. Paths start at the workspace.", *path)

@@ -16,20 +16,20 @@ _FILLED_IN = "\0"
 
 @dataclass(frozen=True)
 class Supplied:
-    """A value that was filled in."""
+    """The value of one `${NAME}` or `${file:PATH}` in a workspace file."""
 
     reference: str
-    """How to speak of it without showing it."""
+    """The variable as it is written, by which a message can mention the value without showing it."""
     value: str = field(repr=False)
     is_credential: bool
 
 
 class Unset(Exception):
-    """The message names what is missing, and the remedy."""
+    """An environment variable or a file that a workspace file needs is missing. The message gives the remedy."""
 
 
 def supply(variable: re.Match[str], root: Path) -> Supplied:
-    """Raises `Unset`."""
+    """Return the value of a `${NAME}` or `${file:PATH}` that `VARIABLE` has matched. Raises `Unset`."""
     if variable["file"] is not None:
         return Supplied(variable[0], _read(root, variable["file"].strip()), is_credential=True)
     name, default = variable["name"], variable["default"]
@@ -39,7 +39,7 @@ def supply(variable: re.Match[str], root: Path) -> Supplied:
 
 
 def decode(data: bytes) -> str:
-    """As editors and shells save text. Raises `UnicodeDecodeError`."""
+    """Decode UTF-8, or UTF-16 with a byte order mark, as editors and shells save text. Raises `UnicodeDecodeError`."""
     return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 

@@ -13,7 +13,7 @@ Fingerprint: TypeAlias = tuple[tuple[object, ...], ...]
 
 
 def fingerprint_folders(root: Path) -> Fingerprint:
-    """Describe the definitions on disk in a form that differs after any change to them."""
+    """Return a value that differs after any change to a workspace's definition files. It reads none of them."""
     try:
         folders = tuple(path for name in FOLDERS for path in folders_named(root, name))
         return folders, *fingerprint_files(_definitions(Files(root)))
@@ -26,7 +26,7 @@ def fingerprint_files(paths: Iterable[Path]) -> Fingerprint:
 
 
 def referenced_files(workspace: Workspace) -> list[Path]:
-    """List what loading it reads beside the definitions: pawl.yaml, Python files, and each `${file:PATH}`."""
+    """List the other files that loading a workspace reads: pawl.yaml, Python files, and each `${file:PATH}`."""
     texts = workspace.files.files if workspace.files else {}
     supplied = (found["file"] for text in texts.values() for found in VARIABLE.finditer(text))
     code = (name for name in texts if name.endswith(".py"))

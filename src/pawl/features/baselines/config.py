@@ -11,7 +11,8 @@ from pawl.workspace.references import CheckContext
 from pawl.workspace.settings import SettingsPart
 
 Family: TypeAlias = Literal["steps", "seconds", "tokens", "cost", "success", "denials", "rejections", "mix", "errors"]
-"""A measure is one of these or, for the last two, one of these with a tool: `errors:refund`."""
+"""The kinds of measure that a baseline tracks. `mix` and `errors` are measured for each tool, as in
+`errors:refund`."""
 AlertKind: TypeAlias = Literal["outlier", "shift", "drift"]
 Action: TypeAlias = Literal["pause", "supervise"]
 
@@ -45,7 +46,7 @@ class Baselines(Definition):
         return [each for each in self.on_alert if each.agents is None or agent in each.agents]
 
     def action_for(self, agent: str, kind: AlertKind, moved: Iterable[Family]) -> Action | None:
-        """A pause comes before supervision."""
+        """Return the switch that an alert should set on its agent, if any. A pause takes precedence."""
         moved = set(moved)
         due = (each for each in self.reactions(agent) if kind in each.kinds and moved & set(each.measures or moved))
         return min((each.action for each in due), key=lambda action: action != "pause", default=None)

@@ -1,4 +1,4 @@
-"""What a golden set's files may say."""
+"""The keys of a golden set's files: evaluation cases, and what they expect of an agent."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +20,7 @@ MAX_INPUT_CHARS = 200_000
 
 
 def _written_out(value: Any) -> Any:
-    """So that 7.2 is the same fact in a spreadsheet, which has only text, as in YAML."""
+    """Turn a number into text, so that 7.2 is the same fact in YAML as in a spreadsheet, which has only text."""
     return to_text(value) if isinstance(value, int | float) else value
 
 
@@ -31,7 +31,7 @@ def _not_blank(text: str) -> str:
 
 
 def _moment(value: Any) -> datetime:
-    """Only in ISO 8601: 01/02/2026 could be either of two days."""
+    """Parse a time in ISO 8601. No other form is accepted: 01/02/2026 could be either of two days."""
     with suppress(ValueError):
         if 1971 <= (moment := datetime.fromisoformat(str(value))).year < 2200:
             return moment
@@ -55,7 +55,7 @@ def _check_patterns(arguments: JsonObject) -> JsonObject:
 
 Text = Annotated[str, BeforeValidator(_written_out, json_schema_input_type=str | float), AfterValidator(_not_blank)]
 Fact = Annotated[tuple[Text, ...], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Any)]
-"""Its spellings, of which any will do."""
+"""Something that an answer has to say, as a list of spellings of which any will do."""
 Facts = Annotated[tuple[Fact, ...], BeforeValidator(_listed, json_schema_input_type=Any)]
 Pattern = Annotated[JsonObject, AfterValidator(_check_patterns)]
 Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(_listed, json_schema_input_type=Pattern | list[Pattern])]
@@ -150,7 +150,10 @@ class Terms(Definition):
     """The name of the model that applies the rubric."""
 
     def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
-        """A misspelt name would make a check that cannot fail."""
+        """Yield a message and a key path for each name that the workspace lacks.
+
+        A typo would make a check that cannot fail.
+        """
         for index, name in enumerate(self.agent):
             if name not in workspace.agents:
                 yield f"unknown agent '{name}'. {suggest(name, workspace.agents)}", ("agent", index)
@@ -182,6 +185,7 @@ class Case(Terms):
         return " ".join((self.name or self.input[:100]).split())
 
     def under(self, defaults: Terms) -> Self:
+        """Return the case with the keys that it does not set taken from its set's defaults."""
         inherited = {key: getattr(defaults, key) for key in defaults.model_fields_set - self.model_fields_set}
         return self.model_copy(update=inherited | {"results": (*self.results, *defaults.results)})
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Literal, Self, TypeAlias, get_args
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
@@ -13,7 +12,7 @@ from pawl.domain.users import DEFAULT_TENANT
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.fields import Duration, FieldError, Lower, Name, Names, OneOrMany
 from pawl.workspace.references import CheckContext
-from pawl.workspace.sections.network import Remote
+from pawl.workspace.sections.network import Remote, check_address
 from pawl.workspace.settings import SettingsPart
 from pawl.workspace.validation import check_file
 
@@ -27,7 +26,7 @@ _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 
 
 def is_address(text: str) -> bool:
-    """One plain address, with nothing in it that could end a header, start another address or name a relay."""
+    """Tell whether a text is one plain email address, which cannot end a header, add a recipient or name a relay."""
     return bool(_ADDRESS.fullmatch(text))
 
 
@@ -109,7 +108,7 @@ _MIN_KEY_BYTES = 24
 
 
 def signing_key(secret: str) -> bytes:
-    """The key within a Standard Webhooks secret. Empty if it is not one."""
+    """Return the key within a Standard Webhooks secret, or no bytes if the text is not such a secret."""
     with suppress(ValueError):
         if secret.startswith("whsec_"):
             return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
@@ -153,16 +152,8 @@ class Webhook(Remote):
     @field_validator("url")
     @classmethod
     def _is_an_address(cls, url: SecretStr) -> SecretStr:
-        text = url.get_secret_value()
-        try:
-            parts = urlsplit(text)
-            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:  # its message would quote the address
-            sound = False
-        if not sound or " " in text or not text.isprintable():
-            raise ValueError("this is not a web address. Write it like https://hooks.example.com/pawl.")
-        if parts.username is not None:
-            raise ValueError("a user and password in the address are not sent. Remove them, and check the signature.")
+        advice = "Remove them, and check the signature."
+        check_address(url.get_secret_value(), "https://hooks.example.com/pawl", advice)
         return url
 
     @field_validator("secret")

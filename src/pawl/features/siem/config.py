@@ -122,6 +122,7 @@ class Siem(Definition):
         return peer
 
     def takes(self, tenant: str) -> bool:
+        """Tell whether this tenant's events are sent to the destination."""
         return EVERY_TENANT in self.tenants or tenant in self.tenants
 
 

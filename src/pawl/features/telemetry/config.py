@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.workspace.fields import Class, Definition, Duration, Name, Names, Url
-from pawl.workspace.sections.network import Headers, Remote
+from pawl.workspace.sections.network import Headers, Remote, check_address
 from pawl.workspace.settings import SettingsPart
 
 
@@ -36,15 +36,7 @@ class Otlp(Remote):
     @field_validator("url")
     @classmethod
     def _is_an_address(cls, url: str) -> str:
-        try:
-            parts = urlsplit(url)
-            sound = parts.hostname and parts.port != 0 and " " not in url and url.isprintable()
-        except ValueError:  # its message would quote the address
-            sound = False
-        if not sound:
-            raise ValueError("this is not a web address. Write it like http://127.0.0.1:4318.")
-        if parts.username is not None:
-            raise ValueError("a user and password in the address are not sent. Put Authorization in 'headers'.")
+        parts = urlsplit(check_address(url, "http://127.0.0.1:4318", "Put Authorization in 'headers'."))
         return url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
 
 

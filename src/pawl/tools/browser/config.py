@@ -17,7 +17,8 @@ GROUNDS = {
     "target": "Where the link or the element's form leads, if anywhere.",
     "view": "A fingerprint of the page as it was shown.",
 }
-"""The arguments that Pawl adds to an action, so that policy and approvers need not judge a bare number."""
+"""The arguments that Pawl adds to a click or other action, so that policy and approvers see more
+than a number."""
 
 _ELEMENT = {"type": "integer", "minimum": 1, "description": "Its number in the latest outline."}
 _ONE_AT_A_TIME = "Returns the page afterwards. Wait for that before the next action."

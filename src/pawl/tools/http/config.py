@@ -7,8 +7,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from pawl.domain.values import Json
-from pawl.workspace.authentication import HEADER_NAME, RESERVED_HEADER, Authenticated
+from pawl.workspace.authentication import RESERVED_HEADER, Authenticated
 from pawl.workspace.fields import FieldError, OneOrMany, Strings, Upper, Url
+from pawl.workspace.sections.network import HEADER_NAME
 from pawl.workspace.tools import Tool
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -21,7 +21,7 @@ _VARIABLE_NAME = re.compile(r"[^=\0]+")
 
 
 def in_command(command: Iterable[str]) -> set[str]:
-    """The credentials in `--token X`, `--token=X`, `API_TOKEN=X`, `Authorization: X` and any address."""
+    """Return the credentials in a command line: `--token X`, `API_TOKEN=X`, `Authorization: X`, or in a URL."""
     words, found = list(command), set()
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if (option := _OPTION.fullmatch(word)) and credentials.names_a_credential(option[1]):

@@ -65,7 +65,7 @@ class Python(ToolKind):
             return None
         described = {"description": function.description, **source.value, "parameters": function.parameters}
         complete = source.parse(type(tool), faults, described)
-        return complete and complete.with_config(self.with_function(function))
+        return complete.with_config(self.with_function(function)) if complete else None
 
     @property
     def code_digest(self) -> str:

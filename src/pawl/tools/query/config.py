@@ -30,7 +30,7 @@ Columns = Annotated[
     BeforeValidator(_columns),
     WithJsonSchema({"anyOf": [{"const": "all"}, {"type": "array", "items": {"type": "string"}}, {"type": "object"}]}),
 ]
-"""Each with a note for the model. Empty stands for all of them."""
+"""A table's readable columns, each with a note for the model. An empty mapping stands for all columns."""
 
 
 class Query(DatabaseKind):

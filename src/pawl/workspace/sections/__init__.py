@@ -1,1 +1,1 @@
-"""The sections of pawl.yaml, a module each."""
+"""The keys of the larger sections of pawl.yaml that Pawl's core reads. Features keep theirs in their `config.py`."""

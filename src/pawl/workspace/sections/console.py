@@ -11,7 +11,7 @@ _ORIGIN = re.compile(r"(https?://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5})
 
 
 def origin(url: str) -> str:
-    """The server's address without a path, whether or not /console was written after it."""
+    """Return a server's address without a path or default port. A trailing /console is dropped. Raises `ValueError`."""
     found = _ORIGIN.fullmatch(url.strip().lower())
     if not found or not 0 < int(found[2] or 80) < 2**16:
         raise ValueError("this is not a server's address. Write it like https://pawl.example.com, without a path.")

@@ -26,11 +26,11 @@ _TITLE_ROWS = 20
 _TENANT = "tenant"
 
 _Rows: TypeAlias = Iterator[tuple[int, dict[str, str]]]
-"""Each with the line on which it begins."""
+"""The rows of a directory file, each with the line on which it begins."""
 
 
 def attribute_name(heading: str) -> str:
-    """`Cost Centre` is `cost_centre`."""
+    """Turn a column's heading into an attribute's name: `Cost Centre` becomes `cost_centre`."""
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
@@ -54,22 +54,22 @@ class Directory(Definition):
 
 @dataclass
 class Listing:
-    """What the file said when it was read."""
+    """The people in the directory file, as it was last read."""
 
     people: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
-    """By tenant and name. An empty value says that they have no such attribute."""
+    """Each person's attributes, by tenant and user name. An empty value means that they lack the attribute."""
     names: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By tenant and id. Empty for an id that two people have."""
+    """Each person's user name, by tenant and directory id. It is empty for an id that two people share."""
     skipped: list[ConfigError] = field(default_factory=list)
     fault: ConfigError | None = None
-    """With it, nothing is known."""
+    """Why the file could not be read, in which case nobody is listed."""
 
     @property
     def columns(self) -> set[str]:
         return {name for attributes in self.people.values() for name in attributes}
 
     def person(self, tenant: str, reference: str) -> str | None:
-        """Whom an attribute's value names."""
+        """Return the user name that an attribute such as `manager` refers to, by directory id or by name."""
         return self.names.get((tenant, reference.strip().lower()), _user(reference)) or None
 
 
@@ -77,7 +77,7 @@ _EMPTY = Listing()
 
 
 def read_directory(root: Path, settings: Directory) -> Listing:
-    """The very same object for as long as the file is unchanged, which costs one `stat` to find out."""
+    """Return the people in the directory file. While the file is unchanged, this costs one `stat`."""
     if not settings.file:
         return _EMPTY
     try:
@@ -108,7 +108,7 @@ def _read(root: Path, settings: Directory, _version: object) -> Listing:
 
 
 def _add(listing: Listing, settings: Directory, row: Mapping[str, str]) -> str | None:
-    """Returns what is wrong with the row. One bad row of thousands must not stop every approval."""
+    """Add a person's row, and return what is wrong with it, if anything. One bad row must not stop every approval."""
     if (name := _user(row.get(settings.user, ""))) is None:
         return f"this row is left out: its '{settings.user}' is empty, or holds a space. Give the person's user name."
     tenant, problem = row.get(_TENANT) or settings.tenant, None
@@ -133,7 +133,7 @@ def _cell(text: str) -> str:
 
 
 def _csv_rows(path: Path, key: str) -> _Rows:
-    """The header is the first row with the column `key`, and it tells the delimiter too."""
+    """Read the rows of a CSV file. Its header is the first row with the column `key`, and sets the delimiter."""
     lines = list(io.StringIO(_text(path), newline=None))
     for start, line in enumerate(lines[:_TITLE_ROWS]):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
@@ -172,7 +172,7 @@ def _text(path: Path) -> str:
 
 
 def _yaml_rows(path: Path, key: str) -> _Rows:
-    """A list of people, or a mapping from each one's name. A `${NAME}` in it is text."""
+    """Read people from a YAML list, or from a mapping by name. A `${NAME}` in the file stays as text."""
     for document in read_documents(path.parent, path):
         people = document.written
         for place, person in people.items() if isinstance(people, dict) else enumerate(_listed(people)):

@@ -1,15 +1,13 @@
 """The `keys` section of pawl.yaml: where the signing key and the vault's key live."""
 
 import re
-from contextlib import suppress
-from ipaddress import ip_address
 from typing import Annotated, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from pawl.workspace.fields import NAME, Definition, Duration, FieldError, Name
 from pawl.workspace.sections.network import Peer, check_address
+from pawl.workspace.sections.oidc import is_protected
 
 
 class TransitServer(Peer):
@@ -31,10 +29,8 @@ class TransitServer(Peer):
     @field_validator("url")
     @classmethod
     def _is_private(cls, url: str) -> str:
-        parts = urlsplit(check_address(url, "https://vault.example.com:8200"))
-        with suppress(ValueError):
-            if parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback:
-                return url.rstrip("/").removesuffix("/v1")
+        if is_protected(check_address(url, "https://vault.example.com:8200")):
+            return url.rstrip("/").removesuffix("/v1")
         raise ValueError("the token and the vault's key would cross the network in the clear. Begin it with https://.")
 
     @field_validator("mount", "namespace")

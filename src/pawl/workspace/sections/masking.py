@@ -10,6 +10,7 @@ from pawl.workspace.fields import Definition, FieldError, Kind, Lower, OneOrMany
 
 
 def compile_pattern(pattern: str) -> Any:
+    """Compile a regular expression with RE2, which runs in linear time. Raises `ValueError`."""
     import re2
 
     options = re2.Options()
@@ -134,6 +135,6 @@ class Masking(Definition):
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """Every kind that a detector with these settings can report."""
+        """Return every kind of data that a detector with these settings can report."""
         own = [entry.kind for entries in (self.patterns, self.words) for entry in entries]
         return tuple(dict.fromkeys((*BUILT_IN_KINDS, *own)))

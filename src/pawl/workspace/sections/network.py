@@ -35,7 +35,7 @@ Destinations = Annotated[tuple[Annotated[str, AfterValidator(_check_destination)
 
 
 def _is_among(host: str, destinations: tuple[str, ...]) -> bool:
-    """By the host as it is written: a name is in no network."""
+    """Tell whether a host is in one of these domains or networks. A name is not resolved, so it is in no network."""
     try:
         address = ip_address(host)
     except ValueError:
@@ -59,9 +59,11 @@ class ForwardProxy(Definition):
     that Pawl has checked."""
 
     def carries(self, host: str) -> bool:
+        """Tell whether connections to this host go through the proxy."""
         return not _is_among(host, (*_THIS_MACHINE, *self.exceptions))
 
     def resolves(self, host: str) -> bool:
+        """Tell whether the proxy is left to resolve this host's name."""
         return _is_among(host, self.by_name)
 
     @model_validator(mode="after")
@@ -83,7 +85,7 @@ class Network(Definition):
 
 
 class Remote(Section):
-    """A section of pawl.yaml that names a server. Whoever is handed it also knows how to get there."""
+    """A section of pawl.yaml that names a server. It carries the `network` settings by which to reach that server."""
 
     _network: Network | BrokenSection = PrivateAttr(default_factory=Network)
 
@@ -96,7 +98,7 @@ class Remote(Section):
 
 
 def share_network(network: Network | BrokenSection, section: object) -> None:
-    """Give the network to each `Remote` in a section. Those left at their default are shared, and name no server."""
+    """Give the `network` settings to each `Remote` in a section. Defaults are skipped: they name no server."""
     if isinstance(section, Remote):
         section._network = network
     if isinstance(section, BaseModel):
@@ -123,7 +125,8 @@ class Peer(Remote):
         return self
 
 
-def check_address(url: str, example: str) -> str:
+def check_address(url: str, example: str, login_advice: str = "Remove them.") -> str:
+    """Return an http or https URL unchanged. Raises `ValueError` if it is malformed or holds a login."""
     try:
         parts = urlsplit(url)
         sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -132,18 +135,18 @@ def check_address(url: str, example: str) -> str:
     if not sound or " " in url or not url.isprintable():
         raise ValueError(f"this is not a web address. Write it like {example}.")
     if parts.username is not None:
-        raise ValueError("a user and password in the address are not sent. Remove them.")
+        raise ValueError(f"a user and password in the address are not sent. {login_advice}")
     return url
 
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
 def _can_be_sent(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
     values = {name: value.get_secret_value().strip() for name, value in headers.items()}
     for name, value in values.items():
-        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+        if not (HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
             raise FieldError("HTTP forbids this header. Give a name without spaces, and one line of ASCII.", name)
     return {name: SecretStr(value) for name, value in values.items()}
 

@@ -16,7 +16,7 @@ Claim = Annotated[str, Field(min_length=1)]
 
 
 def is_protected(url: str) -> bool:
-    """Whether what comes from there is safe from others on the network."""
+    """Tell whether traffic to a URL is safe from others on the network: it uses https, or stays on loopback."""
     parts = urlsplit(url)
     try:
         return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback

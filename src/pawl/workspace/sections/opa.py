@@ -14,7 +14,7 @@ from pawl.workspace.sections.network import Remote
 from pawl.workspace.sections.oidc import is_protected
 
 OPA_RULE = "opa"
-"""The id under which the Rego's answer is recorded."""
+"""The rule id under which Open Policy Agent's answer is recorded."""
 
 _COMMENTS = re.compile(r"(?:\s|#[^\n]*)*+")
 _PACKAGE = re.compile(r"package[ \t]+pawl[ \t]*(?:#.*)?$", re.MULTILINE)
@@ -60,23 +60,23 @@ class Opa(Remote):
 
 @dataclass(frozen=True)
 class Rego:
-    """One file, all of package `pawl`."""
+    """One Rego policy file, which must be in the package `pawl`."""
 
     file: str
-    """As faults name it."""
+    """The file's path in the workspace, as errors name it."""
     name: str
-    """Its path inside the policy's folder, so that a copy of the folder has the same version."""
+    """The file's path inside the policy folder, so that a copy of the folder has the same version."""
     text: str
 
     @property
     def body(self) -> str:
-        """What follows the package line, on the same line numbers."""
+        """Return the text after the package line, padded so that its line numbers stay the same."""
         end = _end_of_header(self.text)
         return "\n" * self.text.count("\n", 0, end) + self.text[end:]
 
 
 def read_rego(root: Path, folder: Path, path: Path, text: str) -> Rego:
-    """Raises `Unreadable`. Only OPA can tell whether the rest of it is sound."""
+    """Check a Rego file's package line, and return the file. Raises `Unreadable`. Only OPA can check the rest."""
     _end_of_header(text)
     return Rego(path.relative_to(root).as_posix(), path.relative_to(folder).as_posix(), text)
 

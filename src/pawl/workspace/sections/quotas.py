@@ -17,16 +17,20 @@ _UNITS = {"second": "s", "sec": "s", "minute": "m", "min": "m", "hour": "h", "da
 
 
 class Rate(NamedTuple):
+    """An amount that is allowed within a window of some seconds."""
+
     amount: int
     seconds: float
 
 
 def parse_rate(value: Any) -> Rate:
-    """From `600/m`, `100/hour` or `5_000_000/30d`."""
+    """Parse a rate such as `600/m`, `100/hour` or `5_000_000/30d`. Raises `ValueError`."""
     if found := re.fullmatch(r"(\d[\d_,]{0,17})\s*/\s*(\S.*)", str(value).strip().lower()):
         window = _UNITS.get(found[2], found[2])
+        if window.isalpha():
+            window = "1" + window
         with suppress(ValueError):
-            rate = Rate(int(re.sub("[_,]", "", found[1])), parse_duration("1" * window.isalpha() + window))
+            rate = Rate(int(re.sub("[_,]", "", found[1])), parse_duration(window))
             if rate.amount >= 1 and rate.seconds >= 1 and window[-1].isalpha():
                 return rate
     raise ValueError(f"'{value}' is not a rate. Write it like 600/m, 100/h or 5000000/30d, from 1 and from 1s up.")
@@ -69,9 +73,11 @@ class Quota(Definition):
         return self
 
     def covers(self, tenant: str, name: str) -> bool:
+        """Tell whether the quota applies to the user, agent or tenant of this name."""
         names = self.names and [each.lower() if self.per == "user" else each for each in self.names]
         return (not names or name in names) and (not self.tenants or tenant in self.tenants)
 
     @property
     def narrowness(self) -> tuple[bool, bool]:
+        """Return a sort key that is higher for a quota that names whom it applies to."""
         return bool(self.names), bool(self.tenants)

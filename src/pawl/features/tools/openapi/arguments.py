@@ -11,9 +11,10 @@ from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
 from pawl.features.tools.openapi.schemas import Schemas, prose
 from pawl.features.tools.openapi.security import TEMPLATE, Credentials, SpecPart, parse
 from pawl.tools.http.config import FORM, MULTIPART
-from pawl.workspace.authentication import HEADER_NAME, RESERVED_HEADER
+from pawl.workspace.authentication import RESERVED_HEADER
 from pawl.workspace.credentials import names_a_credential
 from pawl.workspace.fields import snake_case
+from pawl.workspace.sections.network import HEADER_NAME
 
 _JSON = re.compile(r"(application|text)/([\w.-]+\+)?json|\*/\*|application/\*")
 _SEPARATORS = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}

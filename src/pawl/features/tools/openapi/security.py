@@ -11,8 +11,8 @@ from pydantic.alias_generators import to_camel
 
 from pawl.domain.values import Json, JsonObject
 from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
-from pawl.workspace.authentication import HEADER_NAME
 from pawl.workspace.fields import snake_case
+from pawl.workspace.sections.network import HEADER_NAME
 
 TEMPLATE = re.compile(r"\{([^{}]*)\}")
 
