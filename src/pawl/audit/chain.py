@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import pydantic_core
 
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import unreadable_event
 from pawl.domain.events import Event, event_types
 from pawl.domain.views import EventView
 
@@ -42,9 +42,7 @@ class Entry(NamedTuple):
     def event(self) -> Event:
         kind = event_types().get(self.type)
         if kind is None or self.payload is None:
-            raise PawlError(
-                f"Event {self.seq} of {self.stream} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
-            )
+            raise unreadable_event(self.stream, self.seq)
         return kind.model_validate_json(self.payload)
 
     def read(self, kind: builtins.type[E]) -> E:

@@ -22,7 +22,7 @@ from pawl.audit.events import AuditRead, NoteWritten
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.notes import with_texts_all
 from pawl.domain.classification import Classification, up_to
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import unreadable_event
 from pawl.domain.events import Event
 from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
@@ -250,9 +250,7 @@ def _hit(row: _Row, act: Event | None, folded: str) -> Hit | None:
             return None
         return Hit(**dict(entry.view()), user=user, agent=agent, tool=tool, decision=decision)
     except ValueError:
-        raise PawlError(
-            f"Event {entry.seq} of {entry.stream} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
-        ) from None
+        raise unreadable_event(entry.stream, entry.seq) from None
 
 
 def _is_own_record(hit: Hit, criteria: Criteria) -> bool:

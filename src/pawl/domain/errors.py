@@ -89,6 +89,16 @@ class NotDelivered(PawlError):
         """The seconds that the receiver asked Pawl to wait, if it did."""
 
 
+def agent_not_found(name: str, known: Iterable[str]) -> NotFound:
+    """Return the error for an unknown agent, with a suggestion from the `known` names."""
+    return NotFound(f"There is no agent {name[:80]!r}. {suggest(name, known)}", code="agent_not_found")
+
+
+def unreadable_event(stream: str, seq: int) -> PawlError:
+    """Return the error for a journal event whose payload is missing or cannot be parsed."""
+    return PawlError(f"Event {seq} of {stream} cannot be read. Run `pawl audit verify`.", code="journal_damaged")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence for an error that offers the closest known name, or lists the choices."""
     names = {name.lower(): name for name in sorted(known)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from pawl.domain.errors import InvalidRequest, suggest
+from pawl.domain.errors import Forbidden, InvalidRequest, suggest
 from pawl.domain.events import RunCreated
 from pawl.domain.models import ToolSpec
 from pawl.domain.tools import names_of
@@ -14,6 +14,15 @@ from pawl.kernel.strategies.plans import REPLAN_TOOL
 from pawl.kernel.tool_groups import group_chooser
 from pawl.workspace.agents import ASK_USER, Agent
 from pawl.workspace.model import Snapshot, Workspace
+
+
+def require_may_start(user: User, agent: Agent) -> None:
+    """Raise `Forbidden` unless the user holds one of the roles that may start the agent."""
+    if not user.holds_any(agent.roles):
+        raise Forbidden(
+            f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.",
+            code="agent_not_allowed",
+        )
 
 
 def usable_tool_specs(

@@ -16,7 +16,7 @@ from pawl.audit.key_store import write_key_file
 from pawl.audit.keyring import Signer
 from pawl.audit.sealer import LogDamaged, MerkleTree
 from pawl.audit.statements import Checkpoint, Endorsement, to_pem
-from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
+from pawl.domain.errors import InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.events import RunErased
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
@@ -99,11 +99,9 @@ def public_keys(gateway: Gateway, caller: User) -> PublicKeys:
 def rotate_key(system: System, caller: User, output: Path | None = None) -> PublicKeys:
     """The successor of a mounted key is written to `output`, and signs once it is mounted."""
     system.access.require(caller, "manage the audit log")
-    if caller.tenant != DEFAULT_TENANT:
-        raise Forbidden(
-            f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'.",
-            code="default_tenant_only",
-        )
+    system.access.require_default_admin(
+        caller, f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'."
+    )
 
     def record(endorsement: Endorsement, transaction: Transaction) -> None:
         connection = transaction.connection

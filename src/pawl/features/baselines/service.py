@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 import sqlalchemy as sa
 
-from pawl.domain.errors import NotFound, PawlError, suggest
+from pawl.domain.errors import PawlError, agent_not_found
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
@@ -99,7 +99,7 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
         if agent not in (known := _agents(system, connection, caller.tenant)):
-            raise NotFound(f"There is no agent {agent[:80]!r}. {suggest(agent, known)}", code="agent_not_found")
+            raise agent_not_found(agent, known)
         shelf = BaselineStore(connection, caller.tenant, agent)
         outline, baseline = _outline(system, shelf)
         watch = shelf.watch(baseline) if baseline else Watch()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pawl.audit.definitions import definitions_of_kind
-from pawl.domain.errors import InvalidRequest, NotFound, suggest
+from pawl.domain.errors import InvalidRequest, NotFound, agent_not_found, suggest
 from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
 from pawl.runtime.system import System
 from pawl.storage.database import Database
@@ -51,7 +51,7 @@ def _locate(name: str, stems: dict[str, Path]) -> tuple[str, Path]:
 
 def require_agent(workspace: Workspace, name: str) -> Agent:
     if name not in workspace.agents:
-        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, workspace.agents)}", code="agent_not_found")
+        raise agent_not_found(name, workspace.agents)
     return workspace.agents[name]
 
 

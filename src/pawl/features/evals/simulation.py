@@ -13,7 +13,7 @@ from pawl.audit.definitions import store_definitions
 from pawl.audit.run_store import RunQuery
 from pawl.domain.approvals import NAME, Approval, ApproverGroup, approver_groups, describe_approvers
 from pawl.domain.classification import highest
-from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
+from pawl.domain.errors import Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
 from pawl.domain.run import ENDED
 from pawl.domain.stop import Stop
@@ -21,12 +21,13 @@ from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, digest, new_id
 from pawl.features.evals.scenario import Scenario, ScriptedCall
+from pawl.features.evals.selection import require_agent
 from pawl.gateway.events import KeyCreated
 from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import in_scanning_thread
 from pawl.kernel.approvals import EXPIRED
 from pawl.kernel.loop import Kernel
-from pawl.kernel.run_creation import first_event, today_in, usable_tool_specs
+from pawl.kernel.run_creation import first_event, require_may_start, today_in, usable_tool_specs
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.events import SwitchSet
 from pawl.runtime.recorder import Recorder
@@ -86,17 +87,9 @@ class SimulatedUsers:
 
     def _start(self, task: JsonObject, transaction: Transaction) -> None:
         script, recorder, workspace = self._script, self._recorder, self._kernel.gate.workspace
-        if (agent := workspace.agents.get(script.agent)) is None:
-            raise NotFound(
-                f"There is no agent {script.agent[:80]!r}. {suggest(script.agent, workspace.agents)}",
-                code="agent_not_found",
-            )
+        agent = require_agent(workspace, script.agent)
         user = self._enrol(transaction, script.user, script.roles or agent.roles, script.attributes)
-        if not user.holds_any(agent.roles):
-            raise Forbidden(
-                f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.",
-                code="agent_not_allowed",
-            )
+        require_may_start(user, agent)
         offers = usable_tool_specs(workspace, recorder.gateway.access, user, agent, script.tools)
         event, kept = first_event(workspace, user, agent, offers, today_in(workspace, recorder.gateway.journal.clock()))
         given = task | {"conversation_key": self._top}

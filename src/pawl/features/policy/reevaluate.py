@@ -19,7 +19,7 @@ from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification, up_to
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import unreadable_event
 from pawl.domain.events import ApprovalEdited, CallDecided, CallStarted, Decision, Event, RunCreated, event_types
 from pawl.domain.fold import begin, fold
 from pawl.domain.placeholders import Value, Values
@@ -307,9 +307,7 @@ class DecisionHistory:
             self._catch_up(stream, first)
         for seq, time, actor, kind, payload in stream.unfolded:
             if payload is None or kind not in event_types():
-                raise PawlError(
-                    f"Event {seq} of {stream.id} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
-                )
+                raise unreadable_event(stream.id, seq)
             event = self._parse_recurring(kind, payload) if kind in _RECURRING else _parse_event(kind, payload)
             self._advance(stream, event, datetime.fromisoformat(time), actor, is_wanted)
         stream.unfolded.clear()

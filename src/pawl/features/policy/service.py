@@ -15,7 +15,7 @@ from pawl.audit.actors import known_tenants
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import Journal
-from pawl.domain.errors import Conflict, Forbidden, NotFound, PawlError, Unavailable, suggest
+from pawl.domain.errors import Conflict, NotFound, PawlError, Unavailable, suggest
 from pawl.domain.events import Event
 from pawl.domain.tools import Effect
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
@@ -66,11 +66,9 @@ def policy_status(gateway: Gateway, state: Path, caller: User) -> PolicyStatus:
 
 def reload_policy(system: System, caller: User) -> Reload:
     """Returns once the server has done it, or has found faults."""
-    if caller.tenant != DEFAULT_TENANT or "admin" not in system.access.expand(caller.tenant, caller.roles):
-        raise Forbidden(
-            f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'.",
-            code="default_tenant_only",
-        )
+    system.access.require_default_admin(
+        caller, f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'."
+    )
     before = system.loaded.version_in_force()
     if not is_taken(system.state, system.database):
         raise Conflict(

@@ -36,7 +36,7 @@ CONSOLE = ConsoleParts(
 @router.get("/proposals")
 def list_proposals(ctx: PageDep, cursor: str | None = None) -> Response:
     found = service.list_proposals(ctx.system.gateway, ctx.system.root, ctx.user, cursor)
-    return ctx.render("proposals.html", found=found, may_propose=service.may_propose(ctx.system.access, ctx.user))
+    return ctx.render("proposals.html", found=found, may_propose=ctx.system.access.is_default_admin(ctx.user))
 
 
 @router.post("/proposals")

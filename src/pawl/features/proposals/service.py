@@ -112,10 +112,6 @@ def may_read(gateway: Gateway, caller: User) -> bool:
     return gateway.access.permits(caller, "read the audit log") or bool(accepted and accepted.role in caller.roles)
 
 
-def may_propose(access: Access, caller: User) -> bool:
-    return caller.tenant == DEFAULT_TENANT and access.permits(caller, "manage agents")
-
-
 def list_proposals(
     gateway: Gateway, root: Path, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Proposals:
@@ -147,11 +143,9 @@ def get_proposal(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
 
 def propose(system: System, caller: User, reason: str) -> Proposal:
     """The files as they are on disk. What is done to them afterwards is no part of it."""
-    if not may_propose(system.access, caller):
-        raise Forbidden(
-            f"All tenants share the workspace. Proposing a change takes an admin of '{DEFAULT_TENANT}'.",
-            code="default_tenant_only",
-        )
+    system.access.require_default_admin(
+        caller, f"All tenants share the workspace. Proposing a change takes an admin of '{DEFAULT_TENANT}'."
+    )
     _require_named(caller)
     reason = inputs.text("reason", reason, required=True)
     try:

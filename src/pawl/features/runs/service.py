@@ -7,7 +7,7 @@ from pawl.audit.actors import find_actor
 from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import RunQuery
-from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
+from pawl.domain.errors import Conflict, InvalidRequest, agent_not_found
 from pawl.domain.events import RunCreated, Status
 from pawl.domain.run import Run
 from pawl.domain.traces import read_traceparent
@@ -19,7 +19,7 @@ from pawl.features.runs.conversations import Conversation, inherited_fields, nam
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
-from pawl.kernel.run_creation import first_event, today_in, usable_tool_specs
+from pawl.kernel.run_creation import first_event, require_may_start, today_in, usable_tool_specs
 from pawl.kernel.switches import obey_switches
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
@@ -148,12 +148,8 @@ def require_startable(system: System, caller: User, name: str, workspace: Worksp
     agents = (workspace or system.workspace).agents
     if name not in agents:
         theirs = [agent.name for agent in agents.values() if caller.holds_any(agent.roles)]
-        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, theirs)}", code="agent_not_found")
-    if not caller.holds_any(agents[name].roles):
-        raise Forbidden(
-            f"{caller.id} may not start '{name}'. That takes the role {' or '.join(agents[name].roles)}.",
-            code="agent_not_allowed",
-        )
+        raise agent_not_found(name, theirs)
+    require_may_start(caller, agents[name])
     system.access.require_clearance(caller, agents[name].classification, f"The agent '{name}'")
     return agents[name]
 

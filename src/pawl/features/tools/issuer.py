@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from pawl.audit.actors import known_tenants
-from pawl.domain.errors import Forbidden
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.features.tools.events import IssuerKeyRotated
@@ -48,11 +47,9 @@ def list_keys(system: System, caller: User) -> IssuerKeys:
 
 def rotate_key(system: System, caller: User, *, revoke: bool = False) -> IssuerKeys:
     system.access.require(caller, "manage keys")
-    if caller.tenant != DEFAULT_TENANT:
-        raise Forbidden(
-            f"All tenants share the issuer's key. Ask an admin of the tenant '{DEFAULT_TENANT}'.",
-            code="default_tenant_only",
-        )
+    system.access.require_default_admin(
+        caller, f"All tenants share the issuer's key. Ask an admin of the tenant '{DEFAULT_TENANT}'."
+    )
 
     def record(key: "Key", transaction: Transaction) -> None:
         set_shared_value(transaction, ISSUER_KEY, key.id)

@@ -35,7 +35,7 @@ CONSOLE = ConsoleParts(
 @router.get("")
 def list_tools(ctx: PageDep) -> Response:
     tools = service.list_tools(ctx.system, ctx.user)
-    return ctx.render("tools.html", tools=tools, may_accept=service.may_accept(ctx.system.access, ctx.user))
+    return ctx.render("tools.html", tools=tools, may_accept=ctx.system.access.is_default_admin(ctx.user))
 
 
 @router.post("/accept")

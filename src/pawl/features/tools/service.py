@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pawl.audit.admin_events import admin_stream
-from pawl.domain.errors import Conflict, Forbidden, NotFound, suggest
+from pawl.domain.errors import Conflict, NotFound, suggest
 from pawl.domain.pins import Pin, State
 from pawl.domain.tools import Effect
 from pawl.domain.users import DEFAULT_TENANT, User
@@ -11,7 +11,6 @@ from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.proposals.service import require_second_person
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.access import Access
 from pawl.runtime.events import RefusalsUnmarked, ToolPinned
 from pawl.runtime.mcp_discovery import discover_tools
 from pawl.runtime.pins import mark_in_force, read_marks, read_pins
@@ -54,15 +53,11 @@ class Tools(Page[ToolView]):
     """Names in the workspace's files that a server does not offer."""
 
 
-def may_accept(access: Access, caller: User) -> bool:
-    return caller.tenant == DEFAULT_TENANT and "admin" in access.expand(caller.tenant, caller.roles)
-
-
 def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
     """With `ask`, the servers list theirs first. That can pin them, so it is done only for those who may accept."""
     system.access.require(caller, "read every run")
     servers = servers_of(system.workspace)
-    unreachable = discover_tools(system, list(servers)) if ask and may_accept(system.access, caller) else {}
+    unreachable = discover_tools(system, list(servers)) if ask and system.access.is_default_admin(caller) else {}
     system.loaded.adopt_pins()
     workspace, pins = system.workspace, system.loaded.pins().by_server
     views = [_defined(tool) for tool in workspace.tools.values() if not tool.config.discovers_members]
@@ -81,11 +76,9 @@ def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
 
 def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
     """Pin what the server now says of a tool, provided that the diff is still the one that `revision` stands for."""
-    if not may_accept(system.access, caller):
-        raise Forbidden(
-            f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'.",
-            code="default_tenant_only",
-        )
+    system.access.require_default_admin(
+        caller, f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'."
+    )
     require_second_person(system.database, caller)
     servers = servers_of(system.workspace)
 

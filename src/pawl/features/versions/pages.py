@@ -37,7 +37,7 @@ def show_version(ctx: PageDep, agent: str, version: str, against: str = "") -> R
         others=readable.values(),
         difference=against and service.compare(system.gateway, system.root, user, agent, against, text.version),
         restoring=in_file and service.compare(system.gateway, system.root, user, agent, in_file, text.version),
-        may_restore=restoring.may_restore(system.access, user),
+        may_restore=system.access.is_default_admin(user),
     )
 
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from pawl.audit.definitions import store_definitions
 from pawl.domain.classification import highest
-from pawl.domain.errors import Conflict, Forbidden, PawlError
+from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, new_id, to_json
 from pawl.features.versions import rendering, yaml_editing
@@ -21,7 +21,6 @@ from pawl.features.versions.events import AgentRestored
 from pawl.features.versions.service import VersionStore, classification_of, snapshot_of
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.access import Access
 from pawl.runtime.editions import accepted_edition, last_load
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -64,19 +63,13 @@ class _Rewrite:
     written_out: list[str]
 
 
-def may_restore(access: Access, caller: User) -> bool:
-    return caller.tenant == DEFAULT_TENANT and access.permits(caller, "manage agents")
-
-
 def restore(
     system: System, caller: User, agent: str, version: str, *, reason: str = "", write_out: bool = False
 ) -> Restoration:
     """Nothing is changed unless the workspace would then load, with exactly that version and no other difference."""
-    if not may_restore(system.access, caller):
-        raise Forbidden(
-            f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'.",
-            code="default_tenant_only",
-        )
+    system.access.require_default_admin(
+        caller, f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'."
+    )
     reason = inputs.text("reason", reason)
     with system.database.read() as connection:
         shelf, loaded = VersionStore.read(system.root, connection), last_load(connection)

@@ -15,7 +15,7 @@ from pawl.audit.definitions import definitions_of_kind
 from pawl.audit.event_store import EventQuery
 from pawl.audit.statistics import VersionUse, use_by_version
 from pawl.domain.classification import Classification, highest
-from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound, agent_not_found
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
@@ -134,7 +134,7 @@ class VersionStore:
 
     def bodies(self, agent: str) -> dict[str, str]:
         if agent not in self.kept:
-            raise NotFound(f"There is no agent {agent[:80]!r}. {suggest(agent, self.kept)}", code="agent_not_found")
+            raise agent_not_found(agent, self.kept)
         return self.kept[agent]
 
     def resolve(self, agent: str, prefix: str) -> str:

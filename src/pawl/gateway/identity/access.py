@@ -10,7 +10,7 @@ import casbin
 from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import Forbidden
 from pawl.domain.placeholders import ALL_KINDS
-from pawl.domain.users import PRIVILEGED_ROLES, User
+from pawl.domain.users import DEFAULT_TENANT, PRIVILEGED_ROLES, User
 from pawl.workspace.fields import BrokenSection
 from pawl.workspace.settings import ActsFor, Role
 
@@ -77,6 +77,15 @@ class Access:
         if not self.permits(user, permission):
             roles = " or ".join(role for role, granted in _GRANTS.items() if permission in granted)
             raise Forbidden(f"{user.id} may not {permission}. That takes the role {roles}.", code="permission_denied")
+
+    def is_default_admin(self, user: User) -> bool:
+        """Tell whether the user is an admin of the default tenant, who may change what all tenants share."""
+        return user.tenant == DEFAULT_TENANT and "admin" in self.expand(user.tenant, user.roles)
+
+    def require_default_admin(self, user: User, message: str) -> None:
+        """Raise `Forbidden` with this message unless the user is an admin of the default tenant."""
+        if not self.is_default_admin(user):
+            raise Forbidden(message, code="default_tenant_only")
 
     def clearance(self, user: User) -> Classification:
         """The highest class that any of the user's roles may read."""
