@@ -17,7 +17,7 @@ from pawl.domain.switches import Mode, Scope
 from pawl.domain.traces import read_traceparent
 from pawl.domain.values import JsonObject
 from pawl.domain.views import ApprovalView, EventView, RunSummary, RunView, SwitchView
-from pawl.net.sender import parse_retry_after
+from pawl.net.retry_after import parse_retry_after
 
 _RECONNECTS = 20
 

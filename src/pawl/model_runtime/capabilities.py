@@ -14,6 +14,20 @@ from pawl.workspace.settings import Model
 _REPLY_TOKENS, _THINKING_TOKENS = 4096, 8192
 _THINKING_SECONDS = 300.0
 
+Ask: TypeAlias = Callable[[Prompt], Awaitable[Completion]]
+"""Sends a prompt, and asks for one token."""
+
+NO_CACHE_SALT = (
+    "The server refuses 'cache_salt', so it is left out, and tenants share any prefix cache that the server has. "
+    "Upgrade the server or the proxy before it, or accept that with 'cache_salt: false'."
+)
+_BARE = Prompt("Be brief.", (UserMessage("Say OK."),))
+_CLOCK = ToolSpec(
+    name="get_time",
+    description="Tell the time in a city.",
+    parameters={"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
@@ -74,21 +88,6 @@ def with_defaults(model: Model, family: ModelFamily, context: int | None) -> Mod
     if family.direct and family.thinking:
         changes["thinking"] = thinks
     return model.model_copy(update=changes)
-
-
-Ask: TypeAlias = Callable[[Prompt], Awaitable[Completion]]
-"""Sends a prompt, and asks for one token."""
-
-NO_CACHE_SALT = (
-    "The server refuses 'cache_salt', so it is left out, and tenants share any prefix cache that the server has. "
-    "Upgrade the server or the proxy before it, or accept that with 'cache_salt: false'."
-)
-_BARE = Prompt("Be brief.", (UserMessage("Say OK."),))
-_CLOCK = ToolSpec(
-    name="get_time",
-    description="Tell the time in a city.",
-    parameters={"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
-)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,13 +16,30 @@ from pawl.domain.numbers import read_result_json
 from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.shortening import shortened
 from pawl.domain.values import Json, JsonObject, storable, to_text
-from pawl.net.sender import parse_retry_after
+from pawl.net.retry_after import parse_retry_after
 from pawl.net.tls import Tls, TlsFileError
 from pawl.net.transport import permanent_failure, transport_for
 from pawl.workspace.sections.network import Network
 
 MAX_REPLY_CHARS = 1_000_000
 _CHARS_PER_CALL = 100  # so that a flood of empty calls reaches the bound too
+
+PARSER_ADVICE = "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser, or set 'calling: json'."
+
+_OVERFLOW = re.compile(
+    r"maximum (context|model) length|context_length_exceeded|exceed_context_size"
+    r"|exceed\w* (the )?(\w+'?s? )?context (size|length|window)|context size has been exceeded"
+    r"|longer than the model's context|(prompt|input) is too long",
+    re.IGNORECASE,
+)
+_NO_TOOLS = re.compile(
+    r"enable-auto-tool-choice|tool-call-parser|--jinja|not support (tools|tool.call|function.call)"
+    r"|(tools|tool.calling) (is|are) not supported",
+    re.IGNORECASE,
+)
+
+_MAX_BODY_BYTES = 8 * MAX_REPLY_CHARS
+_MAX_QUOTE_CHARS = 400
 
 
 @dataclass(slots=True)
@@ -109,21 +126,6 @@ def _count(value: Json) -> int | None:
     return value if isinstance(value, int) and 0 < value < 2**31 else None
 
 
-PARSER_ADVICE = "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser, or set 'calling: json'."
-
-_OVERFLOW = re.compile(
-    r"maximum (context|model) length|context_length_exceeded|exceed_context_size"
-    r"|exceed\w* (the )?(\w+'?s? )?context (size|length|window)|context size has been exceeded"
-    r"|longer than the model's context|(prompt|input) is too long",
-    re.IGNORECASE,
-)
-_NO_TOOLS = re.compile(
-    r"enable-auto-tool-choice|tool-call-parser|--jinja|not support (tools|tool.call|function.call)"
-    r"|(tools|tool.calling) (is|are) not supported",
-    re.IGNORECASE,
-)
-
-
 def classify(status: int, error: str) -> tuple[ModelFailure, str]:
     """The kind of failure and its remedy."""
     if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(error)):
@@ -152,10 +154,6 @@ def explanation(body: str) -> str:
     return to_text(found)
 
 
-_MAX_BODY_BYTES = 8 * MAX_REPLY_CHARS
-_MAX_QUOTE_CHARS = 400
-
-
 class ModelHttpError(ModelError):
     """An error that the server itself reported. `body` may echo credentials, so it is for matching only."""
 
@@ -176,12 +174,14 @@ class ModelClient:
         if not (key.isascii() and key.isprintable()):
             raise ModelError("refused", "'api_key' holds a character that no header can carry. Copy the key again.")
         basic = b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else ""
-        authorization = f"Bearer {key}" if key else basic and f"Basic {basic}"
+        headers = {"Accept-Encoding": "identity"}
+        if key or basic:
+            headers["Authorization"] = f"Bearer {key}" if key else f"Basic {basic}"
         query = [part.partition("=")[2] for part in url.query.decode().split("&")]
         secrets = {key, basic, url.password or url.username, *query, *map(unquote, query)}
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._http = httpx2.AsyncClient(
-            headers={"Accept-Encoding": "identity"} | ({"Authorization": authorization} if authorization else {}),
+            headers=headers,
             # It uses no connection twice: llama.cpp offers keep-alive, and then hangs up under the next request.
             transport=transport_for(_trust(tls or Tls(Path()), base_url), network or Network()),
             trust_env=False,
@@ -196,13 +196,13 @@ class ModelClient:
             async with self._http.stream("POST", self._at("chat/completions"), json=request) as response:
                 if not response.is_success:
                     wait = parse_retry_after(response.headers.get("Retry-After"))
-                    raise self._rejection(response.status_code, await _read(response), wait)
+                    raise self._rejection(response.status_code, await read_text(response), wait)
                 if "text/event-stream" in response.headers.get("content-type", "").lower():
                     await self._read_stream(response, completion)
                 else:
                     await self._read_document(response, completion)
         except httpx2.HTTPError as error:
-            raise self._breakdown(error) from None
+            raise self._connection_error(error) from None
         if completion.finish_reason in ("abort", "error"):
             raise self._error("unavailable", "aborted its reply", "Check the server's log.")
         return completion
@@ -211,7 +211,7 @@ class ModelClient:
         """The models that the server offers, or none if it will not say."""
         with suppress(httpx2.HTTPError, ValueError, TypeError, KeyError):
             async with self._http.stream("GET", self._at("models")) as response:
-                return [entry for entry in json.loads(await _read(response))["data"] if isinstance(entry, dict)]
+                return [entry for entry in json.loads(await read_text(response))["data"] if isinstance(entry, dict)]
         return []
 
     async def close(self) -> None:
@@ -232,7 +232,7 @@ class ModelClient:
             raise self._error("unavailable", "ended its reply early", "Check the server's log, and any proxy's.")
 
     async def _read_document(self, response: httpx2.Response, completion: Completion) -> None:
-        body = await _read(response)
+        body = await read_text(response)
         if not body.lstrip().startswith("{") or not self._take(body, completion).get("choices"):
             raise self._error("refused", "sent no chat completion", "Check that 'base_url' ends in /v1.")
 
@@ -253,7 +253,7 @@ class ModelClient:
         error = self._error(failure, f"answered {status}: {quote}" if quote else f"answered {status}", remedy)
         return ModelHttpError(failure, str(error), retry_after, status, body)
 
-    def _breakdown(self, error: httpx2.HTTPError) -> ModelError:
+    def _connection_error(self, error: httpx2.HTTPError) -> ModelError:
         detail = self._quote(str(error) or type(error).__name__)
         if cause := permanent_failure(error, sent=False):
             return self._error("refused", "cannot be reached", cause)
@@ -290,10 +290,11 @@ def _trust(tls: Tls, url: str) -> ssl.SSLContext:
         raise ModelError("refused", str(fault)) from None
 
 
-async def _read(response: httpx2.Response) -> str:
+async def read_text(response: httpx2.Response, max_bytes: int = _MAX_BODY_BYTES) -> str:
+    """Read a response's body as text, stopping once it is longer than `max_bytes`."""
     body = bytearray()
     async for part in response.aiter_bytes():
         body += part
-        if len(body) > _MAX_BODY_BYTES:
+        if len(body) > max_bytes:
             break
     return body.decode(errors="replace")

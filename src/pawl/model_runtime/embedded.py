@@ -26,7 +26,7 @@ class EmbeddedServer:
     async def client(self) -> ModelClient:
         """A client for the server, which is started first if it is not running."""
         if self._launch is None or (self._launch.done() and not self._is_running()):
-            self._launch = asyncio.create_task(self._restart(), context=Context())  # it is no one run's
+            self._launch = asyncio.create_task(self._restart(), context=Context())  # outside any run's context
         # Other runs wait for the same launch, so one that gives up must not cancel it.
         outcome = await asyncio.shield(self._launch)
         if isinstance(outcome, ModelError):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pawl.domain.knowledge import Stopped, Vector
 from pawl.domain.models import ModelError
-from pawl.model_runtime.client import ModelClient, classify, explanation
+from pawl.model_runtime.client import ModelClient, classify, explanation, read_text
 from pawl.model_runtime.config import Embeddings
 from pawl.net.tls import Tls
 
@@ -85,16 +85,13 @@ class ServedModel:
 
 class _EmbeddingClient(ModelClient):
     async def embed(self, model: str, texts: Sequence[str]) -> list[Vector]:
-        request, body = {"model": model, "input": list(texts), "encoding_format": "float"}, bytearray()
+        request = {"model": model, "input": list(texts), "encoding_format": "float"}
         try:
             async with self._http.stream("POST", self._at("embeddings"), json=request) as response:
-                async for part in response.aiter_bytes():
-                    body += part
-                    if len(body) > _MAX_BODY_BYTES:
-                        break
+                text = await read_text(response, _MAX_BODY_BYTES)
         except httpx2.HTTPError as error:
-            raise self._breakdown(error) from None
-        status, text = response.status_code, body.decode(errors="replace")
+            raise self._connection_error(error) from None
+        status = response.status_code
         if not response.is_success:
             failure = classify(status, text)[0]
             raise self._error(failure, f"answered {status}: {self._quote(explanation(text))}", _REMEDIES[failure])

@@ -12,7 +12,7 @@ from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.knowledge import Stopped, Vector
 from pawl.model_runtime.config import Onnx
 from pawl.model_runtime.embedding import unit_vectors
-from pawl.model_runtime.weights import REPOSITORY, open_hub
+from pawl.model_runtime.weights import REPOSITORY, downloading, open_hub, summarize
 
 _TOKENIZER = "tokenizer.json"
 _FATAL_ONLY = 4
@@ -29,15 +29,11 @@ class OnnxModel:
         self._loaded: tuple[Any, Any] | None = None
 
     def download(self) -> None:
+        remedy = "Check the network, or set embeddings.embedded.source to another model or to a folder."
         for name in (_TOKENIZER, self._settings.file):
             if not self._find(name):
-                try:
-                    open_hub().hf_hub_download(self.name, name)
-                except Exception as error:  # the hub's client and its HTTP library share no base class
-                    remedy = "Check the network, or set embeddings.embedded.source to another model or to a folder."
-                    raise PawlError(
-                        f"Cannot download {name} of {self.name} ({_gist(error)}). {remedy}", code="download_failed"
-                    ) from None
+                with downloading(f"{name} of {self.name}", remedy) as hub:
+                    hub.hf_hub_download(self.name, name)
 
     def embed(self, texts: Sequence[str], stop: threading.Event) -> list[Vector]:
         with self._loading:
@@ -50,7 +46,7 @@ class OnnxModel:
                 vectors += unit_vectors([self._run(session, tokenizer.encode(text))])
             except Exception as error:  # ONNX Runtime's have no base class of their own
                 remedy = "Check that it is a text embedding model, and that it takes 'max_tokens' tokens."
-                raise PawlError(f"The embedding model {self.name} failed ({_gist(error)}). {remedy}") from None
+                raise PawlError(f"The embedding model {self.name} failed ({summarize(error)}). {remedy}") from None
         return vectors
 
     def _run(self, session: Any, tokens: Any) -> Any:
@@ -89,13 +85,9 @@ class OnnxModel:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the server needs those cores too
         try:
             tokenizer = Tokenizer.from_file(words)
-            tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=self._settings.max_tokens)
+            tokenizer.padding = None
+            tokenizer.truncation = Truncation(max_length=self._settings.max_tokens)
             providers = ["CPUExecutionProvider"]
             return tokenizer.compile(), onnxruntime.InferenceSession(weights, options, providers=providers)
         except Exception as error:
-            raise PawlError(f"{self.name} cannot be loaded ({_gist(error)}). Fetch its files again.") from None
-
-
-def _gist(error: Exception) -> str:
-    cause = error.__cause__ or error
-    return next(iter(str(cause).strip().splitlines()), type(cause).__name__).rstrip(".")[:300]
+            raise PawlError(f"{self.name} cannot be loaded ({summarize(error)}). Fetch its files again.") from None

@@ -33,6 +33,13 @@ from pawl.workspace.settings import Model
 
 log = structlog.get_logger()
 
+_SMALLEST_CONTEXT = 512
+_NEARLY_FULL = 0.85
+_SPARE_TOKENS = 16
+"""A server may stop this many tokens before the end of its context."""
+_PIECE = re.compile(r"[^\w\s]?[A-Za-z]+|\d{1,3}|[^\W\d_]{1,4}|[^\w\s]+")
+"""Tokenizers first split a text into pieces like these, and each piece takes at least one token."""
+
 
 class Endpoint:
     """What it learns lasts as long as the process. Each method takes the client, as an embedded model's can change."""
@@ -152,10 +159,10 @@ class Endpoint:
             raise ModelError("overflow", f"{problem} Shorten the task or the tools' results, or give it a longer one.")
         count = completion.input_tokens
         if count and self._counts.is_suspect(prompt, count, knows_context=self._is_context_listed):
-            examples, messages = prompt.examples if style == "json" else (), prompt.messages
-            longer = (
-                replace(prompt, examples=padded(examples)) if examples else replace(prompt, messages=padded(messages))
-            )
+            if style == "json" and prompt.examples:
+                longer = replace(prompt, examples=padded(prompt.examples))
+            else:
+                longer = replace(prompt, messages=padded(prompt.messages))
             if was_truncated(prompt, count, (await self._one_token(client, longer, style)).input_tokens):
                 problem = f"The server of the model '{self._name}' dropped part of the prompt, and read {count} tokens."
                 raise ModelError("overflow", f"{problem} Give it a longer context: for Ollama, OLLAMA_CONTEXT_LENGTH.")
@@ -169,14 +176,6 @@ class Endpoint:
 def _has_reasoning_before_calls(prompt: Prompt) -> bool:
     turns = (message.turn for message in prompt.messages if isinstance(message, ModelMessage))
     return any(turn.calls and turn.reasoning for turn in turns)
-
-
-_SMALLEST_CONTEXT = 512
-_NEARLY_FULL = 0.85
-_SPARE_TOKENS = 16
-"""A server may stop this many tokens before the end of its context."""
-_PIECE = re.compile(r"[^\w\s]?[A-Za-z]+|\d{1,3}|[^\W\d_]{1,4}|[^\w\s]+")
-"""Tokenizers first split a text into pieces like these, and each piece takes at least one token."""
 
 
 def ran_out_of_context(completion: Completion, cap: int, context: int | None) -> bool:

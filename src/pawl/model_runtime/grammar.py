@@ -15,7 +15,7 @@ FINISH = "finish"
 
 _MAX_THOUGHT_CHARS = 300
 _MAX_REPEATS = 500  # llama.cpp unrolls a bounded repetition, and refuses a long one
-_KEPT = ("type", "enum", "const", "required", "minimum", "maximum")
+_SUPPORTED = ("type", "enum", "const", "required", "minimum", "maximum")
 _REPEATS = ("minLength", "maxLength", "minItems", "maxItems")
 _FORMATS = ("date", "time", "date-time", "uuid")
 _PLAIN_PATTERN = re.compile(r"\^(?:(?:[A-Za-z0-9_ :/@-]|\\\.|\[[A-Za-z0-9_ .-]+\])(?:[?*+]|\{\d\d?(?:,\d?\d?)?\})?)+\$")
@@ -73,7 +73,7 @@ class _Simplifier:
                 return {"anyOf": [self.simplify(choice) for choice in choices]}
             if len(schema.get("allOf", ())) == 1:
                 return self.simplify(schema["allOf"][0])
-        simple = {key: schema[key] for key in _KEPT if key in schema}
+        simple = {key: schema[key] for key in _SUPPORTED if key in schema}
         simple |= {key: schema[key] for key in _REPEATS if schema.get(key, _MAX_REPEATS + 1) <= _MAX_REPEATS}
         if "prefixItems" not in schema and "items" in schema:
             simple["items"] = self.simplify(schema["items"])

@@ -15,6 +15,34 @@ _FENCE = re.compile(r"```(?:[A-Za-z_]*[ \t]*\r?\n|json)?(.*)```", re.DOTALL)
 _SEPARATOR = re.compile(r"\s*[,;]?\s*")
 _TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
+PARSER_HINT = (
+    "The server left a tool call in the reply's text. Start vLLM with --enable-auto-tool-choice and the "
+    "--tool-call-parser for this model{}, or set 'calling: json'."
+)
+
+_NAME = r"[\w.-]{1,128}"
+_OPENER = r"<tool_calls?>|<function[=_]|\[TOOL_CALLS\]|<\|python_tag\|>|<[|｜]tool[_▁]call|<\|channel\|>commentary to="
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_THINKING = re.compile(r"\s*(?:<think>|\[THINK\])(.*?)(?:</think>|\[/THINK\]|\Z)(.*)", re.DOTALL)
+_DATA = re.compile(r'\s*(?:\{|\[\s*[{\["\d]|\[TOOL_CALLS\])')
+_CLOSING = "</think>"
+_CLOSES_THINKING = re.compile(
+    r"</think>(?=[ \t]*(?:\r?\n|\Z)|[{<])"
+    r"""|(?<![`'"“‘])</think>(?![\s`'"”’.,;:!?)。，])"""  # joined to the answer
+    r"""|(?<![ \t`'"“‘(])</think>"""  # joined to the thinking
+)
+"""The tag where it ends a block that the chat template opened, and not where a sentence mentions it."""
+_TAG = re.compile(r"\s*(?:</?tool_call>|<\|python_tag\|>|<\|eo[mt]_id\|>|\[TOOL_CALLS\]|;)")
+_JSON = re.compile(r"\s*(?=[{\[])")
+_NAMED_JSON = re.compile(rf"\s*({_NAME})(?:\[ARGS\])?\s*(?=\{{)")
+_CALL_AFTER_TEXT = re.compile(
+    r"(?<!<tool_call>\n)"  # marked calls have been dealt with, so that one is a quotation
+    rf'^[ \t]*(?:\[?\{{\s*"(?:name|tool)": ?"|Action: ?)({_NAME})(?:",\s*"(?:arguments|parameters)"|\s*Action Input:)',
+    re.MULTILINE,
+)
+_FUNCTION = re.compile(rf"\s*<function=({_NAME})>(.*?)</function>", re.DOTALL)
+_PARAMETER = re.compile(rf"\s*<parameter=({_NAME})>\n?(.*?)\n?</parameter>", re.DOTALL)
+
 
 class UnusableReply(Exception):
     """A reply with no single clear meaning. The message is addressed to the model, and `hint` to the operator."""
@@ -107,35 +135,6 @@ def _unique(pairs: list[tuple[str, Json]]) -> JsonObject:
 
 # Not strict, because a raw line break in a string is unambiguous.
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=exact_number, strict=False)
-
-
-PARSER_HINT = (
-    "The server left a tool call in the reply's text. Start vLLM with --enable-auto-tool-choice and the "
-    "--tool-call-parser for this model{}, or set 'calling: json'."
-)
-
-_NAME = r"[\w.-]{1,128}"
-_OPENER = r"<tool_calls?>|<function[=_]|\[TOOL_CALLS\]|<\|python_tag\|>|<[|｜]tool[_▁]call|<\|channel\|>commentary to="
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-_THINKING = re.compile(r"\s*(?:<think>|\[THINK\])(.*?)(?:</think>|\[/THINK\]|\Z)(.*)", re.DOTALL)
-_DATA = re.compile(r'\s*(?:\{|\[\s*[{\["\d]|\[TOOL_CALLS\])')
-_CLOSING = "</think>"
-_CLOSES_THINKING = re.compile(
-    r"</think>(?=[ \t]*(?:\r?\n|\Z)|[{<])"
-    r"""|(?<![`'"“‘])</think>(?![\s`'"”’.,;:!?)。，])"""  # joined to the answer
-    r"""|(?<![ \t`'"“‘(])</think>"""  # joined to the thinking
-)
-"""The tag where it ends a block that the chat template opened, and not where a sentence mentions it."""
-_TAG = re.compile(r"\s*(?:</?tool_call>|<\|python_tag\|>|<\|eo[mt]_id\|>|\[TOOL_CALLS\]|;)")
-_JSON = re.compile(r"\s*(?=[{\[])")
-_NAMED_JSON = re.compile(rf"\s*({_NAME})(?:\[ARGS\])?\s*(?=\{{)")
-_CALL_AFTER_TEXT = re.compile(
-    r"(?<!<tool_call>\n)"  # marked calls have been dealt with, so that one is a quotation
-    rf'^[ \t]*(?:\[?\{{\s*"(?:name|tool)": ?"|Action: ?)({_NAME})(?:",\s*"(?:arguments|parameters)"|\s*Action Input:)',
-    re.MULTILINE,
-)
-_FUNCTION = re.compile(rf"\s*<function=({_NAME})>(.*?)</function>", re.DOTALL)
-_PARAMETER = re.compile(rf"\s*<parameter=({_NAME})>\n?(.*?)\n?</parameter>", re.DOTALL)
 
 
 def split_thinking(content: str, *, is_open: bool = False) -> tuple[str, str]:

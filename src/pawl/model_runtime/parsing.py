@@ -31,6 +31,18 @@ _EMPTY = "The reply is empty. Call a tool or give your answer, outside your thin
 _NOT_AN_ACTION = 'Reply with one JSON object: {"tool": NAME, "arguments": {...}} or {"tool": "finish", "answer": ...}.'
 _UNCONSTRAINED = "The server did not hold the reply to 'response_format'. Check that it supports JSON Schema there."
 
+_STRING = r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9A-Fa-f]{4})*+'
+_FINISHING = re.compile(
+    rf'\{{\s*(?:"thought"\s*:\s*"{_STRING}"\s*,\s*)?"tool"\s*:\s*"{FINISH}"\s*,\s*"answer"\s*:\s*"({_STRING})'
+)
+_MAY_BE_A_CALL = re.compile(r"[\[\s]*+(?:[{`]|[A-Za-z0-9_.-]*+(?:\(|\Z))")
+_MARKUP = re.compile(
+    r'<tool_call|<function|\[TOOL_CALLS\]|\[THINK\]|<[|｜]|</?think>|^[ \t]*+(?:\[?\{\s*+"(?:name|tool)"|Action:)'
+    # What more text could turn into one of those:
+    r'|[<\[][A-Za-z_/]{0,10}\Z|^[ \t]*+(?:\[?\{\s*+(?:"[a-z]{0,4})?|A[a-z]{0,5})\Z',
+    re.MULTILINE,
+)
+
 
 def parse(completion: Completion, prompt: Prompt, request: JsonObject, *, opens_thinking: bool = False) -> Turn:
     is_open = opens_thinking and not completion.reasoning
@@ -156,19 +168,6 @@ def _checked(turn: Turn, prompt: Prompt) -> Turn:
     return turn.model_copy(update={"calls": tuple(calls)})
 
 
-_STRING = r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9A-Fa-f]{4})*+'
-_FINISHING = re.compile(
-    rf'\{{\s*(?:"thought"\s*:\s*"{_STRING}"\s*,\s*)?"tool"\s*:\s*"{FINISH}"\s*,\s*"answer"\s*:\s*"({_STRING})'
-)
-_MAY_BE_A_CALL = re.compile(r"[\[\s]*+(?:[{`]|[A-Za-z0-9_.-]*+(?:\(|\Z))")
-_MARKUP = re.compile(
-    r'<tool_call|<function|\[TOOL_CALLS\]|\[THINK\]|<[|｜]|</?think>|^[ \t]*+(?:\[?\{\s*+"(?:name|tool)"|Action:)'
-    # What more text could turn into one of those:
-    r'|[<\[][A-Za-z_/]{0,10}\Z|^[ \t]*+(?:\[?\{\s*+(?:"[a-z]{0,4})?|A[a-z]{0,5})\Z',
-    re.MULTILINE,
-)
-
-
 def answer_so_far(completion: Completion, request: JsonObject, lead_in: float, *, opens_thinking: bool) -> str:
     """It may be called from another thread while the completion grows.
 
@@ -192,9 +191,8 @@ def answer_so_far(completion: Completion, request: JsonObject, lead_in: float, *
 
 def began_in_thought(completion: Completion) -> bool:
     """The chat template opened a block of reasoning, and the server left it in the text."""
-    return not completion.content.lstrip().startswith(("<think>", "[THINK]")) and bool(
-        split_thinking(completion.content)[0]
-    )
+    has_opening_tag = completion.content.lstrip().startswith(("<think>", "[THINK]"))
+    return not has_opening_tag and bool(split_thinking(completion.content)[0])
 
 
 def _without_half_a_pair(text: str) -> str:

@@ -31,6 +31,14 @@ _TEMPLATE_ERROR = re.compile(
     re.IGNORECASE,
 )
 
+Style: TypeAlias = Literal["native", "json"]
+
+# A model that is shown its malformed reply tends to repeat it, and vLLM refuses a history with broken arguments.
+_UNUSABLE = "(An unusable reply was removed.)"
+_ACKNOWLEDGEMENT = "Noted."
+_NO_THOUGHT = "I know what to do."
+_NO_ANSWER = "(No answer.)"
+
 
 @dataclass(frozen=True, slots=True)
 class RequestDialect:
@@ -46,9 +54,8 @@ class RequestDialect:
         if status not in (400, 422) and not is_template_error(status, error):
             return
         for field, spelling in _OPTIONAL.items():
-            if re.search(
-                rf"""\b{spelling}\b(?!\\?["']:)""", error, re.IGNORECASE
-            ):  # not as a key of the echoed request
+            # A field that appears only as a key of the echoed request is not the cause.
+            if re.search(rf"""\b{spelling}\b(?!\\?["']:)""", error, re.IGNORECASE):
                 yield replace(self, refused=self.refused | {field})
         yield replace(self, strict=True)
 
@@ -67,8 +74,10 @@ def with_plain_names(prompt: Prompt) -> tuple[Prompt, dict[str, str]]:
     real = {name: name for name in offered if name == _plain(name)}
     for name in offered:
         if name not in real:
-            is_taken = _plain(name) in real
-            real[f"{_plain(name)[: _MAX_NAME_CHARS - 9]}_{digest(name)[:8]}" if is_taken else _plain(name)] = name
+            renamed = _plain(name)
+            if renamed in real:
+                renamed = f"{renamed[: _MAX_NAME_CHARS - 9]}_{digest(name)[:8]}"
+            real[renamed] = name
     plain = {name: renamed for renamed, name in real.items()}
 
     def rename(message: Message) -> Message:
@@ -92,21 +101,12 @@ def _plain(name: str) -> str:
     return _NOT_PLAIN.sub("_", name)[:_MAX_NAME_CHARS]
 
 
-Style: TypeAlias = Literal["native", "json"]
-
-# A model that is shown its malformed reply tends to repeat it, and vLLM refuses a history with broken arguments.
-_UNUSABLE = "(An unusable reply was removed.)"
-_ACKNOWLEDGEMENT = "Noted."
-_NO_THOUGHT = "I know what to do."
-_NO_ANSWER = "(No answer.)"
-
-
 def render(prompt: Prompt, model: Model, style: Style, dialect: RequestDialect = DEFAULT_DIALECT) -> JsonObject:
     request = {**_sampling(model), "messages": _messages(prompt, style, dialect)}
     if prompt.cache_salt and model.cache_salt:
         request["cache_salt"] = prompt.cache_salt
     if style == "json":
-        schema = reply_schema(prompt, thinks_aloud=_thinks_aloud(prompt))
+        schema = reply_schema(prompt, thinks_aloud=_wants_thought(prompt))
         request["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
     elif prompt.offers:
         request["tools"] = [{"type": "function", "function": offer.model_dump()} for offer in prompt.offers]
@@ -135,7 +135,7 @@ def _messages(prompt: Prompt, style: Style, dialect: RequestDialect) -> list[Jso
     messages = [
         _message("user" if SYSTEM_ROLE in dialect.refused else "system", "\n\n".join([prompt.instructions, *protocol]))
     ]
-    thinks_aloud = _thinks_aloud(prompt)
+    thinks_aloud = _wants_thought(prompt)
     for message in (*prompt.examples, *prompt.messages) if style == "json" else prompt.messages:
         # Many chat templates insist that roles alternate, and merging two messages would rewrite the first.
         if isinstance(message, UserMessage) and messages[-1]["role"] in ("user", "tool"):
@@ -186,7 +186,7 @@ def _native_turn(message: ModelMessage, dialect: RequestDialect) -> Iterator[Jso
 
 
 def _json_protocol(prompt: Prompt) -> Iterator[str]:
-    opening = '{"thought": WHY, "tool":' if _thinks_aloud(prompt) else '{"tool":'
+    opening = '{"thought": WHY, "tool":' if _wants_thought(prompt) else '{"tool":'
     rules = ["Reply with one JSON object and nothing else."]
     if prompt.offers:
         tools = (f"- {each.name}: {each.description} Arguments: {to_json(each.parameters)}" for each in prompt.offers)
@@ -214,6 +214,6 @@ def _json_turn(message: ModelMessage, thinks_aloud: bool) -> Iterator[JsonObject
         yield _message("user", f"Result of {call.tool}: {seen.text}")
 
 
-def _thinks_aloud(prompt: Prompt) -> bool:
+def _wants_thought(prompt: Prompt) -> bool:
     """A small model rambles when asked for a thought that it has no example of."""
     return any(isinstance(message, ModelMessage) and message.turn.thought for message in prompt.examples)

@@ -91,7 +91,7 @@ class ModelRuntime:
             model.embedded: EmbeddedServer(model.embedded, root) for model in models.values() if model.embedded
         }
         self._endpoints = {name: Endpoint(name, model) for name, model in models.items()}
-        self._lines = {name: RequestQueue(model.concurrent) for name, model in models.items()}
+        self._queues = {name: RequestQueue(model.concurrent) for name, model in models.items()}
 
     async def start(self) -> None:
         """Start every embedded model, however long its download takes, or raise `ModelError`."""
@@ -100,9 +100,9 @@ class ModelRuntime:
 
     async def complete(self, name: str, prompt: Prompt, offer: Callable[[Peek], None] | None = None) -> Turn:
         """Ask once, or raise `ModelError`. Cancelling the task closes the request."""
-        endpoint, line = self._endpoint(name), self._lines[name]
+        endpoint, queue = self._endpoint(name), self._queues[name]
         # Each tenant has its own salt.
-        async with line.place(prompt.cache_salt or ""), _deadline(name, endpoint.model, line):
+        async with queue.place(prompt.cache_salt or ""), _deadline(name, endpoint.model, queue):
             return await endpoint.complete(await self._client(name), prompt, offer)
 
     async def probe(self, name: str) -> ModelProbe:
@@ -110,10 +110,13 @@ class ModelRuntime:
         endpoint = self._endpoint(name)
         client = await self._client(name)
         started = time.monotonic()
-        async with _deadline(name, endpoint.model, self._lines[name]):
+        async with _deadline(name, endpoint.model, self._queues[name]):
             finding = await endpoint.probe(client)
-        seconds, is_salted = time.monotonic() - started, "cache_salt" not in endpoint.dialect.refused
-        advice = advise(endpoint.model, endpoint.family, finding, endpoint.context) + (NO_CACHE_SALT,) * (not is_salted)
+        seconds = time.monotonic() - started
+        advice = advise(endpoint.model, endpoint.family, finding, endpoint.context)
+        is_salted = "cache_salt" not in endpoint.dialect.refused
+        if not is_salted:
+            advice += (NO_CACHE_SALT,)
         return ModelProbe(
             client.address, finding.served_by, finding.style, endpoint.context, seconds, advice, is_salted
         )
@@ -141,9 +144,9 @@ class ModelRuntime:
 
 
 @asynccontextmanager
-async def _deadline(name: str, model: Model, line: RequestQueue) -> AsyncIterator[None]:
+async def _deadline(name: str, model: Model, queue: RequestQueue) -> AsyncIterator[None]:
     try:
-        async with line.deadline(model.timeout):
+        async with queue.deadline(model.timeout):
             yield
     except TimeoutError:
         problem = f"The model '{name}' did not finish within {model.timeout:g} s."
@@ -154,7 +157,9 @@ class ReloadingModels:
     """Implements `Models`. A changed model gets a new runtime, and its old one closes after its last request."""
 
     def __init__(self, settings: Callable[[], Mapping[str, Model]], root: Path) -> None:
-        self._settings, self._root, self._models = settings, root, settings()
+        self._settings = settings
+        self._root = root
+        self._models = settings()
         self._first = ModelRuntime(self._models, root)
         self._runtimes = dict.fromkeys(self._models, self._first)
         self._requests = Counter({self._first: 0})

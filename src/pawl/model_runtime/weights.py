@@ -3,8 +3,8 @@
 import os
 import re
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -135,6 +135,23 @@ def open_hub() -> Any:
     return huggingface_hub
 
 
+@contextmanager
+def downloading(what: str, remedy: str) -> Iterator[Any]:
+    """Yield the Hugging Face client, and turn any failure in the block into a `PawlError`."""
+    try:
+        yield open_hub()
+    except PawlError:
+        raise
+    except Exception as error:  # the hub's client, its HTTP library and its transfer engine share no base class
+        raise PawlError(f"Cannot download {what} ({summarize(error)}). {remedy}", code="download_failed") from None
+
+
+def summarize(error: Exception) -> str:
+    """Return the first line of an error's underlying cause, or else the name of its type."""
+    cause = error.__cause__ or error
+    return next(iter(str(cause).strip().splitlines()), type(cause).__name__).rstrip(".")[:300]
+
+
 def _cached(embedded: Embedded) -> Path | None:
     """The hub cache's copy of the repository, if it holds the whole model."""
     repository = Path(open_hub().constants.HF_HUB_CACHE) / f"models--{embedded.source.replace('/', '--')}"
@@ -147,18 +164,12 @@ def _cached(embedded: Embedded) -> Path | None:
 
 
 def _download(embedded: Embedded) -> Path:
-    hub = open_hub()
-    try:
+    remedy = "Check the name and the network, set HF_TOKEN for a gated model, or set 'source' to a local file."
+    with downloading(embedded.source, remedy) as hub:
         for name in _needed(hub.list_repo_files(embedded.source), embedded):
             if name == _CONVERTIBLE[-1]:
                 _check_convertible(embedded)
             path = Path(hub.hf_hub_download(embedded.source, name))
-    except PawlError:
-        raise
-    except Exception as error:  # the hub's client, its HTTP library and its transfer engine share no base class
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
-        remedy = "Check the name and the network, set HF_TOKEN for a gated model, or set 'source' to a local file."
-        raise PawlError(f"Cannot download {embedded.source} ({cause}). {remedy}", code="download_failed") from None
     return path.parents[name.count("/")]
 
 

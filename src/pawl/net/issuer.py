@@ -28,6 +28,9 @@ State: TypeAlias = Literal["signing", "next", "retired", "listed"]
 
 _MIN_RSA_BITS = 2048
 
+_CLOCKS_DIFFER = 5
+"""Seconds by which a token is dated back. Libraries refuse one from the future, and allow no leeway by default."""
+
 
 @dataclass(frozen=True)
 class IssuerKey:
@@ -93,19 +96,19 @@ class ManagedKeys:
         """
         self.path.parent.mkdir(mode=0o700, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock"), mode=0o600):
-            kept = _KeyFile.new()
+            key_file = _KeyFile.new()
             if overlap:
                 last = _Retired(public=self.load()[0].jwk.as_dict(private=False), until=now + overlap)
                 before = _read_own(self.path, version_of(self.path))[0]
                 retired = (last, *(each for each in before.retired if each.until > now))
-                kept = _KeyFile(signing=before.next, next=kept.next, retired=retired)
-            record(kept.keys()[0])
-            self._save(kept, replace=True)
+                key_file = _KeyFile(signing=before.next, next=key_file.next, retired=retired)
+            record(key_file.keys()[0])
+            self._save(key_file, replace=True)
 
-    def _save(self, kept: _KeyFile, *, replace: bool) -> None:
+    def _save(self, key_file: _KeyFile, *, replace: bool) -> None:
         try:
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
-            write_atomically(self.path, [kept.model_dump_json().encode()], replace=replace)
+            write_atomically(self.path, [key_file.model_dump_json().encode()], replace=replace)
         except OSError as error:
             raise PawlError(f"{self.path} cannot be written: {error.strerror}. Run Pawl as its owner.") from None
 
@@ -122,8 +125,8 @@ def _new_key() -> JsonObject:
 @lru_cache(4)
 def _read_own(path: Path, _version: object) -> tuple[_KeyFile, list[IssuerKey]]:
     try:
-        kept = _KeyFile.model_validate_json(path.read_bytes())
-        return kept, kept.keys()
+        key_file = _KeyFile.model_validate_json(path.read_bytes())
+        return key_file, key_file.keys()
     except OSError as error:
         raise PawlError(f"{path} cannot be read: {error.strerror}. Run Pawl as its owner.") from None
     except (ValueError, KeyError, JoseError):
@@ -137,12 +140,13 @@ def _read_mounted(root: Path, name: str, state: State, _version: object) -> Issu
         pem = read_pem(root, "issuer's key", name)
         is_private = state == "signing" or b"PRIVATE KEY" in pem
         key = serialization.load_pem_private_key(pem, None) if is_private else serialization.load_pem_public_key(pem)
-    except TlsFileError as fault:
-        raise PawlError(str(fault)) from None
+    except TlsFileError as error:
+        raise PawlError(str(error)) from None
     except TypeError:
         raise PawlError(f"The key in {name} has a password. Remove it with `openssl pkey`.") from None
     except (ValueError, UnsupportedAlgorithm):
-        raise PawlError(f"{name} holds no {'private ' * (state == 'signing')}key in PEM form. {advice}") from None
+        wanted = "private key" if state == "signing" else "key"
+        raise PawlError(f"{name} holds no {wanted} in PEM form. {advice}") from None
     if isinstance(key, ec.EllipticCurvePrivateKey | ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1":
         return IssuerKey(ECKey.import_key(key), state)
     if isinstance(key, rsa.RSAPrivateKey | rsa.RSAPublicKey) and key.key_size >= _MIN_RSA_BITS:
@@ -150,15 +154,13 @@ def _read_mounted(root: Path, name: str, state: State, _version: object) -> Issu
     raise PawlError(f"The key in {name} is neither P-256 nor RSA of {_MIN_RSA_BITS} bits or more. {advice}")
 
 
-_CLOCKS_DIFFER = 5
-"""Seconds by which a token is dated back. Libraries refuse one from the future, and allow no leeway by default."""
-
-
 class Issuer:
     """The keys are read anew whenever their files change, so every process follows a rotation at once."""
 
     def __init__(self, settings: Callable[[], Issuing], root: Path, state: Path, clock: Callable[[], datetime]) -> None:
-        self._settings, self._root, self._clock = settings, root, clock
+        self._settings = settings
+        self._root = root
+        self._clock = clock
         self.own = ManagedKeys(state / "keys")
 
     @cached_property

@@ -42,9 +42,9 @@ _REMEDIES = {
 class NoToken(Exception):
     """So the call that needed one is not sent. The message quotes nothing that the authorization server chose."""
 
-    def __init__(self, cause: str, *, may_pass: bool = False) -> None:
+    def __init__(self, cause: str, *, is_transient: bool = False) -> None:
         super().__init__(cause)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class AccessTokens:
 
     def _renew(self) -> asyncio.Task[str]:
         if self._fetching is None or self._fetching.done():
-            self._fetching = asyncio.create_task(self._fetch(), context=Context())  # it is no one run's
+            self._fetching = asyncio.create_task(self._fetch(), context=Context())  # outside any run's context
             self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._fetching
 
@@ -97,7 +97,7 @@ class AccessTokens:
         try:
             token, life = _granted(*await self._ask())
         except NoToken as error:
-            raise NoToken(f"The authorization server gave no token. {error}", may_pass=error.may_pass) from None
+            raise NoToken(f"The authorization server gave no token. {error}", is_transient=error.is_transient) from None
         self.recent.append(token)
         self._grant = _Grant(token, asked_at + life * _RENEWED_AT, asked_at + life * _USED_UNTIL)
         return token
@@ -113,9 +113,9 @@ class AccessTokens:
 def _explain(error: Exception) -> NoToken:
     """Say why the token endpoint gave no answer, and whether trying again may help."""
     if isinstance(error, TimeoutError):
-        return NoToken(f"It did not answer within {FETCH_SECONDS:g}s.", may_pass=True)
+        return NoToken(f"It did not answer within {FETCH_SECONDS:g}s.", is_transient=True)
     if isinstance(error, TlsFileError):
-        return NoToken(str(error), may_pass=error.may_pass)
+        return NoToken(str(error), is_transient=error.is_transient)
     if isinstance(error, EgressDenied):
         return NoToken(str(error))
     if isinstance(error, httpx2.InvalidURL):
@@ -123,7 +123,7 @@ def _explain(error: Exception) -> NoToken:
     if cause := permanent_failure(error, sent=False):
         return NoToken(cause.replace("goes in ca_file", "goes in oauth2.ca_file"))
     detail = str(error) if isinstance(error, httpx2.ConnectError) else "the connection was lost"
-    return NoToken(f"It could not be reached: {detail.rstrip('.')}.", may_pass=True)
+    return NoToken(f"It could not be reached: {detail.rstrip('.')}.", is_transient=True)
 
 
 def _request(client: OAuth2) -> httpx2.Request:
@@ -139,7 +139,7 @@ def _request(client: OAuth2) -> httpx2.Request:
 
 def _granted(status: int, answer: JsonObject) -> tuple[str, timedelta]:
     if status >= 500 or status in (408, 429):
-        raise NoToken(f"It answered {status}.", may_pass=True)
+        raise NoToken(f"It answered {status}.", is_transient=True)
     if (code := str(answer.get("error"))) in _REMEDIES:
         raise NoToken(f"It answered {status}, {code}. {_REMEDIES[code]}")
     if not 200 <= status < 300:

@@ -23,11 +23,14 @@ _BROKEN = (OSError, EOFError, httpcore2.NetworkError, httpcore2.TimeoutException
 
 class Proxy:
     def __init__(
-        self, reach: EgressPolicy, wire: NetworkBackend, on_refusal: Callable[[str, EgressDenied], None] | None = None
+        self,
+        egress: EgressPolicy,
+        network_backend: NetworkBackend,
+        on_refusal: Callable[[str, EgressDenied], None] | None = None,
     ) -> None:
         """`on_refusal` is given the host too."""
-        self._reach = reach
-        self._backend = GuardedBackend(reach, wire)
+        self._egress = egress
+        self._backend = GuardedBackend(egress, network_backend)
         self._on_refusal = on_refusal
         self._server: asyncio.Server | None = None
         self._tunnels: set[asyncio.Task[None]] = set()
@@ -63,7 +66,7 @@ class Proxy:
         try:
             async with asyncio.timeout(_SECONDS_TO_CONNECT):
                 host, port = await _destination(reader, writer)
-                self._reach.check_endpoint(host, port)
+                self._egress.check_endpoint(host, port)
                 far = await self._backend.connect_tcp(host, port)
         except EgressDenied as refusal:
             if self._on_refusal:

@@ -6,20 +6,18 @@ and log the URL. No error quotes the request or a library's message, since eithe
 
 import asyncio
 import json
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Self
 
 import httpx2
 
 from pawl.domain.errors import NotDelivered
-from pawl.domain.values import JsonObject, utc_now
+from pawl.domain.values import JsonObject
+from pawl.net.retry_after import parse_retry_after
 from pawl.net.tls import Tls, TlsFileError
 from pawl.net.transport import permanent_failure, transport_for
 from pawl.workspace.sections.network import Network, Peer
@@ -121,24 +119,6 @@ class HttpSender:
             while self.max_bytes and len(body) <= self.max_bytes and (piece := await anext(pieces, None)) is not None:
                 body += piece
         return HttpAnswer(response.status_code, response.headers, body[: self.max_bytes], len(body) > self.max_bytes)
-
-
-_LONGEST_SECONDS = 1e9
-"""Far beyond any wait that Pawl accepts, and small enough to add to a date."""
-
-
-def parse_retry_after(value: str | None) -> float | None:
-    """Return the seconds to wait, from a header that holds seconds or a date. None if it is missing or malformed."""
-    if not value:
-        return None
-    with suppress(ValueError):
-        seconds = float(value)
-        return min(seconds, _LONGEST_SECONDS) if 0 <= seconds < math.inf else None
-    try:
-        moment = parsedate_to_datetime(value)
-    except (ValueError, OverflowError):
-        return None
-    return max((moment.replace(tzinfo=moment.tzinfo or UTC) - utc_now()).total_seconds(), 0.0)
 
 
 def tls_for(peer: Peer, root: Path) -> Tls:

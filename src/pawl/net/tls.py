@@ -29,10 +29,10 @@ _UNTRUSTED = {
 class TlsFileError(OSError):
     """One of Pawl's own files cannot be used. The message names it, and the remedy."""
 
-    def __init__(self, key: str, message: str, *, may_pass: bool = False) -> None:
+    def __init__(self, key: str, message: str, *, is_transient: bool = False) -> None:
         super().__init__(message)
         self.key = key
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def _load_client_certificate(
     except ssl.SSLError as error:
         if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):  # as for a moment during a renewal
             problem = f"The key in {name} is not that of the first certificate in {cert_file}. Give the matching pair."
-            raise TlsFileError(key, problem, may_pass=True) from None
+            raise TlsFileError(key, problem, is_transient=True) from None
         if error.reason and error.reason.endswith(("TOO_SMALL", "TOO_WEAK")):
             raise TlsFileError(
                 "cert_file", f"The certificate in {cert_file} is too weak. Have a new one made."

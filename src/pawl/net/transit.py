@@ -27,48 +27,39 @@ class TransitClient:
         self._label = f"The key store at {server.url}"
 
     def public_keys(self, name: str) -> dict[int, str]:
-        with self._understanding():
+        with self._parsing_answer():
             key = self._ask("GET", f"keys/{name}")
             if key["type"] != "ed25519" or key.get("derived"):
-                raise Unavailable(
-                    f"The transit key '{name}' is not a plain Ed25519 key. Make one with type=ed25519.",
-                    code="key_store_unavailable",
-                )
+                raise _unavailable(f"The transit key '{name}' is not a plain Ed25519 key. Make one with type=ed25519.")
             return {int(number): base64.b64decode(each["public_key"]).hex() for number, each in key["keys"].items()}
 
     def sign(self, name: str, version: int, message: bytes) -> bytes:
-        with self._understanding():
+        with self._parsing_answer():
             signed = self._ask("POST", f"sign/{name}", {"input": _encoded(message), "key_version": version})
             return base64.b64decode(signed["signature"].rpartition(":")[2])
 
     def add_version(self, name: str) -> None:
-        with self._understanding():
+        with self._parsing_answer():
             self._ask("POST", f"keys/{name}/rotate", {})
 
     def wrap(self, name: str, content: bytes) -> str:
-        with self._understanding():
+        with self._parsing_answer():
             self._ask("GET", f"keys/{name}")  # given a name that it does not know, `encrypt` would make a key
             wrapped: str = self._ask("POST", f"encrypt/{name}", {"plaintext": _encoded(content)})["ciphertext"]
         if self.unwrap(name, wrapped) != content:  # the only copy is about to be replaced
-            raise Unavailable(
-                f"{self._label} does not give back what it wrapped. Check that it is a transit server.",
-                code="key_store_unavailable",
-            )
+            raise _unavailable(f"{self._label} does not give back what it wrapped. Check that it is a transit server.")
         return wrapped
 
     def unwrap(self, name: str, wrapped: str) -> bytes:
-        with self._understanding():
+        with self._parsing_answer():
             return base64.b64decode(self._ask("POST", f"decrypt/{name}", {"ciphertext": wrapped})["plaintext"])
 
     @contextmanager
-    def _understanding(self) -> Iterator[None]:
+    def _parsing_answer(self) -> Iterator[None]:
         try:
             yield
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Unavailable(
-                f"{self._label} does not answer like a transit server. Check keys.transit.",
-                code="key_store_unavailable",
-            ) from None
+            raise _unavailable(f"{self._label} does not answer like a transit server. Check keys.transit.") from None
 
     def _ask(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
         server, token = self._server, self._token()
@@ -80,12 +71,9 @@ class TransitClient:
         try:
             answer = sender.send_blocking(partial(httpx2.Request, method, url, headers=headers, json=body))
         except NoAnswer as failure:
-            raise Unavailable(failure.describe(self._label), code="key_store_unavailable") from None
+            raise _unavailable(failure.describe(self._label)) from None
         if not answer.is_success:
-            raise Unavailable(
-                f"{self._label} answered {answer.status} for {path}. {_advice(answer, token)}",
-                code="key_store_unavailable",
-            )
+            raise _unavailable(f"{self._label} answered {answer.status} for {path}. {_advice(answer, token)}")
         data: JsonObject = json.loads(answer.body)["data"] if answer.body else {}
         return data
 
@@ -99,14 +87,12 @@ class TransitClient:
         if token and token.isascii() and token.isprintable():
             return token
         if file:
-            raise Unavailable(
-                f"No token for the key store can be read from {file}. Put one there, on one line.",
-                code="key_store_unavailable",
-            )
-        raise Unavailable(
-            f"There is no token for the key store. Set {server.token_variable}, or give a token_file.",
-            code="key_store_unavailable",
-        )
+            raise _unavailable(f"No token for the key store can be read from {file}. Put one there, on one line.")
+        raise _unavailable(f"There is no token for the key store. Set {server.token_variable}, or give a token_file.")
+
+
+def _unavailable(message: str) -> Unavailable:
+    return Unavailable(message, code="key_store_unavailable")
 
 
 def _encoded(content: bytes) -> str:

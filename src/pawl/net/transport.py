@@ -50,7 +50,7 @@ class NetworkBackend:
     network: Network = field(default_factory=Network)
 
 
-async def checked_addresses(reach: EgressPolicy, host: str, resolver: Resolver = resolve) -> list[Address]:
+async def checked_addresses(egress: EgressPolicy, host: str, resolver: Resolver = resolve) -> list[Address]:
     """The addresses to connect to. One forbidden answer refuses them all. Raises `Refused` and `OSError`."""
     if literal := literal_addresses(host):
         return literal
@@ -58,7 +58,7 @@ async def checked_addresses(reach: EgressPolicy, host: str, resolver: Resolver =
     if not addresses:
         raise OSError("the name has no address")
     for address in addresses:
-        reach.check_address(host, address)
+        egress.check_address(host, address)
     return addresses
 
 
@@ -94,18 +94,20 @@ class _Transport(httpx2.AsyncHTTPTransport):
 class GuardedTransport(_Transport):
     """A pool whose every connection was admitted by one `EgressPolicy`. A request outside it raises `Refused`."""
 
-    def __init__(self, reach: EgressPolicy, trust: ssl.SSLContext, limits: httpx2.Limits, wire: NetworkBackend) -> None:
-        super().__init__(trust, limits, GuardedBackend(reach, wire))
-        self._reach = reach
+    def __init__(
+        self, egress: EgressPolicy, trust: ssl.SSLContext, limits: httpx2.Limits, network_backend: NetworkBackend
+    ) -> None:
+        super().__init__(trust, limits, GuardedBackend(egress, network_backend))
+        self._egress = egress
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        self._reach.check_url(request.url)
+        self._egress.check_url(request.url)
         return await super().handle_async_request(request)
 
 
 class _Backend(httpcore2.AsyncNetworkBackend):
-    def __init__(self, wire: NetworkBackend) -> None:
-        self._wire = wire
+    def __init__(self, network_backend: NetworkBackend) -> None:
+        self._network_backend = network_backend
 
     async def connect_tcp(
         self,
@@ -115,7 +117,8 @@ class _Backend(httpcore2.AsyncNetworkBackend):
         local_address: str | None = None,
         socket_options: Iterable[Any] | None = None,
     ) -> httpcore2.AsyncNetworkStream:
-        proxy, connector = self._wire.network.proxy_for(host), self._wire.connector
+        proxy = self._network_backend.network.proxy_for(host)
+        connector = self._network_backend.connector
         connect = partial(open_tunnel, proxy, connector) if proxy else connector.connect_tcp
         *others, last = await self._targets(host, proxy)
         for target in others:
@@ -128,16 +131,16 @@ class _Backend(httpcore2.AsyncNetworkBackend):
 
 
 class GuardedBackend(_Backend):
-    def __init__(self, reach: EgressPolicy, wire: NetworkBackend) -> None:
-        super().__init__(wire)
-        self._reach = reach
+    def __init__(self, egress: EgressPolicy, network_backend: NetworkBackend) -> None:
+        super().__init__(network_backend)
+        self._egress = egress
 
     async def _targets(self, host: str, proxy: ForwardProxy | None) -> list[str]:
         """A tool with `networks` has asked for more than a proxy's word, so `by_name` does not apply to it."""
-        proxy = None if self._reach.networks else proxy
+        proxy = None if self._egress.networks else proxy
         by_name = proxy is not None and proxy.resolves(host)
         try:
-            addresses = await checked_addresses(self._reach, host, self._wire.resolver)
+            addresses = await checked_addresses(self._egress, host, self._network_backend.resolver)
         except OSError as error:
             if not by_name:
                 advice = ". If only the proxy can resolve it, list it under network.proxy.by_name." if proxy else ""

@@ -110,9 +110,8 @@ class GivenFacts:
     callers: tuple[str, ...] = ()
 
     def variable(self, name: str) -> Json:
-        return {"agent": self.agent, "tool": self.tool}.get(name) or self.variables[
-            "run" if name == BRIEF_RUN else name
-        ]
+        variables = self.variables | {"agent": self.agent, "tool": self.tool}
+        return variables["run" if name == BRIEF_RUN else name]
 
     def lost(self, name: str) -> Collection[str]:
         return ()

@@ -46,7 +46,9 @@ def holds(formula: Formula, truths: Mapping[str, bool]) -> bool:
     if isinstance(formula, str):
         return truths[formula]
     values = (holds(operand, truths) for operand in formula.operands)
-    return all(values) if formula.operator == "&&" else any(values) == (formula.operator == "||")
+    if formula.operator == "!":
+        return not any(values)
+    return all(values) if formula.operator == "&&" else any(values)
 
 
 def negated(part: str) -> str:

@@ -15,6 +15,7 @@ from pawl.workspace.rules import Rule, Total
 MAX_AMOUNT = 10**15
 
 _WORDING: dict[Decision, str] = {"deny": "forbids this call", "approve": "asks for approval", "allow": ""}
+"""How a reason words each decision, from the strictest to the mildest."""
 
 
 class RuleResult(NamedTuple):
@@ -51,11 +52,11 @@ class Ruling(NamedTuple):
     results: tuple[RuleResult, ...] = ()
     """Shadow rules are among these."""
 
-    def with_external_answer(self, opinion: Rule, tool: str) -> "Ruling":
+    def with_external_answer(self, answer: Rule, tool: str) -> "Ruling":
         """The stricter answer wins. An opinion cannot allow what no rule does."""
         if self.decision == "deny":
             return self
-        results = (*self.results, RuleResult(opinion, True))
+        results = (*self.results, RuleResult(answer, True))
         return _combine(_enforced(results), tool, results)
 
     @property
@@ -82,34 +83,34 @@ class Policy:
         self.version = version
         self.rules = sorted(rules, key=lambda rule: rule.id)
         self.consultant = consultant
-        self._dockets: dict[tuple[str, str, Effect, tuple[str, ...]], _Plan] = {}
+        self._plans: dict[tuple[str, str, Effect, tuple[str, ...]], _Plan] = {}
 
     def covering(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> list[Rule]:
-        return self._docket(agent, tool, effect, callers).rules
+        return self._plan(agent, tool, effect, callers).rules
 
     def judge(self, facts: Facts) -> Ruling:
         """By the rules alone. Whoever can wait asks the consultant next, unless this denies."""
-        docket = self._docket(facts.agent, facts.tool, facts.effect, facts.callers)
-        if docket.foregone:
-            return docket.foregone
-        hearings = {key: _Evaluation(facts, needs, key[1]) for key, needs in docket.needs.items()}
-        results = tuple(hearings[rule.shadow, docket.inherited.get(rule.id)].try_rule(rule) for rule in docket.rules)
-        if docket.inherited:
-            results = tuple(result._replace(inherited=result.rule.id in docket.inherited) for result in results)
+        plan = self._plan(facts.agent, facts.tool, facts.effect, facts.callers)
+        if plan.constant:
+            return plan.constant
+        evaluations = {key: _Evaluation(facts, needs, key[1]) for key, needs in plan.needs.items()}
+        results = tuple(evaluations[rule.shadow, plan.inherited.get(rule.id)].try_rule(rule) for rule in plan.rules)
+        if plan.inherited:
+            results = tuple(result._replace(inherited=result.rule.id in plan.inherited) for result in results)
         return _combine(_enforced(results), facts.tool, results)
 
-    def _docket(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> "_Plan":
+    def _plan(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> "_Plan":
         """What holds an agent back also holds back those that it delegates to."""
-        if (docket := self._dockets.get((agent, tool, effect, callers))) is None:
+        if (plan := self._plans.get((agent, tool, effect, callers))) is None:
             own = {rule.id for rule in self.rules if rule.covers(agent, tool, effect)}
             limiting = (rule for rule in self.rules if rule.decision != "allow" and rule.id not in own)
             inherited = {rule.id: each for rule in limiting for each in callers if rule.covers(each, tool, effect)}
             rules = [rule for rule in self.rules if rule.id in own or rule.id in inherited]
             kinds = {rule.id: (rule.shadow, inherited.get(rule.id)) for rule in rules}
             needs = {kind: _Needs.of(rule for rule in rules if kinds[rule.id] == kind) for kind in set(kinds.values())}
-            foregone = None if inherited else _constant_ruling(rules, tool)
-            docket = self._dockets[agent, tool, effect, callers] = _Plan(rules, needs, foregone, inherited)
-        return docket
+            constant = None if inherited else _constant_ruling(rules, tool)
+            plan = self._plans[agent, tool, effect, callers] = _Plan(rules, needs, constant, inherited)
+        return plan
 
 
 class _Needs(NamedTuple):
@@ -132,7 +133,7 @@ class _Plan(NamedTuple):
     rules: list[Rule]
     needs: dict[tuple[bool, str | None], _Needs]
     """Of the shadows apart, so that a value which only they cannot hold fails no other rule."""
-    foregone: Ruling | None
+    constant: Ruling | None
     inherited: dict[str, str]
     """By rule: the nearest caller that it is about."""
 
@@ -196,7 +197,9 @@ def _enforced(results: Iterable[RuleResult]) -> list[RuleResult]:
 
 
 def _combine(counted: Sequence[RuleResult], tool: str, results: tuple[RuleResult, ...]) -> Ruling:
-    matched, decisions, is_open = [], set(), False
+    matched = []
+    decisions = set()
+    is_open = False
     for rule, is_match, error, _, _, inherited in counted:
         if error:
             return Ruling("deny", f"Rule '{rule.id}' could not be evaluated: {error}.", (rule,), results)
@@ -207,7 +210,7 @@ def _combine(counted: Sequence[RuleResult], tool: str, results: tuple[RuleResult
             is_open = is_open or (rule.total is None and not inherited)
     if not (is_open or "deny" in decisions):
         return Ruling("deny", f"No rule allows this call to '{tool}'.", (), results)
-    decision: Decision = "deny" if "deny" in decisions else "approve" if "approve" in decisions else "allow"
+    decision: Decision = next(each for each in _WORDING if each in decisions)
     reasons = [
         _reason(result, _WORDING[decision]) for result in counted if result.matched and result.rule.decision == decision
     ]
@@ -219,4 +222,4 @@ def _reason(result: RuleResult, does: str) -> str:
     if result.is_closed:
         return f"Rule '{rule.id}' {does}, because its total is not known. An operator can enter the missing figure."
     because = f", which would bring its total above {rule.total.above:.15g}" if rule.total else ""
-    return rule.reason or (does and f"Rule '{rule.id}' {does}{because}.")
+    return rule.reason or (f"Rule '{rule.id}' {does}{because}." if does else "")

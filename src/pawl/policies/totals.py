@@ -13,6 +13,9 @@ from pawl.policies.facts import Charge, from_parts
 from pawl.policies.logic import parse
 from pawl.workspace.rules import Rule
 
+CallKey: TypeAlias = tuple[str, str]
+"""A run's id and a call's."""
+
 
 def measure_of(rule: Rule) -> str:
     """Identify which calls a rule counts, what each adds, and for whom. Rules that agree on these share a total."""
@@ -25,10 +28,6 @@ def measure_of(rule: Rule) -> str:
 def _measure(filters: tuple[tuple[str, ...] | None, ...], expressions: tuple[str | None, ...]) -> str:
     names = [sorted(set(each)) if each else None for each in filters]
     return digest(to_json([names, [source and repr(parse(source)) for source in expressions]]))[:32]
-
-
-CallKey: TypeAlias = tuple[str, str]
-"""A run's id and a call's."""
 
 
 @dataclass(slots=True)

@@ -44,8 +44,8 @@ def trace_rules(
 ) -> list[RuleAccount]:
     """Those that had a say come first."""
     tried = [_tried(result, facts, blinded, secret_totals) for result in ruling.results]
-    heard = {result.rule.id for result in ruling.results}
-    others = [rule for rule in policy.rules if rule.id not in heard]
+    evaluated = {result.rule.id for result in ruling.results}
+    others = [rule for rule in policy.rules if rule.id not in evaluated]
     return sorted(tried, key=lambda each: each.outcome == "unmatched") + [_filtered(rule, facts) for rule in others]
 
 

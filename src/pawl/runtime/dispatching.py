@@ -71,7 +71,6 @@ async def dispatching(
     from pawl.runtime.driver import Driver
     from pawl.runtime.driver_pool import Dispatcher
     from pawl.runtime.executor import Executor
-    from pawl.tools.query.backend import QueryBackend
     from pawl.tools.toolbox import Toolbox
 
     workspace, kernel = system.workspace, system.kernel
@@ -83,8 +82,8 @@ async def dispatching(
     models = ReloadingModels(lambda: system.workspace.settings.models, system.root)
     mcp = mcp or mcp_backend(system)
     connections = tool_connections(system)
-    query = QueryBackend(system.root, Columns(system.gateway.scanner))
-    toolbox = Toolbox(system.root, connections, system, query=query, mcp=mcp)
+    services = (system, Columns(system.gateway.scanner))
+    toolbox = Toolbox(system.root, connections, services, mcp=mcp)
     toolbox.build_all()
     executor = Executor(models, toolbox, system.recorder, keys)
     capacity = workspace.settings.max_active_runs

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
 from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
@@ -18,10 +18,14 @@ from pawl.workspace.tools import Tool
 if TYPE_CHECKING:
     from pawl.tools.connections import Connections
 
+_Service = TypeVar("_Service")
+
 GRACE_SECONDS = 0.08
 """How long interrupted work has to say how it ended. It bounds the time that a kill takes."""
 
 KILLED = "The call was stopped."
+
+_MAX_MARGIN_SECONDS = 2.0
 
 
 class CannotSend(Exception):
@@ -46,8 +50,18 @@ class Resources:
     root: Path
     """The workspace's folder, at which relative paths start."""
     connections: "Connections"
-    system: object = None
-    """The `System`, for a feature's backend. Its type belongs to a higher layer."""
+    services: tuple[object, ...] = ()
+    """Objects from higher layers, such as the `System`, which a backend looks up by type."""
+
+    def find(self, kind: type[_Service]) -> _Service | None:
+        """Return the service of this type, or None if this process provides none."""
+        return next((service for service in self.services if isinstance(service, kind)), None)
+
+    def require(self, kind: type[_Service]) -> _Service:
+        """Return the service of this type, for a backend that cannot work without it."""
+        service = self.find(kind)
+        assert service is not None, f"the toolbox was given no {kind.__name__}"
+        return service
 
 
 class ToolProbe(NamedTuple):
@@ -169,12 +183,9 @@ def spawn(job: Callable[[], None], name: str) -> bool:
     return True
 
 
-_MOST_KEPT_BACK = 2.0
-
-
 def execution_seconds(tool: Tool) -> float:
     """Seconds for code or a statement that the model wrote.
 
     It is ended before the call times out. A timeout would be tried again, and would rest the tool for everyone.
     """
-    return tool.deadline - min(tool.deadline / 4, _MOST_KEPT_BACK)
+    return tool.deadline - min(tool.deadline / 4, _MAX_MARGIN_SECONDS)

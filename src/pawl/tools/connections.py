@@ -51,42 +51,46 @@ class Connections:
     def __init__(
         self,
         root: Path,
-        wire: NetworkBackend | None = None,
+        network_backend: NetworkBackend | None = None,
         sign: Sign = _cannot_sign,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self.wire = wire or NetworkBackend()
-        self._root, self._sign, self._clock = root, sign, clock
+        self.network_backend = network_backend or NetworkBackend()
+        self._root = root
+        self._sign = sign
+        self._clock = clock
         self._pools: dict[tuple[EgressPolicy, object], GuardedTransport] = {}
         self._tokens: dict[tuple[OAuth2, Tls], AccessTokens] = {}
 
     def tls(self, section: Authenticated) -> Tls:
-        return Tls(self._root, section.ca_file, self.wire.network.ca_file, section.cert_file, section.key_file)
+        return Tls(
+            self._root, section.ca_file, self.network_backend.network.ca_file, section.cert_file, section.key_file
+        )
 
     def transport(self, http: Http, *, reusing: bool = False, anonymous: bool = False) -> GuardedTransport:
         """Raises `TlsFault` and `httpx2.InvalidURL`."""
-        reach, tls = EgressPolicy.of(http.url, http.hosts, http.networks), self.tls(http)
+        egress, tls = EgressPolicy.of(http.url, http.hosts, http.networks), self.tls(http)
         tls = replace(tls, cert_file=None, key_file=None) if anonymous else tls
         trust = tls.context() if http.hosts else tls.context(http.url)
         if tls.cert_file or not reusing:  # a connection that was kept would outlive the certificate's renewal
-            return GuardedTransport(reach, trust, NO_REUSE, self.wire)
-        if (reach, trust) not in self._pools:
-            self._pools[reach, trust] = GuardedTransport(reach, trust, _REUSED, self.wire)
-        return self._pools[reach, trust]
+            return GuardedTransport(egress, trust, NO_REUSE, self.network_backend)
+        if (egress, trust) not in self._pools:
+            self._pools[egress, trust] = GuardedTransport(egress, trust, _REUSED, self.network_backend)
+        return self._pools[egress, trust]
 
-    async def prove(self, http: Http, request: httpx2.Request, claims: Callable[[], JsonObject]) -> SentToken:
+    async def authenticate(self, http: Http, request: httpx2.Request, claims: Callable[[], JsonObject]) -> SentToken:
         """Put the tokens into the request's headers. Raises `NoToken`."""
-        proof = SentToken()
+        sent_token = SentToken()
         if tokens := self.access_tokens(http):
-            proof = SentToken(tokens, *await tokens.get())
-            request.headers["Authorization"] = f"Bearer {proof.token}"
+            sent_token = SentToken(tokens, *await tokens.get())
+            request.headers["Authorization"] = f"Bearer {sent_token.token}"
         if signed := http.signed_token:
             try:
                 token = self._sign(signed.audience, claims() | _request_claims(http, request))
             except PawlError as error:
                 raise NoToken(f"No token could be signed. {error}") from None
             request.headers[signed.header] = f"Bearer {token}" if signed.header.lower() == "authorization" else token
-        return proof
+        return sent_token
 
     def access_tokens(self, section: Authenticated) -> AccessTokens | None:
         """The authorization server is shown the tool's certificate, so that it can bind the token to it (RFC 8705)."""
@@ -95,14 +99,14 @@ class Connections:
         tls = replace(self.tls(section), ca_file=client.ca_file)
 
         def connect(url: str) -> GuardedTransport:
-            reach = replace(EgressPolicy.of(client.token_url, networks=client.networks), section="oauth2")
-            return GuardedTransport(reach, tls.context(url), NO_REUSE, self.wire)
+            egress = replace(EgressPolicy.of(client.token_url, networks=client.networks), section="oauth2")
+            return GuardedTransport(egress, tls.context(url), NO_REUSE, self.network_backend)
 
         if (client, tls) not in self._tokens:
             self._tokens[client, tls] = AccessTokens(client, connect, self._clock)
         return self._tokens[client, tls]
 
-    def shown_to(self, section: Authenticated) -> tuple[str, ...]:
+    def recent_tokens(self, section: Authenticated) -> tuple[str, ...]:
         """The access tokens that its server may repeat. A signed one is known by its form."""
         return tuple(tokens.recent) if (tokens := self.access_tokens(section)) else ()
 

@@ -27,6 +27,8 @@ TOO_LARGE = "it is larger than 1 MiB"
 SHORTEST_HIDDEN = 6
 """Hiding a shorter credential, like the cookie `lang=en`, would spoil results."""
 
+MAX_CHARS = 500
+
 
 def succeeded(tool: Tool, value: Any, metadata: JsonObject | None = None) -> Outcome:
     """Make the outcome of a call that returned `value`. It is a failure if the tool declares that value a refusal."""
@@ -122,9 +124,6 @@ def _plain(value: Any, depth: int) -> Json:
         return pydantic_core.to_jsonable_python(value)
     except pydantic_core.PydanticSerializationError:
         raise NotJson(f"a {type(value).__name__} is not a JSON value") from None
-
-
-MAX_CHARS = 500
 
 
 def excerpt(text: str, secrets: Iterable[str] = ()) -> str:

@@ -24,10 +24,10 @@ class Toolbox:
     """Sends each call through the backend of its tool's kind."""
 
     def __init__(
-        self, root: Path, connections: Connections | None = None, system: object = None, **built: Backend
+        self, root: Path, connections: Connections | None = None, services: tuple[object, ...] = (), **built: Backend
     ) -> None:
         """`built` gives backends by kind, in place of those that the kinds would build from `Resources`."""
-        self._resources = Resources(root, connections or Connections(root), system)
+        self._resources = Resources(root, connections or Connections(root), services)
         self._backends = built
 
     def build_all(self) -> None:

@@ -79,8 +79,7 @@ class KnowledgeBackend(Backend):
 
     @classmethod
     def create(cls, resources: Resources) -> Self:
-        system = resources.system
-        assert isinstance(system, System)
+        system = resources.require(System)
         return cls(system.gateway, lambda: shared_knowledge(system))
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:

@@ -6,7 +6,7 @@ from pathlib import Path
 from pawl.domain.errors import PawlError
 from pawl.gateway.masking.detection.name_model import files
 from pawl.gateway.masking.detection.name_model.finder import NameFinder
-from pawl.model_runtime.weights import open_hub
+from pawl.model_runtime.weights import downloading
 from pawl.workspace.model import Workspace
 
 SETTINGS = """\
@@ -34,13 +34,9 @@ def download_name_model(folder: Path | None = None) -> Path:
 
 
 def _download(repository: str, name: str, revision: str) -> str:
-    try:
-        return str(open_hub().hf_hub_download(repository, name, revision=revision))
-    except Exception as error:  # the hub's client and its HTTP library share no base class
-        remedy = "Check the network, or run this with --to on another machine and copy the folder."
-        raise PawlError(
-            f"Cannot download {name} of {repository} ({type(error).__name__}). {remedy}", code="download_failed"
-        ) from None
+    remedy = "Check the network, or run this with --to on another machine and copy the folder."
+    with downloading(f"{name} of {repository}", remedy) as hub:
+        return str(hub.hf_hub_download(repository, name, revision=revision))
 
 
 def describe_masking(workspace: Workspace) -> str:

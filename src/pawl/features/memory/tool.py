@@ -37,8 +37,7 @@ class MemoryBackend(Backend):
 
     @classmethod
     def create(cls, resources: Resources) -> Self:
-        system = resources.system
-        assert isinstance(system, System)
+        system = resources.require(System)
         return cls(shared_memory(system), system.access)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:

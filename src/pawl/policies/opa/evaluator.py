@@ -34,6 +34,10 @@ _LOAD_SECONDS = 10.0
 _CHECK_SECONDS = 1.0
 _MAX_REASON = 1000
 
+# Standard input is a pipe that only Pawl can write to. It ends when Pawl does, however that happens, and the
+# subshell then kills its own process group, which holds nothing else but OPA.
+_TETHER = 'exec 3<&0; (read -r _ <&3; rm -f "$0/socket"; rmdir "$0"; kill -s KILL 0) & exec "$@" 3<&- </dev/null'
+
 
 @asynccontextmanager
 async def open_opa_policy(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator["OpaPolicy"]:
@@ -49,12 +53,12 @@ async def open_opa_policy(workspace: Workspace, *, may_be_down: bool = False) ->
             if not (may_be_down and workspace.settings.opa.url):
                 raise
             consultant.report(error)
-        keeper = asyncio.create_task(consultant.keep_loaded())
+        reloader = asyncio.create_task(consultant.keep_loaded())
         try:
             yield consultant
         finally:
-            keeper.cancel()
-            await asyncio.wait([keeper])
+            reloader.cancel()
+            await asyncio.wait([reloader])
     finally:
         await consultant.close()
 
@@ -70,11 +74,11 @@ class OpaPolicy:
         self._client = None if self._program else OpaClient(self._settings, self._root)
         self._is_vetted = False
         """Nothing is asked of a module that might reach the network."""
-        self._trouble: PawlError | None = None
+        self._failure: PawlError | None = None
 
     async def ask(self, document: JsonObject) -> Rule:
         if not (self._client and self._is_vetted):
-            is_faulty = isinstance(self._trouble, WorkspaceError)
+            is_faulty = isinstance(self._failure, WorkspaceError)
             return _denial("refuses the policy" if is_faulty else "has not loaded the policy yet")
         if (lost := document.get("lost")) and (field := self._module.lost_field(lost)):
             return _denial(f"cannot judge this call: a value in '{field}' was blocked or erased")
@@ -119,12 +123,12 @@ class OpaPolicy:
             else:
                 self.report(None)
 
-    def report(self, trouble: PawlError | None) -> None:
-        if trouble and str(trouble) != str(self._trouble):
-            log.error("opa unusable; every call is denied", error=str(trouble))
-        elif self._trouble and not trouble:
+    def report(self, failure: PawlError | None) -> None:
+        if failure and str(failure) != str(self._failure):
+            log.error("opa unusable; every call is denied", error=str(failure))
+        elif self._failure and not failure:
             log.info("opa usable again")
-        self._trouble = trouble
+        self._failure = failure
 
     async def close(self) -> None:
         client, self._client = self._client, None
@@ -216,11 +220,6 @@ def _rule(answer: Json) -> Rule:
 
 def _denial(cause: str) -> Rule:
     return Rule(id=OPA_RULE, decision="deny", reason=f"Open Policy Agent {cause}.")
-
-
-# Standard input is a pipe that only Pawl can write to. It ends when Pawl does, however that happens, and the
-# subshell then kills its own process group, which holds nothing else but OPA.
-_TETHER = 'exec 3<&0; (read -r _ <&3; rm -f "$0/socket"; rmdir "$0"; kill -s KILL 0) & exec "$@" 3<&- </dev/null'
 
 
 def find_opa() -> str:

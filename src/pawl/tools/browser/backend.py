@@ -18,6 +18,12 @@ from pawl.tools.browser.page import BrowserPage, PageView
 from pawl.tools.results import succeeded
 from pawl.workspace.tools import Tool
 
+_CHANGED = "The page has changed since you saw it, so nothing was done. Read it again."
+_GONE = (
+    "No page is open, so nothing was done. "
+    "One closes when it hangs or lies idle, when its tool changes, and when Pawl restarts. Open it again."
+)
+
 
 class Owner(NamedTuple):
     run_id: str
@@ -28,22 +34,30 @@ class PageLimitReached(Exception):
     """Every page that there may be is in use."""
 
 
-class PagePool:
-    def __init__(self, root: Path, wire: NetworkBackend) -> None:
+class BrowserBackend(Backend):
+    def __init__(self, root: Path, network_backend: NetworkBackend) -> None:
         self._root = root
-        self._wire = wire
+        self._network_backend = network_backend
         self._chromiums: dict[str | None, Chromium] = {}
         self._pages: dict[Owner, BrowserPage] = {}
         """The longest idle first."""
         self._expiries: dict[Owner, asyncio.TimerHandle] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        return cls(resources.root, resources.connections.network_backend)
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "BrowserAttempt":
+        owner = Owner(context.run_id, tool.name.partition("__")[0])
+        return BrowserAttempt(tool, tool.config_as(Browser), arguments, self, owner)
+
     def find(self, owner: Owner) -> BrowserPage | None:
         if (page := self._pages.get(owner)) and page.gone:
             self.discard(owner, page)
         return self._pages.get(owner)
 
-    def add(self, owner: Owner, settings: Browser, reach: EgressPolicy) -> BrowserPage:
+    def add(self, owner: Owner, settings: Browser, egress: EgressPolicy) -> BrowserPage:
         """Raises `CannotSend` and `PageLimitReached`."""
         others = [
             (each, page) for each in list(self._pages) if each.toolset == owner.toolset and (page := self.find(each))
@@ -54,7 +68,9 @@ class PagePool:
             raise PageLimitReached
         for each, page in idle[:excess]:
             self.discard(each, page)
-        page = self._pages[owner] = BrowserPage(settings, reach, self._chromium(settings.chromium), self._wire)
+        page = self._pages[owner] = BrowserPage(
+            settings, egress, self._chromium(settings.chromium), self._network_backend
+        )
         return page
 
     def used(self, owner: Owner, page: BrowserPage) -> None:
@@ -94,7 +110,7 @@ class PagePool:
         if named in self._chromiums and self._chromiums[named].dead:
             self._in_background(self._chromiums.pop(named).close())
         if named not in self._chromiums:
-            self._chromiums[named] = Chromium(find_program(self._root, named), self._wire)
+            self._chromiums[named] = Chromium(find_program(self._root, named), self._network_backend)
         return self._chromiums[named]
 
     def _in_background(self, closing: Coroutine[Any, Any, None]) -> None:
@@ -103,34 +119,10 @@ class PagePool:
         task.add_done_callback(self._closing.discard)
 
 
-_CHANGED = "The page has changed since you saw it, so nothing was done. Read it again."
-_GONE = (
-    "No page is open, so nothing was done. "
-    "One closes when it hangs or lies idle, when its tool changes, and when Pawl restarts. Open it again."
-)
-
-
-class Browsers(Backend):
-    def __init__(self, root: Path, wire: NetworkBackend) -> None:
-        self._pages = PagePool(root, wire)
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
-        return cls(resources.root, resources.connections.wire)
-
-    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "BrowserAttempt":
-        owner = Owner(context.run_id, tool.name.partition("__")[0])
-        return BrowserAttempt(tool, tool.config_as(Browser), arguments, self._pages, owner)
-
-    def release(self, run_id: str) -> None:
-        self._pages.release(run_id)
-
-    async def close(self) -> None:
-        await self._pages.close()
-
-
 class BrowserAttempt:
-    def __init__(self, tool: Tool, settings: Browser, arguments: JsonObject, pages: PagePool, owner: Owner) -> None:
+    def __init__(
+        self, tool: Tool, settings: Browser, arguments: JsonObject, pages: BrowserBackend, owner: Owner
+    ) -> None:
         self._tool = tool
         self._settings = settings
         self._arguments = arguments
@@ -149,7 +141,7 @@ class BrowserAttempt:
         self._discard()
 
     def cut_short(self, why: str) -> Outcome:
-        return self._broke(f"{why} The page was closed.")
+        return self._failure_outcome(f"{why} The page was closed.")
 
     async def _attempt(self) -> Outcome:
         try:
@@ -159,12 +151,12 @@ class BrowserAttempt:
                 self._discard()
                 return await self._on_its_page()
         except CannotSend as error:
-            return self._broke(str(error), retryable=False)
+            return self._failure_outcome(str(error), retryable=False)
         except PageLimitReached:
             return failed("All of the browser's pages are in use. Try later, or raise max_pages.", retryable=True)
         except Exception as error:
             self._discard()
-            return self._broke(f"The browser failed, and the page was closed: {reason_for(error)}")
+            return self._failure_outcome(f"The browser failed, and the page was closed: {reason_for(error)}")
         finally:
             if self._page:
                 self._pages.used(self._owner, self._page)
@@ -176,25 +168,25 @@ class BrowserAttempt:
             return await self._use(page)
 
     def _find_page(self) -> BrowserPage:
-        reach = _egress_for(self._settings, self._arguments["url"]) if self._tool.member == "open" else None
+        egress = _egress_for(self._settings, self._arguments["url"]) if self._tool.member == "open" else None
         if page := self._pages.find(self._owner):
             if page.settings == self._settings:
                 return page
             self._pages.discard(self._owner, page)  # it could still reach the hosts that it was opened with
-        if reach is None:
+        if egress is None:
             raise CannotSend(_GONE)
-        return self._pages.add(self._owner, self._settings, reach)
+        return self._pages.add(self._owner, self._settings, egress)
 
     async def _use(self, page: BrowserPage) -> Outcome:
         if self._tool.member == "read":
-            return self._showing(await page.show(self._arguments.get("part", 1), self._arguments.get("element")))
+            return self._outcome_of(await page.show(self._arguments.get("part", 1), self._arguments.get("element")))
         acted_in = await (self._open(page) if self._tool.member == "open" else self._act(page))
         traffic = page.traffic
         await traffic.settle()
         if page.gone:
-            return self._broke("The page crashed or closed itself.")
+            return self._failure_outcome("The page crashed or closed itself.")
         if traffic.doubt:
-            return self._broke(traffic.doubt)
+            return self._failure_outcome(traffic.doubt)
         if traffic.unsent and self._tool.member == "open" and traffic.status is None:
             return _unopened(" ".join(page.notices.take_refusals()), traffic.unsent)
         self._stage = "done"
@@ -202,7 +194,7 @@ class BrowserAttempt:
             page.notices.add(f"One of the page's requests could not be sent: {traffic.unsent}.")
         if traffic.status and traffic.status >= 400:
             page.notices.add(f"The site answered {traffic.status}.")
-        return self._showing(await page.show(element=self._arguments.get("element"), acted_in=acted_in))
+        return self._outcome_of(await page.show(element=self._arguments.get("element"), acted_in=acted_in))
 
     async def _open(self, page: BrowserPage) -> str:
         self._send(page)
@@ -214,7 +206,8 @@ class BrowserAttempt:
         world, outline = await page.survey()
         if page.fingerprint(outline) != self._arguments.get("view"):
             raise CannotSend(_CHANGED)
-        number, value = self._arguments["element"], self._arguments.get("text", self._arguments.get("option"))
+        number = self._arguments["element"]
+        value = self._arguments.get("text", self._arguments.get("option"))
         self._send(page)
         action = self._settings.ticking, outline.state, self._tool.member, number, value
         answer = await world.call("act", *action, gesture=True)
@@ -231,11 +224,11 @@ class BrowserAttempt:
         page.traffic.begin(acting=self._tool.member != "open")
         self._stage = "sent"
 
-    def _showing(self, shown: PageView) -> Outcome:
+    def _outcome_of(self, shown: PageView) -> Outcome:
         pictures = [Artifact.of("page.jpg", "image/jpeg", shown.screenshot, unmasked=True)] if shown.screenshot else []
         return succeeded(self._tool, shown.result).model_copy(update={"artifacts": tuple(pictures)})
 
-    def _broke(self, error: str, *, retryable: bool = True) -> Outcome:
+    def _failure_outcome(self, error: str, *, retryable: bool = True) -> Outcome:
         if self._stage == "done":
             return succeeded(self._tool, {"notices": [f"It was done, but the page cannot be shown. {error}"]})
         if self._stage == "sent":  # closing a page does not stop a site from finishing what it was asked
@@ -250,19 +243,19 @@ class BrowserAttempt:
 def _egress_for(settings: Browser, address: str) -> EgressPolicy:
     """The proxy has the last word. This spares a refused address a browser, and refuses what never meets a proxy."""
     try:
-        reach = EgressPolicy.listing("browser", settings.hosts, settings.networks)
+        egress = EgressPolicy.listing("browser", settings.hosts, settings.networks)
     except httpx2.InvalidURL:
         raise CannotSend("One of the browser's hosts is malformed. Correct browser.hosts.") from None
     try:
         url = httpx2.URL(address)
-        reach.check_url(url)
+        egress.check_url(url)
     except (httpx2.InvalidURL, UnicodeError):
         raise CannotSend("This is not a web address. Write it like https://example.com/path.") from None
     except EgressDenied as refusal:
         raise CannotSend(f"The address was not opened. {refusal}") from None
     if url.userinfo or "\\" in address:  # a person, or a rule, could take it for another host's
         raise CannotSend("The address was not opened. Write it without a user's name or a backslash.")
-    return reach
+    return egress
 
 
 def _unopened(refusal: str, failure: str) -> Outcome:

@@ -69,9 +69,11 @@ def find_program(root: Path, named: str | None) -> str:
 class Chromium:
     """One process. Once it is `dead`, another takes its place."""
 
-    def __init__(self, program: str, wire: NetworkBackend) -> None:
+    def __init__(self, program: str, network_backend: NetworkBackend) -> None:
         self._parts = AsyncExitStack()
-        self._launch = asyncio.create_task(self._start(program, wire), context=Context())  # it is no one run's
+        self._launch = asyncio.create_task(
+            self._start(program, network_backend), context=Context()
+        )  # outside any run's context
         self._silent = False
 
     @property
@@ -108,22 +110,22 @@ class Chromium:
         with suppress(Exception):
             await self._parts.aclose()
 
-    async def _start(self, program: str, wire: NetworkBackend) -> "Browser":
+    async def _start(self, program: str, network_backend: NetworkBackend) -> "Browser":
         try:
             api = await asyncio.to_thread(importlib.import_module, "playwright.async_api")
         except ImportError:
             raise CannotSend("A browser needs Playwright. Install it with: pip install 'pawl-os[browser]'") from None
-        nowhere = Proxy(EgressPolicy(frozenset()), wire)  # for Chromium's own traffic
+        nowhere = Proxy(EgressPolicy(frozenset()), network_backend)  # for Chromium's own traffic
         self._parts.push_async_callback(nowhere.close)
-        stand_ins = self._parts.enter_context(tempfile.TemporaryDirectory(prefix="pawl-browser-"))
+        stubs = self._parts.enter_context(tempfile.TemporaryDirectory(prefix="pawl-browser-"))
         playwright = await self._parts.enter_async_context(api.async_playwright())  # leaving it ends Chromium
         try:
             profile = await playwright.chromium.launch_persistent_context(
-                _profile(Path(stand_ins)),
+                _profile(Path(stubs)),
                 executable_path=program,
                 args=_SWITCHES,
                 proxy=_through(await nowhere.start()),
-                env=_environment(Path(stand_ins)),
+                env=_environment(Path(stubs)),
                 chromium_sandbox=os.geteuid() != 0,  # it refuses to sandbox root
                 handle_sigint=False,  # a signal drains the server first, and that closes the browser
                 handle_sigterm=False,
@@ -151,12 +153,12 @@ def _profile(within: Path) -> Path:
     return folder.parent
 
 
-def _environment(stand_ins: Path) -> dict[str, str | float | bool]:
+def _environment(stubs: Path) -> dict[str, str | float | bool]:
     """None of Pawl's secrets, and no way to the host's programs: Chromium hands mailto: to one without asking."""
     for opener in ("xdg-open", "xdg-email"):
-        (stand_ins / opener).symlink_to(shutil.which("true", path=os.defpath) or "/bin/true")
+        (stubs / opener).symlink_to(shutil.which("true", path=os.defpath) or "/bin/true")
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    return {**inherited, "PATH": os.pathsep.join([str(stand_ins), *os.get_exec_path()])}
+    return {**inherited, "PATH": os.pathsep.join([str(stubs), *os.get_exec_path()])}
 
 
 def _through(proxy: str) -> "ProxySettings":

@@ -34,7 +34,7 @@ class Browser(ToolKind):
     """Gives each run a page in Chromium, as the tools `open`, `read`, `click`, `type` and `select`."""
 
     key = "browser"
-    backend = "pawl.tools.browser.backend:Browsers"
+    backend = "pawl.tools.browser.backend:BrowserBackend"
     seconds = 30.0
     is_cacheable = False
     is_toolset = True

@@ -17,6 +17,11 @@ PART_CHARS = 5000
 Item: TypeAlias = str | JsonObject
 """A run of text, or an element. No text on a page can pass for an element."""
 
+_SCRIPT = (Path(__file__).parent / "outline.js").read_text(encoding="utf-8")
+_CALL = "async function (name, values) { return JSON.stringify(await this[name](...values) ?? null) }"
+_MAX_CHARS = 8 * 1024 * 1024
+_BOUNDED_CALL = f"async function (...given) {{ return (await ({_CALL}).apply(this, given)).slice(0, {_MAX_CHARS}) }}"
+
 
 @dataclass(frozen=True)
 class PageOutline:
@@ -51,12 +56,6 @@ class PageOutline:
 
 def number_of(item: Item) -> int | None:
     return None if isinstance(item, str) else item.get("element")
-
-
-_SCRIPT = (Path(__file__).parent / "outline.js").read_text(encoding="utf-8")
-_CALL = "async function (name, values) { return JSON.stringify(await this[name](...values) ?? null) }"
-_MAX_CHARS = 8 * 1024 * 1024
-_BOUNDED_CALL = f"async function (...given) {{ return (await ({_CALL}).apply(this, given)).slice(0, {_MAX_CHARS}) }}"
 
 
 class UnreadablePage(Exception):

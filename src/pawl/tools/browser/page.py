@@ -28,6 +28,21 @@ if TYPE_CHECKING:
 _MAX_NOTICES = 5
 _MAX_HOSTS = 200
 
+_QUIET_SECONDS = 0.15
+_PATIENCE_SECONDS = 3.0
+"""For what only fills the page in. A page may poll for ever."""
+_POLL_SECONDS = 0.02
+_NEVER_SENT = ("net::ERR_SOCKS_", "net::ERR_PROXY_", "net::ERR_CERT_", "net::ERR_UNSAFE_PORT", "csp")
+_HARMLESS = ("net::ERR_ABORTED", "net::ERR_UNSAFE_REDIRECT", "net::ERR_TOO_MANY_REDIRECTS")
+"""The first is how a download, an answer without content, and a request that the page gave up all end."""
+
+_MAX_SURVEYS = 3
+_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+"""Masking might take a fingerprint with digits for a secret."""
+_KEEPS_CHANGING = (
+    "The page keeps changing, so no action on it can go ahead. If it has a clock, list that in browser.ticking."
+)
+
 
 class Notices:
     """A page can cause any number, so only the latest are kept."""
@@ -58,21 +73,12 @@ class Notices:
         return [*texts, *blocked][:_MAX_NOTICES]
 
 
-_QUIET_SECONDS = 0.15
-_PATIENCE_SECONDS = 3.0
-"""For what only fills the page in. A page may poll for ever."""
-_POLL_SECONDS = 0.02
-_NEVER_SENT = ("net::ERR_SOCKS_", "net::ERR_PROXY_", "net::ERR_CERT_", "net::ERR_UNSAFE_PORT", "csp")
-_HARMLESS = ("net::ERR_ABORTED", "net::ERR_UNSAFE_REDIRECT", "net::ERR_TOO_MANY_REDIRECTS")
-"""The first is how a download, an answer without content, and a request that the page gave up all end."""
-
-
 class Traffic:
     """Since `begin`. A request is decisive if it loads the page itself or if an action submits it."""
 
-    def __init__(self, page: "Page", reach: EgressPolicy) -> None:
+    def __init__(self, page: "Page", egress: EgressPolicy) -> None:
         self._page = page
-        self._reach = reach
+        self._egress = egress
         self.begin(acting=False)
         page.on("request", self._started)
         page.on("response", self._answered)
@@ -89,15 +95,15 @@ class Traffic:
         self._acting = acting
         self._loading: set[Request] = set()
         self._unanswered: set[Request] = set()
-        self._stirred = time.monotonic()
+        self._last_activity = time.monotonic()
 
     @property
     def quiet(self) -> bool:
-        return not self._loading and time.monotonic() - self._stirred > _QUIET_SECONDS
+        return not self._loading and time.monotonic() - self._last_activity > _QUIET_SECONDS
 
     async def settle(self) -> None:
         """A decisive request is waited for as long as the call lasts."""
-        since = self._stirred = time.monotonic()
+        since = self._last_activity = time.monotonic()
         while not self._page.is_closed():
             await asyncio.sleep(_POLL_SECONDS)
             now = time.monotonic()
@@ -112,7 +118,7 @@ class Traffic:
     def _is_listed(self, request: "Request") -> bool:
         """If not, it cannot have left, however its failure is reported."""
         try:
-            self._reach.check_url(httpx2.URL(request.url))
+            self._egress.check_url(httpx2.URL(request.url))
         except (EgressDenied, httpx2.InvalidURL):
             return False
         return True
@@ -144,17 +150,11 @@ class Traffic:
         if request in self._loading:
             self._loading.remove(request)
             self._unanswered.discard(request)
-            self._stirred = time.monotonic()
+            self._last_activity = time.monotonic()
 
 
 def _submits(request: "Request") -> bool:
     return request.method not in ("GET", "HEAD", "OPTIONS")
-
-
-_LOOKS = 3
-_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-"""Masking might take a fingerprint with digits for a secret."""
-_RESTLESS = "The page keeps changing, so no action on it can go ahead. If it has a clock, list that in browser.ticking."
 
 
 class PageView(NamedTuple):
@@ -167,13 +167,15 @@ class BrowserPage:
 
     traffic: Traffic
 
-    def __init__(self, settings: Browser, reach: EgressPolicy, chromium: Chromium, wire: NetworkBackend) -> None:
+    def __init__(
+        self, settings: Browser, egress: EgressPolicy, chromium: Chromium, network_backend: NetworkBackend
+    ) -> None:
         self.settings = settings
         self.lock = asyncio.Lock()
         self.notices = Notices()
         self._chromium = chromium
-        self._reach = reach
-        self._proxy = Proxy(reach, wire, self.notices.refused)
+        self._egress = egress
+        self._proxy = Proxy(egress, network_backend, self.notices.refused)
         self._key = secrets.token_bytes(32)
         self._gone = False
         self._parts = AsyncExitStack()
@@ -220,11 +222,11 @@ class BrowserPage:
 
         The page is surveyed again after the screenshot, so that a fingerprint speaks for picture and outline alike.
         """
-        for look in range(1, _LOOKS + 1):
+        for look in range(1, _MAX_SURVEYS + 1):
             world, outline = await self.survey()
             if outline.address.startswith("chrome-error:"):
                 return PageView({"notices": [*self.notices.take(), "The page could not be loaded."]}, None)
-            number = await _turn_to(world, outline, part, element, acted_in)
+            number = await _scroll_to(world, outline, part, element, acted_in)
             shown = outline.parts[number - 1]
             try:
                 sight = await world.call("sight", shown.start, shown.stop)
@@ -233,7 +235,7 @@ class BrowserPage:
                 steady = (await world.call("survey", self.settings.ticking))["state"] == outline.state
             except Exception:
                 screenshot, steady = None, False
-            if look == _LOOKS or (steady and outline.items and (look > 1 or self.traffic.quiet)):
+            if look == _MAX_SURVEYS or (steady and outline.items and (look > 1 or self.traffic.quiet)):
                 break
             await self.traffic.settle()  # a script may still be filling the page in
         if screenshot is None:
@@ -241,11 +243,11 @@ class BrowserPage:
         in_sight = {None, *(seen for seen, _ in sight["boxes"])}
         items = outline.items[shown.start : shown.stop]
         result: JsonObject = {"address": outline.address, "title": outline.title}
-        notices = [
-            *self.notices.take(),
-            *["The page is too large, and the outline leaves some of it out."] * outline.cut,
-            *[_RESTLESS] * (not steady),
-        ]
+        notices = self.notices.take()
+        if outline.cut:
+            notices.append("The page is too large, and the outline leaves some of it out.")
+        if not steady:
+            notices.append(_KEEPS_CHANGING)
         result |= {"notices": notices} if notices else {}
         result |= {"part": number, "parts": len(outline.parts)} if len(outline.parts) > 1 else {}
         result["outline"] = [
@@ -255,7 +257,8 @@ class BrowserPage:
         return PageView(result | {"view": self.fingerprint(outline) if steady else "none"}, screenshot)
 
     async def _survey(self) -> tuple[IsolatedWorld, PageOutline]:
-        world, ticking = await IsolatedWorld.enter(self._session, self._frame), self.settings.ticking
+        world = await IsolatedWorld.enter(self._session, self._frame)
+        ticking = self.settings.ticking
         if ticking and (selector := await world.call("malformed", ticking)):
             raise CannotSend(f"'{selector}' is not a CSS selector. Correct it in browser.ticking.")
         return world, PageOutline(**await world.call("survey", ticking))
@@ -265,7 +268,7 @@ class BrowserPage:
         context = await self._chromium.new_context(await self._proxy.start())
         self._parts.push_async_callback(self._chromium.close_context, context)
         window = await context.new_page()
-        self.traffic = Traffic(window, self._reach)
+        self.traffic = Traffic(window, self._egress)
         context.on("page", self._popped_up)
         context.on("dialog", self._dismiss)
         context.on("request", lambda request: self.notices.asked(request.url))
@@ -292,7 +295,7 @@ class BrowserPage:
             await (dialog.accept() if leaving else dialog.dismiss())
 
 
-async def _turn_to(
+async def _scroll_to(
     world: IsolatedWorld, outline: PageOutline, part: int, element: int | None, acted_in: str | None
 ) -> int:
     """Returns the number of the part."""

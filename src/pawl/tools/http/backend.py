@@ -29,6 +29,9 @@ from pawl.tools.results import excerpt
 from pawl.workspace.sections.network import Network
 from pawl.workspace.tools import Tool
 
+_SECONDS_TO_CONNECT = 10.0
+_SECONDS_TO_OBJECT = 0.25
+
 
 class HttpBackend(Backend):
     def __init__(self, connections: Connections) -> None:
@@ -61,7 +64,7 @@ class HttpAttempt:
         self._request = request
         self._claims = partial(call_claims, tool.name, context)
         self._connections = connections
-        self._proof = SentToken()
+        self._sent_token = SentToken()
         self._awaits_token = False
         self._sent = False
         self._interrupted = False
@@ -79,7 +82,7 @@ class HttpAttempt:
         if self._response is not None and self._tool.effect != "read":
             return self._without_body(self._response, "it did not arrive in time")
         if not self._sent:
-            cause = ": the authorization server had not answered" * self._awaits_token
+            cause = ": the authorization server had not answered" if self._awaits_token else ""
             return failed(f"{why} The request had not been sent{cause}.", retryable=True)
         return unanswered(self._tool, why)
 
@@ -97,13 +100,13 @@ class HttpAttempt:
             return failed(f"{opening} {excerpt(str(error), self._http.credentials)}")
         except (NoToken, TlsFileError) as error:
             cause = excerpt(str(error), self._http.credentials)
-            return failed(f"The request was not sent. {cause}", retryable=error.may_pass)
+            return failed(f"The request was not sent. {cause}", retryable=error.is_transient)
         except httpx2.InvalidURL:
             return failed("One of the tool's hosts is malformed. Correct http.url or http.hosts.")
         except Exception as error:
-            return self._broke(error)
+            return self._failure_outcome(error)
         outcome = await self._outcome(response)
-        is_stale = self._proof.may_recover_from(response.status_code) and self._tool.repeatable
+        is_stale = self._sent_token.may_recover_from(response.status_code) and self._tool.repeatable
         return outcome.model_copy(update={"retryable": True}) if is_stale else outcome
 
     async def _outcome(self, response: httpx2.Response) -> Outcome:
@@ -125,7 +128,7 @@ class HttpAttempt:
         for _ in range(MAX_REDIRECTS + 1):
             has_left |= origin(request.url) != origin(self._request.url)  # tokens and the certificate stay behind
             transport = self._connections.transport(self._http, reusing=is_read, anonymous=has_left)
-            self._proof = SentToken() if has_left else await self._prove(request)
+            self._sent_token = SentToken() if has_left else await self._authenticate(request)
             request.extensions["trace"] = self._trace
             response = await transport.handle_async_request(request)
             if not is_read or not response.has_redirect_location:
@@ -134,14 +137,14 @@ class HttpAttempt:
             request = redirected(self._http, request, response)
         raise EgressDenied(f"There were more than {MAX_REDIRECTS} in a row. Set http.url to the final address.")
 
-    async def _prove(self, request: httpx2.Request) -> SentToken:
+    async def _authenticate(self, request: httpx2.Request) -> SentToken:
         self._awaits_token = self._http.oauth2 is not None
-        proof = await self._connections.prove(self._http, request, self._claims)
+        sent_token = await self._connections.authenticate(self._http, request, self._claims)
         self._awaits_token = False
-        if tokens := self._connections.shown_to(self._http):
+        if tokens := self._connections.recent_tokens(self._http):
             self._http = self._http.holding(tokens)
             self._tool = self._tool.model_copy(update={"http": self._http})
-        return proof
+        return sent_token
 
     def _without_body(self, response: httpx2.Response, reason: str, *, retryable: bool = False) -> Outcome:
         """The status alone says whether an effect happened."""
@@ -149,7 +152,7 @@ class HttpAttempt:
             return accepted_without_body(self._tool, self._http, response, reason, retryable=retryable)
         return rejected(self._tool, self._http, response, b"")
 
-    def _broke(self, error: Exception) -> Outcome:
+    def _failure_outcome(self, error: Exception) -> Outcome:
         detail = excerpt(str(error), self._http.hidden_in_errors) or type(error).__name__
         if cause := permanent_failure(error, sent=self._sent):
             return failed(f"The request did not reach the service. {cause}")
@@ -171,16 +174,12 @@ async def _read(response: httpx2.Response) -> bytes | None:
     return bytes(body)
 
 
-_SECONDS_TO_CONNECT = 10.0
-_SECONDS_TO_OBJECT = 0.25
-
-
 async def probe_services(connections: Connections, tools: Sequence[Tool]) -> list[ToolProbe]:
     """Probe the tools that need more than a plain connection. Of several reached alike, the first stands for all."""
     alike: dict[object, list[Tool]] = {}
     for tool in tools:
-        if _is_worth_probing(http := tool.config_as(Http), connections.wire.network):
-            alike.setdefault(_way_of(http), []).append(tool)
+        if _is_worth_probing(http := tool.config_as(Http), connections.network_backend.network):
+            alike.setdefault(_connection_key(http), []).append(tool)
     results = await asyncio.gather(*(_probe(connections, group[0].config_as(Http)) for group in alike.values()))
     return [
         ToolProbe(f"{first.name} and {len(others)} more" if others else first.name, *result)
@@ -193,7 +192,7 @@ def _is_worth_probing(http: Http, network: Network) -> bool:
     return bool(http.oauth2 or has_files or network.proxy)
 
 
-def _way_of(http: Http) -> object:
+def _connection_key(http: Http) -> object:
     """The same for tools that would be probed alike, as those from one OpenAPI document are."""
     with suppress(httpx2.InvalidURL):
         return origin(httpx2.URL(http.url)), http.networks, http.ca_file, http.cert_file, http.key_file, http.oauth2
@@ -212,23 +211,25 @@ async def _probe(connections: Connections, http: Http) -> tuple[bool, str]:
     except (OSError, httpcore2.NetworkError, httpx2.InvalidURL) as error:
         cause = handshake_failure(error, sent=False) or excerpt(str(error), http.credentials) or "It did not answer."
         return False, f"Its service cannot be reached. {cause}"
-    return True, f"Its service takes a connection{', and the authorization server gives a token' * bool(tokens)}."
+    if tokens:
+        return True, "Its service takes a connection, and the authorization server gives a token."
+    return True, "Its service takes a connection."
 
 
 async def _connect(connections: Connections, http: Http) -> None:
     scheme, host, port = origin(httpx2.URL(http.url))
     trust = connections.tls(http).context(http.url)
-    backend = GuardedBackend(EgressPolicy.of(http.url, networks=http.networks), connections.wire)
+    backend = GuardedBackend(EgressPolicy.of(http.url, networks=http.networks), connections.network_backend)
     stream = await backend.connect_tcp(host, port or 0)
     try:
         if scheme == "https":
             stream = await stream.start_tls(trust, host)
-            await _await_objection(stream)
+            await _await_tls_alert(stream)
     finally:
         await stream.aclose()
 
 
-async def _await_objection(stream: httpcore2.AsyncNetworkStream) -> None:
+async def _await_tls_alert(stream: httpcore2.AsyncNetworkStream) -> None:
     """Under TLS 1.3, a refusal of Pawl's certificate comes only after the handshake."""
     hung_up = OSError("It hung up after the handshake. If it needs a client certificate, check cert_file.")
     with suppress(httpcore2.ReadTimeout):

@@ -27,6 +27,14 @@ _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\s*\.[.\s]*(?:$|[/\\;?#])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _MAX_DECODINGS = 4
 
+MAX_REDIRECTS = 5
+
+_KEEPS_THE_METHOD = (307, 308)
+
+Field: TypeAlias = tuple[str, Json]
+
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
+
 
 def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key: str) -> httpx2.Request:
     """Raises `CannotSend`."""
@@ -47,9 +55,8 @@ def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key
     has_body = http.body in arguments if http.body else body or method not in ("GET", "DELETE")
     if has_body:
         value = arguments[http.body] if http.body else body
-        content, headers["Content-Type"] = encode_body(
-            tool, http, value, headers.get("Content-Type", "application/json")
-        )
+        content_type = headers.get("Content-Type", "application/json")
+        content, headers["Content-Type"] = encode_body(tool, http, value, content_type)
     try:
         return httpx2.Request(method, url, headers=headers, content=content)
     except httpx2.InvalidURL:
@@ -146,11 +153,6 @@ def _basic_credentials(http: Http) -> str:
     return base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode()).decode()
 
 
-MAX_REDIRECTS = 5
-
-_KEEPS_THE_METHOD = (307, 308)
-
-
 def redirected(http: Http, request: httpx2.Request, response: httpx2.Response) -> httpx2.Request:
     """Raises `EgressDenied`."""
     try:
@@ -173,9 +175,6 @@ def redirected(http: Http, request: httpx2.Request, response: httpx2.Response) -
     if request.content:
         headers["Content-Type"] = request.headers["Content-Type"]
     return httpx2.Request(request.method, url, headers=headers, content=request.content or None)
-
-
-Field: TypeAlias = tuple[str, Json]
 
 
 def fields_of(http: Http, values: JsonObject, declared: Collection[str], *, is_form: bool) -> list[Field]:
@@ -249,9 +248,6 @@ def _spread(name: str, value: JsonObject, taken: set[str]) -> Iterator[Field]:
 def _check_key(name: str, key: str) -> None:
     if not key or "[" in key or "]" in key:
         raise CannotSend(f"A name in '{name}' is empty or holds a square bracket, which the service would misread.")
-
-
-_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 
 
 def encode_body(tool: Tool, http: Http, value: Json, content_type: str) -> tuple[bytes, str]:

@@ -32,8 +32,12 @@ ListingObserver: TypeAlias = Callable[[str, Listing], None]
 class Server:
     """All calls share one session. One that has failed is replaced, and closed once its last call has ended."""
 
-    def __init__(self, name: str, mcp: Mcp, root: Path, connections: Connections, witness: ListingObserver) -> None:
-        self._name, self._mcp, self._root, self._connections, self._witness = name, mcp, root, connections, witness
+    def __init__(self, name: str, mcp: Mcp, root: Path, connections: Connections, observer: ListingObserver) -> None:
+        self._name = name
+        self._mcp = mcp
+        self._root = root
+        self._connections = connections
+        self._observer = observer
         self._session: Session | None = None
         self._asking: asyncio.Task[tuple[Session, Listing]] | None = None
         self._calls: Counter[Session] = Counter()
@@ -45,7 +49,7 @@ class Server:
         Whoever gives up waiting leaves the question open, so a server that is slow to start still gets there.
         """
         if self._asking is None or self._asking.done():
-            self._asking = asyncio.create_task(self._ask(), context=Context())  # it is no one run's
+            self._asking = asyncio.create_task(self._ask(), context=Context())  # outside any run's context
             self._asking.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._asking)
 
@@ -61,7 +65,7 @@ class Server:
 
     @property
     def access_tokens(self) -> tuple[str, ...]:
-        return self._connections.shown_to(self._mcp)
+        return self._connections.recent_tokens(self._mcp)
 
     @property
     def _credentials(self) -> set[str]:
@@ -106,7 +110,7 @@ class Server:
             self.disconnect()
             raise
         listing = await asyncio.to_thread(read_listing, tools, self._credentials)
-        await asyncio.to_thread(self._witness, self._name, listing)
+        await asyncio.to_thread(self._observer, self._name, listing)
         return session, listing
 
     def disconnect(self) -> None:
@@ -124,8 +128,10 @@ class Server:
 class McpBackend(Backend):
     """A server is started, or connected to, when it is first asked something."""
 
-    def __init__(self, root: Path, witness: ListingObserver, connections: Connections | None = None) -> None:
-        self._root, self._witness, self._connections = root, witness, connections or Connections(root)
+    def __init__(self, root: Path, observer: ListingObserver, connections: Connections | None = None) -> None:
+        self._root = root
+        self._observer = observer
+        self._connections = connections or Connections(root)
         self._servers: list[tuple[tuple[str, JsonObject], Server]] = []
 
     @classmethod
@@ -159,7 +165,7 @@ class McpBackend(Backend):
     def _server(self, tool: Tool) -> Server:
         address = _address(tool)
         if (server := next((server for known, server in self._servers if known == address), None)) is None:
-            server = Server(address[0], tool.config_as(Mcp), self._root, self._connections, self._witness)
+            server = Server(address[0], tool.config_as(Mcp), self._root, self._connections, self._observer)
             self._servers.append((address, server))
         return server
 
@@ -171,7 +177,10 @@ def _address(tool: Tool) -> tuple[str, JsonObject]:
 
 class McpAttempt:
     def __init__(self, server: Server, tool: Tool, arguments: JsonObject, context: ToolContext) -> None:
-        self._server, self._tool, self._arguments, self._key = server, tool, arguments, context.idempotency_key
+        self._server = server
+        self._tool = tool
+        self._arguments = arguments
+        self._key = context.idempotency_key
         self._exchange = McpExchange(Caller(self._key, partial(call_claims, tool.name, context)))
 
     def start(self) -> asyncio.Future[Outcome]:
@@ -201,12 +210,12 @@ class McpAttempt:
             with server.calling(session):
                 answer = await session.call_tool(self._exchange, tool.member, self._arguments, self._key)
         except ServerError as error:
-            return self._broke(error)
+            return self._failure_outcome(error)
         if tokens := server.access_tokens:
             tool = tool.with_config(tool.config_as(Mcp).holding(tokens))
         return await asyncio.to_thread(read_result, tool, answer, server.quote)
 
-    def _broke(self, error: ServerError) -> Outcome:
+    def _failure_outcome(self, error: ServerError) -> Outcome:
         explained = self._server.explain(error)
         if not self._exchange.sent:
             return failed(f"{explained} The call was not sent.", retryable=error.retryable)

@@ -61,7 +61,7 @@ class McpExchange:
     error: ServerError | None = None
     """What the transport saw go wrong, of which the SDK passes on less."""
 
-    def depart(self) -> bool:
+    def mark_sent(self) -> bool:
         """Called by a transport just before it writes. False if it may not."""
         self.sent |= not self.withdrawn
         return self.sent

@@ -26,6 +26,16 @@ _HELD = {
     "withdrawn": "Its server no longer offers it.",
 }
 
+MAX_PARTS = 2000
+MAX_NESTING = 24
+
+_DATA = {"const", "enum", "default", "example", "examples", "discriminator", "dependentRequired"}
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
+_OF_THE_SAME_VALUE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}
+_FOR_REFERENCES = {"$ref", "$defs", "definitions", "$id", "$anchor", "$dynamicAnchor", "$vocabulary", "$schema"}
+_OLDER_DRAFT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/2019-09)/schema#?")
+_NOTES = {"title", "description", "default"}
+
 
 def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Workspace:
     for server in (server for server in servers_of(workspace) if server in pins):
@@ -122,17 +132,6 @@ def _rule_sources(workspace: Workspace) -> Iterator[Source]:
             with suppress(Unreadable):
                 entries = rule_entries(read_documents(workspace.root, path), [])
                 yield from (entry for entry in entries if isinstance(entry.value, dict))
-
-
-MAX_PARTS = 2000
-MAX_NESTING = 24
-
-_DATA = {"const", "enum", "default", "example", "examples", "discriminator", "dependentRequired"}
-_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_OF_THE_SAME_VALUE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}
-_FOR_REFERENCES = {"$ref", "$defs", "definitions", "$id", "$anchor", "$dynamicAnchor", "$vocabulary", "$schema"}
-_OLDER_DRAFT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/2019-09)/schema#?")
-_NOTES = {"title", "description", "default"}
 
 
 class UnsupportedSchema(ValueError):

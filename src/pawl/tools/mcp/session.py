@@ -45,7 +45,7 @@ class Session:
         self._opening = McpExchange()
         self._opened, self._closing = asyncio.Event(), asyncio.Event()
         self._failure: ServerError | None = None
-        self._task = asyncio.create_task(self._hold_open(), context=Context())  # it is no one run's
+        self._task = asyncio.create_task(self._hold_open(), context=Context())  # outside any run's context
 
     async def list_tools(self) -> list[Json]:
         """List the tools of every page, as the server wrote them. Raises `ServerError`.
@@ -165,10 +165,10 @@ def _explained(error: BaseException, exchange: McpExchange) -> ServerError:
         case MCPError(code=types.PARSE_ERROR):
             return ServerError(error.message)
         case MCPError():
-            may_pass = error.code in (types.INTERNAL_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+            is_transient = error.code in (types.INTERNAL_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
             return ServerError(
                 f"it answered with error {error.code}: {error.message}",
-                retryable=may_pass,
+                retryable=is_transient,
                 answered=True,
                 # Servers give this code for any exception in a tool, including one that bad arguments caused.
                 cause="request" if error.code == types.INTERNAL_ERROR else None,

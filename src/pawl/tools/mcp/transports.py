@@ -45,8 +45,16 @@ from pawl.tools.mcp.exchange import (
 
 _REFUSALS = {401, 403, 404, 405, 413, 429}
 """Not 400, which the protocol also gives for an error that a tool raised."""
-_MAY_PASS = {404, 408, 425, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {404, 408, 425, 429, 500, 502, 503, 504}
 _GATEWAY_GAVE_UP = {502, 504}
+
+# Its input is a pipe that ends when Pawl does, however that happens. It then kills its group, which the server joins.
+_TETHER = "trap '' TERM; read -r _; kill -s KILL 0"
+_SECONDS_TO_EXIT = 0.5
+_LAST_BYTES = 4096
+_ID_FIRST = re.compile(rb'\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d{1,15}),\s*(?:"jsonrpc"|"result"|"error")')
+_ID_LAST = re.compile(rb'"id":\s*(\d{1,15})\s*(?:,\s*"jsonrpc":\s*"2.0"\s*)?\}\s*$')
+_EDGE = 100
 
 
 @asynccontextmanager
@@ -79,19 +87,19 @@ class _TrackingTransport(httpx2.AsyncBaseTransport):
         is_request = request.extensions.get("mcp.message_kind") == "request"
 
         async def trace(event: str, _: object) -> None:
-            if event.endswith(".send_request_headers.started") and not exchange.depart():
+            if event.endswith(".send_request_headers.started") and not exchange.mark_sent():
                 raise httpcore2.WriteError("it was withdrawn")
 
         request.extensions["trace"] = trace
         try:
             await request.aread()
             transport = self._connections.transport(self._http)
-            proof = await self._connections.prove(self._http, request, partial(_claims, request, exchange))
+            sent_token = await self._connections.authenticate(self._http, request, partial(_claims, request, exchange))
             response = await transport.handle_async_request(request)
         except (EgressDenied, NoToken, TlsFileError, httpx2.RequestError) as error:
             exchange.error = _broken(error, exchange, is_request)
             raise httpx2.ConnectError("no answer") from None
-        is_stale = proof.may_recover_from(response.status_code)
+        is_stale = sent_token.may_recover_from(response.status_code)
         if is_request:
             exchange.error = _rejected(response.status_code, is_stale)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
@@ -115,12 +123,11 @@ def _broken(error: Exception, exchange: McpExchange, is_request: bool) -> Server
     if isinstance(error, EgressDenied):
         return ServerError(detail.replace("http.networks", "mcp.networks"))
     if isinstance(error, NoToken | TlsFileError):
-        return ServerError(f"it was not asked. {error}", retryable=error.may_pass)
+        return ServerError(f"it was not asked. {error}", retryable=error.is_transient)
     if cause := permanent_failure(error, sent=exchange.sent):
         return ServerError(f"it was not reached. {cause}", answered=is_request, refused=is_request)
-    return ServerError(
-        f"{'the connection was lost' if exchange.sent else 'it could not be reached'}: {detail}", retryable=True
-    )
+    problem = "the connection was lost" if exchange.sent else "it could not be reached"
+    return ServerError(f"{problem}: {detail}", retryable=True)
 
 
 def _rejected(status: int, is_stale: bool) -> ServerError | None:
@@ -129,7 +136,7 @@ def _rejected(status: int, is_stale: bool) -> ServerError | None:
     advice = ". A redirect to another address is not followed" if status < 400 else ""
     return ServerError(
         f"it answered {status} {httpx2.codes.get_reason_phrase(status)}{advice}",
-        retryable=status in _MAY_PASS,
+        retryable=status in _TRANSIENT_STATUSES,
         stale_token=is_stale,
         answered=status not in _GATEWAY_GAVE_UP,
         refused=status in _REFUSALS,
@@ -177,20 +184,13 @@ class _Bounded(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-# Its input is a pipe that ends when Pawl does, however that happens. It then kills its group, which the server joins.
-_TETHER = "trap '' TERM; read -r _; kill -s KILL 0"
-_SECONDS_TO_EXIT = 0.5
-_LAST_BYTES = 4096
-_ID_FIRST = re.compile(rb'\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d{1,15}),\s*(?:"jsonrpc"|"result"|"error")')
-_ID_LAST = re.compile(rb'"id":\s*(\d{1,15})\s*(?:,\s*"jsonrpc":\s*"2.0"\s*)?\}\s*$')
-_EDGE = 100
-
-
 @asynccontextmanager
 async def stdio(mcp: Mcp, root: Path) -> AsyncIterator[tuple["_StdioReader", "_StdioWriter"]]:
     """Raises `ServerError`."""
     assert mcp.command
-    opening, env, folder = current.get(), get_default_environment() | mcp.env, root / (mcp.cwd or "")
+    opening = current.get()
+    env = get_default_environment() | mcp.env
+    folder = root / (mcp.cwd or "")
     program = await asyncio.to_thread(_find, mcp.command[0], env, root, folder)
     tether = await asyncio.create_subprocess_exec(
         "/bin/sh", "-c", _TETHER, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0
@@ -209,17 +209,17 @@ async def stdio(mcp: Mcp, root: Path) -> AsyncIterator[tuple["_StdioReader", "_S
             limit=MAX_MESSAGE_BYTES,
         )
         assert child.stdin and child.stdout and child.stderr  # noqa: PT018
-        last_words = asyncio.create_task(_stderr_tail(child.stderr))
+        stderr_tail = asyncio.create_task(_stderr_tail(child.stderr))
         try:
             yield _StdioReader(child.stdout), _StdioWriter(child.stdin)
         finally:
             await _stop(child, tether)
             # Once it has been sent a call, what it prints may be about any tenant's data.
             if opening.answer is None and (child.returncode or 0) > 0:
-                await asyncio.wait([last_words], timeout=_SECONDS_TO_EXIT)
-                said = f", saying: {last_words.result()}" if last_words.done() and last_words.result() else ""
+                await asyncio.wait([stderr_tail], timeout=_SECONDS_TO_EXIT)
+                said = f", saying: {stderr_tail.result()}" if stderr_tail.done() and stderr_tail.result() else ""
                 opening.error = ServerError(f"it exited with status {child.returncode}{said}", retryable=True)
-            last_words.cancel()
+            stderr_tail.cancel()
             child._transport.close()  # type: ignore[attr-defined]  # its pipes, which a descendant may still hold
     finally:
         tether.stdin.close()
@@ -266,7 +266,7 @@ class _StdioWriter(ObjectSendStream[SessionMessage]):
     async def send(self, item: SessionMessage) -> None:
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
         is_request = isinstance(item.message, types.JSONRPCRequest)
-        if self._stdin.is_closing() or (is_request and not current.get(McpExchange()).depart()):
+        if self._stdin.is_closing() or (is_request and not current.get(McpExchange()).mark_sent()):
             raise anyio.BrokenResourceError
         self._stdin.write(line)
         try:

@@ -80,8 +80,8 @@ class PythonAttempt:
             return failed(str(error))
         if isinstance(error, ToolError):
             return failed(excerpt(str(error)) or "The function gave no reason for failing.", retryable=error.retryable)
-        may_pass = isinstance(error, TimeoutError | ConnectionError)
-        return doubtful(self._tool, f"The function raised {excerpt(_describe(error))}", retryable=may_pass)
+        is_transient = isinstance(error, TimeoutError | ConnectionError)
+        return doubtful(self._tool, f"The function raised {excerpt(_describe(error))}", retryable=is_transient)
 
 
 def _describe(error: BaseException) -> str:

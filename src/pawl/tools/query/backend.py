@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
@@ -14,7 +14,7 @@ from pawl.domain.findings import Finding
 from pawl.domain.placeholders import placeholders_in
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import Json, JsonObject, NotJson
-from pawl.tools.attempt import execution_seconds, failed
+from pawl.tools.attempt import Resources, execution_seconds, failed
 from pawl.tools.query.config import Query
 from pawl.tools.results import MAX_BYTES, encode, succeeded, unusable
 from pawl.tools.sql.backend import DatabaseAttempt, DatabaseBackend, TransactionStage, named
@@ -34,6 +34,7 @@ _WITHHELD = "The rest is left out, as it may quote a value. Check the casts and 
 _STREAMED = {"stream_results": True, "max_row_buffer": 50}
 
 
+@runtime_checkable
 class ColumnScanner(Protocol):
     """What masking a result needs of the gateway's detector. A label is the name under which it sees a value."""
 
@@ -67,6 +68,10 @@ class QueryBackend(DatabaseBackend):
         super().__init__(root)
         self._scanner = scanner
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        return cls(resources.root, resources.find(ColumnScanner))  # type: ignore[type-abstract]
+
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "QueryAttempt":
         return QueryAttempt(tool, tool.config_as(Query), arguments["sql"], self._databases, self._scanner)
 
@@ -92,7 +97,9 @@ class QueryAttempt(DatabaseAttempt):
         from pawl.tools.query.statement import confine
 
         confined = confine(self._text, self._query)
-        self._sources, self._has_values, self._is_reading = confined.sources, bool(confined.revealed), False
+        self._sources = confined.sources
+        self._has_values = bool(confined.revealed)
+        self._is_reading = False
         with self._connect(database) as connection:
             connection.execution_options(no_parameters=True)  # or a % would be the driver's where there are none
             database.dialect.begin(connection, read_only=True)

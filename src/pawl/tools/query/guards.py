@@ -7,8 +7,8 @@ statement may touch that and no more.
 import re
 import sqlite3
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Protocol
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
@@ -29,7 +29,8 @@ _STEPS_BETWEEN_CHECKS = 10_000
 _TOO_WIDE_MARK = "pawl: too wide "
 
 
-class Guard(Protocol):
+class Guard(ABC):
+    @abstractmethod
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
         """Returns what to run. The transaction is already read-only, and `until` is by the monotonic clock.
 
@@ -38,15 +39,20 @@ class Guard(Protocol):
 
     def sample(self, connection: Connection, source: str, column: str) -> list[str]:
         """Return the first values of a column that are not empty, as text. The statement has been run."""
+        text = f"substr(CAST({column} AS text), 1, {_SAMPLE_CHARS})"
+        statement = f"SELECT {text} FROM ({source}) AS sampled WHERE length({text}) > 0 LIMIT {_SAMPLE_ROWS}"
+        return list(connection.exec_driver_sql(statement).scalars())
 
+    @abstractmethod
     def without_values(self, error: DBAPIError) -> str:
         """Say what kind of error it is, leaving out the values that its message may quote."""
 
+    @abstractmethod
     def limit_met(self, error: DBAPIError) -> str | None:
         """What to tell the model, if the error is this guard's doing."""
 
 
-class SqliteGuard:
+class SqliteGuard(Guard):
     """Each call has a connection of its own, so nothing is undone."""
 
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
@@ -90,13 +96,13 @@ class SqliteGuard:
         assert isinstance(driver, sqlite3.Connection)
         driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 2**31 - 1)  # a large value in another row must not fail the call
         driver.text_factory = lambda content: content.decode(errors="replace")
-        return _sample(connection, source, column)
+        return super().sample(connection, source, column)
 
     def without_values(self, error: DBAPIError) -> str:
         return re.split("[:'\"]", str(error.orig))[0].removesuffix(" near ")
 
 
-class PostgresGuard:
+class PostgresGuard(Guard):
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
         PostgresDialect().check(confined.statement)
         milliseconds = max(2, int((until - time.monotonic()) * 1000))
@@ -120,20 +126,11 @@ class PostgresGuard:
             return TOO_WIDE
         return TOO_SLOW if PostgresDialect.state(error) == "57014" else None
 
-    def sample(self, connection: Connection, source: str, column: str) -> list[str]:
-        return _sample(connection, source, column)
-
     def without_values(self, error: DBAPIError) -> str:
         """The driver names its exceptions after the SQLSTATE, as in InvalidTextRepresentation."""
         if PostgresDialect.state(error).startswith(("21", "25")):  # too many rows, or a write: these quote nothing
             return str(error.orig).partition("\n")[0]
         return re.sub("(?<=[a-z])(?=[A-Z])", " ", type(error.orig).__name__).lower()
-
-
-def _sample(connection: Connection, source: str, column: str) -> list[str]:
-    text = f"substr(CAST({column} AS text), 1, {_SAMPLE_CHARS})"
-    statement = f"SELECT {text} FROM ({source}) AS sampled WHERE length({text}) > 0 LIMIT {_SAMPLE_ROWS}"
-    return list(connection.exec_driver_sql(statement).scalars())
 
 
 def _scanned(connection: Connection, statement: str, parameters: dict[str, str]) -> Iterator[tuple[str, str]]:

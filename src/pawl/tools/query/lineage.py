@@ -116,7 +116,9 @@ def selected_constants(confined: Confined) -> frozenset[str]:
 
 class _Tracer:
     def __init__(self, confined: Confined, query: Query, tables: Mapping[str, Sequence[str]]) -> None:
-        self._tree, self._revealed, self._query = confined.tree, confined.revealed, query
+        self._tree = confined.tree
+        self._revealed = confined.revealed
+        self._query = query
         self._is_sqlite = query.database == "SQLite"
         self._tables = {
             table: [_Column(self._folded(name), frozenset({ColumnOrigin(TableColumn(table, name))})) for name in names]
@@ -243,9 +245,9 @@ class _Tracer:
             if (columns := self._table_named(bare.args["table"], scope)) is None:
                 raise _Unknown
             return columns
-        named = (
-            node.args["alias"] if isinstance(node, exp.Alias) else bare.this if isinstance(bare, exp.Column) else None
-        )
+        named = bare.this if isinstance(bare, exp.Column) else None
+        if isinstance(node, exp.Alias):
+            named = node.args["alias"]
         return [_Column(self._name(named) if named else None, self._origins(node, scope))]
 
     def _origins(self, node: exp.Expr, scope: _Scope, *, is_summed: bool = False) -> Origins:
@@ -285,12 +287,9 @@ class _Tracer:
             return _tested(origins, is_tested=False) if has_many_branches else origins
         if path := _json_path(node):
             return frozenset(_below(origin, path) for origin in of([node.this]))
-        if (
-            isinstance(node, exp.Cast)
-            and node.to.is_type("text", "varchar", "json", "jsonb")
-            and not node.to.expressions
-        ):
-            return of([node.this], Alteration.JOINED if node.to.is_type("text", "varchar") else Alteration.NONE)
+        cast = node.to if isinstance(node, exp.Cast) else None
+        if cast and cast.is_type("text", "varchar", "json", "jsonb") and not cast.expressions:
+            return of([node.this], Alteration.JOINED if cast.is_type("text", "varchar") else Alteration.NONE)
         if isinstance(node, _JOINING):  # the outcomes of many conditions could spell a value out
             return _tested(of(parts, Alteration.JOINED), is_tested=False)
         is_whole = isinstance(node, exp.Length) or (isinstance(node, exp.Trim) and not node.expression)

@@ -31,10 +31,10 @@ def probe(root: Path, sandbox: Sandbox | None = None) -> str | None:
         return str(error)
 
 
-class Sandboxes(Backend):
+class SandboxBackend(Backend):
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
-        self._places: dict[tuple[str, int], threading.Semaphore] = {}
+        self._slots: dict[tuple[str, int], threading.Semaphore] = {}
 
     @classmethod
     def create(cls, resources: Resources) -> Self:
@@ -50,20 +50,20 @@ class Sandboxes(Backend):
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "SandboxAttempt":
         limit = tool.config_as(Sandbox).concurrent
-        places = self._places.setdefault((tool.name, limit), threading.Semaphore(limit))
-        return SandboxAttempt(self._root, tool, tool.config_as(Sandbox), arguments["code"], context, places)
+        slots = self._slots.setdefault((tool.name, limit), threading.Semaphore(limit))
+        return SandboxAttempt(self._root, tool, tool.config_as(Sandbox), arguments["code"], context, slots)
 
 
 class SandboxAttempt:
     def __init__(
-        self, root: Path, tool: Tool, sandbox: Sandbox, code: str, context: ToolContext, places: threading.Semaphore
+        self, root: Path, tool: Tool, sandbox: Sandbox, code: str, context: ToolContext, slots: threading.Semaphore
     ) -> None:
         self._root = root
         self._tool = tool
         self._sandbox = sandbox
         self._code = code
         self._inputs = {f"{name}.json": result for name, result in context.inputs.items()}
-        self._places = places
+        self._slots = slots
         self._stop = threading.Event()
         self._begun = time.monotonic()
 
@@ -77,7 +77,7 @@ class SandboxAttempt:
         return failed(why)
 
     def _run_in_turn(self) -> Outcome:
-        while not self._places.acquire(timeout=_QUEUE_POLL_SECONDS):
+        while not self._slots.acquire(timeout=_QUEUE_POLL_SECONDS):
             if self._stop.is_set() or time.monotonic() > self._begun + self._tool.deadline / 2:
                 return failed("Every sandbox is busy, so the code was not run.", retryable=True)
         try:
@@ -88,7 +88,7 @@ class SandboxAttempt:
             reason = error.strerror if isinstance(error, OSError) else type(error).__name__
             return failed(f"The server could not run the sandbox: {reason}.", retryable=True)
         finally:
-            self._places.release()
+            self._slots.release()
 
     def _run(self) -> Outcome:
         inputs = {name: to_json(result).encode() for name, result in self._inputs.items()}

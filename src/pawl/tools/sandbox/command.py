@@ -42,6 +42,21 @@ own = [sysconfig.get_path("stdlib"), *site.getsitepackages(), os.path.join(sys.p
 print(json.dumps([sys.executable, libraries + own]))
 """
 
+_REFUSED = {
+    "processes": "fork vfork",
+    "unmapped memory": "memfd_create memfd_secret shmget msgget semget mq_open",
+    "networks, some of which no namespace divides": "socket",
+    "bubblewrap's own process, which has no limits": "ptrace process_vm_readv process_vm_writev pidfd_getfd",
+    "parts of the kernel that a calculation does not need": """
+        add_key bpf fanotify_init inotify_init inotify_init1 io_setup io_uring_setup keyctl mount perf_event_open
+        request_key setns syslog unshare userfaultfd vmsplice
+    """,
+}
+_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
+_MASKED_EQUAL = 7
+_CLONE_THREAD = 0x10000
+_SET_PARENT_DEATH_SIGNAL = 1
+
 
 class Interpreter(NamedTuple):
     executable: Path
@@ -78,7 +93,11 @@ def _as_nobody(bwrap: str, view: list[str]) -> list[str]:
     setpriv = _program("setpriv", "util-linux")
     return [
         *(bwrap, "--unshare-pid", "--die-with-parent", *view),
-        *(word for program in (bwrap, setpriv) for word in (*_way_to(Path(program)), "--ro-bind", program, program)),
+        *(
+            word
+            for program in (bwrap, setpriv)
+            for word in (*_parent_dir(Path(program)), "--ro-bind", program, program)
+        ),
         *("--dir", "/tmp", "--dev", "/dev", "--proc", "/proc", "--bind", "/proc", "/.proc"),
         *("--", setpriv, "--reuid", _NOBODY, "--regid", _NOBODY, "--clear-groups"),
     ]
@@ -104,13 +123,13 @@ def _view(python: Interpreter, hidden: tuple[Path, ...]) -> list[str]:
             words += ["--tmpfs", str(path)]
             last += ["--remount-ro", str(path)]
         elif path not in covered and not in_sight:
-            words += [*_way_to(path), "--ro-bind", str(path), str(path)]
+            words += [*_parent_dir(path), "--ro-bind", str(path), str(path)]
     if python.executable != binary and shown.isdisjoint(python.executable.parents):
-        words += [*_way_to(python.executable), "--symlink", str(binary), str(python.executable)]
+        words += [*_parent_dir(python.executable), "--symlink", str(binary), str(python.executable)]
     return words + last
 
 
-def _way_to(path: Path) -> tuple[str, str]:
+def _parent_dir(path: Path) -> tuple[str, str]:
     """The folders that bubblewrap makes unasked are for their owner alone."""
     return "--dir", str(path.parent)
 
@@ -131,22 +150,6 @@ def _program(name: str, package: str) -> str:
     if found := shutil.which(name):
         return found
     raise CannotSend(f"{name} is not on the PATH. Install it, as with `apt-get install {package}`. It needs Linux.")
-
-
-_REFUSED = {
-    "processes": "fork vfork",
-    "unmapped memory": "memfd_create memfd_secret shmget msgget semget mq_open",
-    "networks, some of which no namespace divides": "socket",
-    "bubblewrap's own process, which has no limits": "ptrace process_vm_readv process_vm_writev pidfd_getfd",
-    "parts of the kernel that a calculation does not need": """
-        add_key bpf fanotify_init inotify_init inotify_init1 io_setup io_uring_setup keyctl mount perf_event_open
-        request_key setns syslog unshare userfaultfd vmsplice
-    """,
-}
-_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
-_MASKED_EQUAL = 7
-_CLONE_THREAD = 0x10000
-_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class _Argument(ctypes.Structure):

@@ -20,7 +20,7 @@ class Sandbox(ToolKind):
     """
 
     key = "sandbox"
-    backend = "pawl.tools.sandbox.backend:Sandboxes"
+    backend = "pawl.tools.sandbox.backend:SandboxBackend"
     seconds: ClassVar[float] = 60.0
     is_read_only = True
     is_cacheable = False

@@ -27,6 +27,12 @@ from pawl.tools.sql.databases import Databases, ToolDatabase
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool, tool_model
 
+_LOCK_POLL_SECONDS = 0.01
+_CANCEL_PAUSES = (0.02, 0.05, 0.2, 1, 5, 0)
+
+_NULL_TEST = re.compile(rf"{SQL_PARAMETER.pattern}(?=\s+IS\s+(?:NOT\s+)?NULL\b)", re.IGNORECASE)
+_IN_LIST = re.compile(r"\b(NOT\s+)?IN\s*(?:\(\s*:(\w+)\s*\)|(?<=\s):(\w+)(?![:\w]))", re.IGNORECASE)
+
 
 class WrongShape(Exception):
     """The rows are not what the tool's author expected, so the transaction must not commit."""
@@ -67,10 +73,6 @@ def _all(tool: Tool, found: Iterator[JsonObject], max_rows: int) -> Outcome:
     return succeeded(tool, rows)
 
 
-_LOCK_POLL_SECONDS = 0.01
-_CANCEL_PAUSES = (0.02, 0.05, 0.2, 1, 5, 0)
-
-
 class TransactionStage(Enum):
     UNSENT = auto()
     EXECUTING = auto()
@@ -92,7 +94,8 @@ class DatabaseBackend(Backend):
     @classmethod
     async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:
         """Send each tool's database a query of no consequence."""
-        toolbox, context = Toolbox(resources.root), ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
+        toolbox = Toolbox(resources.root)
+        context = ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
         probes = []
         try:
             for tool in tools:
@@ -173,7 +176,7 @@ class DatabaseAttempt(ABC):
     def _explain(self, database: ToolDatabase, error: DBAPIError) -> Outcome:
         opening = "The commit was not confirmed" if self._stage is TransactionStage.COMMITTING else "The database said"
         message = f"{opening}: {self._quote(error).rstrip('.')}. {database.dialect.remedy(error)}"
-        outcome = self._ended(message.rstrip(), retryable=database.dialect.may_pass(error))
+        outcome = self._ended(message.rstrip(), retryable=database.dialect.is_transient(error))
         # A lock, a conflict or a timeout can come from this one statement, and must not count as the server's outage.
         is_down = self._stage is TransactionStage.UNSENT or error.connection_invalidated
         return outcome if is_down else outcome.model_copy(update={"cause": None})
@@ -245,10 +248,6 @@ class SqlAttempt(DatabaseAttempt):
                 self._advance(TransactionStage.COMMITTING)
                 connection.commit()
             return outcome
-
-
-_NULL_TEST = re.compile(rf"{SQL_PARAMETER.pattern}(?=\s+IS\s+(?:NOT\s+)?NULL\b)", re.IGNORECASE)
-_IN_LIST = re.compile(r"\b(NOT\s+)?IN\s*(?:\(\s*:(\w+)\s*\)|(?<=\s):(\w+)(?![:\w]))", re.IGNORECASE)
 
 
 def bind(statement: str, arguments: JsonObject, dialect: str) -> tuple[sqlalchemy.TextClause, dict[str, Any]]:

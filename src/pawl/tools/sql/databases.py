@@ -57,7 +57,7 @@ class SqlDialect:
         """True if the transaction met a lock, changed nothing, and should start over within the same attempt."""
         return False
 
-    def may_pass(self, error: DBAPIError) -> bool:
+    def is_transient(self, error: DBAPIError) -> bool:
         return error.connection_invalidated or isinstance(error, OperationalError)
 
     def refused_commit(self, error: DBAPIError) -> bool:
@@ -92,7 +92,7 @@ class SqliteDialect(SqlDialect):
     def should_wait(self, error: DBAPIError) -> bool:
         return self.code(error) == sqlite3.SQLITE_BUSY
 
-    def may_pass(self, error: DBAPIError) -> bool:
+    def is_transient(self, error: DBAPIError) -> bool:
         return self.code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
     def refused_commit(self, error: DBAPIError) -> bool:
@@ -115,10 +115,10 @@ class PostgresDialect(SqlDialect):
         if re.search(r";\s*[^\s;]", SQL_NOT_CODE.sub(" ", statement)):
             raise CannotSend("The tool has several SQL statements. Give it one.")
 
-    def may_pass(self, error: DBAPIError) -> bool:
+    def is_transient(self, error: DBAPIError) -> bool:
         # Lost connections, conflicts, exhausted resources, cancellations and shutdowns, and locks.
         state = self.state(error)
-        return state.startswith(("08", "40", "53", "57", "55P03")) if state else super().may_pass(error)
+        return state.startswith(("08", "40", "53", "57", "55P03")) if state else super().is_transient(error)
 
     def refused_commit(self, error: DBAPIError) -> bool:
         state = self.state(error)
@@ -182,9 +182,8 @@ class Databases:
         except (ArgumentError, TypeError, ValueError):  # their messages quote the URL
             raise CannotSend(f"The tool's URL does not suit {url.drivername}. Check its form and options.") from None
         options = (value for values in url.normalized_query.values() for value in values)
-        return ToolDatabase(
-            engine, dialect, frozenset(filter(None, (address, url.username, url.password, *hosts_of(url), *options)))
-        )
+        secrets = (address, url.username, url.password, *hosts_of(url), *options)
+        return ToolDatabase(engine, dialect, frozenset(filter(None, secrets)))
 
 
 def _parse(address: str) -> sqlalchemy.URL:
