@@ -2,7 +2,7 @@
 
 import pytest
 
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.starter import starter_folder
 from tests.support.model_server import call, say

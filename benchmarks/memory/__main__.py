@@ -21,7 +21,7 @@ import numpy as np
 
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.values import new_id
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import semantic_search
 from pawl.features.memory.config import Memory, MemorySettings
@@ -66,7 +66,7 @@ class Clock:
 
 def context_for(system: System, name: str) -> RunContext:
     """Of a run that is never advanced."""
-    key = keys.create_key(system.gateway, local_user(system.gateway), name, ["user"], {}).key
+    key = access.create_key(system.gateway, local_user(system.gateway), name, ["user"], {}).key
     user = system.gateway.authenticate(key)
     run, labels = runs.start_run(system, user, "agent", "Wait."), Labels(tainted=False, classification="internal")
     return RunContext(run.id, user.id, user.tenant, "", actor=user.actor, agent="", call="", labels=labels)

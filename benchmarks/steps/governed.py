@@ -17,7 +17,7 @@ from pawl.audit.journal import Commit, read_entries
 from pawl.cli.logs import configure_logs
 from pawl.domain.events import RunEnded
 from pawl.domain.models import Prompt, Proposal, Turn
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.audit import sealing
 from pawl.features.runs import service as runs
 from pawl.gateway.identity.local_users import local_user
@@ -83,7 +83,7 @@ async def enter(folder: Path) -> AsyncIterator[contest.Contestant]:
     with System(write(folder, FILES)) as system, patch.object(ModelRuntime, "complete", scripted):
         configure_logs("WARNING", system.gateway.scanner.redact)
         user = system.gateway.authenticate(
-            keys.create_key(system.gateway, local_user(system.gateway), "ann", ["user"]).key
+            access.create_key(system.gateway, local_user(system.gateway), "ann", ["user"]).key
         )
         with system.journal.listening(listener):
             async with serving(system, monitoring="watched" in sys.argv):

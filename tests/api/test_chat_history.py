@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from pawl.domain.events import CallFinished
 from pawl.domain.tools import Outcome
-from pawl.features.access import users
+from pawl.features.access import service as access
 from pawl.features.audit import retention
 from pawl.features.chat import replies, tables
 from pawl.features.chat import service as turns
@@ -599,7 +599,7 @@ def test_a_reply_outlives_its_placeholder_but_not_a_block(api, is_blocked):
         with pytest.raises(openai.AuthenticationError, match="expired"):
             client.models.list()
         if is_blocked:
-            users.block_user(bench.system.gateway, bench.admin, "dana@corp.test")
+            access.block_user(bench.system.gateway, bench.admin, "dana@corp.test")
         pen.write("Paid.").finish()
 
         if is_blocked:

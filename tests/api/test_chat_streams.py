@@ -10,7 +10,7 @@ import pytest
 
 from pawl.features.chat import api as chat_api
 from pawl.features.chat import replies
-from pawl.features.chat.messages import Chat
+from pawl.features.chat.messages import ChatInput
 from pawl.features.chat.service import take_turn
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
@@ -95,7 +95,7 @@ def drafts_at_every_split(bench, user, task, text):
     """A real run's reader is shown the reply one character longer at each look, which no socket could promise."""
     pen, system = Pen(), bench.system
     bench.model.script(call("lookup"), pen.reply)
-    turn = take_turn(system, user, Chat("support", [], task))
+    turn = take_turn(system, user, ChatInput("support", [], task))
     until(lambda: pen.is_being_read)
     follower, arrived, seen = replies._Follower(system, lambda: user, turn, "", drafts=True), Completion(), []
     peek = partial(answer_so_far, arrived, {}, opens_thinking=False)

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pawl.domain.errors import Forbidden, Unauthenticated
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from tests.support.oidc_provider import Issuer, oidc_settings
 
 
@@ -17,7 +17,7 @@ def standing(page):
 def test_an_auditor_sees_how_each_key_of_the_tenant_stands_and_changes_nothing(site):
     bench = site.bench
     for name, life in (("old", "1h"), ("soon", "14d"), ("ever", "never")):
-        keys.create_key(bench.system.gateway, bench.admin, name, ["user"], expires=life)
+        access.create_key(bench.system.gateway, bench.admin, name, ["user"], expires=life)
     bench.key("gone"), bench.revoke("gone"), bench.key("other", tenant="acme")
     bench.pass_time(hours=2)
     page = site.get("/keys", by=(auditor := site.member("ida", "auditor")))

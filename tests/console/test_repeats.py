@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from pawl.console import cookies
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.approvals import service as approvals
 from pawl.features.review import service as review
 from pawl.features.switches import service as switches
@@ -13,7 +13,7 @@ from tests.support.model_server import call
 
 
 def keys_of(bench, name):
-    return [key for key in keys.list_keys(bench.system.gateway, bench.admin).items if key.user == name]
+    return [key for key in access.list_keys(bench.system.gateway, bench.admin).items if key.user == name]
 
 
 def test_a_page_that_was_opened_as_one_person_never_acts_as_another(site, visit):

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from pawl.api.app import create_app
 from pawl.console.cookies import SESSION
-from pawl.features.access import users
+from pawl.features.access import service as access
 from pawl.gateway.identity import sessions
 from pawl.workspace.sections.console import Console, origin
 from tests.support.browser import watched_page
@@ -241,7 +241,7 @@ def test_a_session_loses_withdrawn_roles_gains_none_and_stops_at_a_block(bench, 
     bench.system.gateway.authenticate(issuer.token("ann", ["staff"]))
     assert signed_in(bench, browser).roles == ("user",)
 
-    users.block_user(bench.system.gateway, bench.admin, "ann@corp.test")
+    access.block_user(bench.system.gateway, bench.admin, "ann@corp.test")
     assert browser.get("/status").status_code == 303
     assert "is blocked" in come_through(issuer, browser).text
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, Unauthenticated
-from pawl.features.access import keys
+from pawl.features.access import service as keys
 from pawl.gateway.identity.access import Access
 from pawl.workspace.settings import Role
 

@@ -11,7 +11,7 @@ from pawl.features.approvals import service as approvals
 from pawl.features.masking import reveals
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from pawl.model_runtime.grammar import reply_schema
 from tests.support.bench import schema, until
 from tests.support.mailing import CARD, EMAIL, prompt

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import Forbidden, NotFound, Unauthenticated, Unavailable
 from pawl.domain.values import utc_now
-from pawl.features.access import users
+from pawl.features.access import service as access
 from pawl.features.audit.verification import verify_journal
 from pawl.gateway import tables
 from pawl.gateway.identity import discovery
@@ -267,7 +267,7 @@ def test_a_run_outlives_its_token_unless_the_user_is_blocked(bench, issuer, bloc
     run = bench.run(call("refund", amount=500), say("Done."), user=who(bench, issuer.token()))
     bench.pass_time(hours=2)
     if blocked:
-        users.block_user(bench.system.gateway, bench.admin, "Ann@corp.test")
+        access.block_user(bench.system.gateway, bench.admin, "Ann@corp.test")
     bench.decide(run.approvals[0], by=who(bench, issuer.token("bo", ["finance"])))
     until(lambda: bench.view(run.id).status == "succeeded")
 
@@ -328,7 +328,7 @@ def test_a_token_without_the_claim_for_roles_withdraws_none(sqlite_bench, issuer
 
 def waiting(bench):
     return [
-        each for view in users.list_users(bench.system.gateway, bench.admin).items for each in view.waiting_accounts
+        each for view in access.list_users(bench.system.gateway, bench.admin).items for each in view.waiting_accounts
     ]
 
 
@@ -343,9 +343,9 @@ def test_a_second_account_with_a_name_gets_nothing_until_an_admin_says_whose_it_
     refused(bench, second, account, Forbidden)
     assert held(bench, first) == ("approver", "user")
     with pytest.raises(NotFound):
-        users.link_account(system.gateway, bench.admin.model_copy(update={"tenant": "other"}), account, name, "Mine.")
+        access.link_account(system.gateway, bench.admin.model_copy(update={"tenant": "other"}), account, name, "Mine.")
 
-    users.link_account(system.gateway, bench.admin, account, name, "Asked HR.")
+    access.link_account(system.gateway, bench.admin, account, name, "Asked HR.")
 
     user = who(bench, second)
     assert (user.id, user.actor == first.actor, waiting(bench)) == (name, name == first.id, [])
@@ -354,7 +354,7 @@ def test_a_second_account_with_a_name_gets_nothing_until_an_admin_says_whose_it_
 
 def test_after_a_change_of_provider_one_new_account_is_linked_by_name_for_a_while(bench, issuer):
     ann, _ = who(bench, issuer.token("ann")), who(bench, issuer.token("bo"))
-    users.change_provider(bench.system.gateway, bench.admin, "Moved.")
+    access.change_provider(bench.system.gateway, bench.admin, "Moved.")
 
     assert who(bench, issuer.token("ann", sub="new")).actor == ann.actor
     refused(bench, issuer.token("ann", sub="third"), "another account", Forbidden)
@@ -382,16 +382,16 @@ def test_only_the_tenants_admin_blocks_and_unblocks(sqlite_bench, issuer):
     bench, system = sqlite_bench, sqlite_bench.system
     user = who(bench, issuer.token())
     with pytest.raises(Forbidden):
-        users.block_user(system.gateway, bench.operator, user.id)
+        access.block_user(system.gateway, bench.operator, user.id)
     with pytest.raises(NotFound):
-        users.block_user(system.gateway, bench.user("root", "admin", tenant="other"), user.id)
-    users.block_user(system.gateway, bench.admin, user.id)
+        access.block_user(system.gateway, bench.user("root", "admin", tenant="other"), user.id)
+    access.block_user(system.gateway, bench.admin, user.id)
     bench.pass_time(minutes=1)
 
     refused(bench, issuer.token(), "blocked")
     refused(bench, issuer.token(email="renamed@corp.test"), "blocked")
     refused(bench, issuer.token(sub="another"), "another account", Forbidden)
-    assert users.unblock_user(system.gateway, bench.admin, user.id).blocked_at is None
+    assert access.unblock_user(system.gateway, bench.admin, user.id).blocked_at is None
     assert who(bench, issuer.token()) == user
 
 

@@ -10,7 +10,7 @@ import pytest
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from pawl.features.tools.importer import import_operations
 from pawl.workspace.starter import starter_folder
 from tests.support.asgi import served

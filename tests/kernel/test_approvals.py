@@ -3,7 +3,7 @@
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import control
 from tests.support.bench import schema
@@ -81,7 +81,7 @@ def test_two_of_n_takes_two_different_people(bench):
     run_id, approval = waiting(bench, count=2)
     bench.decide(approval)
     second_key = bench.system.gateway.authenticate(
-        keys.create_key(bench.system.gateway, bench.admin, "BO", ["approver"]).key
+        access.create_key(bench.system.gateway, bench.admin, "BO", ["approver"]).key
     )
 
     assert bench.decide(approval, by=second_key).status == "pending"

@@ -9,8 +9,9 @@ from pawl.features.approvals import service as approvals
 from pawl.features.audit import evidence
 from pawl.features.audit.search import Search, search_events
 from pawl.features.masking.reveals import reveal
-from pawl.features.runs import control, streaming
+from pawl.features.runs import control
 from pawl.features.runs import service as runs
+from pawl.features.runs import service as streaming
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.model_server import ModelServer, call, fail, say

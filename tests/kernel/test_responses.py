@@ -6,7 +6,7 @@ import pytest
 
 from pawl.domain.errors import Forbidden
 from pawl.domain.tools import Outcome
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from pawl.kernel.results import evaluate
 from pawl.tools.mcp.parsing import read_result
 from pawl.workspace.tools import tool_model

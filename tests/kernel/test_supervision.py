@@ -50,5 +50,5 @@ def test_an_alert_sets_one_switch_however_often_it_asks(sqlite_bench):
         switches.set_by_kernel(system.journal, system.recorder, "default", "agent", "support", "pause", "An alert.")
         for _ in range(2)
     }
-    assert [switch.id for switch in switches.in_force(system.gateway, sqlite_bench.admin)] == list(ids)
+    assert [switch.id for switch in switches.switches_for_banner(system.gateway, sqlite_bench.admin)] == list(ids)
     assert sqlite_bench.run().status == "paused"

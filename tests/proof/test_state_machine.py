@@ -14,7 +14,7 @@ from pawl.domain.errors import Conflict, Forbidden, NotFound
 from pawl.domain.events import RunHeld, RunReleased
 from pawl.domain.tools import Outcome
 from pawl.domain.values import stamp
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
 from pawl.gateway.identity.local_users import local_user
@@ -162,7 +162,7 @@ class Kernel(RuleBasedStateMachine):
     @precondition(lambda self: not self.revoked and any(each.votes for each in self.run.approvals.values()))
     @rule(name=st.sampled_from(APPROVERS))
     def revoke(self, name):
-        keys.revoke_key(self.system.gateway, self.admin, self.bench.key(name, tenant=self.tenant).id)
+        access.revoke_key(self.system.gateway, self.admin, self.bench.key(name, tenant=self.tenant).id)
         self.revoked.add(name)
 
     @precondition(lambda self: self.run.calls_at("in_doubt"))

@@ -21,10 +21,10 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from pawl.domain.values import utc_now
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import service as runs
-from pawl.features.runs.streaming import read_update
+from pawl.features.runs.service import read_update
 from pawl.gateway.identity.local_users import local_user
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System, state_folder
@@ -154,14 +154,16 @@ class Bench:
         """The user's key, made on first use, by default with the role `user`."""
         if (tenant, name) not in self._keys:
             admin = local_user(self.system.gateway, tenant)
-            self._keys[tenant, name] = keys.create_key(self.system.gateway, admin, name, roles or ["user"], attributes)
+            self._keys[tenant, name] = access.create_key(
+                self.system.gateway, admin, name, roles or ["user"], attributes
+            )
         return self._keys[tenant, name]
 
     def user(self, name, *roles, tenant="default", **attributes):
         return self.system.gateway.authenticate(self.key(name, *roles, tenant=tenant, **attributes).key)
 
     def revoke(self, name):
-        keys.revoke_key(self.system.gateway, self.admin, self._keys.pop(("default", name)).id)
+        access.revoke_key(self.system.gateway, self.admin, self._keys.pop(("default", name)).id)
 
     @property
     def admin(self):

@@ -5,7 +5,7 @@ import pytest
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import utc_now
-from pawl.features.access import keys, users
+from pawl.features.access import service as access
 from pawl.features.access.access_review import as_csv, review_access
 from pawl.features.proposals import service as proposals
 from tests.support.bench import until
@@ -29,7 +29,7 @@ def test_it_tells_who_holds_what_and_what_they_have_used(bench):
         bench.key("ann", tenant="globex"),
         bench.key("sleeper", "admin", "approver"),
     )
-    keys.create_key(bench.system.gateway, bench.admin, "robot", ["user"], expires="never")
+    access.create_key(bench.system.gateway, bench.admin, "robot", ["user"], expires="never")
     bench.pass_time(days=31)
     (approval_id,) = bench.run(call("refund", amount=500), say("Done.")).approvals
     bench.decide(approval_id, by=bench.user("fay", "finance", "operator"))
@@ -66,7 +66,7 @@ def test_sign_ins_are_listed_while_their_roles_count(sqlite_bench):
         name = bench.system.gateway.authenticate(issuer.token()).id
 
     (sign_in,) = holders(bench)[name].credentials
-    users.block_user(bench.system.gateway, bench.admin, name)
+    access.block_user(bench.system.gateway, bench.admin, name)
 
     assert (sign_in.kind, bool(sign_in.last_used_at)) == ("sign_in", True)
     assert name not in holders(bench)

@@ -3,14 +3,14 @@ from datetime import timedelta
 import pytest
 
 from pawl.domain.errors import InvalidRequest, Unauthenticated
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.audit.verification import verify_journal
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 
 
 def make(bench, name="ann", **options):
-    return keys.create_key(bench.system.gateway, bench.admin, name, ["user"], **options)
+    return access.create_key(bench.system.gateway, bench.admin, name, ["user"], **options)
 
 
 def test_an_expired_key_says_so_and_its_roles_stop_counting(bench):

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import Unauthenticated
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.restore import restore
 from pawl.features.audit.verification import verify_journal
@@ -44,7 +44,9 @@ def test_signing_in_and_out_is_recorded_and_no_secret_is(bench):
 def test_a_session_and_a_link_end_with_their_key(sqlite_bench):
     bench, system = sqlite_bench, sqlite_bench.system
     brief = sessions.sign_in_with_key(
-        system.gateway, system.settings, keys.create_key(system.gateway, bench.admin, "cy", ["user"], expires="1h").key
+        system.gateway,
+        system.settings,
+        access.create_key(system.gateway, bench.admin, "cy", ["user"], expires="1h").key,
     )
     key = bench.key("ann").key
     session, link = (

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.approvals import cover
 from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
@@ -101,7 +101,7 @@ def test_both_have_to_be_cleared(b, cleared, refusal):
 
 def test_a_lesser_key_cannot_lend_the_roles_of_a_greater_one(b):
     ask(employ(b))
-    lesser = keys.create_key(b.system.gateway, b.admin, b.approver.id, ["user"])
+    lesser = access.create_key(b.system.gateway, b.admin, b.approver.id, ["user"])
     away(b, b.system.gateway.authenticate(lesser.key), b.user("cy"))
 
     assert awaited(b, b.user("cy")) == 0
@@ -155,7 +155,7 @@ def test_cover_is_off_unless_configured(b):
 
 def test_from_a_shell(b):
     employ(b).user("cy")
-    key = keys.create_key(b.system.gateway, b.admin, "bo", ["approver"], expires="1d").key
+    key = access.create_key(b.system.gateway, b.admin, "bo", ["approver"], expires="1d").key
 
     assert "count only until" in pawl(b.root, "cover", "name", "cy", "--until", day(b, 3), "--key", key).stdout
     [named] = pawl_json(b.root, "cover", "list")["items"]

@@ -73,14 +73,15 @@ def test_an_event_that_commits_after_a_higher_id_is_still_sealed(bench):
 
 WRITER = """
 import sys, pathlib
-from pawl.features.access import keys
+from pawl.features.access.service import create_key
 from pawl.features.audit import sealing
+from pawl.gateway.identity.local_users import local_user
 from pawl.runtime.system import System
 with System(pathlib.Path(sys.argv[1])) as system:
     print(flush=True)
     input()
     for number in range(15):
-        keys.create_key(system.gateway, keys.local_user(system.gateway), f"{sys.argv[2]}{number}", ["user"])
+        create_key(system.gateway, local_user(system.gateway), f"{sys.argv[2]}{number}", ["user"])
         sealing.seal(system)
 """
 

@@ -21,7 +21,7 @@ from pawl.features.knowledge import service as knowledge
 from pawl.features.memory import tables as memory_tables
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from pawl.features.totals import service as totals
 from pawl.gateway import tables as gateway_tables
 from pawl.gateway.masking import vault

@@ -17,7 +17,7 @@ from pawl.features.erasure.masked_values import erase_values
 from pawl.features.memory import service as memory
 from pawl.features.memory import tables as memory_tables
 from pawl.features.runs import control
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from tests.audit import independent
 from tests.features.erasure.test_person import CLEAR, EMAIL, NAME, erase, look_up
 from tests.support.bench import until

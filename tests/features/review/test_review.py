@@ -20,8 +20,9 @@ from pawl.features.review import service as queue
 from pawl.features.review.periods import Calendar
 from pawl.features.review.sampling import Population
 from pawl.features.review.tables import reviews
-from pawl.features.runs import control, streaming
+from pawl.features.runs import control
 from pawl.features.runs import service as runs
+from pawl.features.runs import service as streaming
 from pawl.runtime.background_jobs import in_background
 from tests.features.review.reviewing import approved, killed, start_the_week
 from tests.support.bench import until

@@ -7,7 +7,7 @@ from pawl.domain.errors import Forbidden, Gone
 from pawl.features.audit import retention
 from pawl.features.erasure.masked_values import erase_values
 from pawl.features.masking import key_rotation
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from pawl.runtime import tables
 from tests.api.conftest import api  # noqa: F401
 from tests.support.mailing import EMAIL

@@ -42,7 +42,7 @@ _ACTS = {
 _ROLE_FOR = {kind: role for role, kinds in _ACTS.items() for kind in kinds}
 IDLE_DAYS = 30
 
-Finding: TypeAlias = Literal["idle", "never_expires", "admin_and_approver", "acts_for_others"]
+AccessFinding: TypeAlias = Literal["idle", "never_expires", "admin_and_approver", "acts_for_others"]
 
 _MAX_IDLE_DAYS = 3650
 _COLUMNS = ("user", "role", "last_exercised", "credential", "key", "issued", "expires", "last_used", "findings")
@@ -78,7 +78,7 @@ class Holder(Frozen):
     user: str
     roles: list[HeldRole]
     credentials: list[Credential]
-    findings: list[Finding]
+    findings: list[AccessFinding]
 
 
 class AccessReview(Frozen):
@@ -157,7 +157,7 @@ def _holder(
         )
         for role in names
     ]
-    found: dict[Finding, bool] = {
+    found: dict[AccessFinding, bool] = {
         "idle": any((last := each.last_used_at or each.issued_at) and last < idle_since for each in held),
         "never_expires": any(each.kind == "key" and each.expires_at is None for each in held),
         "admin_and_approver": {"admin", "approver"}.issubset(names),

@@ -7,11 +7,10 @@ from pawl.api.problems import documented
 from pawl.console.downloads import Spreadsheet
 from pawl.domain.users import User
 from pawl.domain.views import Page
-from pawl.features.access import access_review, keys, quotas, users
+from pawl.features.access import access_review, quotas, service
 from pawl.features.access.access_review import IDLE_DAYS, AccessReview
-from pawl.features.access.keys import DEFAULT_LIFE, KeyView, NewKey
 from pawl.features.access.quotas import QuotaView
-from pawl.features.access.users import AccountLink, UserView
+from pawl.features.access.service import DEFAULT_LIFE, AccountLink, KeyView, NewKey, UserView
 from pawl.gateway.events import ProviderChanged
 from pawl.gateway.inputs import DEFAULT_PAGE
 
@@ -30,19 +29,19 @@ class KeyRequest(Body):
 @router.post("", status_code=201)
 def create_key(gateway: GatewayDep, caller: Caller, body: KeyRequest) -> NewKey:
     """Make a key in the admin's own tenant. Its secret is shown this once."""
-    return keys.create_key(gateway, caller, body.user, body.roles, body.attributes, body.expires)
+    return service.create_key(gateway, caller, body.user, body.roles, body.attributes, body.expires)
 
 
 @router.get("")
 def list_keys(gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[KeyView]:
     """The tenant's keys, revoked and expired ones included."""
-    return keys.list_keys(gateway, caller, cursor, limit)
+    return service.list_keys(gateway, caller, cursor, limit)
 
 
 @router.delete("/{key_id}", responses=documented(404))
 def revoke_key(gateway: GatewayDep, caller: Caller, key_id: str) -> KeyView:
     """Its roles stop counting at once, for runs under way and votes already cast."""
-    return keys.revoke_key(gateway, caller, key_id)
+    return service.revoke_key(gateway, caller, key_id)
 
 
 # MERGED Routes for the caller, and for those who sign in through the identity provider.
@@ -74,31 +73,31 @@ def list_users(
     gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[UserView]:
     """List the users who have signed in to the tenant with a token."""
-    return users.list_users(gateway, caller, cursor, limit)
+    return service.list_users(gateway, caller, cursor, limit)
 
 
 @users_router.post("/users/block", responses=documented(404))
 def block_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserView:
     """Refuse their tokens. The roles that those brought stop counting at once. Keys are revoked separately."""
-    return users.block_user(gateway, caller, body.user)
+    return service.block_user(gateway, caller, body.user)
 
 
 @users_router.post("/users/unblock", responses=documented(404))
 def unblock_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserView:
     """Take their tokens again."""
-    return users.unblock_user(gateway, caller, body.user)
+    return service.unblock_user(gateway, caller, body.user)
 
 
 @users_router.post("/users/link", responses=documented(404))
 def link_account(gateway: GatewayDep, caller: Caller, body: NewLink) -> AccountLink:
     """Say whose a waiting account is. It gets that user's runs and memory."""
-    return users.link_account(gateway, caller, body.account, body.user, body.reason)
+    return service.link_account(gateway, caller, body.account, body.user, body.reason)
 
 
 @users_router.post("/users/change-provider")
 def change_provider(gateway: GatewayDep, caller: Caller, body: ProviderChange) -> ProviderChanged:
     """Record a change of identity provider. For 30 days, each user's next new account is linked by their name."""
-    return users.change_provider(gateway, caller, body.reason)
+    return service.change_provider(gateway, caller, body.reason)
 
 
 # MERGED The route for quotas.

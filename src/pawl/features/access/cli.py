@@ -82,7 +82,7 @@ def create(
     ] = None,
 ) -> None:
     """Make an API key. Only the key itself goes to standard output, and it cannot be shown again."""
-    from pawl.features.access.keys import DEFAULT_LIFE, create_key
+    from pawl.features.access.service import DEFAULT_LIFE, create_key
 
     if any("=" not in pair for pair in attribute or ()):
         raise typer.BadParameter("write it like department=finance.", param_hint="--attribute")
@@ -102,9 +102,9 @@ def create(
 @command(keys_app, "list", without=["key"])
 def list_keys(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 50) -> None:
     """List a tenant's API keys, including revoked and expired ones."""
-    from pawl.features.access import keys
+    from pawl.features.access import service
 
-    page = keys.list_keys(ctx.gateway, ctx.caller, cursor, limit)
+    page = service.list_keys(ctx.gateway, ctx.caller, cursor, limit)
     rows = [
         (key.id, key.user, ", ".join(key.roles), key.created_at, key.expires_at or "never", key.revoked_at)
         for key in page.items
@@ -119,7 +119,7 @@ def revoke(
     key_id: Annotated[str, typer.Argument(metavar="KEY_ID", help="The key's id, from `pawl keys list`.")],
 ) -> None:
     """Revoke an API key. Its roles stop counting at once."""
-    from pawl.features.access.keys import revoke_key
+    from pawl.features.access.service import revoke_key
 
     key = revoke_key(ctx.gateway, ctx.caller, key_id)
     ctx.print_line(key, f"Revoked {key.id} of {key.user}.")
@@ -128,9 +128,9 @@ def revoke(
 @command(users_app, "list", without=["key"])
 def list_users(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 50) -> None:
     """List the users who have signed in to a tenant through the identity provider."""
-    from pawl.features.access import users
+    from pawl.features.access import service
 
-    page = users.list_users(ctx.gateway, ctx.caller, cursor, limit)
+    page = service.list_users(ctx.gateway, ctx.caller, cursor, limit)
     rows = [
         (user.user, ", ".join(user.roles), user.roles_until, user.blocked_at, ", ".join(user.waiting_accounts))
         for user in page.items
@@ -145,7 +145,7 @@ def block(ctx: CommandContext, user: Annotated[str, typer.Argument(help="The use
 
     The roles that those granted stop counting at once, but the user's API keys still work.
     """
-    from pawl.features.access.users import block_user
+    from pawl.features.access.service import block_user
 
     view = block_user(ctx.gateway, ctx.caller, user)
     ctx.print_line(view, f"Blocked the tokens of {view.user}. Any keys of theirs work until `pawl keys revoke`.")
@@ -154,7 +154,7 @@ def block(ctx: CommandContext, user: Annotated[str, typer.Argument(help="The use
 @command(users_app, without=["key"])
 def unblock(ctx: CommandContext, user: Annotated[str, typer.Argument(help="The user's name.")]) -> None:
     """Accept a blocked user's OIDC tokens again."""
-    from pawl.features.access.users import unblock_user
+    from pawl.features.access.service import unblock_user
 
     view = unblock_user(ctx.gateway, ctx.caller, user)
     ctx.print_line(view, f"Unblocked {view.user}.")
@@ -172,7 +172,7 @@ def link_user(
     An account waits for this when another account already has its name. For someone who was given a
     leaver's name, choose a new name.
     """
-    from pawl.features.access.users import link_account
+    from pawl.features.access.service import link_account
 
     made = link_account(ctx.gateway, ctx.caller, account, user, reason)
     ctx.print_line(made, f"The account {made.account} signs in as {made.user}.")
@@ -181,9 +181,9 @@ def link_user(
 @command(users_app, without=["key"])
 def change_provider(ctx: CommandContext, reason: Reason) -> None:
     """Record a change of `issuer` or `user_claim`. For 30 days, each user's next new account is linked by its name."""
-    from pawl.features.access import users
+    from pawl.features.access import service
 
-    change = users.change_provider(ctx.gateway, ctx.caller, reason)
+    change = service.change_provider(ctx.gateway, ctx.caller, reason)
     ctx.print_line(change, f"Until {change.until:%Y-%m-%d}, each user's next new account is linked by its name.")
 
 

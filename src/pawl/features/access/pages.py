@@ -13,7 +13,7 @@ from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.values import new_id
-from pawl.features.access import keys, users
+from pawl.features.access import service
 from pawl.features.access.access_review import as_csv, review_access
 from pawl.gateway.identity.access import BUILT_IN_ROLES
 
@@ -41,14 +41,14 @@ class Draft(BaseModel):
     roles: list[str] = []
     other_roles: str = ""
     attributes: str = ""
-    expires: str = keys.DEFAULT_LIFE
+    expires: str = service.DEFAULT_LIFE
     key_id: str = Field(default_factory=lambda: new_id("key"), pattern=r"^key_[0-9a-f]{25}$")
     """Chosen when the form is shown, so that sending it twice creates one key."""
 
 
 @router.get("/keys")
 def list_keys(ctx: PageDep, cursor: str | None = None) -> Response:
-    page, now = keys.list_keys(ctx.gateway, ctx.user, cursor), ctx.system.journal.clock()
+    page, now = service.list_keys(ctx.gateway, ctx.user, cursor), ctx.system.journal.clock()
     return ctx.render(
         "keys.html",
         rows=[(key, _state(key, now)) for key in page.items],
@@ -71,7 +71,7 @@ def create_key(ctx: PageDep, draft: Annotated[Draft, Form()]) -> Response:
     try:
         attributes = _attributes(draft.attributes)
         user = draft.user.strip()
-        key = keys.create_key(ctx.gateway, ctx.user, user, roles, attributes, draft.expires, draft.key_id)
+        key = service.create_key(ctx.gateway, ctx.user, user, roles, attributes, draft.expires, draft.key_id)
     except Conflict:
         return ctx.render("key_repeated.html", 409, key_id=draft.key_id, here="/console/keys")
     except InvalidRequest as error:
@@ -81,26 +81,26 @@ def create_key(ctx: PageDep, draft: Annotated[Draft, Form()]) -> Response:
 
 @router.post("/keys/{key_id}/revoke")
 def revoke_key(ctx: PageDep, key_id: str) -> Response:
-    keys.revoke_key(ctx.gateway, ctx.user, key_id)
+    service.revoke_key(ctx.gateway, ctx.user, key_id)
     return ctx.redirect("/keys", "saved")
 
 
 @router.get("/users")
 def list_users(ctx: PageDep, cursor: str | None = None) -> Response:
-    page = users.list_users(ctx.gateway, ctx.user, cursor)
+    page = service.list_users(ctx.gateway, ctx.user, cursor)
     now = ctx.system.journal.clock()
     return ctx.render("users.html", people=page.items, cursor=page.next, now=now, has_provider=True)
 
 
 @router.post("/users/block")
 def block_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
-    users.block_user(ctx.gateway, ctx.user, user)
+    service.block_user(ctx.gateway, ctx.user, user)
     return ctx.redirect("/users", "saved")
 
 
 @router.post("/users/unblock")
 def unblock_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
-    users.unblock_user(ctx.gateway, ctx.user, user)
+    service.unblock_user(ctx.gateway, ctx.user, user)
     return ctx.redirect("/users", "saved")
 
 
@@ -108,7 +108,7 @@ def unblock_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
 def link_account(
     ctx: PageDep, account: Annotated[str, Form()], user: Annotated[str, Form()], reason: Annotated[str, Form()]
 ) -> Response:
-    users.link_account(ctx.gateway, ctx.user, account, user.strip(), reason)
+    service.link_account(ctx.gateway, ctx.user, account, user.strip(), reason)
     return ctx.redirect("/users", "saved")
 
 
@@ -128,7 +128,7 @@ def _attributes(text: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in lines}
 
 
-def _state(key: keys.KeyView, now: datetime) -> str:
+def _state(key: service.KeyView, now: datetime) -> str:
     if key.revoked_at:
         return "revoked"
     if key.expires_at is None or key.expires_at > now + _SOON:

@@ -16,14 +16,14 @@ from pawl.cli import output
 from pawl.cli.logs import configure_logs
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.views import ApprovalView, RunView
-from pawl.features.access import keys
+from pawl.features.access import service as access
 from pawl.features.access.cli import link
 from pawl.features.admin.doctor import init_workspace
 from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
 from pawl.features.runs import control, timeline, timeline_text
 from pawl.features.runs import service as runs
-from pawl.features.runs.streaming import follow
+from pawl.features.runs.service import follow
 from pawl.gateway.identity import sessions
 from pawl.gateway.identity.local_users import local_user
 from pawl.runtime.serving import LocalRunner, serving
@@ -63,7 +63,7 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
         configure_logs("WARNING", system.gateway.scanner.redact)
         system.kernel.outage_wait = None  # whoever is watching needs the model's error, and not half an hour's wait
         admin = local_user(system.gateway)
-        made = [keys.create_key(system.gateway, admin, name, roles) for name, roles in _ROLES.items()]
+        made = [access.create_key(system.gateway, admin, name, roles) for name, roles in _ROLES.items()]
         demo = _Demo(system, *(key.key for key in made))
         try:
             if yes or not sys.stdin.isatty():
@@ -72,7 +72,7 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
                 await demo.attended(port)
         finally:
             for key in made:
-                keys.revoke_key(system.gateway, admin, key.id)
+                access.revoke_key(system.gateway, admin, key.id)
         report = verify_journal(system, admin)
     output.say(f"\n{report.summary}", "green" if report.ok else "red")
     alias = "" if shutil.which("pawl") else f"; alias pawl={shlex.quote(str(Path(sys.executable).with_name('pawl')))}"

@@ -18,7 +18,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.domain.views import ApprovalView, Page
 from pawl.features.masking.reveals import show_approval
-from pawl.features.runs.artifacts import may_open, screenshot_for
+from pawl.features.runs.service import may_open, screenshot_for
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.voters import voter_identities

@@ -8,5 +8,5 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router",),
     repeat_checks=("repeated_effects:is_repeat",),
-    error_formats=("errors:reformat",),
+    error_formats=("openai_format:reformat",),
 )

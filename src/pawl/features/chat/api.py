@@ -19,13 +19,20 @@ from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import new_id
 from pawl.features.chat.config import ChatSettings
-from pawl.features.chat.errors import as_openai_error
 from pawl.features.chat.front_ends import background_reply, background_task, header_value
 from pawl.features.chat.history import has_sent, recognise
-from pawl.features.chat.messages import Chat
-from pawl.features.chat.replies import Reply, Update, follow_turn
-from pawl.features.chat.requests import ChatRequest
-from pawl.features.chat.responses import KEEP_ALIVE, ChatCompletion, ChatModel, ChatModels, Envelope, frame
+from pawl.features.chat.messages import ChatInput
+from pawl.features.chat.openai_format import (
+    KEEP_ALIVE,
+    ChatCompletion,
+    ChatModel,
+    ChatModels,
+    ChatRequest,
+    ReplyFormatter,
+    as_openai_error,
+    frame,
+)
+from pawl.features.chat.replies import ChatReply, ReplyUpdate, follow_turn
 from pawl.features.chat.service import ChatTurn, record_reply, summarise, take_turn, wait_for_earlier_runs
 from pawl.features.runs import service as runs
 from pawl.gateway.gateway import Gateway
@@ -83,7 +90,7 @@ async def complete_chat(
         caller = await run_in_threadpool(act_for, system.gateway, caller, body.user)
     agent = runs.require_startable(system, caller, body.model)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
-    envelope = Envelope(new_id("chatcmpl"), int(system.journal.clock().timestamp()), agent.name, with_usage)
+    envelope = ReplyFormatter(new_id("chatcmpl"), int(system.journal.clock().timestamp()), agent.name, with_usage)
     chat_id = header_value(pawl_chat) or ""
     text = await run_in_threadpool(_background, system, caller, body, header_value(pawl_task), chat_id)
     if text is not None:
@@ -111,7 +118,10 @@ async def complete_chat(
 
 def _background(system: System, caller: User, body: ChatRequest, task_header: str | None, chat_id: str) -> str | None:
     """Return the reply to a front end's background request, or None for a message from the user."""
-    chat, messages = Chat(body.model, [], "", body.seat, chat_id), [message.read() for message in body.messages[:3]]
+    chat, messages = (
+        ChatInput(body.model, [], "", body.seat, chat_id),
+        [message.read() for message in body.messages[:3]],
+    )
     if not (task := background_task(messages, task_header, partial(has_sent, system.gateway, caller, chat))):
         return None
     return background_reply(
@@ -143,7 +153,7 @@ class _Exchange:
     caller: User
     seat: str
     turn: ChatTurn
-    envelope: Envelope
+    envelope: ReplyFormatter
     is_bare: bool
     """The agent answers in JSON, so notes must stay out of the content."""
 
@@ -183,7 +193,7 @@ class _Exchange:
         except PawlError as error:
             yield frame({"error": as_openai_error(error)})
 
-    def _marked_as_repeat(self, reply: Reply, *, in_text: bool) -> Reply:
+    def _marked_as_repeat(self, reply: ChatReply, *, in_text: bool) -> ChatReply:
         """Add a note that an old "Done" is old. `in_text` is for people, who do not see the member `pawl`."""
         if self.turn.done_at is None or reply.run.status != "succeeded":
             return reply
@@ -191,7 +201,7 @@ class _Exchange:
         text = f"{note}\n\n---\n\n{reply.text}" if in_text and not self.is_bare else reply.text
         return replace(reply, text=text, notes=[note, *reply.notes], told=replace(reply.told, text=text))
 
-    async def _updates(self, *, drafts: bool) -> AsyncGenerator[Update]:
+    async def _updates(self, *, drafts: bool) -> AsyncGenerator[ReplyUpdate]:
         address = str(self.request.base_url).rstrip("/")
         updates = follow_turn(self.system, self._caller_now, self.turn, address, drafts=drafts, bare=self.is_bare)
         async with aclosing(updates):
@@ -205,7 +215,7 @@ class _Exchange:
         user = self.holder()
         return act_for(self.system.gateway, user, self.caller.id) if self.caller.via else user
 
-    async def _hand_over(self, reply: Reply, sent: str) -> None:
+    async def _hand_over(self, reply: ChatReply, sent: str) -> None:
         """Raises unless the reply can be given, after what has been `sent` of it."""
         run = reply.run
         is_lost = run.status in ("failed", "killed")

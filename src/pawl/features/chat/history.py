@@ -20,7 +20,7 @@ from pawl.domain.placeholders import PLACEHOLDER
 from pawl.domain.users import User
 from pawl.domain.views import ASK_FOR_ACCESS
 from pawl.features.chat import queries
-from pawl.features.chat.messages import MAX_EARLIER, RUN_LINK, SUMMARY, Chat, Message, Question
+from pawl.features.chat.messages import MAX_EARLIER, RUN_LINK, SUMMARY, AskedQuestion, ChatInput, Message
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 
@@ -31,7 +31,7 @@ _HIDDEN_NOTE = re.compile(rf"---\s+You may not see [^\n]{{1,200}}{re.escape(ASK_
 
 
 @dataclass(frozen=True)
-class History:
+class ChatHistory:
     """What Pawl recognised in the earlier messages of a request."""
 
     thread: str
@@ -44,7 +44,7 @@ class History:
     """The runs of the turn `parent` and of those before it, newest first."""
     unreported: Sequence[str]
     """The runs whose end no reply in this chat has reported, oldest first."""
-    question: Question | None
+    question: AskedQuestion | None
     """The question that the new message follows."""
     unsent: Sequence[str]
     """Messages from the user, directly before the new one, that no agent has been given."""
@@ -64,17 +64,17 @@ class Digests:
         """Return the digest of a reply, without its note on hidden values, which a client may not send back."""
         return self.of("chat answer", _normalised(_HIDDEN_NOTE.sub("", text)), *filter(None, [seat]))
 
-    def message(self, chat: Chat, text: str) -> str:
+    def message(self, chat: ChatInput, text: str) -> str:
         return self.of("chat message", chat.seat, chat.agent, _normalised(text))
 
 
-def recognise(gateway: Gateway, caller: User, chat: Chat) -> History:
+def recognise(gateway: Gateway, caller: User, chat: ChatInput) -> ChatHistory:
     """Find the earlier turns, and so the runs, that a chat request continues."""
     with gateway.database.read() as connection:
         return _Recogniser(connection, caller, Digests(gateway, caller), chat).history()
 
 
-def has_sent(gateway: Gateway, caller: User, chat: Chat, texts: Sequence[str]) -> bool:
+def has_sent(gateway: Gateway, caller: User, chat: ChatInput, texts: Sequence[str]) -> bool:
     """Tell whether the user has sent any of these texts to the chat's agent."""
     digests = Digests(gateway, caller)
     messages = [digests.message(chat, text) for text in texts]
@@ -110,22 +110,22 @@ class _Position:
     index: int = -1
     turn: str | None = None
     unreported: Sequence[str] = ()
-    question: Question | None = None
+    question: AskedQuestion | None = None
 
     @classmethod
     def after_reply(cls, index: int, row: Any) -> "_Position":
-        question = Question(*row.question.split()) if row.question else None
+        question = AskedQuestion(*row.question.split()) if row.question else None
         return cls(index, row.id, (row.unreported or "").split(), question)
 
 
 class _Recogniser:
-    def __init__(self, connection: sa.Connection, caller: User, digests: Digests, chat: Chat) -> None:
+    def __init__(self, connection: sa.Connection, caller: User, digests: Digests, chat: ChatInput) -> None:
         self._connection, self._digests, self._chat = connection, digests, chat
         self._is_with_agent = queries.with_agent(caller, chat.agent)
         *self._exchanges, self._new = _exchanges(digests, chat)
         self._recent = list(enumerate(self._exchanges))[-MAX_EARLIER:]
 
-    def history(self) -> History:
+    def history(self) -> ChatHistory:
         position = self._newest_certain()
         for index, exchange in self._recent:
             if index > position.index:
@@ -142,8 +142,8 @@ class _Recogniser:
         if position.index == len(answered) - 1:
             question = position.question
         else:  # a client may have reformatted the reply
-            question = Question.linked_in(answered[-1].messages[-1].text)
-        return History(
+            question = AskedQuestion.linked_in(answered[-1].messages[-1].text)
+        return ChatHistory(
             thread=self._new.thread,
             parent=position.turn,
             follows_parent=position.index == len(self._exchanges) - 1,
@@ -201,7 +201,7 @@ class _Recogniser:
             return None
         linked = queries.of_linked_runs(run_ids, exchange.message)
         turn = queries.newest_turn(self._connection, linked, self._is_with_agent)
-        return replace(self._before_reply(index, turn), question=Question.linked_in(reply.text)) if turn else None
+        return replace(self._before_reply(index, turn), question=AskedQuestion.linked_in(reply.text)) if turn else None
 
     def _left_by_first_release(self) -> _Position | None:
         """Find a turn whose reply broke off under 0.1.0, which took the digest of a thread in another way."""
@@ -244,7 +244,7 @@ class _Recogniser:
         return highest(queries.classes_of_replies(self._connection, texts))
 
 
-def _exchanges(digests: Digests, chat: Chat) -> list[_Exchange]:
+def _exchanges(digests: Digests, chat: ChatInput) -> list[_Exchange]:
     """Group the messages. System prompts and attachments are left out, because clients write them anew each time."""
     thread = digests.of("chat thread", chat.seat, chat.agent, chat.chat_id)
     exchanges: list[_Exchange] = []

@@ -28,21 +28,21 @@ class Message(NamedTuple):
     text: str
 
 
-class Question(NamedTuple):
+class AskedQuestion(NamedTuple):
     """Names one question that an agent has asked."""
 
     run_id: str
     call: str
 
     @classmethod
-    def linked_in(cls, reply: str) -> "Question | None":
+    def linked_in(cls, reply: str) -> "AskedQuestion | None":
         """Return the question that the link at the end of a reply names, if there is one."""
         found = _QUESTION_LINK.search(reply)
         return cls(found[1], found[2]) if found else None
 
 
 @dataclass(frozen=True)
-class Chat:
+class ChatInput:
     """One chat request: its agent, its history and the new message."""
 
     agent: str

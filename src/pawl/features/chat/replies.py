@@ -17,10 +17,10 @@ from pawl.domain.switches import strongest
 from pawl.domain.users import User
 from pawl.domain.values import to_text
 from pawl.domain.views import EventView, RunView
-from pawl.features.chat.run_reports import Report, report_on
-from pawl.features.chat.service import ChatTurn, Told
+from pawl.features.chat.run_reports import RunReport, report_on
+from pawl.features.chat.service import ChatTurn, ReplyRecord
 from pawl.features.masking.reveals import callers_values
-from pawl.features.runs import streaming
+from pawl.features.runs import service as runs
 from pawl.gateway.visibility import read_run
 from pawl.runtime.drafts import ReadableDraft
 from pawl.runtime.switch_store import active_switches
@@ -40,7 +40,7 @@ _SIDE_QUERY_PROGRESS = {"review": "Reviewing the answer.", "plan": "Planning."}
 
 
 @dataclass(frozen=True)
-class Reply:
+class ChatReply:
     """The final reply to a chat request."""
 
     run: RunView
@@ -48,26 +48,26 @@ class Reply:
     """The answer or what the run waits for, with the notes around it. If the run failed or was killed, why."""
     notes: Sequence[str]
     """Pawl's own remarks beside the answer, such as calls that were not made."""
-    told: Told
+    told: ReplyRecord
     input_tokens: int
     output_tokens: int
     is_repeat: bool
 
 
 @dataclass(frozen=True)
-class Update:
+class ReplyUpdate:
     """What has changed in a reply that is being streamed."""
 
     progress: str = ""
     """New lines of progress. They hold only names from the workspace, such as a tool's."""
     draft: str = ""
     """The whole reply so far, if it has changed. It can still be withdrawn."""
-    reply: Reply | None = None
+    reply: ChatReply | None = None
 
 
 async def follow_turn(
     system: System, caller: Callable[[], User], turn: ChatTurn, address: str, *, drafts: bool, bare: bool = False
-) -> AsyncGenerator[Update]:
+) -> AsyncGenerator[ReplyUpdate]:
     """Yield an update at least every `POLL_SECONDS`, until one has the reply. `caller` is asked for each.
 
     With `bare`, the text of an answer comes without notes, so that a program can parse it.
@@ -105,7 +105,7 @@ class _Follower:
         self._system, self._caller, self._run_id, self._drafts = system, caller, turn.run_id, drafts
         self._address = system.settings.console.url or address
         self._turn, self._is_bare = turn, bare
-        self._ended_before: list[Report] | None = None
+        self._ended_before: list[RunReport] | None = None
         """The earlier runs that had ended when the first text was ready. The reply opens with them."""
         self._lead_in = system.settings.lead_in_chars
         self._seq = 0
@@ -121,20 +121,20 @@ class _Follower:
     def draft_has_grown(self) -> bool:
         return self._read_draft()[1] not in ("", self._masked)
 
-    def next_update(self) -> Update:
+    def next_update(self) -> ReplyUpdate:
         """Return the next update. The draft is read before the events, so no text from after a stop is shown."""
         draft, masked = self._read_draft()
         caller = self._caller()
-        update = streaming.read_update(self._system, caller, self._run_id, self._seq)
+        update = runs.read_update(self._system, caller, self._run_id, self._seq)
         self._seq = update.events[-1].seq if update.events else self._seq
         progress = "".join(f"{line}\n" for event in update.events if (line := self._describe(event)))
         progress += self._follow_outage(caller, update.events)
         is_over = update.is_idle or update.status in ENDED or self._is_long(self._outage)
         if is_over and (reply := self._reply(caller)):
-            return Update(progress, reply=reply)
+            return ReplyUpdate(progress, reply=reply)
         is_new, self._masked = masked not in ("", self._masked), masked
         if not (draft and is_new and update.status == "running") or self._is_switched_off(draft):
-            return Update(progress)
+            return ReplyUpdate(progress)
         if new := {*placeholders_in(masked), *(f"[{part[1]}]" for part in PART.finditer(masked))} - self._asked:
             self._values |= callers_values(
                 self._system, caller, read_run(self._system.gateway, caller, self._run_id), new
@@ -143,7 +143,7 @@ class _Follower:
         if hidden := next((part for part in PART.finditer(masked) if part_of(part, self._values) is None), None):
             masked = masked[: hidden.start()]  # its placeholder is known only once the answer is recorded
         masked = PART.sub(lambda part: escape(part_of(part, self._values) or ""), masked)
-        return Update(progress, _RULE.join([*self._opening(caller), to_text(restore(masked, self._values))]))
+        return ReplyUpdate(progress, _RULE.join([*self._opening(caller), to_text(restore(masked, self._values))]))
 
     def _follow_outage(self, caller: User, events: Sequence[EventView]) -> str:
         """Keep `_outage` up to date, and return a line of progress when the run begins to wait for a service."""
@@ -181,10 +181,10 @@ class _Follower:
             self._ended_before = [report for report in self._reports(caller, self._turn.unreported) if report.has_ended]
         return [report.as_earlier() for report in self._ended_before]
 
-    def _reports(self, caller: User, run_ids: Sequence[str]) -> list[Report]:
+    def _reports(self, caller: User, run_ids: Sequence[str]) -> list[RunReport]:
         return [report for run_id in run_ids if (report := report_on(self._system, caller, run_id, self._address))]
 
-    def _reply(self, caller: User) -> Reply | None:
+    def _reply(self, caller: User) -> ChatReply | None:
         """Put the reply together. Returns None if the run has gone on meanwhile."""
         if (own := report_on(self._system, caller, self._run_id, self._address)) is None:
             raise Gone(f"The run {self._run_id} has just been erased.", code="run_erased")
@@ -211,7 +211,7 @@ class _Follower:
         else:
             parts = [*opening, *closing, own.as_reply()]
         text, reports = (" " if is_lost else _RULE).join(parts), [*before, *others, own]
-        told = Told(
+        told = ReplyRecord(
             text="" if is_lost else text,
             classification=highest(report.run.classification for report in reports if not report.run.withheld),
             ended=[report.run.id for report in reports if report.has_ended],
@@ -219,4 +219,4 @@ class _Follower:
             question=asking.question if asking else None,
         )
         notes = [*opening, *notes, *closing]
-        return Reply(own.run, text, notes, told, own.input_tokens, own.output_tokens, self._turn.is_repeat)
+        return ChatReply(own.run, text, notes, told, own.input_tokens, own.output_tokens, self._turn.is_repeat)

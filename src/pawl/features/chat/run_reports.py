@@ -12,7 +12,7 @@ from pawl.domain.run import ENDED, Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import same_json, to_text
 from pawl.domain.views import RunView
-from pawl.features.chat.messages import Question
+from pawl.features.chat.messages import AskedQuestion
 from pawl.features.masking.reveals import show_run
 from pawl.kernel.gate import REPEATED_CALL
 from pawl.runtime.system import System
@@ -43,7 +43,7 @@ _REPEATED = "was the same as one for another message of this chat, and was not m
 
 
 @dataclass(frozen=True)
-class Report:
+class RunReport:
     """One run, as the user who started it may see it."""
 
     run: RunView
@@ -58,10 +58,10 @@ class Report:
         return self.run.status in ENDED
 
     @property
-    def question(self) -> Question | None:
+    def question(self) -> AskedQuestion | None:
         run = self.run
         if run.question and run.question_call and run.status in ("waiting_input", "waiting_approval"):
-            return Question(run.id, run.question_call)
+            return AskedQuestion(run.id, run.question_call)
         return None
 
     def as_reply(self) -> str:
@@ -100,7 +100,7 @@ class Report:
         return f"{'was killed' if self.run.status == 'killed' else 'failed'}. {self.run.detail}".strip()
 
 
-def report_on(system: System, caller: User, run_id: str, address: str) -> Report | None:
+def report_on(system: System, caller: User, run_id: str, address: str) -> RunReport | None:
     """Read one of the caller's runs, with its children. Returns None if it has been erased."""
     with system.database.read() as connection:
         ids = tree_ids(connection, run_id)
@@ -122,7 +122,7 @@ def report_on(system: System, caller: User, run_id: str, address: str) -> Report
         notes += _effects(tree)
     usage = [used for run in tree for used in run.usage.by_model.values()]
     read, written = sum(read for read, _ in usage), sum(written for _, written in usage)
-    return Report(view, f"{address}/console/runs/{run_id}", list(dict.fromkeys(notes)), read, written)
+    return RunReport(view, f"{address}/console/runs/{run_id}", list(dict.fromkeys(notes)), read, written)
 
 
 def _not_done(tools: Mapping[str, Tool], run: Run, malformed: set[str]) -> Iterator[str]:

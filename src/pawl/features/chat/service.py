@@ -25,8 +25,8 @@ from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
 from pawl.features.chat import queries
 from pawl.features.chat.config import ChatSettings
-from pawl.features.chat.history import Digests, History, recognise
-from pawl.features.chat.messages import MAX_EARLIER, SUMMARY_OPENING, Chat, Message, Question, as_context
+from pawl.features.chat.history import ChatHistory, Digests, recognise
+from pawl.features.chat.messages import MAX_EARLIER, SUMMARY_OPENING, AskedQuestion, ChatInput, Message, as_context
 from pawl.features.runs import service as runs
 from pawl.features.runs.conversations import Conversation
 from pawl.gateway import inputs
@@ -60,7 +60,7 @@ class ChatTurn:
 
 
 @dataclass(frozen=True)
-class Told:
+class ReplyRecord:
     """What one reply has told the chat. It is stored, so that the reply is recognised when it comes back as history."""
 
     text: str
@@ -69,10 +69,10 @@ class Told:
     ended: Sequence[str]
     """The runs whose end the reply reports."""
     unfinished: Sequence[str]
-    question: Question | None
+    question: AskedQuestion | None
 
 
-async def wait_for_earlier_runs(journal: Journal, history: History) -> None:
+async def wait_for_earlier_runs(journal: Journal, history: ChatHistory) -> None:
     """Wait briefly for the chat's earlier runs to finish or pause, so that the next run is shown what they did."""
     at_work = RunQuery(ALL_TENANTS, among=history.unreported, statuses=("queued", "running"))
 
@@ -91,8 +91,8 @@ async def wait_for_earlier_runs(journal: Journal, history: History) -> None:
 def take_turn(
     system: System,
     caller: User,
-    chat: Chat,
-    history: History | None = None,
+    chat: ChatInput,
+    history: ChatHistory | None = None,
     *,
     idempotency_key: str | None = None,
     is_retry: bool = False,
@@ -102,14 +102,16 @@ def take_turn(
     agent = runs.require_startable(system, caller, chat.agent)
     inputs.text("last message", chat.task, inputs.MAX_TEXT_CHARS, required=True)
     key = inputs.text("Idempotency-Key", idempotency_key or "", 255)
-    request = _Request(system, caller, agent, chat, history or recognise(system.gateway, caller, chat), key, is_retry)
+    request = _TurnRecorder(
+        system, caller, agent, chat, history or recognise(system.gateway, caller, chat), key, is_retry
+    )
     turn = system.database.write(partial(request.take, answer=request.prepare_answer()))
     turn = turn or system.database.write(partial(request.take, create=request.prepare_run(traceparent)))
     assert turn
     return turn
 
 
-def record_reply(gateway: Gateway, caller: User, seat: str, turn: ChatTurn, told: Told) -> None:
+def record_reply(gateway: Gateway, caller: User, seat: str, turn: ChatTurn, told: ReplyRecord) -> None:
     """Record a reply before it is sent, so that it is recognised when it comes back as history."""
     now = stamp(gateway.journal.clock())
     row = {
@@ -131,7 +133,7 @@ def record_reply(gateway: Gateway, caller: User, seat: str, turn: ChatTurn, told
     gateway.database.write(record)
 
 
-def summarise(gateway: Gateway, caller: User, chat: Chat) -> str:
+def summarise(gateway: Gateway, caller: User, chat: ChatInput) -> str:
     """Return a sentence that stands for the chat's earlier messages, or nothing if Pawl did not write them.
 
     It is recorded as one more reply to the newest turn, so the chat is recognised even if nothing else is left of it.
@@ -140,18 +142,25 @@ def summarise(gateway: Gateway, caller: User, chat: Chat) -> str:
     if history.parent is None or not history.run_ids:
         return ""
     reference = Digests(gateway, caller).of("chat summary", history.parent, history.unreported, history.question)
-    told = Told(
+    told = ReplyRecord(
         f"{SUMMARY_OPENING} {reference[:24]}.", history.classification, (), history.unreported, history.question
     )
     record_reply(gateway, caller, chat.seat, ChatTurn(history.parent, history.run_ids[0]), told)
     return told.text
 
 
-class _Request:
+class _TurnRecorder:
     """Decides what one chat request is, and records its turn."""
 
     def __init__(
-        self, system: System, caller: User, agent: Agent, chat: Chat, history: History, key: str, is_retry: bool
+        self,
+        system: System,
+        caller: User,
+        agent: Agent,
+        chat: ChatInput,
+        history: ChatHistory,
+        key: str,
+        is_retry: bool,
     ) -> None:
         self._system, self._caller, self._agent, self._chat, self._history = system, caller, agent, chat, history
         self._digests = Digests(system.gateway, caller)
@@ -236,7 +245,7 @@ class _Request:
         queries.add_turn(transaction, row)
         return turn
 
-    def _answer(self, transaction: Transaction, question: Question, event: QuestionAnswered) -> bool:
+    def _answer(self, transaction: Transaction, question: AskedQuestion, event: QuestionAnswered) -> bool:
         """Answer the question if it is still open. A made-up link can name only a run of the user's own chats."""
         connection, caller = transaction.connection, self._caller
         is_theirs = queries.with_agent(caller, self._chat.agent)

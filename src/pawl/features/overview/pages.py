@@ -8,7 +8,7 @@ from pawl.console import charts
 from pawl.console.context import PageDep
 from pawl.console.language import N_, Language
 from pawl.console.parts import ConsoleParts, MenuEntry
-from pawl.features.overview.service import Period, get_overview, get_present, get_waiting_for
+from pawl.features.overview.service import OverviewPeriod, get_overview, get_present, get_waiting_for
 
 router = APIRouter()
 
@@ -16,7 +16,7 @@ CONSOLE = ConsoleParts(
     menu=(MenuEntry("overview", N_("Overview"), position=30, icon="M4 4v16h16M9 16v-4M13.5 16V7M18 16v-6"),),
 )
 
-_LABEL_EVERY: dict[Period, int] = {"24h": 4, "7d": 1, "30d": 5}
+_LABEL_EVERY: dict[OverviewPeriod, int] = {"24h": 4, "7d": 1, "30d": 5}
 _MAGNITUDES: dict[Language, tuple[tuple[int, str], ...]] = {
     "en": ((10**9, "B"), (10**6, "M"), (10**3, "k")),
     "zh": ((10**8, "亿"), (10**4, "万")),
@@ -24,7 +24,7 @@ _MAGNITUDES: dict[Language, tuple[tuple[int, str], ...]] = {
 
 
 @router.get("/overview")
-def overview(ctx: PageDep, period: Period = "24h") -> Response:
+def overview(ctx: PageDep, period: OverviewPeriod = "24h") -> Response:
     found = get_overview(ctx.system.gateway, ctx.system.settings, ctx.user, period)
     parts, zone = found.intervals, ZoneInfo(found.timezone)
     starts = [part.start.astimezone(zone) for part in parts]

@@ -22,7 +22,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import listed_runs
 from pawl.workspace.settings import Settings
 
-Period: TypeAlias = Literal["24h", "7d", "30d"]
+OverviewPeriod: TypeAlias = Literal["24h", "7d", "30d"]
 
 _DAYS = {"7d": 7, "30d": 30}
 
@@ -62,7 +62,7 @@ class Figures(Frozen):
 
 class Overview(Frozen):
     scope: Literal["tenant", "own"]
-    period: Period
+    period: OverviewPeriod
     timezone: str
     now: Present
     waiting_for: dict[str, int] = {}
@@ -72,7 +72,7 @@ class Overview(Frozen):
     """The figures for each hour of 24h, or each day of a longer period. The last interval is not over yet."""
 
 
-def get_overview(gateway: Gateway, settings: Settings, caller: User, period: Period = "24h") -> Overview:
+def get_overview(gateway: Gateway, settings: Settings, caller: User, period: OverviewPeriod = "24h") -> Overview:
     """Return the overview of the tenant, or only of the caller's own runs unless they may read every run."""
     runs = listed_runs(gateway.access, caller)
     edges = _edges(period, gateway.journal.clock(), ZoneInfo(settings.timezone))
@@ -110,7 +110,7 @@ def _waiting_for(connection: sa.Connection, runs: RunQuery) -> dict[str, int]:
     return replace(runs, statuses=["running"]).count_by(connection, "waiting_for")
 
 
-def _edges(period: Period, now: datetime, zone: ZoneInfo) -> list[datetime]:
+def _edges(period: OverviewPeriod, now: datetime, zone: ZoneInfo) -> list[datetime]:
     """Return the boundaries of a period's intervals.
 
     Days run from midnight to midnight, across changes of the clocks.

@@ -15,8 +15,9 @@ from pawl.domain.errors import PawlError
 from pawl.domain.events import Status
 from pawl.domain.values import Json
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
-from pawl.features.runs import control, service, streaming
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs import control, service
+from pawl.features.runs import service as streaming
+from pawl.features.runs.service import open_artifact
 from pawl.gateway.inputs import DEFAULT_PAGE, MAX_PAGE
 from pawl.runtime.system import System
 

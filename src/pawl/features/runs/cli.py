@@ -125,8 +125,7 @@ def _watch(ctx: CommandContext, run_id: str, wait: bool) -> None:
 
     from pawl.domain.values import stamp
     from pawl.features.runs import timeline, timeline_text
-    from pawl.features.runs.service import get_run
-    from pawl.features.runs.streaming import follow
+    from pawl.features.runs.service import follow, get_run
     from pawl.runtime.serving import LocalRunner
 
     system, user = ctx.system, ctx.caller
@@ -286,8 +285,7 @@ def artifacts(
     """List the files that a run has produced, or save one."""
     from pawl.domain.errors import Conflict
     from pawl.domain.views import Page
-    from pawl.features.runs.artifacts import open_artifact
-    from pawl.features.runs.service import get_run
+    from pawl.features.runs.service import get_run, open_artifact
 
     if artifact_id is None:
         run = get_run(ctx.system, ctx.caller, run_id)

@@ -18,7 +18,7 @@ from pawl.domain.values import Json
 from pawl.features.approvals.argument_form import parse_json
 from pawl.features.masking import reveals
 from pawl.features.runs import control, service
-from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.service import open_artifact
 from pawl.features.runs.timeline import read_timeline
 
 router = APIRouter(prefix="/runs")

@@ -1,26 +1,33 @@
-"""Starting runs and reading them."""
+"""Starting runs, and reading them: their state, their events as they are committed, and the files they produced."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from pawl.audit.actors import find_actor
 from pawl.audit.definitions import store_definitions
-from pawl.audit.journal import read_entries, replay
-from pawl.audit.run_store import RunQuery
-from pawl.domain.errors import Conflict, InvalidRequest, agent_not_found
-from pawl.domain.events import RunCreated, Status
-from pawl.domain.run import Run
+from pawl.audit.journal import Commit, read_entries, replay
+from pawl.audit.run_store import RunQuery, find_run
+from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFound, agent_not_found, suggest
+from pawl.domain.events import RunCreated, Status, ValuesRevealed
+from pawl.domain.placeholders import ALL_KINDS
+from pawl.domain.run import ENDED, Run
+from pawl.domain.tools import Artifact
 from pawl.domain.traces import read_traceparent
 from pawl.domain.users import User
-from pawl.domain.values import JsonObject, new_id
+from pawl.domain.values import JsonObject, new_id, stamp
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
-from pawl.features.masking.reveals import note_echo, show_run
+from pawl.features.masking.reveals import SAME_LOOK, note_echo, show_run
 from pawl.features.runs.conversations import Conversation, inherited_fields, named_conversation
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.voters import say_in
 from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
+from pawl.kernel.arguments import last_page_call
 from pawl.kernel.run_creation import first_event, require_may_start, today_in, usable_tool_specs
 from pawl.kernel.switches import obey_switches
+from pawl.runtime.artifacts import content_of
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage import locks
@@ -221,3 +228,115 @@ def list_events(
         entries = read_entries(connection, run_id, after, limit + 1)
     more = str(entries[limit - 1].seq) if len(entries) > limit else None
     return Page(items=[view_event(system.access, caller, entry) for entry in entries[:limit]], next=more)
+
+
+@dataclass(frozen=True)
+class RunUpdate:
+    """A run's new events, and its status after them."""
+
+    events: list[EventView]
+    status: Status
+    is_idle: bool
+    """Whether no events are left to read, and the run does nothing more until a person acts or time passes."""
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_idle and self.status in ENDED
+
+
+async def follow(
+    system: System, caller: Callable[[], User], run_id: str, after: int = 0, *, poll: float = 0.25
+) -> AsyncGenerator[RunUpdate]:
+    """Yield a run's new events, which may be none, after each commit or poll until the run has ended.
+
+    Commits of this process arrive at once, and those of others within `poll` seconds. `caller` is asked each time, so
+    that revoking a key also ends its streams.
+    """
+    loop, grown = asyncio.get_running_loop(), asyncio.Event()
+
+    def listener(commit: Commit) -> None:
+        if commit.stream == run_id:
+            loop.call_soon_threadsafe(grown.set)
+
+    with system.journal.listening(listener):
+        while True:
+            grown.clear()
+            news = await asyncio.to_thread(lambda seq: read_update(system, caller(), run_id, seq), after)
+            yield news
+            if news.is_over:
+                return
+            after = news.events[-1].seq if news.events else after
+            if len(news.events) < inputs.MAX_PAGE:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(poll):
+                        await grown.wait()
+
+
+def read_update(system: System, caller: User, run_id: str, after: int) -> RunUpdate:
+    """Read one page of a run's events after the sequence number `after`, with the run's status."""
+    with system.database.read() as connection:
+        require_readable(system.gateway, connection, caller, run_id)
+        row = find_run(connection, run_id)
+        assert row
+        entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)
+    is_due = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
+    busy = is_due or row.status == "running"  # in a child, if not here
+    events = [view_event(system.access, caller, entry) for entry in entries]
+    return RunUpdate(events, row.status, not busy and len(entries) < inputs.MAX_PAGE)
+
+
+def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -> Artifact:
+    """Return a file that a run produced, with its content.
+
+    Opening one that may show masked values is recorded first.
+    """
+    run = read_run(system.gateway, caller, run_id)
+    system.access.require_clearance(caller, run.classification, "This run")
+    if (artifact := run.artifacts.get(artifact_id)) is None:
+        raise NotFound(
+            f"This run has no artifact {artifact_id[:80]!r}. {suggest(artifact_id, run.artifacts)}",
+            code="artifact_not_found",
+        )
+    if not may_open(system, caller, run, artifact_id):
+        kinds = " and ".join(artifact.kinds) or ALL_KINDS
+        raise Forbidden(
+            f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists {kinds}.",
+            code="reveal_not_allowed",
+        )
+    with system.database.read() as connection:
+        content = content_of(connection, system.gateway.key_file.load(connection), run.id, artifact)
+    if content is None:
+        cause = "It was erased" if run.placeholders.erased else "It is damaged, or its key is lost"
+        raise Gone(
+            f"{artifact.name} cannot be opened. {cause}. A backup may still have it.", code="artifact_unreadable"
+        )
+    since = system.journal.clock() - SAME_LOOK
+    if artifact.unmasked and run.placeholders.revealed.get((caller.actor, artifact_id), since) <= since:
+        event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.signature)
+        system.recorder.record(run.id, lambda tx: tx.append(event, caller.actor)).result()
+    return artifact.model_copy(update={"content": content})
+
+
+def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
+    """Return whether a caller who may read the run may also open this file.
+
+    A file that may show masked values takes a role that reveals them. The requester may open files made for them. An
+    approver may also open files that show only names and addresses, and the screenshot that their call acts on.
+    """
+    artifact = run.artifacts[artifact_id]
+    is_theirs = artifact.for_requester and caller.actor == run.user.actor
+    is_revealed = all(system.access.reveals(caller, kind) for kind in artifact.kinds or [ALL_KINDS])
+    if is_theirs or is_revealed or not artifact.unmasked:
+        return True
+    return any(
+        artifact.kinds or artifact_id == screenshot_for(run, approval.call)
+        for approval in run.approvals.values()
+        if caller.actor in approval.votes
+        or (approval.status == "pending" and say_in(system.gateway, caller, run, approval))
+    )
+
+
+def screenshot_for(run: Run, call_id: str) -> str | None:
+    """Return the id of the screenshot of the page that a browser call would act on, if there is one."""
+    shown = last_page_call(run, run.calls[call_id])
+    return shown.artifacts[-1] if shown and shown.artifacts else None

@@ -45,7 +45,7 @@ CONSOLE = ConsoleParts(
     shortcuts={"s": N_("Stop runs…")},
     sidebar="stop_button.html",
     banner="switch_banner.html",
-    page_values=lambda system, user: {"switches_on": service.in_force(system.gateway, user)},
+    page_values=lambda system, user: {"switches_on": service.switches_for_banner(system.gateway, user)},
     stop_paths=("/switches(/[^/]+)?",),
 )
 
@@ -58,7 +58,7 @@ def list_switches(ctx: PageDep, cursor: str | None = None) -> Response:
 
 @router.get("/new")
 def new_switch(ctx: PageDep) -> Response:
-    return ctx.render("switch_new.html", reach=service.survey(ctx.system, ctx.user))
+    return ctx.render("switch_new.html", reach=service.count_runs_by_scope(ctx.system, ctx.user))
 
 
 @router.post("")

@@ -171,7 +171,7 @@ def list_switches(
     return Page(items=found, next=more)
 
 
-def in_force(gateway: Gateway, caller: User) -> list[Switch]:
+def switches_for_banner(gateway: Gateway, caller: User) -> list[Switch]:
     """List the switches that are on, for the console's banner.
 
     A caller who may not list switches learns that one could stop their work, but not who set it or why.
@@ -187,7 +187,7 @@ def in_force(gateway: Gateway, caller: User) -> list[Switch]:
     return [switch.model_copy(update={"reason": "", "set_by": ""}) for switch in theirs]
 
 
-def survey(system: System, caller: User) -> dict[Scope, Counter[str]]:
+def count_runs_by_scope(system: System, caller: User) -> dict[Scope, Counter[str]]:
     """Count the unfinished runs that a new switch would stop, by scope and target.
 
     `tenant` and `all` use the target ''.
