@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.domain.numbers import InexactNumber, plain_digits, protect_numbers, read_json, read_result_json
+from pawl.domain.values import InexactNumber, plain_digits, protect_numbers, read_json, read_result_json
 
 NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,22})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)
 

@@ -12,8 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl.api.problems import MAX_BODY_BYTES, problem
-from pawl.domain.numbers import survives_parsing
-from pawl.domain.values import MAX_DEPTH
+from pawl.domain.values import MAX_DEPTH, survives_parsing
 
 MAX_VALUES = 120_000
 """The most values in a JSON body: more than fit in the longest supplied result, or in the longest chat."""

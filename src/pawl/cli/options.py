@@ -20,7 +20,7 @@ MountedKeyFile = Annotated[
 
 def parse_json(text: str, option: str) -> Any:
     """Parse an option's value as JSON, or raise a usage error that names the option."""
-    from pawl.domain.numbers import InexactNumber, read_json
+    from pawl.domain.values import InexactNumber, read_json
 
     try:
         return read_json(text)

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Container, Iterable, Set
 
-from pawl.domain.numbers import plain_digits, whole
 from pawl.domain.placeholders import Values, escape, placeholder_lookalikes
 from pawl.domain.quoting import restore_quoted
 from pawl.domain.run import Call, Run
 from pawl.domain.tools import member_name
 from pawl.domain.users import User
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.values import Json, JsonObject, plain_digits, whole
 from pawl.workspace.tools import Tool
 
 _LISTED = 5

@@ -12,10 +12,9 @@ from urllib.parse import unquote
 import httpx2
 
 from pawl.domain.models import ModelError, ModelFailure
-from pawl.domain.numbers import read_result_json
 from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.shortening import shortened
-from pawl.domain.values import Json, JsonObject, storable, to_text
+from pawl.domain.values import Json, JsonObject, read_result_json, storable, to_text
 from pawl.net.retry_after import parse_retry_after
 from pawl.net.tls import Tls, TlsFileError
 from pawl.net.transport import permanent_failure, transport_for

@@ -6,8 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from pawl.domain.models import Proposal
-from pawl.domain.numbers import InexactNumber, exact_number
-from pawl.domain.values import MAX_DEPTH, Json, JsonObject, NotJson, storable
+from pawl.domain.values import MAX_DEPTH, InexactNumber, Json, JsonObject, NotJson, exact_number, storable
 from pawl.model_runtime.grammar import resolve
 
 _MAX_DEPTH = MAX_DEPTH // 2  # the rest is room for the events that will hold the value

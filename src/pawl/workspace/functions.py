@@ -16,9 +16,8 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from pawl.domain.errors import suggest
-from pawl.domain.numbers import whole
 from pawl.domain.tools import ToolContext
-from pawl.domain.values import Json, JsonObject, digest, to_json
+from pawl.domain.values import Json, JsonObject, digest, to_json, whole
 
 
 class FunctionError(ValueError):

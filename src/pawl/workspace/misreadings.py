@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ruamel.yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from pawl.domain.cel.syntax import comments, tokenize
-from pawl.domain.numbers import survives_parsing
+from pawl.domain.values import survives_parsing
 from pawl.workspace.fields import KeyPath
 
 _TAG = "tag:yaml.org,2002:"

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any, TypeAlias
 
 from pawl.domain.cel.errors import OVERFLOW, WRONG_TYPES, WRONG_VALUE, ExpressionError
-from pawl.domain.numbers import is_long_decimal, plain_digits
+from pawl.domain.values import is_long_decimal, plain_digits
 
 INT_RANGE = range(-(2**63), 2**63)
 UINT_RANGE = range(2**64)

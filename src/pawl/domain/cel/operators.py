@@ -15,7 +15,7 @@ from pawl.domain.cel import arithmetic
 from pawl.domain.cel.arithmetic import NUMBERS, Uint, as_number, comparable
 from pawl.domain.cel.errors import WRONG_TYPES, ExpressionError
 from pawl.domain.cel.times import Duration, Timestamp
-from pawl.domain.numbers import is_long_decimal
+from pawl.domain.values import is_long_decimal
 
 MAX_LENGTH = 2**24
 """The longest text or list that `+` may make. Repeated doubling would otherwise use up the memory."""

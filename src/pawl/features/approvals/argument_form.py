@@ -10,9 +10,8 @@ from typing import Literal
 
 from pawl.console.text import unambiguous
 from pawl.domain.errors import InvalidRequest
-from pawl.domain.numbers import InexactNumber, read_json
 from pawl.domain.placeholders import PLACEHOLDER
-from pawl.domain.values import Json, JsonObject, to_json
+from pawl.domain.values import InexactNumber, Json, JsonObject, read_json, to_json
 from pawl.features.approvals.service import ApprovalDetails
 
 _LONG_TEXT = 60

@@ -11,8 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from pawl.domain.numbers import exact_number
-from pawl.domain.values import Json, JsonObject, NotJson, digest, storable, to_json
+from pawl.domain.values import Json, JsonObject, NotJson, digest, exact_number, storable, to_json
 from pawl.features.evals.cases import Case, SetFile
 from pawl.workspace.documents import MAX_BYTES, ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.files import files_in

@@ -9,8 +9,7 @@ from pawl.console.context import PageContext, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import InvalidRequest, NotFound
-from pawl.domain.numbers import InexactNumber, read_json
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.values import InexactNumber, Json, JsonObject, read_json
 from pawl.features.policy import explain, test_runner
 from pawl.features.policy import replay as replaying
 from pawl.features.policy.exposure import read_exposure

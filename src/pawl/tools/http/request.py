@@ -13,8 +13,7 @@ from urllib.parse import quote, unquote, unquote_plus, urlencode, urlsplit
 
 import httpx2
 
-from pawl.domain.numbers import plain_digits
-from pawl.domain.values import Json, JsonObject, to_json, to_text
+from pawl.domain.values import Json, JsonObject, plain_digits, to_json, to_text
 from pawl.net.addresses import EgressDenied, origin
 from pawl.tools.attempt import CannotSend
 from pawl.tools.http.config import FORM, MULTIPART, PLACEHOLDER, Http

@@ -8,10 +8,9 @@ from urllib.parse import unquote
 
 import httpx2
 
-from pawl.domain.numbers import read_result_json
 from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, Artifact, Outcome
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.values import Json, JsonObject, read_result_json
 from pawl.net.retry_after import parse_retry_after
 from pawl.tools.attempt import doubtful, failed
 from pawl.tools.http.config import Http

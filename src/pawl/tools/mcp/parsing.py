@@ -7,11 +7,10 @@ import re
 from collections.abc import Callable, Collection
 from functools import partial
 
-from pawl.domain.numbers import read_result_json
 from pawl.domain.pins import UNUSABLE, Described, Listing
 from pawl.domain.placeholders import map_texts
 from pawl.domain.tools import MAX_ARTIFACTS, Artifact, Outcome
-from pawl.domain.values import Json, JsonObject, NotJson, storable, to_json
+from pawl.domain.values import Json, JsonObject, NotJson, read_result_json, storable, to_json
 from pawl.tools.attempt import doubtful, failed
 from pawl.tools.mcp.config import Mcp
 from pawl.tools.results import MAX_BYTES, describe_file, encode, succeeded, unusable

@@ -23,8 +23,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from pawl.domain.numbers import protect_numbers
-from pawl.domain.values import JsonObject
+from pawl.domain.values import JsonObject, protect_numbers
 from pawl.net.addresses import EgressDenied
 from pawl.net.oauth import NoToken
 from pawl.net.tls import TlsFileError
