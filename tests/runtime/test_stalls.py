@@ -37,7 +37,7 @@ def test_workers_whose_heartbeats_a_stalled_database_held_up_are_given_time_for_
             for number in range(5):
                 if number == 2:
                     await manager.update_heartbeat(workers[0])
-                await upkeep._move_jobs_of_the_dead()
+                await upkeep._rescue_stalled_jobs()
             left = await presence.execute_query_all_async("SELECT id FROM procrastinate_workers")
             return [workers.index(row["id"]) for row in left]
 

@@ -1,14 +1,12 @@
 """Actors: the opaque ids that stand for users in the journal, and the table `users` that names them."""
 
-from typing import Any
-
 import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import new_id
 from pawl.storage.database import Transaction
-from pawl.storage.sql import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import AnySelect, PageOfRows, PageRequest, newest_first
 
 _users = tables.users.c
 
@@ -22,9 +20,7 @@ def actor_for(transaction: Transaction, tenant: str, user_id: str) -> str:
 
 
 def find_actor(connection: sa.Connection, tenant: str, user_id: str) -> str | None:
-    actor: str | None = connection.scalar(
-        sa.select(_users.actor).where(_users.tenant == tenant, _users.user_id == user_id)
-    )
+    actor: str | None = connection.scalar(sa.select(_users.actor).filter_by(tenant=tenant, user_id=user_id))
     return actor
 
 
@@ -44,6 +40,6 @@ def page_of_users(connection: sa.Connection, tenant: str, actor: str | None, pag
     return newest_first(connection, sa.select(tables.users).where(which), _users.actor, page)
 
 
-def with_user_id(query: sa.Select[*tuple[Any, ...]], actor: sa.ColumnElement[str]) -> sa.Select[*tuple[Any, ...]]:
+def with_user_id(query: AnySelect, actor: sa.ColumnElement[str]) -> AnySelect:
     """Add the column `user_id` to a query of another table, which has a column of actors."""
     return query.add_columns(_users.user_id).join(tables.users, _users.actor == actor)

@@ -15,7 +15,7 @@ from pawl.domain.approvals import ApprovalStatus, Voter
 from pawl.domain.classification import Classification
 from pawl.domain.events import ApprovalVoted
 from pawl.storage.catalog import unindexed
-from pawl.storage.sql import PageRequest, newest_first
+from pawl.storage.sql import AnySelect, PageRequest, newest_first
 
 _approvals, _audience, _events = tables.approvals.c, tables.approval_audience.c, tables.events.c
 
@@ -98,7 +98,7 @@ class ApprovalQuery:
             groups.setdefault((requester, frozenset(members)), []).append(approval)
         return list(groups.values())
 
-    def _select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+    def _select(self, *columns: Any) -> AnySelect:
         return sa.select(*columns).select_from(tables.approvals).where(*self._conditions())
 
     def _conditions(self) -> Iterator[Condition]:
@@ -129,7 +129,7 @@ def latest_votes(connection: sa.Connection, tenant: str) -> Sequence[sa.Row[str,
     """List the time, actor and role of each actor's latest vote in a run that asked for that role."""
     query = (
         EventQuery(tenant, [ApprovalVoted.type])
-        .select(sa.func.max(_events.time), _events.actor, _audience.role)
+        ._select(sa.func.max(_events.time), _events.actor, _audience.role)
         .join(tables.approvals, _approvals.run_id == _events.stream)
         .join(tables.approval_audience, (_audience.approval_id == _approvals.id) & (_audience.relation == "asked"))
     )

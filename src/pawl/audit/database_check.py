@@ -19,7 +19,6 @@ from pawl.audit.admin_events import AdminEvent, admin_stream, is_note, projected
 from pawl.audit.chain import Entry
 from pawl.audit.definitions import stored_definitions
 from pawl.audit.events import NoteWritten
-from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.merkle import MerkleNode
 from pawl.audit.notes import with_texts
 from pawl.audit.projections import AudienceMember, Row, approval_row, audience_of, run_row, search_terms
@@ -42,17 +41,10 @@ from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import Run
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
+from pawl.storage.sql import streamed
 from pawl.workspace.fields import NAME
 
-_ROWS_AT_ONCE = 500
-
 _events, _tiles, _checkpoints = tables.events.c, tables.tiles.c, tables.checkpoints.c
-
-
-def streamed(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[sa.Row[*tuple[Any, ...]]]:
-    with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
-        for batch in rows.partitions():
-            yield from batch
 
 
 def stored_tenants(connection: sa.Connection) -> set[Any]:
@@ -80,7 +72,9 @@ def check_database(
 
 def _check_streams(connection: sa.Connection, verifier: Verifier) -> None:
     projections = ProjectionCheck(connection, verifier.tenant, verifier.findings)
-    query = sa.select(*ENTRY_COLUMNS, _events.leaf, _events.tool, _events.decision).filter_by(tenant=verifier.tenant)
+    query = sa.select(*tables.ENTRY_COLUMNS, _events.leaf, _events.tool, _events.decision).filter_by(
+        tenant=verifier.tenant
+    )
     rows = streamed(connection, query.order_by(_events.stream, _events.seq))
     for stream, group in groupby(rows, key=itemgetter(Entry._fields.index("stream"))):
         chain = Chain(stream)
@@ -202,7 +196,8 @@ class ProjectionCheck:
             self._findings.event(LAST, chain.stream, entry.seq, "the tool or decision it is filed under was changed")
 
     def close(self, chain: Chain) -> None:
-        run, times, self._run, self._times = self._run, self._times, None, {}
+        run, times = self._run, self._times
+        self._run, self._times = None, {}
         if not chain.sound or chain.stream == self._admin_stream:
             return
         self._closed.append(chain)
@@ -216,13 +211,12 @@ class ProjectionCheck:
 
     def finish(self) -> None:
         self._compare_runs()
-        events = tables.events.c
         for table, column in ((tables.runs, "id"), (tables.approvals, "run_id")):
             created = sa.exists().where(
-                events.stream == table.c[column],
-                events.seq == 1,
-                events.tenant == self._tenant,
-                events.type == RunCreated.type,
+                _events.stream == table.c[column],
+                _events.seq == 1,
+                _events.tenant == self._tenant,
+                _events.type == RunCreated.type,
             )
             self._compare(table, (table.c.tenant == self._tenant) & ~created, {})
         if self._tenant == DEFAULT_TENANT:  # rows without an approval belong to no tenant
@@ -231,8 +225,9 @@ class ProjectionCheck:
         for table in projected_tables():
             self._compare(table, table.c.tenant == self._tenant, self._admin[table])
         self._compare(tables.users, tables.users.c.tenant == self._tenant, self._admin[tables.users])
-        for table in projected_tables(shared=True) if self._tenant == DEFAULT_TENANT else ():
-            self._compare(table, sa.true(), self._admin[table])  # they are in force whatever tenant they name
+        if self._tenant == DEFAULT_TENANT:
+            for table in projected_tables(shared=True):  # they apply whatever tenant they name
+                self._compare(table, sa.true(), self._admin[table])
 
     def _apply(self, chain: Chain, entry: Entry) -> tuple[str | None, str | None] | None:
         """Returns the entry's search terms, or None if they cannot be known."""
@@ -254,18 +249,18 @@ class ProjectionCheck:
         if not isinstance(event, RunCreated):
             raise TypeError(entry.type)
         self._run = begin(entry.stream, event, entry.moment)
-        self._meet(event.user)
+        self._expect_user(event.user)
         return _NO_TERMS
 
     def _project(self, entry: Entry, event: AdminEvent) -> None:
         if user := event.introduced_user():
-            self._meet(user)
+            self._expect_user(user)
         if event.table is not None:
             change = with_texts(self._connection, self._tenant, event).project(entry)
             rows, row_id = self._admin[event.table], change.row["id"]
             rows[row_id] = change.row if change.new else rows[row_id] | change.row
 
-    def _meet(self, user: User) -> None:
+    def _expect_user(self, user: User) -> None:
         self._admin[tables.users][user.actor] = {"actor": user.actor, "tenant": user.tenant, "user_id": user.id}
 
     def _compare_runs(self) -> None:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.admin_events import admin_event_types
+from pawl.domain.errors import PawlError
 from pawl.domain.events import ApprovalRequested, CallDecided, RunCreated, StepObserved
 from pawl.domain.values import digest
 from pawl.storage.database import Database, Transaction
@@ -52,6 +53,14 @@ def verified_body(connection: sa.Connection, version: str | None) -> str | None:
     return body if isinstance(body, str) and digest(body) == version else None
 
 
+def require_body(connection: sa.Connection, version: str, noun: str) -> str:
+    """Return a version's verified body, or raise an error that calls it `noun`."""
+    if (body := verified_body(connection, version)) is None:
+        message = f"The {noun} {version[:12]} is missing or was changed. Run `pawl audit verify`."
+        raise PawlError(message, code="journal_damaged")
+    return body
+
+
 def definitions_of_kind(connection: sa.Connection, kind: str, prefix: str = "") -> list[StoredDefinition]:
     """List the definitions of one kind whose versions begin with `prefix`."""
     query = _ALL.where(_definitions.kind == kind, _definitions.version.startswith(prefix, autoescape=True))
@@ -87,8 +96,10 @@ def references(event_type: str, payload: str | None) -> dict[str, str]:
         fields = pydantic_core.from_json(payload)
     except (ValueError, TypeError):
         return {}
+    if not isinstance(fields, dict):
+        return {}
     found = {}
-    for name, kind in _fields_by_type()[event_type].items() if isinstance(fields, dict) else ():
+    for name, kind in _fields_by_type()[event_type].items():
         value = fields.get(name)
         for version in value.values() if isinstance(value, dict) else [value]:
             if isinstance(version, str) and version.isalnum():

@@ -19,7 +19,7 @@ from pawl.domain.users import KERNEL
 from pawl.storage import locks
 from pawl.storage.catalog import RunRows, declared
 from pawl.storage.database import Database, Transaction
-from pawl.storage.sql import PageOfRows, PageRequest, in_batches, newest_first
+from pawl.storage.sql import AnyRow, PageOfRows, PageRequest, in_batches, newest_first
 
 _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c, tables.users.c
 
@@ -59,9 +59,8 @@ def hold_on(connection: sa.Connection, run_id: str) -> str | None:
 
 def holds_on(connection: sa.Connection, runs: RunQuery, limit: int | None = None) -> Sequence[sa.Row[str, str, Any]]:
     """List the id and tenant of each run, oldest first, with the id of a legal hold that covers it or else None."""
-    return connection.execute(
-        runs.select(_runs.id, _runs.tenant, covering_hold()).order_by(_runs.id).limit(limit)
-    ).all()
+    query = runs._select(_runs.id, _runs.tenant, covering_hold())
+    return connection.execute(query.order_by(_runs.id).limit(limit)).all()
 
 
 def require_unheld(connection: sa.Connection, run_id: str) -> None:
@@ -95,7 +94,7 @@ def require_erasable(connection: sa.Connection, run: Run) -> None:
 
 
 def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, reason: str, actor: str) -> None:
-    """Destroy a run's payloads and all that is stored with it. Call `purging.purge` after the commit.
+    """Destroy a run's payloads and all that is stored with it. Call `purge` after the commit.
 
     Raises `Conflict`, or `NotFound` if it is gone already.
     """
@@ -148,7 +147,7 @@ def continuations(database: Database, tenant: str, after: str = "") -> Iterator[
                 yield run_id, set(RunCreated.model_validate_json(payload).earlier)
 
 
-def find_hold(connection: sa.Connection, tenant: str, hold_id: str) -> sa.Row[*tuple[Any, ...]] | None:
+def find_hold(connection: sa.Connection, tenant: str, hold_id: str) -> AnyRow | None:
     """Return one of a tenant's holds, released or not."""
     return connection.execute(sa.select(tables.holds).filter_by(id=hold_id, tenant=tenant)).first()
 
@@ -165,7 +164,7 @@ def held_targets(connection: sa.Connection, tenant: str) -> set[tuple[str, str]]
     return {(scope, target) for scope, target in connection.execute(active)}
 
 
-def all_holds(connection: sa.Connection) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+def all_holds(connection: sa.Connection) -> Sequence[AnyRow]:
     """List the holds of every tenant, released or not."""
     return connection.execute(sa.select(tables.holds)).all()
 

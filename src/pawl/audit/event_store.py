@@ -11,17 +11,15 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.filters import Condition, Subquery, Tenants, of_tenants, within
-from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification
 from pawl.domain.events import Event
 from pawl.storage.catalog import unindexed
 from pawl.storage.database import Database
-from pawl.storage.sql import BATCH
+from pawl.storage.sql import BATCH, AnyRow, AnySelect, streamed
 
 E = TypeVar("E", bound=Event)
 
-_ROWS_AT_ONCE = 200
 _NEXT_EVENT, _NEXT_FIELD = "\x1e", "\x1f"
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
@@ -74,69 +72,66 @@ class EventQuery:
     unsealed: bool = False
 
     def entries(self, connection: sa.Connection, limit: int | None = None) -> list[Entry]:
-        query = self.select(*ENTRY_COLUMNS).order_by(*self._order).limit(limit)
+        query = self._select(*tables.ENTRY_COLUMNS).order_by(*self._order).limit(limit)
         return [Entry._make(row) for row in connection.execute(query)]
 
     def iterate(self, connection: sa.Connection) -> Generator[Entry, None, None]:
         """Yield what `entries` lists, without holding it all in memory."""
-        query = self.select(*ENTRY_COLUMNS).order_by(*self._order)
-        with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
-            yield from map(Entry._make, rows)
+        query = self._select(*tables.ENTRY_COLUMNS).order_by(*self._order)
+        for row in streamed(connection, query):
+            yield Entry._make(row)
 
     def annotated(self, connection: sa.Connection) -> Generator[AnnotatedEntry, None, None]:
         """Yield what `iterate` does, each with the facts about it that other tables hold."""
         query = (
-            self.select(*ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id)
+            self._select(
+                *tables.ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id
+            )
             .outerjoin(tables.runs, _runs.id == _events.stream)
             .outerjoin(tables.users, _users.actor == _events.actor)
             .order_by(*self._order)
         )
-        width = len(ENTRY_COLUMNS)
-        with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
-            for row in rows:
-                yield AnnotatedEntry(Entry._make(row[:width]), *row[width:])
+        width = len(tables.ENTRY_COLUMNS)
+        for row in streamed(connection, query):
+            yield AnnotatedEntry(Entry._make(row[:width]), *row[width:])
 
     def without_hashes(self, connection: sa.Connection, limit: int) -> Sequence[Sequence[Any]]:
         """List the id, stream, seq, time, actor, type and payload of each, for a walk that reads very many."""
         fields = _events.id, _events.stream, _events.seq, _events.time, _events.actor, _events.type, _events.payload
-        return connection.execute(self.select(*fields).order_by(*self._order).limit(limit)).all()
+        return connection.execute(self._select(*fields).order_by(*self._order).limit(limit)).all()
 
     def last(self, connection: sa.Connection) -> Entry | None:
         row = connection.execute(self._last()).first()
         return Entry._make(row) if row else None
 
     def exists(self, connection: sa.Connection) -> bool:
-        return connection.scalar(self.select(_events.id).limit(1)) is not None
+        return connection.scalar(self._select(_events.id).limit(1)) is not None
 
     def count(self, connection: sa.Connection) -> int:
-        return connection.scalar(self.select(sa.func.count())) or 0
+        return connection.scalar(self._select(sa.func.count())) or 0
 
     def backlog(self, connection: sa.Connection, limit: int | None = None) -> tuple[int, str | None]:
         """Count the events up to `limit`, and return the earliest time among those too."""
-        counted = self.select(_events.time).order_by(*self._order).limit(limit).subquery()
+        counted = self._select(_events.time).order_by(*self._order).limit(limit).subquery()
         count, earliest = connection.execute(sa.select(sa.func.count(), sa.func.min(counted.c.time))).one()
         return count, earliest
 
     def first_id(self, connection: sa.Connection) -> int | None:
         # With the bare column, the planner would walk the whole journal by id until an event matches.
-        found: int | None = connection.scalar(self.select(sa.func.min(_events.id + 0)))
-        return found
+        return connection.scalar(self._select(sa.func.min(_events.id + 0)))
 
     def last_id(self, connection: sa.Connection) -> int | None:
-        found: int | None = connection.scalar(self.select(sa.func.max(_events.id + 0)))
-        return found
+        return connection.scalar(self._select(sa.func.max(_events.id + 0)))
 
     def earliest_time(self, connection: sa.Connection) -> str | None:
-        found: str | None = connection.scalar(self.select(sa.func.min(_events.time)))
-        return found
+        return connection.scalar(self._select(sa.func.min(_events.time)))
 
     def latest_time(self, connection: sa.Connection) -> str | None:
-        found: str | None = connection.scalar(self.select(sa.func.max(_events.time)))
-        return found
+        return connection.scalar(self._select(sa.func.max(_events.time)))
 
     def latest_acts(self, connection: sa.Connection) -> Sequence[sa.Row[str, str, str]]:
         """List the time, actor and type of each actor's latest event of each type."""
-        query = self.select(sa.func.max(_events.time), _events.actor, _events.type)
+        query = self._select(sa.func.max(_events.time), _events.actor, _events.type)
         return connection.execute(query.group_by(_events.actor, _events.type)).all()
 
     def streams(self, connection: sa.Connection) -> set[str]:
@@ -144,22 +139,22 @@ class EventQuery:
 
     def stream_ids(self) -> Subquery:
         """Build a subquery of these events' streams, for the `among` of another query."""
-        return self.select(_events.stream).correlate(None)
+        return self._select(_events.stream).correlate(None)
 
     def lengths(self, connection: sa.Connection) -> dict[str, int]:
         """Return the highest `seq` among these events, by stream."""
-        return dict(sorted(map(tuple, connection.execute(self.select(_events.stream, _events.seq)))))
+        return dict(sorted(map(tuple, connection.execute(self._select(_events.stream, _events.seq)))))
 
     def tools(self, connection: sa.Connection) -> Sequence[sa.Row[str, Any]]:
         """List each pair of a stream and a tool once. The tool is None for an event that is about none."""
-        return connection.execute(self.select(_events.stream, _events.tool).distinct()).all()
+        return connection.execute(self._select(_events.stream, _events.tool).distinct()).all()
 
     def occurs_in(self, stream: sa.ColumnElement[str]) -> Condition:
         """Build the condition that a column of another table names a stream with one of these events."""
         found = sa.exists().where(_events.stream == stream, *self._conditions(by_key=True))
         return found.correlate_except(tables.events)
 
-    def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+    def _select(self, *columns: Any) -> AnySelect:
         """Build a statement over these events. It is for this package, which alone has the columns."""
         by_stream = self.stream is not None or self.among is not None or self.tree is not None
         conditions = self._conditions(by_key=by_stream or self.after_id is not None)
@@ -171,8 +166,8 @@ class EventQuery:
             return [_events.id]
         return [_events.seq] if self.among is None else [_events.stream, _events.seq]
 
-    def _last(self) -> sa.Select[*tuple[Any, ...]]:
-        return self.select(*ENTRY_COLUMNS).order_by(*(column.desc() for column in self._order)).limit(1)
+    def _last(self) -> AnySelect:
+        return self._select(*tables.ENTRY_COLUMNS).order_by(*(column.desc() for column in self._order)).limit(1)
 
     def _conditions(self, *, by_key: bool) -> Iterator[Condition]:
         """Yield the filters in a form that leaves the planner one good index, since SQLite has no statistics.
@@ -239,13 +234,13 @@ def last_event(connection: sa.Connection, tenant: str, kind: type[E]) -> E | Non
 
 
 @lru_cache
-def _last_of(tenant: str, event_type: str) -> sa.Select[*tuple[Any, ...]]:
+def _last_of(tenant: str, event_type: str) -> AnySelect:
     return EventQuery(tenant, [event_type])._last()
 
 
-def hash_and_leaf(connection: sa.Connection, tenant: str, stream: str, seq: int) -> sa.Row[*tuple[Any, ...]] | None:
+def hash_and_leaf(connection: sa.Connection, tenant: str, stream: str, seq: int) -> AnyRow | None:
     """Return an event's hash and its position in the Merkle log, unchecked. None if the tenant has no such event."""
-    query = EventQuery(tenant, stream=stream).select(_events.hash, _events.leaf)
+    query = EventQuery(tenant, stream=stream)._select(_events.hash, _events.leaf)
     return connection.execute(query.where(_events.seq == seq)).first()
 
 
@@ -271,7 +266,8 @@ def scan_payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[l
     query = sa.select(_events.id, line.label("line")).where(_events.id > sa.bindparam("after"))
     query = query.where(unindexed(_events.tenant) == tenant, _events.payload.is_not(None))
     batch = query.order_by(_events.id).limit(BATCH).subquery()
-    joined, reached = sa.select(sa.func.max(batch.c.id), sa.func.aggregate_strings(batch.c.line, _NEXT_EVENT)), 0
+    joined = sa.select(sa.func.max(batch.c.id), sa.func.aggregate_strings(batch.c.line, _NEXT_EVENT))
+    reached = 0
     while True:
         with database.read() as connection:
             reached, text = connection.execute(joined, {"after": reached}).one()

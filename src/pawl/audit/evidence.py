@@ -10,7 +10,6 @@ from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.definitions import references
 from pawl.audit.export import KeptDefinition, definition_records, event_record
-from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.keyring import Signer
 from pawl.audit.sealer import LogDamaged, MerkleTree
 from pawl.audit.statements import Checkpoint, Exact, Head, Hex32, Size
@@ -87,7 +86,7 @@ def build_bundle(
 ) -> Bundle:
     """The run as far as the checkpoint covers it."""
     tenant, size, tree = checkpoint.tenant, checkpoint.size, MerkleTree(connection, checkpoint.tenant)
-    query = sa.select(*ENTRY_COLUMNS, _events.leaf).filter_by(tenant=tenant, stream=run_id).order_by(_events.seq)
+    query = sa.select(*tables.ENTRY_COLUMNS, _events.leaf).filter_by(tenant=tenant, stream=run_id).order_by(_events.seq)
     stored = [(Entry._make(fields), leaf) for *fields, leaf in connection.execute(query)]
     sealed = [(entry, leaf) for entry, leaf in stored if isinstance(leaf, int) and leaf < size]
     # A signature on the head of a stream that has already lost its end would hide the loss.

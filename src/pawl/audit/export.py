@@ -9,11 +9,10 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.chain import Entry
-from pawl.audit.database_check import streamed
 from pawl.audit.definitions import references, stored_definitions
-from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.statements import Checkpoint, Exact
 from pawl.domain.values import JsonObject
+from pawl.storage.sql import streamed
 
 _EVENT_FIELDS = {"record", "leaf", *Entry._fields}
 
@@ -92,7 +91,7 @@ def export_lines(connection: sa.Connection, checkpoint: Checkpoint) -> Iterator[
     earlier = sa.select(_checkpoints.size, _checkpoints.body).filter_by(tenant=checkpoint.tenant)
     milestones = streamed(connection, earlier.where(_checkpoints.size < checkpoint.size).order_by(_checkpoints.size))
     milestone = next(milestones, None)
-    sealed = sa.select(*ENTRY_COLUMNS, _events.leaf).filter_by(tenant=checkpoint.tenant)
+    sealed = sa.select(*tables.ENTRY_COLUMNS, _events.leaf).filter_by(tenant=checkpoint.tenant)
     referenced: dict[str, str] = {}
     for *fields, leaf in streamed(connection, sealed.where(_events.leaf < checkpoint.size).order_by(_events.leaf)):
         entry = Entry._make(fields)

@@ -14,12 +14,10 @@ from pawl.audit.chain import Entry
 from pawl.audit.evidence import Bundle, summarise
 from pawl.audit.export import ExportHeader, KeptDefinition, parse_object, read_event
 from pawl.audit.merkle import proves_consistency, proves_inclusion
-from pawl.audit.statements import Checkpoint, TrustedKeys
+from pawl.audit.statements import Checkpoint, TrustedKeys, unreadable_file
 from pawl.audit.verification import UNSEALED, Chain, Claim, LogReport, Report, SealCheck, Verifier, printable
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import JsonObject
-
-_REMEDY = "Give a file from `pawl audit export` or `pawl audit evidence`."
 
 
 def held_claims(paths: Iterable[Path]) -> list[Claim]:
@@ -31,14 +29,12 @@ def check_file(path: Path, trust: TrustedKeys, held: Iterable[Claim] = ()) -> Re
     try:
         file = path.open("rb")
     except OSError as error:
-        raise InvalidRequest(
-            f"{path} cannot be read: {error.strerror}. Check the path.", code="file_unreadable"
-        ) from None
+        raise unreadable_file(path, error) from None
     with file:
         lines = _lines(file)
         number, first = next(lines, (0, b""))
         if not first:
-            raise InvalidRequest(f"{path} is empty. {_REMEDY}", code="invalid_audit_file")
+            raise _invalid_file(f"{path} is empty")
         try:
             opening = _opening(first, lines)
             if opening.get("record") == "export":
@@ -46,18 +42,19 @@ def check_file(path: Path, trust: TrustedKeys, held: Iterable[Claim] = ()) -> Re
             elif opening.get("record") == "evidence":
                 bundle = Bundle.model_validate(opening)
                 if extra := next(lines, None):
-                    raise InvalidRequest(
-                        f"{path}, line {extra[0]}, is not part of the bundle. {_REMEDY}", code="invalid_audit_file"
-                    )
+                    raise _invalid_file(f"{path}, line {extra[0]}, is not part of the bundle")
             else:
                 raise ValueError("it begins neither an export nor a bundle")
         except ValueError as error:
-            raise InvalidRequest(
-                f"{path}, line {number}, cannot be read: {_explain(error)}. {_REMEDY}", code="invalid_audit_file"
-            ) from None
+            raise _invalid_file(f"{path}, line {number}, cannot be read: {_explain(error)}") from None
         if opening["record"] == "export":
             return Report.of([check_export(header, lines, printable(str(path)), trust, held)], "export")
     return Report.of([check_bundle(bundle, trust, held)], f"evidence for {bundle.head.stream}")
+
+
+def _invalid_file(problem: str) -> InvalidRequest:
+    remedy = "Give a file from `pawl audit export` or `pawl audit evidence`."
+    return InvalidRequest(f"{problem}. {remedy}", code="invalid_audit_file")
 
 
 def _lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -74,8 +71,8 @@ def _opening(first: bytes, rest: Iterator[tuple[int, bytes]]) -> JsonObject:
 def _explain(error: ValueError) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
-    fault = error.errors()[0]
-    return f"{printable('.'.join(map(str, fault['loc'])))}: {fault['msg']}"
+    first = error.errors()[0]
+    return f"{printable('.'.join(map(str, first['loc'])))}: {first['msg']}"
 
 
 CHAINS_IN_MEMORY = 2_000
@@ -129,19 +126,19 @@ class _Chains:
     def get(self, stream: str) -> Chain:
         if stream not in self._recent:
             if len(self._recent) >= CHAINS_IN_MEMORY:
-                self._set_aside()
+                self._spill()
             idle = self._idle.execute("SELECT state FROM chains WHERE stream = ?", (stream,)).fetchone()
             self._recent[stream] = pickle.loads(idle[0]) if idle else Chain(stream)
         return self._recent[stream]
 
     def __iter__(self) -> Iterator[Chain]:
-        self._set_aside()
+        self._spill()
         return (pickle.loads(state) for (state,) in self._idle.execute("SELECT state FROM chains"))
 
     def close(self) -> None:
         self._idle.close()
 
-    def _set_aside(self) -> None:
+    def _spill(self) -> None:
         rows = ((stream, pickle.dumps(chain)) for stream, chain in self._recent.items())
         self._idle.executemany("REPLACE INTO chains VALUES (?, ?)", rows)
         self._recent.clear()
@@ -184,8 +181,8 @@ def _check_events(bundle: Bundle, verifier: Verifier, chain: Chain) -> list[Entr
 
 def _check_head(bundle: Bundle, verifier: Verifier, chain: Chain) -> None:
     head, checkpoint = bundle.head, bundle.checkpoint
-    if objection := verifier.trust.why_untrusted(head, verifier.tenant):
-        verifier.findings.add(f"The statement of the run's last event {objection}.", UNSEALED)
+    if problem := verifier.trust.why_untrusted(head, verifier.tenant):
+        verifier.findings.add(f"The statement of the run's last event {problem}.", UNSEALED)
     elif (head.size, head.root) != (checkpoint.size, checkpoint.root):
         verifier.findings.add("The statement of the run's last event was made for another checkpoint.", UNSEALED)
     elif chain.seq < head.seq:

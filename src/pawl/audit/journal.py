@@ -9,12 +9,7 @@ from functools import cache
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.audit.admin_events import (
-    NOTE_PREFIX,
-    AdminEvent,
-    admin_stream,
-    extract_texts,
-)
+from pawl.audit.admin_events import NOTE_PREFIX, AdminEvent, admin_stream, extract_texts
 from pawl.audit.chain import GENESIS, Entry, link
 from pawl.audit.events import NoteWritten
 from pawl.audit.projections import Row, approval_row, run_row, search_terms, write_audience
@@ -29,15 +24,15 @@ from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import Prepared
 
-ENTRY_COLUMNS = [tables.events.c[name] for name in Entry._fields]
+_events, _runs = tables.events.c, tables.runs.c
 _EVENT_COLUMNS = (*Entry._fields, "tool", "decision")
 
 _AFTER = (
-    sa.select(*ENTRY_COLUMNS)
-    .where(tables.events.c.stream == sa.bindparam("stream"), tables.events.c.seq > sa.bindparam("after"))
-    .order_by(tables.events.c.seq)
+    sa.select(*tables.ENTRY_COLUMNS)
+    .where(_events.stream == sa.bindparam("stream"), _events.seq > sa.bindparam("after"))
+    .order_by(_events.seq)
 )
-_POSITION = Prepared(sa.select(tables.runs.c.seq, tables.runs.c.epoch).where(tables.runs.c.id == sa.bindparam("run")))
+_POSITION = Prepared(sa.select(_runs.seq, _runs.epoch).where(_runs.id == sa.bindparam("run")))
 _INSERT_RUN = sa.insert(tables.runs)
 _INSERT_EVENTS = Prepared(sa.insert(tables.events), _EVENT_COLUMNS)
 
@@ -84,7 +79,7 @@ def _event_row(entry: Entry, tool: str | None = None, decision: str | None = Non
 
 @cache
 def _update_of(columns: tuple[str, ...]) -> Prepared:
-    return Prepared(sa.update(tables.runs).where(tables.runs.c.id == sa.bindparam("run")), columns)
+    return Prepared(sa.update(tables.runs).where(_runs.id == sa.bindparam("run")), columns)
 
 
 def read_entries(connection: sa.Connection, stream: str, after: int = 0, limit: int | None = None) -> list[Entry]:
@@ -114,9 +109,8 @@ class Journal:
 
     def create_run(self, transaction: Transaction, run_id: str, event: RunCreated) -> RunLog:
         now = self.clock()
-        entry = link(
-            event.user.tenant, run_id, 1, GENESIS, stamp(now), KERNEL if event.parent else event.user.actor, event
-        )
+        actor = KERNEL if event.parent else event.user.actor
+        entry = link(event.user.tenant, run_id, 1, GENESIS, stamp(now), actor, event)
         run = begin(run_id, event, now)
         row = run_row(run) | {"epoch": 0}
         transaction.connection.execute(_INSERT_RUN, row)
@@ -144,8 +138,8 @@ class Journal:
         """Write what was appended, with the projections that follow from it."""
         run, wake_at = log.run, log.run.wake_at
         # Setting a column, even to the value that it has, makes SQLite rewrite its indexes.
-        row, known = run_row(run) if log.pending else log.row, log.row
-        changes = dict(sorted(row.items() - known.items()))
+        row = run_row(run) if log.pending else log.row
+        changes = dict(sorted(row.items() - log.row.items()))
         changes |= {"epoch": log.epoch, "wake_at": wake_at and stamp(wake_at)}
         _update_of(tuple(changes)).run(transaction.connection, [changes | {"run": run.id}])
         log.row = row
@@ -177,8 +171,7 @@ class Journal:
     def append_unfolded(self, transaction: Transaction, tenant: str, stream: str, event: Event, actor: str) -> Entry:
         """Append an event that is no part of any run's state."""
         transaction.lock(locks.STREAM, stream)
-        events = tables.events.c
-        last = sa.select(events.seq, events.hash).where(events.stream == stream).order_by(events.seq.desc()).limit(1)
+        last = sa.select(_events.seq, _events.hash).filter_by(stream=stream).order_by(_events.seq.desc()).limit(1)
         seq, head = transaction.connection.execute(last).first() or (0, GENESIS)
         entry = link(tenant, stream, seq + 1, head, stamp(self.clock()), actor, event)
         _INSERT_EVENTS.run(transaction.connection, [_event_row(entry)])
@@ -195,9 +188,9 @@ class Journal:
             self._listeners.remove(listener)
 
     def _announce(self, transaction: Transaction, commit: Commit) -> None:
-        def tell() -> None:
+        def notify() -> None:
             for listener in tuple(self._listeners):
                 with suppress(RuntimeError):  # its event loop has just closed
                     listener(commit)
 
-        transaction.after_commit.append(tell)
+        transaction.after_commit.append(notify)

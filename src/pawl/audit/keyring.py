@@ -89,10 +89,10 @@ class Signer:
 
     def successor(self, time: str) -> "Signer":
         """Where the settings want it, which is also how a key moves: no private key is ever imported or exported."""
-        heir = generate(self.store, after=self.identity)
-        endorsement = self._sign(Endorsement(key=self.key, successor=heir.key, time=time))
-        heir._sign(Endorsement(key=heir.key, successor=heir.key, time=time))  # a trial, while there is a way back
-        return replace(heir, kept=heir.kept.model_copy(update={"endorsements": (*self.endorsements, endorsement)}))
+        new = generate(self.store, after=self.identity)
+        endorsement = self._sign(Endorsement(key=self.key, successor=new.key, time=time))
+        new._sign(Endorsement(key=new.key, successor=new.key, time=time))  # a trial, while there is a way back
+        return replace(new, kept=new.kept.model_copy(update={"endorsements": (*self.endorsements, endorsement)}))
 
     def _sign(self, unsigned: _S) -> _S:
         kept = self.kept
@@ -163,7 +163,7 @@ class Keyring:
     def rotate(self, time: str, record: Callable[[Endorsement], None]) -> Signer:
         """Destroys the old private key, if the file held it. If `record` raises, nothing changes."""
         with self.store.locked():
-            heir = (self.load() or self.create()).successor(time)
-            record(heir.endorsements[-1])
-            self.store.write(heir.kept.model_dump_json())
-        return heir
+            new = (self.load() or self.create()).successor(time)
+            record(new.endorsements[-1])
+            self.store.write(new.kept.model_dump_json())
+        return new

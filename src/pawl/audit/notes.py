@@ -7,13 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.audit.admin_events import (
-    AdminEvent,
-    E,
-    admin_stream,
-    insert_texts,
-    note_of,
-)
+from pawl.audit.admin_events import AdminEvent, E, admin_stream, insert_texts, note_of
 from pawl.audit.chain import Entry
 from pawl.audit.erasure import UnderLegalHold, destroy_payloads
 from pawl.audit.events import AuditRead, NoteWritten
@@ -70,7 +64,7 @@ def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) 
 def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id: str, reason: str, actor: str) -> None:
     """Destroy a note's texts, and their copies in tables. The act stays on record, and a switch or hold in force.
 
-    Raises `UnderLegalHold`, or `NotFound` if it is gone already. Call `purging.purge` after the commit.
+    Raises `UnderLegalHold`, or `NotFound` if it is gone already. Call `erasure.purge` after the commit.
     """
     connection = transaction.connection
     transaction.lock(locks.HOLDS, tenant, shared=True)

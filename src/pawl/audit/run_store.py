@@ -18,7 +18,7 @@ from pawl.domain.events import Status
 from pawl.domain.run import ENDED
 from pawl.domain.views import RunSummary
 from pawl.storage.catalog import unindexed
-from pawl.storage.sql import PageRequest, Prepared, newest_first
+from pawl.storage.sql import AnySelect, PageRequest, Prepared, newest_first
 
 Order: TypeAlias = Literal["oldest", "newest", "least_recently_updated", "random"]
 Grouping: TypeAlias = Literal["status", "agent", "model", "user_id", "tools", "waiting_for"]
@@ -102,44 +102,44 @@ class RunQuery:
     def records(
         self, connection: sa.Connection, order: Order | None = None, limit: int | None = None
     ) -> list[RunRecord]:
-        query = self.select(*_RECORD).order_by(_ORDERS[order]).limit(limit)
+        query = self._select(*_RECORD).order_by(_ORDERS[order]).limit(limit)
         return [RunRecord._make(row) for row in connection.execute(query)]
 
     def ids(
         self, connection: sa.Connection, order: Order | None = None, limit: int | None = None, offset: int | None = None
     ) -> Sequence[str]:
-        return connection.scalars(self.select(_runs.id).order_by(_ORDERS[order]).limit(limit).offset(offset)).all()
+        return connection.scalars(self._select(_runs.id).order_by(_ORDERS[order]).limit(limit).offset(offset)).all()
 
     def page(self, connection: sa.Connection, page: PageRequest) -> tuple[list[RunSummary], str | None]:
         """Return one page of runs, newest first, and the cursor of the next page."""
-        rows, cursor = newest_first(connection, self.select(*_RECORD), _runs.id, page)
+        rows, cursor = newest_first(connection, self._select(*_RECORD), _runs.id, page)
         return [RunRecord._make(row).summary() for row in rows], cursor
 
     def exists(self, connection: sa.Connection) -> bool:
         return bool(self.ids(connection, limit=1))
 
     def count(self, connection: sa.Connection) -> int:
-        return connection.scalar(self.select(sa.func.count())) or 0
+        return connection.scalar(self._select(sa.func.count())) or 0
 
     def count_doubts(self, connection: sa.Connection) -> int:
         """Count the calls that are in doubt in these runs."""
-        return connection.scalar(self.select(sa.func.sum(_runs.doubts)).where(tables.IN_DOUBT)) or 0
+        return connection.scalar(self._select(sa.func.sum(_runs.doubts)).where(tables.IN_DOUBT)) or 0
 
     def count_by(self, connection: sa.Connection, grouping: Grouping) -> dict[str, int]:
         """Count the runs with each value of a field, in the order of those values. Runs without one are left out."""
         column = _runs[grouping]
-        query = self.select(column, sa.func.count()).where(column.is_not(None)).group_by(column).order_by(column)
+        query = self._select(column, sa.func.count()).where(column.is_not(None)).group_by(column).order_by(column)
         return dict(map(tuple, connection.execute(query)))
 
     def classifications(self, connection: sa.Connection) -> Sequence[Classification]:
         """List the classes that these runs have."""
-        return connection.scalars(self.select(_runs.classification).distinct()).all()
+        return connection.scalars(self._select(_runs.classification).distinct()).all()
 
     def totals_by(self, connection: sa.Connection, *groupings: Grouping) -> list[tuple[Sequence[str], int, int]]:
         """Return each combination of the fields' values, with its number of runs and the tokens that they used."""
         # To group by agent, the planner would walk that index over all of the tenant's runs.
         columns = [unindexed(_runs.agent) if name == "agent" else _runs[name] for name in groupings]
-        query = self.select(sa.func.count(), sa.func.sum(_runs.tokens), *columns).group_by(*columns)
+        query = self._select(sa.func.count(), sa.func.sum(_runs.tokens), *columns).group_by(*columns)
         return [(values, count, int(tokens)) for count, tokens, *values in connection.execute(query)]
 
     def includes(self, run_id: Column) -> Condition:
@@ -147,7 +147,7 @@ class RunQuery:
         found = sa.exists().where(_runs.id == run_id, *self._conditions(by_id=True))
         return found.correlate_except(tables.runs)
 
-    def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+    def _select(self, *columns: Any) -> AnySelect:
         """Build a statement over these runs. It is for this package, which alone has the columns."""
         by_id = self.among is not None or self.tree is not None or self.idempotency_key is not None
         return sa.select(*columns).select_from(tables.runs).where(*self._conditions(by_id=by_id))

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.audit.keyring import Signer
 from pawl.audit.merkle import Frontier, MerkleNode, consistency_spans, inclusion_spans, node_hash, root_of, subtrees_of
-from pawl.audit.statements import Checkpoint
+from pawl.audit.statements import Checkpoint, TrustedKeys
 from pawl.domain.errors import PawlError
 from pawl.domain.values import stamp
 from pawl.storage import locks
@@ -68,6 +68,13 @@ class MerkleTree:
             return Checkpoint.model_validate_json(found[0][0]) if found else None
         except ValueError:
             raise LogDamaged(self._tenant, "its last checkpoint cannot be read") from None
+
+    def trusted_checkpoint(self, trust: TrustedKeys) -> Checkpoint | None:
+        """Return the latest checkpoint. Raise `LogDamaged` unless a trusted key signed it."""
+        checkpoint = self.latest_checkpoint()
+        if checkpoint and (problem := trust.why_untrusted(checkpoint, self._tenant)):
+            raise LogDamaged(self._tenant, f"its last checkpoint {problem}")
+        return checkpoint
 
     def extends_beyond(self, size: int) -> bool:
         last = _LAST_LEAVES.rows(self._connection, {"tenant": self._tenant})
@@ -168,7 +175,7 @@ def sign_batch(
     if not events:
         return None
     tree = MerkleTree(connection, tenant)
-    frontier, nodes = _vouched_frontier(tree, tenant, signer), []
+    frontier, nodes = _verified_frontier(tree, tenant, signer), []
     for event_id, entry_hash in events.items():
         if not isinstance(entry_hash, bytes):
             raise LogDamaged(tenant, f"row {event_id} of its events has no hash")
@@ -178,14 +185,14 @@ def sign_batch(
     return SignedBatch(events, tree.tiles_with(nodes), tree.latest_checkpoint(), checkpoint)
 
 
-def seal_batch(transaction: Transaction, draft: SignedBatch) -> bool:
+def seal_batch(transaction: Transaction, batch: SignedBatch) -> bool:
     """False if another sealer or a restore came first. Then nobody ever sees the draft's checkpoint."""
-    connection, checkpoint, tenant = transaction.connection, draft.checkpoint, draft.checkpoint.tenant
+    connection, checkpoint, tenant = transaction.connection, batch.checkpoint, batch.checkpoint.tenant
     transaction.lock(locks.SEALER, tenant)
-    waiting = _unsealed(connection, tenant, min(draft.events), 2 * BATCH)  # more may have been committed among them
+    waiting = _unsealed(connection, tenant, min(batch.events), 2 * BATCH)  # more may have been committed among them
     if (
-        not draft.events.items() <= waiting.items()
-        or MerkleTree(connection, tenant).latest_checkpoint() != draft.follows
+        not batch.events.items() <= waiting.items()
+        or MerkleTree(connection, tenant).latest_checkpoint() != batch.follows
     ):
         return False
     row = {"tenant": tenant, "size": checkpoint.size, "body": checkpoint.model_dump_json()}
@@ -193,8 +200,8 @@ def seal_batch(transaction: Transaction, draft: SignedBatch) -> bool:
         connection.execute(sa.insert(tables.checkpoints), row)
     except sa.exc.IntegrityError:
         raise LogDamaged(tenant, "it holds seals that its last checkpoint does not cover") from None
-    transaction.upsert(tables.tiles, *draft.tiles)
-    leaves = enumerate(draft.events, checkpoint.size - len(draft.events))
+    transaction.upsert(tables.tiles, *batch.tiles)
+    leaves = enumerate(batch.events, checkpoint.size - len(batch.events))
     _SET_LEAF.run(connection, [{"event": event_id, "leaf": leaf} for leaf, event_id in leaves])
     return True
 
@@ -203,10 +210,8 @@ def _unsealed(connection: sa.Connection, tenant: str, first: int, most: int) -> 
     return {row[0]: row[1] for row in _UNSEALED.rows(connection, {"tenant": tenant, "first": first, "most": most})}
 
 
-def _vouched_frontier(tree: MerkleTree, tenant: str, signer: Signer) -> Frontier:
-    last = tree.latest_checkpoint()
-    if last and (objection := signer.trust.why_untrusted(last, tenant)):
-        raise LogDamaged(tenant, f"its last checkpoint {objection}")
+def _verified_frontier(tree: MerkleTree, tenant: str, signer: Signer) -> Frontier:
+    last = tree.trusted_checkpoint(signer.trust)
     frontier = tree.frontier(last.size if last else 0)
     if tree.extends_beyond(frontier.size) or (last and frontier.root.hex() != last.root):
         raise LogDamaged(tenant, "its tree does not match its last checkpoint")

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -19,7 +19,7 @@ from pawl.audit import tables
 from pawl.audit.admin_events import NOTE_PREFIX, admin_stream
 from pawl.audit.chain import Entry
 from pawl.audit.events import AuditRead, NoteWritten
-from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.filters import Condition
 from pawl.audit.notes import with_texts_all
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import unreadable_event
@@ -28,6 +28,7 @@ from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
 from pawl.storage.catalog import unindexed
 from pawl.storage.database import Database
+from pawl.storage.sql import AnyRow
 
 BATCH = 200
 STRIDE = 2_000
@@ -35,15 +36,13 @@ STRIDE = 2_000
 FEW = 8_000
 """Up to so many events are quickly sorted."""
 
-_Condition: TypeAlias = sa.ColumnElement[bool]
-_Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
 _NOTE_REFERENCE = re.compile(f'"({NOTE_PREFIX}_[0-9a-f]+)"')
 _ORDER = (_events.time, _events.stream, _events.seq)
 _NEWEST_FIRST = [column.desc() for column in _ORDER]
 _JOINED = (
-    sa.select(*ENTRY_COLUMNS, _users.user_id, _runs.agent, _events.tool, _events.decision)
+    sa.select(*tables.ENTRY_COLUMNS, _users.user_id, _runs.agent, _events.tool, _events.decision)
     .outerjoin_from(tables.events, tables.users, _users.actor == _events.actor)
     .outerjoin(tables.runs, _runs.id == _events.stream)
     .order_by(*_NEWEST_FIRST)
@@ -97,11 +96,13 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
     Each piece is a read of its own, so that a slow consumer holds neither a connection nor a snapshot.
     """
     conditions = [*_conditions(criteria), *_within(criteria, before, unindexed(_events.time))]
-    sieve = _JOINED.with_only_columns(_events.id, _events.payload if criteria.text else sa.null()).where(*conditions)
+    candidates = _JOINED.with_only_columns(_events.id, _events.payload if criteria.text else sa.null()).where(
+        *conditions
+    )
     folded = (criteria.text or "").casefold()
     for piece, reached in _pieces(database, criteria, before):
         with database.read() as connection:
-            rows = connection.execute(sieve.where(piece)).all()
+            rows = connection.execute(candidates.where(piece)).all()
             ids = _may_mention(connection, rows, folded) if folded else [event for event, _ in rows]
         for start in range(0, len(ids), BATCH):
             with database.read() as connection:
@@ -113,7 +114,7 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
             yield reached
 
 
-def _may_mention(connection: sa.Connection, rows: Sequence[_Row], folded: str) -> list[int]:
+def _may_mention(connection: sa.Connection, rows: Sequence[AnyRow], folded: str) -> list[int]:
     """Rule out, without parsing them, the events that have the text neither in their payload nor in their note.
 
     Some of those that remain only match JSON's own punctuation.
@@ -132,13 +133,13 @@ def _may_mention(connection: sa.Connection, rows: Sequence[_Row], folded: str) -
 
 def _pieces(
     database: Database, criteria: Criteria, before: Position | None
-) -> Iterator[tuple[_Condition, Position | None]]:
+) -> Iterator[tuple[Condition, Position | None]]:
     """Yield conditions that each select a bounded piece of the log, newest first, with how far back it reaches.
 
     If an index narrows the search to few events, the pieces are of those. Otherwise they are spans of time.
     """
     with database.read() as connection:
-        few = _fewest(connection, criteria, before)
+        few = _narrowest_lookup(connection, criteria, before)
     if few is not None:
         for start in range(0, len(few), BATCH):
             piece = few[start : start + BATCH]
@@ -159,22 +160,24 @@ def _pieces(
         yield sa.and_(_events.tenant == criteria.tenant, _events.time >= floor, *piece_of_time), before
 
 
-def _fewest(connection: sa.Connection, criteria: Criteria, before: Position | None) -> Sequence[_Row] | None:
+def _narrowest_lookup(
+    connection: sa.Connection, criteria: Criteria, before: Position | None
+) -> Sequence[AnyRow] | None:
     """The ids and positions that the narrowest index leaves, newest first. None if each leaves too many."""
     counted = [
-        (connection.scalar(sa.select(sa.func.count()).select_from(lead.limit(FEW).subquery())) or 0, lead)
-        for lead in _leads(criteria, before)
+        (connection.scalar(sa.select(sa.func.count()).select_from(lookup.limit(FEW).subquery())) or 0, lookup)
+        for lookup in _index_lookups(criteria, before)
     ]
-    count, lead = min(counted, key=itemgetter(0), default=(FEW, None))
-    if lead is None or count >= FEW:
+    count, lookup = min(counted, key=itemgetter(0), default=(FEW, None))
+    if lookup is None or count >= FEW:
         return None
     remaining = sa.select(_events.id, *_ORDER).where(
-        _events.id.in_(lead), *_within(criteria, before, unindexed(_events.time))
+        _events.id.in_(lookup), *_within(criteria, before, unindexed(_events.time))
     )
     return connection.execute(remaining.order_by(*_NEWEST_FIRST)).all()
 
 
-def _leads(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[Any] | sa.CompoundSelect[Any]]:
+def _index_lookups(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[Any] | sa.CompoundSelect[Any]]:
     """Each is the ids that one index gives, among which all the hits are."""
     ids = sa.select(_events.id)
     timely = ids.where(*_within(criteria, before, _events.time))
@@ -197,7 +200,7 @@ def _leads(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[An
         yield sa.union_all(acts, of_runs.where(_runs.actor.in_(actors)))
 
 
-def _within(criteria: Criteria, before: Position | None, time: sa.ColumnElement[str]) -> Iterator[_Condition]:
+def _within(criteria: Criteria, before: Position | None, time: sa.ColumnElement[str]) -> Iterator[Condition]:
     if criteria.since:
         yield time >= stamp(criteria.since)
     until = Position(stamp(criteria.until), "", 0) if criteria.until else None
@@ -206,7 +209,7 @@ def _within(criteria: Criteria, before: Position | None, time: sa.ColumnElement[
         yield sa.tuple_(unindexed(_events.time), _events.stream, _events.seq) < tuple(end)
 
 
-def _conditions(criteria: Criteria) -> Iterator[_Condition]:
+def _conditions(criteria: Criteria) -> Iterator[Condition]:
     """Yield the conditions that a hit must meet. They use no index, because `_pieces` chooses the rows to read."""
     yield unindexed(_events.tenant) == criteria.tenant
     yield _runs.classification.is_(None) | _runs.classification.in_(up_to(criteria.clearance))
@@ -230,7 +233,7 @@ def _spellings(user: str) -> list[str]:
     return sorted({user, user.lower()})
 
 
-def _acts_with_texts(connection: sa.Connection, tenant: str, rows: Sequence[_Row]) -> dict[tuple[str, int], Event]:
+def _acts_with_texts(connection: sa.Connection, tenant: str, rows: Sequence[AnyRow]) -> dict[tuple[str, int], Event]:
     """Read the administrative acts that refer to a note, with its texts, by stream and position."""
     acts = {}
     for row in rows:
@@ -240,7 +243,7 @@ def _acts_with_texts(connection: sa.Connection, tenant: str, rows: Sequence[_Row
     return dict(zip(acts, with_texts_all(connection, tenant, list(acts.values())), strict=True))
 
 
-def _hit(row: _Row, act: Event | None, folded: str) -> Hit | None:
+def _hit(row: AnyRow, act: Event | None, folded: str) -> Hit | None:
     *stored, user, agent, tool, decision = row
     entry = Entry(*stored)
     if act:

@@ -79,9 +79,7 @@ class Checkpoint(LogStatement):
         try:
             return cls.model_validate_json(path.read_text("utf-8-sig"))
         except OSError as error:
-            raise InvalidRequest(
-                f"{path} cannot be read: {error.strerror}. Check the path.", code="file_unreadable"
-            ) from None
+            raise unreadable_file(path, error) from None
         except ValueError:
             raise InvalidRequest(
                 f"{path} is not a checkpoint. `pawl audit checkpoint` prints one.", code="invalid_audit_file"
@@ -112,9 +110,7 @@ class TrustedKeys:
         try:
             keys = [load_pem_public_key(block) for block in _PEM.findall(path.read_bytes())]
         except OSError as error:
-            raise InvalidRequest(
-                f"{path} cannot be read: {error.strerror}. Check the path.", code="file_unreadable"
-            ) from None
+            raise unreadable_file(path, error) from None
         except (ValueError, UnsupportedAlgorithm):
             keys = []
         if usable := [key.public_bytes_raw().hex() for key in keys if isinstance(key, Ed25519PublicKey)]:
@@ -139,6 +135,10 @@ class TrustedKeys:
         if statement.tenant != tenant:
             return f"is about the tenant '{statement.tenant}'"
         return None
+
+
+def unreadable_file(path: Path, error: OSError) -> InvalidRequest:
+    return InvalidRequest(f"{path} cannot be read: {error.strerror}. Check the path.", code="file_unreadable")
 
 
 def to_pem(key: str) -> str:

@@ -60,7 +60,7 @@ def count_by_tool(
 ) -> list[ToolCount]:
     """Count events by agent and tool, the most frequent first. The tool is None for runs outside `classes`."""
     tool = sa.case((_runs.classification.in_(classes), _events.tool)).label("tool")
-    each = events.select(_runs.agent, tool, _runs.id).join(tables.runs, _runs.id == _events.stream).subquery().c
+    each = events._select(_runs.agent, tool, _runs.id).join(tables.runs, _runs.id == _events.stream).subquery().c
     calls = sa.func.count().label("calls")
     query = sa.select(each.agent, each.tool, calls, sa.func.count(each.id.distinct())).group_by(each.agent, each.tool)
     return [ToolCount._make(row) for row in connection.execute(query.order_by(calls.desc(), each.agent))]
@@ -68,7 +68,7 @@ def count_by_tool(
 
 def busiest_streams(connection: sa.Connection, events: EventQuery, runs: RunQuery, limit: int) -> Sequence[str]:
     """List those of the runs that have most of these events. Ties are broken at random."""
-    query = events.select(_events.stream).group_by(_events.stream).having(runs.includes(_events.stream))
+    query = events._select(_events.stream).group_by(_events.stream).having(runs.includes(_events.stream))
     return connection.scalars(query.order_by(sa.func.count().desc(), sa.func.random()).limit(limit)).all()
 
 
@@ -87,12 +87,13 @@ def outcomes_between(
         ended = ended.where(unindexed(_runs.actor) == actor)
         closed = closed.where(unindexed(_approvals.requester) == actor)
     denials = EventQuery(tenant, decision="deny", of_runs=runs if actor else None)
-    denied = denials.select(sa.func.count()).where(_events.time >= _START, _events.time < _END)
+    denied = denials._select(sa.func.count()).where(_events.time >= _START, _events.time < _END)
 
     intervals = []
     for start, end in pairwise(edges):
         span = {"start": start, "end": end}
-        counts, waits = Counter(denied=connection.scalar(denied, span) or 0), list[int]()
+        counts = Counter(denied=connection.scalar(denied, span) or 0)
+        waits: list[int] = []
         for status, count, tokens in connection.execute(ended, span).all():
             counts.update({status: count, "tokens": int(tokens)})
         for status, count, waited in connection.execute(closed, span).all():
@@ -101,7 +102,7 @@ def outcomes_between(
                 waits += map(int, waited.split())
         intervals.append((counts, waits))
 
-    unfinished = replace(runs, statuses=UNFINISHED).select(_runs.updated_at, _runs.tokens)
+    unfinished = replace(runs, statuses=UNFINISHED)._select(_runs.updated_at, _runs.tokens)
     for updated_at, tokens in connection.execute(unfinished).all():
         if edges[0] <= updated_at < edges[-1]:
             intervals[bisect_right(edges, updated_at) - 1][0]["tokens"] += tokens
@@ -116,7 +117,7 @@ def use_by_version(connection: sa.Connection, tenant: str, agent: str) -> dict[s
     find = sa.func.strpos if connection.dialect.name == "postgresql" else sa.func.instr
     marker = f'"agent":"{agent}","agent_version":"'
     version = sa.func.substr(_events.payload, find(_events.payload, marker) + len(marker), _DIGEST_CHARS)
-    runs = RunQuery(tenant, agent=agent).select(version.label("version"), _runs.status, _runs.created_at)
+    runs = RunQuery(tenant, agent=agent)._select(version.label("version"), _runs.status, _runs.created_at)
     each = runs.join(tables.events, (_events.stream == _runs.id) & (_events.seq == 1)).subquery().c
     succeeded = sa.func.count().filter(each.status == "succeeded")
     query = sa.select(each.version, sa.func.count(), succeeded, sa.func.min(each.created_at)).group_by(each.version)
@@ -129,5 +130,5 @@ def use_by_start(
     """Add up top-level runs, or all runs' tokens, by the second or minute in which they began, the latest first."""
     began = sa.func.substr(_runs.created_at, 1, 19 if unit == "second" else 16).label("began")
     use = sa.func.sum(_runs.tokens) if measure == "tokens" else sa.func.count().filter(~_runs.id.contains("."))
-    query = runs.select(began, use).group_by(began).order_by(began.desc())
+    query = runs._select(began, use).group_by(began).order_by(began.desc())
     return [(moment, int(amount)) for moment, amount in connection.execute(query)]

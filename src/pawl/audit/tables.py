@@ -5,6 +5,7 @@
 
 from sqlalchemy import BigInteger, Index, Integer, LargeBinary, Text, UniqueConstraint, text
 
+from pawl.audit.chain import Entry
 from pawl.storage.catalog import Key, Row, Serial, column, copy_options, partial_index, table_of
 
 # The conditions of partial indexes. A query must repeat one word for word to use its index. They leave out what
@@ -205,3 +206,5 @@ approvals = table_of(ApprovalRow)
 approval_audience = table_of(AudienceRow)
 users = table_of(UserRow)
 holds = table_of(HoldRow)
+
+ENTRY_COLUMNS = [events.c[name] for name in Entry._fields]

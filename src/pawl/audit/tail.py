@@ -21,7 +21,7 @@ _EVERYTHING = EventQuery(ALL_TENANTS)
 _POSITION = sa.select(_cursors.position).where(_cursors.name == sa.bindparam("name"))
 _LAST_RESTORE = (
     EventQuery(DEFAULT_TENANT, [Restored.type])
-    .select(tables.events.c.id, tables.events.c.hash)
+    ._select(tables.events.c.id, tables.events.c.hash)
     .order_by(tables.events.c.seq.desc())
     .limit(1)
 )

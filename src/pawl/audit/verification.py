@@ -36,14 +36,14 @@ class Findings:
     """Keeps the earliest few, so that a ruined log takes no more memory than a sound one."""
 
     def __init__(self) -> None:
-        self._kept: list[tuple[float, Finding]] = []
+        self._earliest: list[tuple[float, Finding]] = []
 
     def __bool__(self) -> bool:
-        return bool(self._kept)
+        return bool(self._earliest)
 
     @property
     def earliest(self) -> list[Finding]:
-        return [finding for _, finding in self._kept]
+        return [finding for _, finding in self._earliest]
 
     def event(self, place: float, stream: object, seq: int, problem: str) -> None:
         name = printable(stream)
@@ -54,8 +54,8 @@ class Findings:
 
     def _keep(self, place: float, finding: Finding) -> None:
         if finding not in self.earliest:
-            insort(self._kept, (place, finding), key=lambda kept: kept[0])
-            del self._kept[MAX_FINDINGS:]
+            insort(self._earliest, (place, finding), key=lambda kept: kept[0])
+            del self._earliest[MAX_FINDINGS:]
 
 
 class LogReport(Frozen):
@@ -150,28 +150,30 @@ class Verifier:
         self.events += 1
         place = max(leaf if isinstance(leaf, int) else UNSEALED, chain.place)
         if tuple(map(type, entry[:10])) != _ENVELOPE_TYPES:
-            self._break(chain, place, chain.seq + 1, "its envelope holds a value of the wrong type")
+            self._mark_bad(chain, place, chain.seq + 1, "its envelope holds a value of the wrong type")
             chain.seq += 1
             return
         if entry.seq != chain.seq + 1 and self._envelope_problem(entry):
             self._follow_renumbered(chain, entry, place)
             return
         if entry.seq > chain.seq + 1:
-            self._break(chain, chain.place + 0.5, chain.seq + 1, "it is missing or out of place")
+            self._mark_bad(chain, chain.place + 0.5, chain.seq + 1, "it is missing or out of place")
         elif entry.seq <= chain.seq:
-            self._break(chain, place, entry.seq, "it is repeated or out of place")
+            self._mark_bad(chain, place, entry.seq, "it is repeated or out of place")
         elif problem := self._envelope_problem(entry):
-            self._break(chain, place, entry.seq, problem)
+            self._mark_bad(chain, place, entry.seq, problem)
         elif entry.prev != chain.hash and chain.sound:
             problem = "it was rewritten, or else the next event was, for that one does not follow from it"
-            self._break(chain, chain.place, max(chain.seq, 1), problem if chain.seq else "it does not start its stream")
+            self._mark_bad(
+                chain, chain.place, max(chain.seq, 1), problem if chain.seq else "it does not start its stream"
+            )
         self._follow_payload(chain, entry, place)
         chain.seq, chain.hash, chain.place = entry.seq, entry.hash, place
 
     def close(self, chain: Chain) -> None:
         if chain.first_missing:
             seq, place = chain.first_missing
-            self._break(chain, place, seq, "its payload is gone, and no erasure covers it")
+            self._mark_bad(chain, place, seq, "its payload is gone, and no erasure covers it")
 
     def check_definitions(self, definitions: list[tuple[str, str, str]]) -> None:
         """Each is a version, a kind and a body. Call it after the last event."""
@@ -184,9 +186,9 @@ class Verifier:
             self.findings.add(f"The {self.referenced[version]} definition {printable(version)} is missing.")
 
     def check_signature(self, claim: Claim) -> bool:
-        if objection := self.trust.why_untrusted(claim.checkpoint, self.tenant):
-            self.findings.add(f"The checkpoint {claim.label} {objection}.", UNSEALED)
-        return objection is None
+        if problem := self.trust.why_untrusted(claim.checkpoint, self.tenant):
+            self.findings.add(f"The checkpoint {claim.label} {problem}.", UNSEALED)
+        return problem is None
 
     def contradict(self, claim: Claim, message: str, place: float, leaves: tuple[int, int] | None = None) -> None:
         """Judged at the end, because a restore that explains it may come later in the log."""
@@ -226,10 +228,10 @@ class Verifier:
     def _follow_renumbered(self, chain: Chain, entry: Entry, place: float) -> None:
         """Its number cannot be believed, so it must not make the events around it look out of place."""
         if self._envelope_problem(entry._replace(seq=chain.seq + 1)):
-            self._break(chain, place, entry.seq, "its envelope was changed, and perhaps its number")
+            self._mark_bad(chain, place, entry.seq, "its envelope was changed, and perhaps its number")
         else:
             chain.seq, chain.hash, chain.place = chain.seq + 1, entry.hash, place
-            self._break(chain, place, chain.seq, f"its number was changed to {entry.seq}")
+            self._mark_bad(chain, place, chain.seq, f"its number was changed to {entry.seq}")
 
     def _follow_payload(self, chain: Chain, entry: Entry, place: float) -> None:
         salt, payload = entry.salt, entry.payload
@@ -240,7 +242,7 @@ class Verifier:
         elif not (isinstance(salt, bytes) and len(salt) == _SALT_BYTES and payload and _is_text(payload)) or (
             payload_hash(salt, payload) != entry.payload_hash
         ):
-            self._break(chain, place, entry.seq, "its payload was changed")
+            self._mark_bad(chain, place, entry.seq, "its payload was changed")
         elif entry.type in (RunErased.type, Restored.type):
             self._follow_loss(chain, entry, place)
         else:
@@ -251,16 +253,16 @@ class Verifier:
         try:
             event = entry.event()
         except ValueError:
-            return self._break(chain, place, entry.seq, "its payload is not one of its type")
+            return self._mark_bad(chain, place, entry.seq, "its payload is not one of its type")
         administrative = entry.stream == admin_stream(self.tenant)
         if isinstance(event, Restored) and administrative:
             return self._restores.append((entry, event))
         if not isinstance(event, RunErased) or administrative:
-            return self._break(chain, place, entry.seq, "its type has no place in this stream")
+            return self._mark_bad(chain, place, entry.seq, "its type has no place in this stream")
         chain.erased = True
         if chain.first_kept and chain.first_kept[0] <= event.through:
             seq, kept_at = chain.first_kept
-            self._break(chain, kept_at, seq, "its payload is still there, though it is recorded as erased")
+            self._mark_bad(chain, kept_at, seq, "its payload is still there, though it is recorded as erased")
         if chain.last_missing <= event.through:
             chain.first_missing = None
         elif chain.first_missing:
@@ -274,7 +276,7 @@ class Verifier:
                 return entry, event
         return None
 
-    def _break(self, chain: Chain, place: float, seq: int, problem: str) -> None:
+    def _mark_bad(self, chain: Chain, place: float, seq: int, problem: str) -> None:
         chain.sound = False
         self.findings.event(place, chain.stream, seq, problem)
 
@@ -302,7 +304,7 @@ class SealCheck:
         self._claims = filter(verifier.check_signature, claims)
         self._due = next(self._claims, None)
         self._frontier = Frontier()
-        self._derailed = False
+        self._has_gap = False
         """After a gap no root can match, and saying so for each would bury the cause."""
         self._last: tuple[object, int] = ("", 0)
         self._suspect: tuple[int, object, int] | None = None
@@ -310,13 +312,13 @@ class SealCheck:
 
     def add(self, leaf: object, stream: object, seq: object, entry_hash: object) -> list[MerkleNode]:
         """Returns the nodes that it completes."""
-        if self._derailed:
+        if self._has_gap:
             return []
         index, self._last = self._frontier.size, (stream, seq if isinstance(seq, int) else 0)
         self._settle_claims()
         if leaf == index and isinstance(entry_hash, bytes):
             return self._frontier.append(entry_hash)
-        self._derailed = True
+        self._has_gap = True
         if isinstance(leaf, int) and leaf > index:
             message = f"The event that was sealed as leaf {index} is missing or out of place."
             self._findings.add(message, index + 0.75, (index, index))
@@ -331,7 +333,7 @@ class SealCheck:
     def confirm(self, claim: Claim) -> None:
         """Hold the leaves so far against a checkpoint that is believed."""
         size, checkpoint = self._frontier.size, claim.checkpoint
-        if self._derailed:
+        if self._has_gap:
             return
         if checkpoint.size > size:
             message = (
@@ -350,7 +352,7 @@ class SealCheck:
         self._settle_claims(everything=True)
         signed, size = self._agreed["own"], self._frontier.size
         self._verifier.sealed = signed
-        if signed < size and not self._derailed and not self._findings:
+        if signed < size and not self._has_gap and not self._findings:
             message = f"Leaves {signed} to {size - 1} claim to be sealed, but no checkpoint covers them."
             self._findings.add(message, size, (signed, size - 1))
 

@@ -84,6 +84,14 @@ async def repeat(run_pass: Callable[[], Awaitable[object]], interval: float, ret
         await asyncio.sleep(wait)
 
 
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    """Wait up to `seconds` for an event, and return whether it is set."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
 async def flush(run_pass: Callable[[], Awaitable[object]], seconds: float) -> None:
     """Give a stopping job one last pass, within a time limit. What it fails to do is left for the next start."""
     with suppress(Exception):

@@ -69,8 +69,8 @@ class CircuitBreakers:
             before = self._breakers.get(request.scope)
             self._breakers[request.scope] = _Breaker(answered_at=self._clock())
         if before and before.is_open:
-            log.info("service is back", **_named(request.scope))
-            self._tell(request.scope, None)
+            log.info("service is back", **_log_fields(request.scope))
+            self._publish(request.scope, None)
 
     def record_failure(
         self, request: ServiceRequest, cause: Cause | None, retry_after: float | None, *, is_in_doubt: bool = False
@@ -81,7 +81,8 @@ class CircuitBreakers:
             return cause
         with self._lock:
             breaker, now = self._breakers.setdefault(request.scope, _Breaker()), self._clock()
-            breaker.probe = None if breaker.probe == request.id else breaker.probe
+            if breaker.probe == request.id:
+                breaker.probe = None
             serves_others = not breaker.is_open and request.failed_at and breaker.has_answered_since(request.failed_at)
             if cause != "outage" and serves_others:
                 return "request"
@@ -89,7 +90,8 @@ class CircuitBreakers:
             breaker.causes_doubts = is_in_doubt
             if not was_open:
                 # One request that the service cannot handle must not cut everyone off, so it counts only once.
-                breaker.failures += cause == "outage" or request.id not in breaker.counted
+                if cause == "outage" or request.id not in breaker.counted:
+                    breaker.failures += 1
                 breaker.counted.add(request.id)
                 breaker.is_open = breaker.failures >= request.threshold
             if not breaker.is_open:
@@ -98,8 +100,8 @@ class CircuitBreakers:
             probe_at = max(now + max(_pause(breaker, request, now), asked_for), breaker.next_probe_at or now)
             breaker.next_probe_at = probe_at
         if not was_open:
-            log.warning("service is down", **_named(request.scope))
-        self._tell(request.scope, (probe_at - now).total_seconds())
+            log.warning("service is down", **_log_fields(request.scope))
+        self._publish(request.scope, (probe_at - now).total_seconds())
         return "outage"
 
     def adopt(self, scope: BreakerScope, seconds: float | None) -> None:
@@ -112,7 +114,7 @@ class CircuitBreakers:
                 breaker.is_open, breaker.next_probe_at = True, now + timedelta(seconds=seconds)
                 breaker.failing_since = breaker.failing_since or now
 
-    def _tell(self, scope: BreakerScope, seconds: float | None) -> None:
+    def _publish(self, scope: BreakerScope, seconds: float | None) -> None:
         if self.on_change:
             self.on_change(scope, seconds)
 
@@ -123,6 +125,6 @@ def _pause(breaker: _Breaker, request: ServiceRequest, now: datetime) -> timedel
     return timedelta(seconds=request.pause or (costly if breaker.causes_doubts else pause_after(seconds_down)))
 
 
-def _named(scope: BreakerScope) -> dict[str, str]:
+def _log_fields(scope: BreakerScope) -> dict[str, str]:
     kind, name, tenant, _ = scope
     return {kind: name, "tenant": tenant}

@@ -41,16 +41,16 @@ def mcp_backend(system: System) -> "McpBackend":
     """Make an MCP backend that records the tools that its servers list. The caller closes it."""
     from pawl.tools.mcp.backend import McpBackend
 
-    told: dict[str, Listing] = {}
+    recorded: dict[str, Listing] = {}
 
-    def witness(server: str, listing: Listing) -> None:
+    def on_listing(server: str, listing: Listing) -> None:
         # Workers that run two versions of a server would otherwise contradict each other at every call.
-        is_repeat = isinstance(system.database, Postgres) and told.get(server) == listing
+        is_repeat = isinstance(system.database, Postgres) and recorded.get(server) == listing
         record_listing(system.journal, server, listing, only_if_unmet=is_repeat)
-        told[server] = listing
+        recorded[server] = listing
         system.loaded.adopt_pins()
 
-    return McpBackend(system.root, witness, tool_connections(system))
+    return McpBackend(system.root, on_listing, tool_connections(system))
 
 
 @asynccontextmanager

@@ -85,21 +85,21 @@ class Driver:
         self._may_claim = may_claim
         self.seq = 0
         """How far the run's stream has been read."""
-        self.footprint: RunScope | None = None
+        self.scope: RunScope | None = None
         self._kernel, self._recorder, self._executor = kernel, recorder, executor
         self._tx: RunTransaction | None = None
         self._epoch: int | None = None
         self._trace: str | None = None
         self._work: dict[str, _Work] = {}
         """By call id, `_MODEL` or `_POLICY`, from its start until its fact is committed."""
-        self._transcript, self._showing = Transcript(), PlaceholderRenderer()
+        self._transcript, self._renderer = Transcript(), PlaceholderRenderer()
         self._signal = asyncio.Event()
-        self._news = 0
+        self._latest_seq = 0
         self._draining = False
 
     def notice(self, seq: int) -> None:
         """The stream has grown to `seq`, perhaps by someone else's commit."""
-        self._news = max(self._news, seq)
+        self._latest_seq = max(self._latest_seq, seq)
         if seq > self.seq and self._tx:
             self.wake()
 
@@ -134,7 +134,7 @@ class Driver:
                     self._launch(_POLICY, _ask_external_policy(policy_query), Stop(), None)
                 if run.ending:
                     self.stop_work()
-                if self._news > self.seq or self._signal.is_set():
+                if self._latest_seq > self.seq or self._signal.is_set():
                     continue
                 if not self._work and until is None:
                     if run.ending:
@@ -171,11 +171,8 @@ class Driver:
                 broken = True
                 continue
             tx = self._tx = committed.tx
-            self.seq, self.footprint, self._epoch = (
-                tx.run.seq,
-                RunScope.of(tx.run),
-                self._epoch or tx.epoch,
-            )
+            self.seq, self.scope = tx.run.seq, RunScope.of(tx.run)
+            self._epoch = self._epoch or tx.epoch
             for key in facts:
                 del self._work[key]
             return committed
@@ -249,11 +246,11 @@ class Driver:
 
     def _think(self, step: StepObserved, ctx: StrategyContext, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
         run, prompt = ctx.run, prompt_for(ctx, self._transcript)
-        messages = self._showing.show(prompt.messages, run, values)
-        advice = self._showing.advice(run)
+        messages = self._renderer.show(prompt.messages, run, values)
+        advice = self._renderer.advice(run)
         prompt = replace(prompt, messages=messages, instructions=prompt.instructions + advice, has_names=bool(advice))
         is_open = is_next_answer_final(ctx) and survives_masking(run, values)
-        return self._executor.think(step, run, prompt, self._showing.shown, stop, is_open=is_open)
+        return self._executor.think(step, run, prompt, self._renderer.shown, stop, is_open=is_open)
 
     def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: Stop, limit: float | None) -> None:
         def done(_: object) -> None:

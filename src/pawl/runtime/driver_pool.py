@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from pawl.domain.errors import Unavailable
 from pawl.domain.switches import Switch, strongest
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
+from pawl.runtime.background_jobs import wait_for
 from pawl.runtime.driver import Driver
 from pawl.runtime.switch_store import LIFTED_PAUSES, active_switches
 
@@ -65,7 +66,8 @@ class Slots:
 
     def take(self, tenant: str) -> None:
         self._held[tenant] += 1
-        self._turns[tenant] = self._turn = self._turn + 1
+        self._turn += 1
+        self._turns[tenant] = self._turn
 
     def free(self, tenant: str) -> None:
         self._held[tenant] -= 1
@@ -78,12 +80,12 @@ class DriverPool(ABC):
         self.started = asyncio.Event()
         self._journal = journal
         self._slots = Slots(capacity)
-        self._at_work: dict[str, dict[Driver, asyncio.Task[bool]]] = {}
+        self._drivers: dict[str, dict[Driver, asyncio.Task[bool]]] = {}
         """By run. There are two while one that was fenced waits for its last outcome."""
         self._switches: list[Switch] = []
         self._reader = ThreadPoolExecutor(1, "pawl-dispatcher")
         """Its own, so that no crowd in the loop's shared pool can delay a kill."""
-        self._look_now = asyncio.Event()
+        self._poll_now = asyncio.Event()
         self._draining = False
 
     @abstractmethod
@@ -106,11 +108,11 @@ class DriverPool(ABC):
             driver.stop_work()
 
     def _all(self) -> dict[Driver, asyncio.Task[bool]]:
-        return {driver: task for drivers in self._at_work.values() for driver, task in drivers.items()}
+        return {driver: task for drivers in self._drivers.values() for driver, task in drivers.items()}
 
-    async def _until_idle(self, patience: float) -> None:
-        if self._at_work:
-            await asyncio.wait(self._all().values(), timeout=patience)
+    async def _until_idle(self, seconds: float) -> None:
+        if self._drivers:
+            await asyncio.wait(self._all().values(), timeout=seconds)
 
     @asynccontextmanager
     async def _watching(self) -> AsyncIterator[None]:
@@ -132,21 +134,21 @@ class DriverPool(ABC):
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _notice(self, commit: Commit) -> None:
-        for driver in self._at_work.get(commit.stream, ()):
+        for driver in self._drivers.get(commit.stream, ()):
             driver.notice(commit.seq)
         if commit.stream.startswith("admin:"):
-            self._look_now.set()
+            self._poll_now.set()
 
-    async def _look(self, also: Callable[[sa.Connection], T]) -> T | None:
+    async def _poll(self, also: Callable[[sa.Connection], T]) -> T | None:
         """For what other processes have committed. None if the journal could not be read."""
-        driven = list(self._at_work)
+        driven = list(self._drivers)
 
         def read() -> tuple[list[Switch], list[Commit], T]:
             with self._journal.database.read() as connection:
                 positions = run_lengths(connection, driven).items()
                 return active_switches(connection), [Commit(*row) for row in positions], also(connection)
 
-        self._look_now.clear()
+        self._poll_now.clear()
         try:
             switches, commits, found = await asyncio.get_running_loop().run_in_executor(self._reader, read)
         except Unavailable as error:
@@ -160,15 +162,10 @@ class DriverPool(ABC):
             self._notice(commit)
         return found
 
-    async def _until_next_look(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(POLL_SECONDS):
-                await self._look_now.wait()
-
     def _obey_switches(self) -> None:
         """Stop work in a kill's scope at once. The record follows, when each driver's turn to commit comes."""
         for driver in self._all():
-            switch = strongest(self._switches, driver.footprint) if driver.footprint else None
+            switch = strongest(self._switches, driver.scope) if driver.scope else None
             if switch and switch.mode == "kill":
                 driver.cut_short()
             else:
@@ -177,7 +174,7 @@ class DriverPool(ABC):
     def _launch(self, driver: Driver) -> asyncio.Task[bool]:
         """The task says whether the driver returned, or broke."""
         task = asyncio.create_task(self._drive(driver), name=driver.run_id)
-        self._at_work.setdefault(driver.run_id, {})[driver] = task
+        self._drivers.setdefault(driver.run_id, {})[driver] = task
         return task
 
     async def _drive(self, driver: Driver) -> bool:
@@ -189,9 +186,9 @@ class DriverPool(ABC):
             log.exception("driver failed")
             return False
         finally:
-            del self._at_work[driver.run_id][driver]
-            if not self._at_work[driver.run_id]:
-                del self._at_work[driver.run_id]
+            del self._drivers[driver.run_id][driver]
+            if not self._drivers[driver.run_id]:
+                del self._drivers[driver.run_id]
 
 
 class Dispatcher(DriverPool):
@@ -202,7 +199,7 @@ class Dispatcher(DriverPool):
         super().__init__(journal, capacity)
         self._new_driver = new_driver
         self._only = only
-        self._resting: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
         """Runs whose driver broke, and when to try them again."""
         self._due = DueRuns(LIFTED_PAUSES, root_of(only) if only else None)
 
@@ -210,17 +207,17 @@ class Dispatcher(DriverPool):
         async with self._watching():
             self.started.set()
             while True:
-                self._start_in_turn(await self._look(self._read) or {})
-                await self._until_next_look()
+                self._start_in_turn(await self._poll(self._read) or {})
+                await wait_for(self._poll_now, POLL_SECONDS)
 
     def _notice(self, commit: Commit) -> None:
         super()._notice(commit)
-        if commit.wake_at and commit.stream not in self._at_work and commit.wake_at <= self._journal.clock():
+        if commit.wake_at and commit.stream not in self._drivers and commit.wake_at <= self._journal.clock():
             self._start(commit.stream, commit.tenant)
 
     def _read(self, connection: sa.Connection) -> dict[str, list[str]]:
         """The runs that are due, by tenant, the oldest last."""
-        now, room = stamp(self._journal.clock()), self._slots.capacity + len(self._resting)
+        now, room = stamp(self._journal.clock()), self._slots.capacity + len(self._retry_at)
         return self._due.read(connection, now, room)
 
     def _start_in_turn(self, due: dict[str, list[str]]) -> None:
@@ -230,17 +227,17 @@ class Dispatcher(DriverPool):
                 del due[tenant]
 
     def _start(self, run_id: str, tenant: str) -> None:
-        if self._draining or run_id in self._at_work or not self._slots.has_room(tenant):
+        if self._draining or run_id in self._drivers or not self._slots.has_room(tenant):
             return
-        if (self._only and root_of(self._only) != root_of(run_id)) or self._resting.get(run_id, 0) > time.monotonic():
+        if (self._only and root_of(self._only) != root_of(run_id)) or self._retry_at.get(run_id, 0) > time.monotonic():
             return
-        self._resting.pop(run_id, None)
+        self._retry_at.pop(run_id, None)
         self._slots.take(tenant)
         self._launch(self._new_driver(run_id)).add_done_callback(partial(self._ended, run_id, tenant))
 
     def _ended(self, run_id: str, tenant: str, task: asyncio.Task[bool]) -> None:
         if not (task.cancelled() or task.result()):
-            self._resting[run_id] = time.monotonic() + RETRY_DELAY_SECONDS
+            self._retry_at[run_id] = time.monotonic() + RETRY_DELAY_SECONDS
         if self._slots.are_full:
-            self._look_now.set()
+            self._poll_now.set()
         self._slots.free(tenant)

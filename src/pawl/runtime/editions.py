@@ -7,7 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit.admin_events import admin_stream
-from pawl.audit.definitions import verified_body
+from pawl.audit.definitions import require_body, verified_body
 from pawl.audit.event_store import EventQuery, last_event
 from pawl.domain.errors import Gone, PawlError
 from pawl.domain.users import DEFAULT_TENANT
@@ -59,11 +59,7 @@ def rules_in_force(connection: sa.Connection) -> tuple[Rule, ...]:
 
 
 def read_edition(connection: sa.Connection, version: str) -> Edition:
-    if (body := verified_body(connection, version)) is None:
-        raise PawlError(
-            f"The edition {version[:12]} is missing or was changed. Run `pawl audit verify`.", code="journal_damaged"
-        )
-    return Edition.model_validate_json(body)
+    return Edition.model_validate_json(require_body(connection, version, "edition"))
 
 
 def accepted_edition(connection: sa.Connection) -> Edition | None:
@@ -115,7 +111,8 @@ def seal_files(keys: Keys, files: Edition) -> bytes:
 def read_sealed_files(connection: sa.Connection, keys: Keys, version: Version) -> Edition:
     """Read the files that another process put in force."""
     sealed = connection.scalar(sa.select(loads.c.sealed).filter_by(**version._asdict()))
-    if (body := sealed and _key(keys).open(sealed, version.edition)) is None:
+    body = _key(keys).open(sealed, version.edition) if sealed is not None else None
+    if body is None:
         raise PawlError("The files in force cannot be read from the database with this process's vault key.")
     return Edition.model_validate_json(body)
 

@@ -37,7 +37,7 @@ class Executor:
     def __init__(self, models: Models, tools: Toolbox, recorder: Recorder, keys: Keys) -> None:
         self._models = models
         self._tools = tools
-        self._sending = ToolCaller(tools, recorder, keys)
+        self._caller = ToolCaller(tools, recorder, keys)
         self._scanner = recorder.gateway.scanner
         self._drafts = recorder.drafts
         self._breakers = recorder.breakers
@@ -121,7 +121,7 @@ class Executor:
         def report_late(outcome: Outcome) -> None:
             in_scanning_thread(lambda: on_late(finished(outcome)))
 
-        outcome = await self._sending.send(tool_request, stop, report_late)
+        outcome = await self._caller.send(tool_request, stop, report_late)
         texts = outcome.result, outcome.metadata, outcome.error
         if outcome.artifacts or tool_request.tool.result.mask or not self._scanner.is_quick(*texts):
             return await in_scanning_thread(lambda: finished(outcome))

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pawl.audit.definitions import store_definitions
 from pawl.domain.errors import Unavailable
@@ -23,9 +22,6 @@ from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
 from pawl.workspace.toolsets import servers_of
-
-if TYPE_CHECKING:
-    pass
 
 _LOADING_SECONDS = 10.0
 
@@ -62,7 +58,7 @@ class LoadedWorkspace:
         """The kernel. Every definition that its decisions can name is stored before it makes one."""
         workspace = self.workspace
         self._database.write(lambda transaction: store_definitions(transaction, workspace.snapshots))
-        consultant = _Unopened() if workspace.rego else None
+        consultant = _DenyingConsultant() if workspace.rego else None
         return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
 
     def prepared(self, workspace: Workspace) -> Workspace:
@@ -102,9 +98,9 @@ class LoadedWorkspace:
                 is_loaded = in_force == self.kernel.gate.version
                 return None if is_loaded else "This server has not loaded the version in force."
             is_known = self._as_written or was_ever_in_force(connection, Version.of(self.workspace).edition)
-        return (
-            None if is_known or not is_taken(self._state, self._database) else "The server has not loaded these files."
-        )
+        if is_known or not is_taken(self._state, self._database):
+            return None
+        return "The server has not loaded these files."
 
     def pins(self) -> Pins:
         with self._database.read() as connection:
@@ -125,7 +121,7 @@ class LoadedWorkspace:
             self._adopted = pins.count
 
 
-class _Unopened:
+class _DenyingConsultant:
     """Stands for the Rego in a process that has not opened the policy, so that no call gets past it there."""
 
     async def ask(self, document: JsonObject) -> Rule:

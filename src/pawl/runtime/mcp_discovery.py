@@ -11,6 +11,7 @@ import structlog
 from pawl.domain.errors import Unavailable
 from pawl.runtime.background_jobs import in_background
 from pawl.runtime.dispatching import mcp_backend
+from pawl.runtime.loaded_workspace import LoadedWorkspace
 from pawl.runtime.system import System
 from pawl.tools.mcp.pinning import unoffered
 from pawl.workspace.tools import Tool
@@ -57,22 +58,23 @@ async def _follow_workspace(system: System, mcp: "McpBackend", asked: Mapping[st
 
 
 async def _poll_server(system: System, mcp: "McpBackend", toolset: Tool, asked: asyncio.Event) -> None:
-    told: list[str] = []
+    logged: list[str] = []
     delay = FIRST_RETRY_SECONDS
     while True:
         problem = await mcp.survey(toolset)
         asked.set()
         with suppress(Unavailable):
-            problems = [problem] if problem else await asyncio.to_thread(_problems, system, toolset.name)
-            for news in (each for each in problems if each not in told):
-                log.warning("MCP server needs attention", server=toolset.name, problem=news)
-            told = problems
+            problems = [problem] if problem else await asyncio.to_thread(_problems, system.loaded, toolset.name)
+            for each in problems:
+                if each not in logged:
+                    log.warning("MCP server needs attention", server=toolset.name, problem=each)
+            logged = problems
         await asyncio.sleep(delay if problem else REFRESH_SECONDS)
         delay = min(delay * 2, REFRESH_SECONDS) if problem else FIRST_RETRY_SECONDS
 
 
-def _problems(system: System, server: str) -> list[str]:
-    workspace, pins = system.workspace, system.loaded.pins().by_server[server]
+def _problems(loaded: LoadedWorkspace, server: str) -> list[str]:
+    workspace, pins = loaded.workspace, loaded.pins().by_server[server]
     held = [f"'{pin.name}' is held. {workspace.held[pin.name]}" for pin in pins if pin.name in workspace.held]
     return [*held, *map(str, unoffered(workspace, {server: pins}))]
 

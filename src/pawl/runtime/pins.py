@@ -48,16 +48,16 @@ def record_listing(journal: Journal, server: str, listing: Listing, *, only_if_u
 
     def record(transaction: Transaction) -> None:
         transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
-        for event in list(_news(transaction.connection, server, listing)):
+        for event in list(_events_for(transaction.connection, server, listing)):
             journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
 
     with journal.database.read() as connection:
-        news = next(_news(connection, server, listing), None)
-    if news is not None and (isinstance(news, ServerMet) or not only_if_unmet):
+        first = next(_events_for(connection, server, listing), None)
+    if first is not None and (isinstance(first, ServerMet) or not only_if_unmet):
         journal.database.write(record)
 
 
-def _news(connection: sa.Connection, server: str, listing: Listing) -> Iterator[AdminEvent]:
+def _events_for(connection: sa.Connection, server: str, listing: Listing) -> Iterator[AdminEvent]:
     if connection.scalar(sa.select(servers.c.id).filter_by(id=server)) is None:
         yield ServerMet(server=server)
         for tool, now in listing.items():

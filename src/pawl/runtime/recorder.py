@@ -42,7 +42,7 @@ class Recorder:
         self.breakers = CircuitBreakers(lambda: gateway.journal.clock())
         self.on_saved: Callable[[RunTransaction], None] | None = None
         """Called within each transaction on a run, except those that a driver makes once it has begun."""
-        self._guards = TransactionServices(
+        self._services = TransactionServices(
             gateway.access, gateway.quotas, gateway.scanner.without_model(), gateway.key_file, gateway.directory
         )
         """For use in transactions, where the name model would hold up every other write."""
@@ -63,24 +63,24 @@ class Recorder:
     ) -> T:
         """The same, as part of a larger transaction."""
         join_admissions(transaction)
-        seq = known and known.run.seq
+        seq = known.run.seq if known else None
         log = self.gateway.journal.open_run(transaction, run_id, known.log if known else None)
         undisturbed = known and log.run is known.run and log.run.seq == seq
-        tx = RunTransaction(transaction, log, self._guards, known.masker if known and undisturbed else None)
-        return self._through(tx, work, is_driven=known is not None)
+        tx = RunTransaction(transaction, log, self._services, known.masker if known and undisturbed else None)
+        return self._run_and_save(tx, work, is_driven=known is not None)
 
     def create(
         self, transaction: Transaction, run_id: str, event: RunCreated, work: Callable[[RunTransaction], T]
     ) -> T:
         join_admissions(transaction)
-        masker = Masker(self._guards.scanner, Vault(transaction.connection, self.gateway.key_file, run_id), event)
+        masker = Masker(self._services.scanner, Vault(transaction.connection, self.gateway.key_file, run_id), event)
         masked = masker.mask_event(transaction, event, by_person=event.parent is None)
         if event.parent is None:
             self.gateway.quotas.admit_run(transaction, event.user, event.agent)
         log = self.gateway.journal.create_run(transaction, run_id, masked)
-        return self._through(RunTransaction(transaction, log, self._guards), work)
+        return self._run_and_save(RunTransaction(transaction, log, self._services), work)
 
-    def _through(self, tx: RunTransaction, work: Callable[[RunTransaction], T], *, is_driven: bool = False) -> T:
+    def _run_and_save(self, tx: RunTransaction, work: Callable[[RunTransaction], T], *, is_driven: bool = False) -> T:
         transaction, run = tx.transaction, tx.run
         after_save = [observe(tx) for observe in self._observers] if self._observers else ()
         before = TreeStatus.of(run) if run.created.parent or run.children else UNRELATED
@@ -105,7 +105,7 @@ Consequence: TypeAlias = tuple[str, Callable[[RunTransaction], None]]
 """A run, and what to do in it."""
 
 
-_EFFECTS_TOLD = 12
+_MAX_EFFECTS_LISTED = 12
 
 
 class TreeStatus(NamedTuple):
@@ -161,47 +161,47 @@ def _follow(parent: Run, tx: RunTransaction) -> None:
         tx.append(ParentPaused() if parent.halted else ParentResumed())
 
 
-def _report(below: RunTransaction, stance: TreeStatus, tx: RunTransaction) -> None:
-    child = below.run
+def _report(child_tx: RunTransaction, state: TreeStatus, tx: RunTransaction) -> None:
+    child = child_tx.run
     assert child.created.parent
     call = tx.run.calls[child.created.parent.call]
     if call.stage != "delegated":
         return
-    news = ChildChanged(
+    update = ChildChanged(
         call=call.id,
-        status=stance.status,
-        approvals=stance.approvals,
-        question_call=stance.question_call,
-        outage=stance.outage,
+        status=state.status,
+        approvals=state.approvals,
+        question_call=state.question_call,
+        outage=state.outage,
     )
-    if child.asking_call and stance.question_call not in (None, call.child_update and call.child_update.question_call):
+    if child.asking_call and state.question_call not in (None, call.child_update and call.child_update.question_call):
         tx.classify(child.classification, call.id)
         try:
-            tx.append(news.model_copy(update={"question": below.carry(child.asking_call.question)}))
+            tx.append(update.model_copy(update={"question": child_tx.carry(child.asking_call.question)}))
         except PawlError:  # killing one child brings up another's question, and a stop must not need the vault
-            tx.append(news.model_copy(update={"question": f"Read the question in {child.id}."}), only_names=True)
+            tx.append(update.model_copy(update={"question": f"Read the question in {child.id}."}), only_names=True)
     else:
-        tx.append(news)
-    if stance.status in ENDED:
+        tx.append(update)
+    if state.status in ENDED:
         finished = CallFinished(
-            call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.usage.seconds
+            call=call.id, attempt=call.attempts, outcome=_outcome(child_tx), seconds=child.usage.seconds
         )
-        tx.append(finished, only_names=stance.status == "killed")
+        tx.append(finished, only_names=state.status == "killed")
 
 
-def _outcome(below: RunTransaction) -> Outcome:
-    child, ending = below.run, below.run.ending
+def _outcome(child_tx: RunTransaction) -> Outcome:
+    child, ending = child_tx.run, child_tx.run.ending
     assert ending
     labelled = Outcome(status="failed", labels=Labels(tainted=child.tainted, classification=child.classification))
     if ending.status == "killed":
         return labelled.model_copy(update={"error": f"'{child.created.agent}' was stopped.{_effects(child)}"})
     if ending.status == "failed":
         error = f"'{child.created.agent}' failed ({ending.reason}): {ending.detail}{_effects(child)}"
-        return labelled.model_copy(update={"error": below.carry(error)})
-    files = (below.with_content(each) for each in child.artifacts.values() if each.kinds or not each.unmasked)
-    answered = {"status": "ok", "result": below.carry(_answer(child)), "artifacts": tuple(filter(None, files))}
+        return labelled.model_copy(update={"error": child_tx.carry(error)})
+    files = (child_tx.with_content(each) for each in child.artifacts.values() if each.kinds or not each.unmasked)
+    answered = {"status": "ok", "result": child_tx.carry(_answer(child)), "artifacts": tuple(filter(None, files))}
     if ending.detail:  # some of its work failed, and its answer alone may not say so
-        answered["metadata"] = {PARTLY_FAILED: below.carry(ending.detail)}
+        answered["metadata"] = {PARTLY_FAILED: child_tx.carry(ending.detail)}
     return sanitize_artifacts(labelled.model_copy(update=answered), str)
 
 
@@ -214,20 +214,20 @@ def _answer(child: Run) -> Json:
         "answer": child.ending.output,
         "posts": [call.requested for call in done if call.tool == POST],
         "messages": [call.requested for call in done if call.tool == SEND_MESSAGE],
-        "effects": [[call.tool, call.requested] for call in _acts(child)],
+        "effects": [[call.tool, call.requested] for call in _effect_calls(child)],
     }
 
 
 def _effects(child: Run) -> str:
-    called = ", ".join(call.tool for call in _acts(child))
-    return called and f" Before that it had called: {called}."
+    called = ", ".join(call.tool for call in _effect_calls(child))
+    return f" Before that it had called: {called}." if called else ""
 
 
-def _acts(child: Run) -> list[Call]:
+def _effect_calls(child: Run) -> list[Call]:
     """So that they are not asked for again."""
     done = [
         call
         for call in child.calls.values()
         if call.child or (call.sent_effect and call.verdict in ("ok", "failed_checks"))
     ]
-    return done[-_EFFECTS_TOLD:]
+    return done[-_MAX_EFFECTS_LISTED:]

@@ -36,7 +36,7 @@ class ResultCache:
         """One that is no older than `seconds`, nor than `since`. It blocks."""
         oldest = self._gateway.journal.clock() - timedelta(seconds=seconds)
         recent = tables.cache.c.time > stamp(max(oldest, since or oldest))
-        with suppress(PawlError), self._gateway.journal.database.read() as connection:
+        with suppress(PawlError), self._gateway.database.read() as connection:
             if row := connection.execute(sa.select(tables.cache).filter_by(id=self._id).where(recent)).first():
                 call = replay(read_entries(connection, row.run_id)).calls.get(row.call)
                 values = Vault(connection, self._gateway.key_file, row.run_id).values
@@ -51,7 +51,7 @@ class ResultCache:
         """That this call is about to record a result. If this is lost, the source is merely asked again."""
         row = {"id": self._id, "run_id": self._run_id, "call": call_id, "time": stamp(asked_at)}
         with suppress(PawlError):
-            self._gateway.journal.database.submit(lambda transaction: transaction.upsert(tables.cache, row))
+            self._gateway.database.submit(lambda transaction: transaction.upsert(tables.cache, row))
 
 
 def forget_results(connection: sa.Connection, run_id: str) -> None:

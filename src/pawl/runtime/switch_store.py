@@ -1,14 +1,13 @@
 """Reading the table of switches. A tenant sees its own switches, and those with the scope `all`."""
 
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 
 from pawl.domain.switches import Switch
 from pawl.domain.values import stamp
 from pawl.runtime.tables import switches
-from pawl.storage.sql import PageRequest, Prepared, newest_first
+from pawl.storage.sql import AnySelect, PageRequest, Prepared, newest_first
 
 _switches = switches.c
 _COLUMN_NAMES = _switches.keys()
@@ -60,9 +59,9 @@ def has_mode(switch_id: sa.ColumnElement[str], mode: sa.ColumnElement[str]) -> s
     return sa.exists().where(_switches.id == switch_id, _switches.mode == mode)
 
 
-def _seen_by(tenant: str) -> sa.Select[*tuple[Any, ...]]:
+def _seen_by(tenant: str) -> AnySelect:
     return sa.select(switches).where((_switches.tenant == tenant) | (_switches.scope == "all"))
 
 
-def _read(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[Switch]:
+def _read(connection: sa.Connection, query: AnySelect) -> list[Switch]:
     return [Switch(**row) for row in connection.execute(query).mappings()]

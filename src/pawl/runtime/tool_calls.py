@@ -32,7 +32,7 @@ from pawl.runtime.switch_store import active_switches
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
 
-_VOID = "The call was not sent: Pawl stalled after admitting it, and the run was stopped or taken over meanwhile."
+_NOT_SENT = "The call was not sent: Pawl stalled after admitting it, and the run was stopped or taken over meanwhile."
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ToolRequest:
     """The run's last effect, which no copy may predate."""
     is_last: bool
     """If this attempt fails, no quick retry follows."""
-    request: ServiceRequest
+    service_request: ServiceRequest
     is_cleared: bool
     """The call has been waiting for its tool, and goes out without the circuit breaker being asked again."""
     seq: int
@@ -58,60 +58,52 @@ class ToolRequest:
 
 class ToolCaller:
     def __init__(self, toolbox: Toolbox, recorder: Recorder, keys: Keys) -> None:
-        self._toolbox, self._recorder, self._keys = toolbox, recorder, keys
+        self._toolbox, self._gateway, self._keys = toolbox, recorder.gateway, keys
         self._breakers = recorder.breakers
 
-    async def send(self, tool_request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
-        cache = tool_request.tool.cache
-        if not (cache and tool_request.takes_copy):
-            return (await self._attempt(tool_request, stop, on_late))[0]
-        copies = ResultCache(
-            self._recorder.gateway, self._keys, tool_request.tool, tool_request.arguments, tool_request.context
-        )
-        if cache.fresh and (copy := await asyncio.to_thread(copies.find, cache.fresh, tool_request.acted_at)):
+    async def send(self, request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
+        cache = request.tool.cache
+        if not (cache and request.takes_copy):
+            return (await self._attempt(request, stop, on_late))[0]
+        results = ResultCache(self._gateway, self._keys, request.tool, request.arguments, request.context)
+        if cache.fresh and (copy := await asyncio.to_thread(results.find, cache.fresh, request.acted_at)):
             return copy
-        asked_at = self._recorder.gateway.journal.clock()
-        outcome, is_down = await self._attempt(tool_request, stop, on_late)
+        asked_at = self._gateway.journal.clock()
+        outcome, is_down = await self._attempt(request, stop, on_late)
         if outcome.status == "ok" and not outcome.artifacts:
-            copies.note(tool_request.intent.call, asked_at)
+            results.note(request.intent.call, asked_at)
         elif is_down and cache.stale:
-            return await asyncio.to_thread(copies.find, cache.stale, tool_request.acted_at, outcome.error) or outcome
+            return await asyncio.to_thread(results.find, cache.stale, request.acted_at, outcome.error) or outcome
         return outcome
 
     async def _attempt(
-        self, tool_request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]
+        self, request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]
     ) -> tuple[Outcome, bool]:
         """With whether the source is down, as far as this call will find out."""
-        tool, context = tool_request.tool, tool_request.context
-        if not tool_request.is_cleared and self._breakers.hold(tool_request.request):
+        tool, context = request.tool, request.context
+        if not request.is_cleared and self._breakers.hold(request.service_request):
             error = f"'{tool.name}' is unavailable: it has failed several times in a row, so nothing was sent."
             return Outcome(status="failed", error=error, retryable=True, cause="breaker"), True
-        if await is_stale_admission(
-            self._recorder.gateway.journal,
-            context.run_id,
-            tool_request.intent,
-            tool_request.seq,
-            tool_request.admitted_at,
-            stop,
-        ):
-            return Outcome(status="failed", error=_VOID, retryable=True), False
-        outcome = await self._toolbox.attempt(tool, tool_request.arguments, context, stop, on_late)
+        journal = self._gateway.journal
+        if await is_stale_admission(journal, context.run_id, request.intent, request.seq, request.admitted_at, stop):
+            return Outcome(status="failed", error=_NOT_SENT, retryable=True), False
+        outcome = await self._toolbox.attempt(tool, request.arguments, context, stop, on_late)
         if outcome.is_tool_error and await asyncio.to_thread(self._errors_are_refusals, tool, context.tenant):
             outcome = Outcome(status="failed", error=outcome.error)
         if stop.is_set():
             return outcome.model_copy(update={"cause": None}), False
         if not outcome.retryable:
-            self._breakers.record_answer(tool_request.request)
+            self._breakers.record_answer(request.service_request)
             return outcome, False
-        is_in_doubt = outcome.status == "unknown" and not tool_request.intent.repeatable
+        is_in_doubt = outcome.status == "unknown" and not request.intent.repeatable
         cause = self._breakers.record_failure(
-            tool_request.request, outcome.cause, outcome.retry_after, is_in_doubt=is_in_doubt
+            request.service_request, outcome.cause, outcome.retry_after, is_in_doubt=is_in_doubt
         )
-        is_down = tool_request.is_last or (outcome.retry_after or 0) > SHORTEST_PAUSE
+        is_down = request.is_last or (outcome.retry_after or 0) > SHORTEST_PAUSE
         return outcome.model_copy(update={"cause": cause}), is_down
 
     def _errors_are_refusals(self, tool: Tool, tenant: str) -> bool:
-        with suppress(Unavailable), self._recorder.gateway.journal.database.read() as connection:
+        with suppress(Unavailable), self._gateway.journal.database.read() as connection:
             return mark_in_force(read_marks(connection, tenant), tool) is not None
         return False
 
@@ -153,7 +145,7 @@ def tool_request_for(
         takes_copy=not call.is_lookup,
         acted_at=run.acted_at,
         is_last=call.failures >= RETRIES or call.continued_outage is not None,
-        request=request_for(run, call, tool),
+        service_request=request_for(run, call, tool),
         # At the end of its wait, a call that could end in doubt is not sent to a service that is still down.
         is_cleared=call.outage is not None and (tool.repeatable or ctx.now < call.outage.until),
         seq=run.seq,
@@ -181,31 +173,32 @@ def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
 
 
 LATE = timedelta(seconds=0.5)
-_LOOKS = 3
+_MAX_CHECKS = 3
 """A process that is only overloaded has to send in the end."""
-
-# With the time, since a restore can leave another event at the same place.
 
 
 async def is_stale_admission(
     journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime, stop: asyncio.Event
 ) -> bool:
     """Whether its run has been killed, or another driver has given the call up. One that is not late costs nothing."""
-    since, looks = admitted_at, 0
-    while looks < _LOOKS and (now := journal.clock()) > since + LATE:
+    since, checks = admitted_at, 0
+    while checks < _MAX_CHECKS and (now := journal.clock()) > since + LATE:
         with suppress(Unavailable):
-            if stop.is_set() or not await asyncio.to_thread(_stands, journal, run_id, intent, seq, admitted_at):
+            if stop.is_set() or not await asyncio.to_thread(
+                _is_still_admitted, journal, run_id, intent, seq, admitted_at
+            ):
                 return True
-            since, looks = now, looks + 1
+            since, checks = now, checks + 1
             continue
         await asyncio.sleep(LATE.total_seconds())
     return False
 
 
-def _stands(journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime) -> bool:
+def _is_still_admitted(journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime) -> bool:
     """Overload makes every call late, so the run is replayed only if something may have happened to it."""
     with journal.database.read() as connection:
         switches = active_switches(connection)
+        # The time is compared too, since a restore can leave another event at the same position.
         is_as_admitted = is_last_event(connection, run_id, seq, stamp(admitted_at))
         if is_as_admitted and not any(switch.mode == "kill" for switch in switches):
             return True

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from pydantic_core import PydanticSerializationError
 
-from pawl.audit.definitions import store_definitions, verified_body
+from pawl.audit.definitions import require_body, store_definitions
 from pawl.audit.journal import RunLog
 from pawl.audit.run_store import tree_tokens
 from pawl.domain.approvals import Voter
@@ -66,7 +66,7 @@ class RunTransaction:
     """What is read here cannot change before what is appended here is committed."""
 
     def __init__(
-        self, transaction: Transaction, log: RunLog, guards: TransactionServices, masker: Masker | None = None
+        self, transaction: Transaction, log: RunLog, services: TransactionServices, masker: Masker | None = None
     ) -> None:
         """`masker` spares reading the vault again, and is only good while nobody else has written to the run."""
         self.transaction = transaction
@@ -77,9 +77,9 @@ class RunTransaction:
         """By call: the definition under which each intent among those was judged."""
         self.spawned: list[tuple[str, RunCreated]] = []
         """Children, which are created once this run has been saved."""
-        self.access = guards.access
+        self.access = services.access
         self.masker = masker
-        self._guards = guards
+        self._services = services
 
     @property
     def epoch(self) -> int:
@@ -99,11 +99,11 @@ class RunTransaction:
             self.classify(outcome.labels.classification, event.__dict__["call"])
         if type(event) not in ALREADY_MASKED:
             is_typed = actor != KERNEL and type(event) is not ValuesErased
-            event = with_redacted_reason(event, self._redact_typed if is_typed else self._guards.scanner.redact)
+            event = with_redacted_reason(event, self._redact_typed if is_typed else self._services.scanner.redact)
             if content_of(event) and not only_names:
                 event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
         if outcome and outcome.artifacts and isinstance(event, CallFinished):
-            keys = self._guards.key_file.load(self.transaction.connection)
+            keys = self._services.key_file.load(self.transaction.connection)
             outcome = artifacts.sanitize_artifacts(event.outcome, partial(self._masker().redact, self.transaction))
             if (call := self.run.calls[event.call]).unrestricted and not call.child:
                 outcome = artifacts.mark_unmasked(outcome, call.unrestricted)
@@ -118,9 +118,9 @@ class RunTransaction:
             self.log.append(event, actor)
         self.appended.append(event)
         if type(event) is StepThought:
-            self._guards.quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
+            self._services.quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
         elif type(event) is StepFailed:
-            self._guards.quotas.charge(self.transaction, self.run, sum(event.usage))
+            self._services.quotas.charge(self.transaction, self.run, sum(event.usage))
         for call in started:
             if not call.counts_towards_totals:
                 self.totals.release(call.id)
@@ -134,7 +134,7 @@ class RunTransaction:
 
     @property
     def totals(self) -> Totals:
-        return Totals(self.transaction, self._guards.key_file, self.run, self.now)
+        return Totals(self.transaction, self._services.key_file, self.run, self.now)
 
     @property
     def values(self) -> Values:
@@ -163,7 +163,7 @@ class RunTransaction:
 
     def with_content(self, artifact: Artifact) -> Artifact | None:
         connection = self.transaction.connection
-        content = artifacts.content_of(connection, self._guards.key_file.load(connection), self.run.id, artifact)
+        content = artifacts.content_of(connection, self._services.key_file.load(connection), self.run.id, artifact)
         return None if content is None else artifact.model_copy(update={"content": content})
 
     def tokens_in_tree(self) -> dict[str, int]:
@@ -178,13 +178,13 @@ class RunTransaction:
     def mask_arguments(self, arguments: JsonObject, *, by_person: bool = False) -> JsonObject:
         """Those that no person typed were computed from real values."""
         masker = self._masker()
-        scanned = self._guards.scanner.scan_arguments(arguments if by_person else masker.recognise(arguments))
+        scanned = self._services.scanner.scan_arguments(arguments if by_person else masker.recognise(arguments))
         masked: JsonObject = masker.mask(self.transaction, scanned, by_person=by_person)
         return masked
 
     def over_budget(self) -> str | None:
         """Why the run may not ask its model again, if a token budget forbids it."""
-        return self._guards.quotas.exhausted(self.transaction, self.run)
+        return self._services.quotas.exhausted(self.transaction, self.run)
 
     @cached_property
     def switches(self) -> list[Switch]:
@@ -209,18 +209,18 @@ class RunTransaction:
         return user if held == user.roles else user.model_copy(update={"roles": held})
 
     def is_directory_readable(self) -> bool:
-        return not self._guards.directory.listing.fault
+        return not self._services.directory.listing.fault
 
     def resolve_route(self, route: Route) -> Route:
-        return self._guards.directory.follow(self.transaction.connection, route, self.run.user, self.now)
+        return self._services.directory.follow(self.transaction.connection, route, self.run.user, self.now)
 
     def voter_identities(self, user: User) -> list[Voter]:
         connection, classification = self.transaction.connection, self.run.classification
-        return self._guards.directory.says(connection, self.access, user, self.now, classification)
+        return self._services.directory.says(connection, self.access, user, self.now, classification)
 
     def refresh_voter(self, voter: Voter) -> Voter:
         connection = self.transaction.connection
-        return self._guards.directory.as_of_now(connection, self.access, self.run.tenant, voter, self.now)
+        return self._services.directory.as_of_now(connection, self.access, self.run.tenant, voter, self.now)
 
     def is_repeat(self, call: Call) -> bool:
         return any(check(self.transaction, self.run, call) for check in parts("repeat_checks"))
@@ -231,25 +231,20 @@ class RunTransaction:
 
     def definition(self, version: str) -> str:
         """The kept body of an agent, a tool, a policy or a list of offers."""
-        if (body := verified_body(self.transaction.connection, version)) is None:
-            raise PawlError(
-                f"The definition {version[:12]} is missing or was changed. Run `pawl audit verify`.",
-                code="journal_damaged",
-            )
-        return body
+        return require_body(self.transaction.connection, version, "definition")
 
     def _redact_typed(self, reason: str) -> str:
         """Redact what the detector finds and, if the vault opens without a wait, the values that the run has met."""
-        reason = self._guards.scanner.redact(reason)
+        reason = self._services.scanner.redact(reason)
         with suppress(PawlError):
-            if self._guards.key_file.is_at_hand:
+            if self._services.key_file.is_at_hand:
                 return self._masker().redact(self.transaction, reason)
         return reason
 
     def _masker(self) -> Masker:
         if self.masker is None:
-            vault = Vault(self.transaction.connection, self._guards.key_file, self.run.id)
-            self.masker = Masker(self._guards.scanner, vault, self.run.created)
+            vault = Vault(self.transaction.connection, self._services.key_file, self.run.id)
+            self.masker = Masker(self._services.scanner, vault, self.run.created)
         return self.masker
 
 

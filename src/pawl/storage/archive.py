@@ -1,6 +1,5 @@
 """A backup file: a SQLite database with every table and a manifest, whichever store it was taken from."""
 
-import os
 import shutil
 import sqlite3
 import tempfile
@@ -15,6 +14,7 @@ from pawl.domain.errors import InvalidRequest, Unavailable
 from pawl.domain.values import Frozen
 from pawl.storage.catalog import CopyOptions, declared_tables
 from pawl.storage.database import Database, Sqlite, Transaction
+from pawl.storage.files import sync_folder
 from pawl.storage.schema import open_database
 
 _manifest = sa.Table("backup_manifest", sa.MetaData(), sa.Column("body", sa.Text, nullable=False))
@@ -47,9 +47,7 @@ def write_archive(database: Database, path: Path, manifest: Manifest) -> None:
                 f"The backup could not be completed. Check that {path.parent} has space.", code="backup_failed"
             )
         partial.replace(path)
-    descriptor = os.open(path.parent, os.O_RDONLY)
-    os.fsync(descriptor)
-    os.close(descriptor)
+    sync_folder(path.parent)
 
 
 @contextmanager

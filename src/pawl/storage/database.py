@@ -135,7 +135,7 @@ class Database(ABC):
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent view, however long it is held."""
-        with self._explained(), self.engine.connect() as connection:
+        with self._translate_errors(), self.engine.connect() as connection:
             if connection.dialect.name == "postgresql":
                 connection.execution_options(isolation_level="REPEATABLE READ")
             yield connection
@@ -144,7 +144,7 @@ class Database(ABC):
         self.engine.dispose()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (sa.exc.IntegrityError, sa.exc.DataError, sa.exc.ProgrammingError) as error:
@@ -256,8 +256,10 @@ class Sqlite(Database):
         done: list[tuple[_Job, Transaction, Any]] = []
         refused: list[tuple[_Job, Exception]] = []
         try:
-            with self._explained():
-                connection = self._connection = self._connection or self._writing.connect()
+            with self._translate_errors():
+                if self._connection is None:
+                    self._connection = self._writing.connect()
+                connection = self._connection
                 with connection.begin():
                     driver = _driver_of(connection)
                     for job in jobs:
@@ -358,7 +360,7 @@ class Postgres(Database):
             return work(transaction)
 
         done = threading.Event()
-        threading.Thread(target=self._clear_the_way, args=(done,), name="pawl-evictor", daemon=True).start()
+        threading.Thread(target=self._evict_blockers, args=(done,), name="pawl-evictor", daemon=True).start()
         try:
             return self._commit(stop)
         finally:
@@ -375,13 +377,13 @@ class Postgres(Database):
             self._has_own_sessions = True
         postgres.prepare_session(session)
 
-    def _clear_the_way(self, done: threading.Event) -> None:
+    def _evict_blockers(self, done: threading.Event) -> None:
         while not done.wait(postgres.EVICTION_POLL_SECONDS):
             with suppress(Unavailable), self.read() as connection:
                 connection.exec_driver_sql(postgres.EVICT, postgres.URGENT_EVICTION)
 
     def _commit(self, work: Callable[[Transaction], T]) -> T:
-        with self._explained(), self.engine.begin() as connection:
+        with self._translate_errors(), self.engine.begin() as connection:
             transaction = Transaction(connection)
             result = work(transaction)
         for callback in transaction.after_commit:

@@ -13,14 +13,14 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, Unavailable
 
-_notes = sa.Table(
+_moves = sa.Table(
     "departure",
     sa.MetaData(),
     sa.Column("move", sa.Text, nullable=False),
     sa.Column("destination", sa.Text, nullable=False),
     sa.Column("arrived", sa.Boolean, nullable=False),
 )
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 
 
 class MoveRecord(NamedTuple):
@@ -34,32 +34,31 @@ class MoveRecord(NamedTuple):
 class MovedAway(Conflict):
     code = "database_moved"
 
-    def __init__(self, departure: MoveRecord) -> None:
-        moved = (
-            f"This workspace's database has moved to {departure.destination}. Name that as 'database' in pawl.yaml."
-            if departure.arrived
-            else f"A move to {departure.destination} was interrupted. Run `pawl migrate --to` with that URL again."
-        )
-        super().__init__(moved)
+    def __init__(self, move: MoveRecord) -> None:
+        to = move.destination
+        if move.arrived:
+            super().__init__(f"This workspace's database has moved to {to}. Name that as 'database' in pawl.yaml.")
+        else:
+            super().__init__(f"A move to {to} was interrupted. Run `pawl migrate --to` with that URL again.")
 
 
 def find_move(connection: sa.Connection) -> MoveRecord | None:
-    if not sa.inspect(connection).has_table(_notes.name):
+    if not sa.inspect(connection).has_table(_moves.name):
         return None
-    row = connection.execute(sa.select(_notes)).first()
+    row = connection.execute(sa.select(_moves)).first()
     return MoveRecord(*row) if row else None
 
 
-def record_move(connection: sa.Connection, departure: MoveRecord) -> None:
+def record_move(connection: sa.Connection, move: MoveRecord) -> None:
     """And commit it."""
-    _notes.create(connection, checkfirst=True)
-    connection.execute(sa.delete(_notes))
-    connection.execute(sa.insert(_notes), departure._asdict())
+    _moves.create(connection, checkfirst=True)
+    connection.execute(sa.delete(_moves))
+    connection.execute(sa.insert(_moves), move._asdict())
     connection.commit()
 
 
 def cancel_move(connection: sa.Connection) -> None:
-    _notes.drop(connection)
+    _moves.drop(connection)
     connection.commit()
 
 
@@ -67,7 +66,7 @@ def cancel_move(connection: sa.Connection) -> None:
 def open_exclusively(path: Path) -> Iterator[sa.Connection]:
     """The file's only connection, across commits too. A command that had it open could write behind a copy."""
     url = sa.URL.create("sqlite", database=str(path))
-    engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": _PATIENCE_SECONDS})
+    engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": _TIMEOUT_SECONDS})
     with ExitStack() as stack:
         try:
             connection = stack.enter_context(engine.connect())

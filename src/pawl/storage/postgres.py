@@ -94,7 +94,8 @@ def check_durability(label: str, connection: sa.Connection, hosts: list[str]) ->
 
     One on this machine is only warned of, as that is how tests and trials run it.
     """
-    server, warnings = connection.execute(_SETTINGS).one(), []
+    server = connection.execute(_SETTINGS).one()
+    warnings = []
     if not server.syncs:
         if not (server.is_local and all(map(_is_this_machine, hosts))):
             raise PawlError(f"{label} {_NO_FSYNC}", code="database_unusable")

@@ -30,14 +30,22 @@ def open_database(url: str | None, default: Path, is_served: IsServed = lambda _
 
 def connect(url: str | None, default: Path) -> Database:
     """Whatever the state of its tables."""
-    return Postgres(_postgres_url(url)) if url else Sqlite(default)
+    if not url:
+        return Sqlite(default)
+    try:
+        parsed = parse_url(url)
+    except ValueError:
+        raise PawlError(
+            "'database' in pawl.yaml is not a URL. Write postgresql://user:password@host/name.", code="invalid_url"
+        ) from None
+    return Postgres(parsed)
 
 
 def upgrade(database: Database, is_served: IsServed = lambda _: False) -> str | None:
     """To `HEAD`, all or nothing. Returns the revision that it found. Of several processes, one does the work."""
     with database.read() as connection:
-        if isinstance(database, Sqlite) and (departure := find_move(connection)):
-            raise MovedAway(departure)
+        if isinstance(database, Sqlite) and (move := find_move(connection)):
+            raise MovedAway(move)
         if (found := revision(connection)) == HEAD:
             return found
     return database.write(lambda transaction: _migrate(transaction, lambda: is_served(database)))
@@ -56,16 +64,6 @@ def rewrite_revision(transaction: Transaction) -> None:
         transaction.connection.execute(sa.text(f"UPDATE alembic_version SET version_num = {value}"))
     if transaction.connection.scalar(sa.text("SELECT version_num FROM alembic_version")) != HEAD:
         raise Unavailable("Another version of Pawl has changed the database's tables. Stop this process.")
-
-
-def _postgres_url(url: str) -> sa.URL:
-    try:
-        parsed = parse_url(url)
-    except ValueError:
-        raise PawlError(
-            "'database' in pawl.yaml is not a URL. Write postgresql://user:password@host/name.", code="invalid_url"
-        ) from None
-    return parsed
 
 
 def _migrate(transaction: Transaction, is_served: Callable[[], bool]) -> str | None:

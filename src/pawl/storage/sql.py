@@ -11,7 +11,9 @@ from sqlalchemy.dialects import sqlite
 
 from pawl.storage.database import Database
 
-Parameters = Mapping[str, Any]
+AnySelect: TypeAlias = sa.Select[*tuple[Any, ...]]
+AnyRow: TypeAlias = sa.Row[*tuple[Any, ...]]
+Parameters: TypeAlias = Mapping[str, Any]
 
 
 class Prepared:
@@ -62,7 +64,7 @@ def _sqlite_of(connection: sa.Connection) -> sqlite3.Connection | None:
     return driver
 
 
-PageOfRows: TypeAlias = tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]
+PageOfRows: TypeAlias = tuple[Sequence[AnyRow], str | None]
 """The rows of one page, and the cursor of the next if there is one."""
 
 
@@ -74,7 +76,7 @@ class PageRequest(NamedTuple):
 
 
 def newest_first(
-    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], key: sa.ColumnElement[str], page: PageRequest
+    connection: sa.Connection, query: AnySelect, key: sa.ColumnElement[str], page: PageRequest
 ) -> PageOfRows:
     """Return one page of a query's rows in descending order of `key`, and the cursor of the next page, if any."""
     if page.cursor:
@@ -88,18 +90,23 @@ def newest_first(
 BATCH = 500
 
 
-def in_batches(
-    database: Database, query: sa.Select[*tuple[Any, ...]], *key: sa.ColumnElement[Any]
-) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+def streamed(connection: sa.Connection, query: AnySelect) -> Iterator[AnyRow]:
+    """Yield a query's rows without holding them all in memory."""
+    with connection.execute(query.execution_options(yield_per=BATCH)) as rows:
+        for batch in rows.partitions():
+            yield from batch
+
+
+def in_batches(database: Database, query: AnySelect, *key: sa.ColumnElement[Any]) -> Iterator[Sequence[AnyRow]]:
     """Yield a query's rows in the order of `key`, which must be unique and among its columns."""
-    first = rest = query.order_by(*key).limit(BATCH)
+    first = remaining = query.order_by(*key).limit(BATCH)
     while True:
         with database.read() as connection:
-            rows = connection.execute(rest).all()
+            rows = connection.execute(remaining).all()
         if not rows:
             return
         yield rows
-        rest = first.where(sa.tuple_(*key) > tuple(rows[-1]._mapping[column] for column in key))
+        remaining = first.where(sa.tuple_(*key) > tuple(rows[-1]._mapping[column] for column in key))
 
 
 @dataclass(frozen=True)
@@ -107,10 +114,10 @@ class Scan:
     """A read of a large table that its owner has prepared for someone else. It yields batches of rows."""
 
     database: Database
-    query: sa.Select[*tuple[Any, ...]]
+    query: AnySelect
     key: tuple[sa.ColumnElement[Any], ...]
 
-    def __iter__(self) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+    def __iter__(self) -> Iterator[Sequence[AnyRow]]:
         return in_batches(self.database, self.query, *self.key)
 
     def count(self) -> int:

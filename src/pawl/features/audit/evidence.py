@@ -1,6 +1,6 @@
 """Evidence about one run, and single proofs."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import Literal
 
 from pawl.audit.admin_events import admin_stream
@@ -24,6 +24,7 @@ from pawl.runtime.system import System
 from pawl.storage.database import Database
 
 _MAX_SEQ = 2**31 - 1
+_CHUNK_BYTES = 64 * 1024
 
 
 class InclusionProof(Frozen):
@@ -43,7 +44,7 @@ def gather_evidence(system: System, caller: User, run_id: str, since: int | None
     """With `since`, it also proves that the log extends its first `since` events. An erased run still has evidence."""
     system.access.require(caller, "read the audit log")
     _require_event(system.database, caller, inputs.known_id("run", run_id), 1)
-    record_reading(system.gateway, caller, "evidence", run=run_id)
+    record_reading(system.gateway, caller, "evidence", {"run": run_id})
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
         require_cleared(system.access, connection, caller, run_id)
         return build_bundle(
@@ -81,29 +82,33 @@ def _require_event(database: Database, caller: User, stream: str, seq: int) -> N
             )
 
 
-_CHUNK_BYTES = 64 * 1024
-
-
 def export_journal(system: System, caller: User) -> Generator[bytes, None, None]:
     """JSON Lines, in chunks. Whatever can be refused is refused by the first chunk; the log records it before."""
     system.access.require(caller, "read the audit log")
-    record_reading(system.gateway, caller, "export", format="jsonl")
-    return _chunks(system, caller)
+    record_reading(system.gateway, caller, "export", {"format": "jsonl"})
+    return _export_chunks(system, caller)
 
 
-def record_reading(gateway: Gateway, caller: User, action: Literal["export", "evidence"], **query: str) -> None:
+def record_reading(
+    gateway: Gateway, caller: User, action: Literal["search", "export", "evidence"], query: dict[str, str]
+) -> None:
     event = AuditRead(action=action, query=query, by=caller.id)
     gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))
 
 
-def _chunks(system: System, caller: User) -> Generator[bytes, None, None]:
+def _export_chunks(system: System, caller: User) -> Generator[bytes, None, None]:
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
         classes = RunQuery(caller.tenant).classifications(connection)
         system.access.require_clearance(caller, highest(classes), "Some of the log")
-        chunk = bytearray()
-        for line in export_lines(connection, checkpoint):
-            chunk += line
-            if len(chunk) >= _CHUNK_BYTES:
-                yield bytes(chunk)
-                chunk.clear()
-        yield bytes(chunk)
+        yield from in_chunks(export_lines(connection, checkpoint))
+
+
+def in_chunks(lines: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """Join lines into large chunks, because the server switches threads for each chunk."""
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)

@@ -48,10 +48,10 @@ def witnesses(settings: Settings, root: Path) -> Witnesses:
 
 def seal(system: System) -> dict[str, Checkpoint]:
     """Each tenant's latest checkpoint. Raises `LogDamaged` for a log that cannot be sealed, once the others are."""
-    latest, refusals = _seal_all(system.gateway)
+    latest, failures = _seal_all(system.gateway)
     witnesses(system.settings, system.root).publish(list(latest.values()))
-    if refusals:
-        raise refusals[0]
+    if failures:
+        raise failures[0]
     return latest
 
 
@@ -113,22 +113,18 @@ def rotate_key(system: System, caller: User, output: Path | None = None) -> Publ
     keyring(system.gateway).store.check_output(output)
     current = signer(system.gateway)
     if output:
-        heir = current.successor(_now(system.journal))
-        write_key_file(output, heir.kept.model_dump_json())
-        return _public(heir)
-    heir = keyring(system.gateway).rotate(
-        _now(system.journal), lambda endorsement: system.database.write(partial(record, endorsement))
+        successor = current.successor(stamp(system.journal.clock()))
+        write_key_file(output, successor.kept.model_dump_json())
+        return _public(successor)
+    successor = keyring(system.gateway).rotate(
+        stamp(system.journal.clock()), lambda endorsement: system.database.write(partial(record, endorsement))
     )
     witnesses(system.settings, system.root).publish(seal_or_log(system.gateway))
-    return _public(heir)
+    return _public(successor)
 
 
 def _public(found: Signer) -> PublicKeys:
     return PublicKeys(first=to_pem(found.first_key), current=to_pem(found.key), endorsements=found.endorsements)
-
-
-def _now(journal: Journal) -> str:
-    return stamp(journal.clock())
 
 
 def _seal_tenant(gateway: Gateway, tenant: str) -> None:
@@ -138,61 +134,61 @@ def _seal_tenant(gateway: Gateway, tenant: str) -> None:
         _record_mounting(gateway.journal, tenant, current.endorsements)
     while True:
         with gateway.database.read() as connection:
-            draft = sealer.sign_batch(connection, tenant, current, gateway.journal.clock)
-        if draft is None:
+            batch = sealer.sign_batch(connection, tenant, current, gateway.journal.clock)
+        if batch is None:
             return
-        if gateway.database.write(partial(sealer.seal_batch, draft=draft)) and len(draft.events) < sealer.BATCH:
+        if gateway.database.write(partial(sealer.seal_batch, batch=batch)) and len(batch.events) < sealer.BATCH:
             return
 
 
 def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
     """A mounted key is replaced by whoever mounts the next, so a rotation is recorded when its key first seals."""
-    told = EventQuery(tenant, [SigningKeyRotated.type])
+    rotations = EventQuery(tenant, [SigningKeyRotated.type])
 
-    def untold(connection: sa.Connection) -> list[Endorsement]:
+    def unrecorded(connection: sa.Connection) -> list[Endorsement]:
         last = MerkleTree(connection, tenant).latest_checkpoint()
         since = endorsements[len(last.endorsements) :] if last else ()
-        recorded = "".join(entry.payload or "" for entry in told.entries(connection)) if since else ""
+        recorded = "".join(entry.payload or "" for entry in rotations.entries(connection)) if since else ""
         return [each for each in since if each.successor not in recorded]
 
     def record(transaction: Transaction) -> None:
         transaction.lock(locks.STREAM, admin_stream(tenant))
-        for each in untold(transaction.connection):
+        for each in unrecorded(transaction.connection):
             event = SigningKeyRotated(previous=each.key, current=each.successor, by=KERNEL)
             journal.append_admin(transaction, tenant, event, KERNEL)
 
     with journal.database.read() as connection:
-        is_news = bool(untold(connection))
-    if is_news:
+        has_unrecorded = bool(unrecorded(connection))
+    if has_unrecorded:
         journal.database.write(record)
 
 
 def _seal_all(gateway: Gateway) -> tuple[dict[str, Checkpoint], list[LogDamaged]]:
     with gateway.database.read() as connection:
         waiting, sealed = sealer.unsealed_tenants(connection), sealer.sealed_tenants(connection)
-    latest, refusals = {}, []
+    latest, failures = {}, []
     for tenant in sorted(waiting | sealed, key=str):
         try:
             if tenant in waiting:
                 _seal_tenant(gateway, tenant)
             with gateway.database.read() as connection:
                 checkpoint = MerkleTree(connection, tenant).latest_checkpoint()
-            if checkpoint and (objection := signer(gateway).trust.why_untrusted(checkpoint, tenant)):
-                raise LogDamaged(tenant, f"its last checkpoint {objection}")
+            if checkpoint and (problem := signer(gateway).trust.why_untrusted(checkpoint, tenant)):
+                raise LogDamaged(tenant, f"its last checkpoint {problem}")
             if checkpoint:
                 latest[tenant] = checkpoint
-        except LogDamaged as refusal:
-            refusals.append(refusal)
-    return latest, refusals
+        except LogDamaged as failure:
+            failures.append(failure)
+    return latest, failures
 
 
 def seal_or_log(gateway: Gateway) -> list[Checkpoint]:
     """Seal every tenant's log, and return the latest checkpoints. A failure is logged, not raised."""
     try:
-        latest, refusals = _seal_all(gateway)
+        latest, failures = _seal_all(gateway)
     except (PawlError, OSError) as error:
         log.error("the journal was not sealed", error=str(error))
         return []
-    for refusal in refusals:
-        log.error("the journal was not sealed", error=str(refusal))
+    for failure in failures:
+        log.error("the journal was not sealed", error=str(failure))
     return list(latest.values())

@@ -3,14 +3,13 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict
 
-from pawl.audit.events import AuditRead
 from pawl.audit.search import Criteria, Hit, Position, find, scan
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import event_types
@@ -18,6 +17,7 @@ from pawl.domain.spreadsheets import csv_lines
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp, to_json
 from pawl.domain.views import Page
+from pawl.features.audit.evidence import in_chunks, record_reading
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.inputs import parse_moment
@@ -28,7 +28,6 @@ ExportFormat: TypeAlias = Literal["csv", "jsonl"]
 DECISIONS = ("allow", "approve", "deny", "reject")
 _COLUMNS = ("time", "stream", "seq", "type", "actor", "user", "agent", "tool", "decision", "payload", "hash")
 _CURSOR = re.compile(r"([0-9T:.-]{26}Z)~([A-Za-z0-9_.:-]{0,80})~([0-9]{1,9})")
-_CHUNK_BYTES = 65_536
 
 
 class Search(Frozen):
@@ -93,9 +92,9 @@ def export_events(
     criteria = _criteria(gateway, settings, caller, search)
     _record(gateway, caller, "export", search, format=form)
     hits = find(gateway.database, criteria)
-    return _chunks(
-        csv_lines(_COLUMNS, map(_row, hits)) if form == "csv" else (hit.model_dump_json() + "\n" for hit in hits)
-    )
+    if form == "csv":
+        return in_chunks(line.encode() for line in csv_lines(_COLUMNS, map(_row, hits)))
+    return in_chunks(f"{hit.model_dump_json()}\n".encode() for hit in hits)
 
 
 def _criteria(gateway: Gateway, settings: Settings, caller: User, search: Search) -> Criteria:
@@ -150,21 +149,9 @@ def _record(
     gateway: Gateway, caller: User, action: Literal["search", "export"], search: Search, **more: str | None
 ) -> None:
     query = {name: inputs.text(name, value) for name, value in (dict(search) | more).items() if value}
-    event = AuditRead(action=action, query=query, by=caller.id)
-    gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))
+    record_reading(gateway, caller, action, query)
 
 
 def _row(hit: Hit) -> Iterator[object]:
     values = dict(hit) | {"time": stamp(hit.time), "payload": None if hit.payload is None else to_json(hit.payload)}
     return (values[column] for column in _COLUMNS)
-
-
-def _chunks(lines: Iterable[str]) -> Iterator[bytes]:
-    """The server changes threads for each piece of a response, which is too slow to do for each line."""
-    chunk = bytearray()
-    for line in lines:
-        chunk += line.encode()
-        if len(chunk) >= _CHUNK_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk)

@@ -14,7 +14,7 @@ import structlog
 
 from pawl.audit.database_check import check_database, stored_tenants
 from pawl.audit.event_store import EventQuery
-from pawl.audit.sealer import LogDamaged, MerkleTree, has_checkpoints
+from pawl.audit.sealer import MerkleTree, has_checkpoints
 from pawl.audit.statements import Checkpoint, TrustedKeys
 from pawl.audit.verification import MAX_FINDINGS, Claim, Finding, LogReport, Report
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError, suggest
@@ -68,16 +68,12 @@ def verify_workspace(
 
 def _verify(system: System, tenant: object, held: Sequence[Claim], trust: TrustedKeys | None) -> LogReport:
     # In this order, nothing that a server signs meanwhile is newer than the view, or than the key.
-    witnessed = (
-        witnesses(system.settings, system.root).files(tenant)
-        if isinstance(tenant, str) and NAME.fullmatch(tenant)
-        else []
-    )
+    witnessed = []
+    if isinstance(tenant, str) and NAME.fullmatch(tenant):
+        witnessed = witnesses(system.settings, system.root).files(tenant)
     with system.database.read() as connection:
         has_checkpoints(connection)  # the first read fixes the view
-        if trust is None:
-            signer = keyring(system.gateway).load()
-            trust = signer.trust if signer else TrustedKeys.of([])
+        trust = trust or _own_keys(system.gateway)
         report = check_database(connection, tenant, trust, witnessed, held)
         return report if report.findings else _with_totals_checked(system, connection, report)
 
@@ -138,14 +134,15 @@ def get_seal(system: System, caller: User) -> Seal:
     with system.database.read() as connection:
         unsealed = EventQuery(caller.tenant, unsealed=True).count(connection)
         try:
-            checkpoint, problem = _signed_checkpoint(system.gateway, connection, caller.tenant), None
+            checkpoint = MerkleTree(connection, caller.tenant).trusted_checkpoint(_own_keys(system.gateway))
+            problem = None
         except PawlError as error:
             checkpoint, problem = None, str(error)
     return Seal(
         checkpoint=checkpoint,
         problem=problem,
         unsealed=unsealed,
-        witnesses=list(_ask(system.settings, system.root, checkpoint)),
+        witnesses=list(_witness_states(system.settings, system.root, checkpoint)),
     )
 
 
@@ -202,14 +199,12 @@ def _shared(gateway: Gateway, tenant: str) -> Verification | None:
     return None
 
 
-def _signed_checkpoint(gateway: Gateway, connection: sa.Connection, tenant: str) -> Checkpoint | None:
-    checkpoint, signer = MerkleTree(connection, tenant).latest_checkpoint(), keyring(gateway).load()
-    if checkpoint and (objection := (signer.trust if signer else TrustedKeys.of([])).why_untrusted(checkpoint, tenant)):
-        raise LogDamaged(tenant, f"its last checkpoint {objection}")
-    return checkpoint
+def _own_keys(gateway: Gateway) -> TrustedKeys:
+    signer = keyring(gateway).load()
+    return signer.trust if signer else TrustedKeys.of([])
 
 
-def _ask(settings: Settings, root: Path, checkpoint: Checkpoint | None) -> Iterator[Witness]:
+def _witness_states(settings: Settings, root: Path, checkpoint: Checkpoint | None) -> Iterator[Witness]:
     """A folder is not listed, because it gains a file with each checkpoint."""
     for folder in witnesses(settings, root).folders:
         held = None

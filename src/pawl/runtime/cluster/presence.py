@@ -96,7 +96,8 @@ class Presence(BaseAsyncConnector):
                     for listener in self.listeners.values():
                         listener("")
                     async for notice in connection.notifies():
-                        self.listeners.get(notice.channel, _ignore)(notice.payload)
+                        if notice.channel in self.listeners:
+                            self.listeners[notice.channel](notice.payload)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def evict(self) -> None:
@@ -141,22 +142,18 @@ class Presence(BaseAsyncConnector):
 async def join_cluster(database: Postgres) -> AsyncIterator[Presence]:
     """Shares the lease with the other servers and workers. It waits for a command that holds it alone."""
     await asyncio.to_thread(require_durability, database)
-    presence, is_told = Presence(database), False
+    presence, has_warned = Presence(database), False
     try:
         while True:
             try:
                 await presence.execute_query_async("SELECT 1")
                 break
             except ServedByCommand as why:
-                if not is_told:
+                if not has_warned:
                     log.warning("waiting to serve", why=str(why))
-                is_told = True
+                has_warned = True
                 await asyncio.sleep(_RETRY_SECONDS)
         async with in_background(presence.listen(), presence.evict()):
             yield presence
     finally:
         await presence.close_async()
-
-
-def _ignore(_payload: str) -> None:
-    pass

@@ -54,7 +54,7 @@ def job_exists(job_id: int, tx: RunTransaction) -> bool:
 
 
 def finish_and_reschedule(
-    transaction: Transaction, job_id: int, run_id: str, now: datetime, *, rest: float = 0, fence: bool = False
+    transaction: Transaction, job_id: int, run_id: str, now: datetime, *, delay: float = 0, fence: bool = False
 ) -> None:
     """End a job, and make the next if the run needs one. With `fence` its driver may be alive, and admits no more.
 
@@ -63,7 +63,7 @@ def finish_and_reschedule(
     transaction.lock(locks.RUN_TREE, root_of(run_id))
     if finish(transaction, job_id) and fence:
         fence_drivers(transaction.connection, RunQuery(ALL_TENANTS, among=[run_id]))
-    _schedule_as_stored(transaction, run_id, now, rest)
+    _schedule_as_stored(transaction, run_id, now, delay)
 
 
 def runs_without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
@@ -91,12 +91,12 @@ def finish(transaction: Transaction, job_id: int) -> bool:
     return transaction.connection.execute(_FINISH, {"id": job_id}).first() is not None
 
 
-def _schedule_as_stored(transaction: Transaction, run_id: str, now: datetime, rest: float = 0) -> None:
+def _schedule_as_stored(transaction: Transaction, run_id: str, now: datetime, delay: float = 0) -> None:
     if (wake := next_wake(transaction.connection, LIFTED_PAUSES, run_id, stamp(now))) is None:
         return
     tenant, due_at = wake
-    if rest:
-        defer(transaction, ADVANCE, tenant, run_id, timedelta(seconds=rest), run_id=run_id)
+    if delay:
+        defer(transaction, ADVANCE, tenant, run_id, timedelta(seconds=delay), run_id=run_id)
     else:
         _schedule(transaction, run_id, tenant, datetime.fromisoformat(due_at), now)
 

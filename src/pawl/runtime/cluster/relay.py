@@ -34,7 +34,7 @@ class _RemoteDraft:
     id: str
     footprint: RunScope
     written: str
-    heard_at: float = field(default_factory=time.monotonic)
+    received_at: float = field(default_factory=time.monotonic)
 
     def text(self, lead_in: float) -> str:
         return self.written
@@ -63,8 +63,8 @@ class Relay:
     async def serve(self) -> None:
         """Until cancelled."""
         recorder = self._recorder
-        self._presence.listeners[RELAY_CHANNEL] = self._hear
-        recorder.drafts.elsewhere, recorder.breakers.on_change = self._copy_of, self._tell_of_breaker
+        self._presence.listeners[RELAY_CHANNEL] = self._receive
+        recorder.drafts.elsewhere, recorder.breakers.on_change = self._remote_draft, self._publish_breaker
         try:
             while True:
                 await self._busy.wait()
@@ -77,16 +77,16 @@ class Relay:
         finally:
             recorder.drafts.elsewhere = recorder.breakers.on_change = None
 
-    def _copy_of(self, run_id: str) -> ReadableDraft | None:
+    def _remote_draft(self, run_id: str) -> ReadableDraft | None:
         """On any thread."""
         is_new, now = run_id not in self._read_at, time.monotonic()
         self._read_at[run_id] = now
         if is_new:
             self._loop.call_soon_threadsafe(self._busy.set)
         copy = self._copies.get(run_id)
-        return copy if copy and now < copy.heard_at + _FORGOTTEN_SECONDS else None
+        return copy if copy and now < copy.received_at + _FORGOTTEN_SECONDS else None
 
-    def _tell_of_breaker(self, scope: tuple[str, ...], seconds: float | None) -> None:
+    def _publish_breaker(self, scope: tuple[str, ...], seconds: float | None) -> None:
         self._outgoing.append({"breaker": list(scope), "seconds": seconds})
         self._busy.set()
 
@@ -124,14 +124,14 @@ class Relay:
                 _NOTIFY, payloads=[f"{self._name} {key.id} {each}" for each in sealed]
             )
 
-    def _hear(self, payload: str) -> None:
+    def _receive(self, payload: str) -> None:
         with suppress(PawlError, ValueError, TypeError):  # a newer Pawl may send fields that this one lacks
             sender, key_id, sealed = payload.split()
             keys = self._recorder.gateway.key_file.find() if sender != self._name else None
             if keys and key_id in keys.by_id and (content := keys.by_id[key_id].open(b64decode(sealed), _PLACE)):
-                self._take(json.loads(content))
+                self._apply(json.loads(content))
 
-    def _take(self, message: JsonObject) -> None:
+    def _apply(self, message: JsonObject) -> None:
         match message:
             case {"breaker": scope, "seconds": seconds}:
                 self._recorder.breakers.adopt(tuple(scope), seconds)

@@ -17,12 +17,12 @@ from procrastinate.worker import Worker as JobWorker
 from pawl.audit.journal import Journal
 from pawl.audit.run_store import NEEDS_WORKER
 from pawl.domain.errors import Unavailable
-from pawl.runtime.background_jobs import BackgroundJobs, in_background
+from pawl.runtime.background_jobs import BackgroundJobs, in_background, wait_for
 from pawl.runtime.cluster import queue
 from pawl.runtime.cluster import queue as jobs
 from pawl.runtime.cluster.presence import JOBS_CHANNEL, Presence
 from pawl.runtime.driver import Driver
-from pawl.runtime.driver_pool import RETRY_DELAY_SECONDS, DriverPool
+from pawl.runtime.driver_pool import POLL_SECONDS, RETRY_DELAY_SECONDS, DriverPool
 from pawl.runtime.lease import WORKER_LOCKS
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage import locks
@@ -73,8 +73,8 @@ class Worker(DriverPool):
         self._app = procrastinate.App(connector=presence)
         self._manager = self._app.job_manager = _Manager(presence, self)
         self._app.task(name=jobs.ADVANCE, pass_context=True)(self._advance)
-        self._app.task(name=CLUSTER_JOBS, pass_context=True)(self._do_chores)
-        self._upkeep = QueueMaintenance(journal, presence, self._manager)
+        self._app.task(name=CLUSTER_JOBS, pass_context=True)(self._run_cluster_jobs)
+        self._maintenance = QueueMaintenance(journal, presence, self._manager)
 
     async def serve(self) -> None:
         worker = JobWorker(
@@ -88,10 +88,10 @@ class Worker(DriverPool):
             stalled_worker_timeout=_NEVER,  # after an outage every heartbeat is old, so `Upkeep` decides
         )
         self._presence.listeners[JOBS_CHANNEL] = lambda _: self._fetch_now.set()
-        await self._upkeep.begin()
+        await self._maintenance.begin()
         working = asyncio.create_task(worker.run())  # type: ignore[no-untyped-call]
         try:
-            async with self._watching(), in_background(self._watch(), self._upkeep.keep_up()):
+            async with self._watching(), in_background(self._watch(), self._maintenance.run_forever()):
                 await asyncio.shield(working)
         finally:
             self._closing.set()
@@ -111,9 +111,7 @@ class Worker(DriverPool):
             if job and job.id:
                 self._taken.add(job.id)
                 return job
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_FETCH_SECONDS):
-                    await self._fetch_now.wait()
+            await wait_for(self._fetch_now, _FETCH_SECONDS)
         return None
 
     async def _fetch(self) -> Job | None:
@@ -121,7 +119,7 @@ class Worker(DriverPool):
             self._may_have_lost_one, taken = False, set(self._taken)
             for row in await self._presence.execute_query_all_async(_TAKEN_BY, worker=self._presence.worker_id):
                 if row["id"] not in taken:
-                    await self._upkeep.rescue(row["id"], row["lock"])
+                    await self._maintenance.rescue(row["id"], row["lock"])
         queues = {row["name"] for row in await self._presence.execute_query_all_async(_WAITING_QUEUES)}
         while queue := CLUSTER_JOBS if CLUSTER_JOBS in queues else self._slots.next_of(queues):
             if job := await self._manager.fetch_from(queue):
@@ -134,28 +132,29 @@ class Worker(DriverPool):
     async def _watch(self) -> None:
         """A worker without runs has nothing to look for."""
         while True:
-            if not self._at_work:
+            if not self._drivers:
                 self._has_work.clear()
                 await self._has_work.wait()
-            await self._until_next_look()
-            await self._look(lambda _: None)
-            for driver in self._all() if self._is_behind() else ():
-                driver.drain()
+            await wait_for(self._poll_now, POLL_SECONDS)
+            await self._poll(lambda _: None)
+            if self._is_behind():
+                for driver in self._all():
+                    driver.drain()
 
     async def _advance(self, context: procrastinate.JobContext, run_id: str) -> None:
-        job_id, rest = context.job.id or 0, 0.0
+        job_id, delay = context.job.id or 0, 0.0
         try:
             if not self._draining and await self._is_wanted(run_id):
                 driving = self._launch(self._new_driver(run_id, partial(jobs.job_exists, job_id)))
                 self._has_work.set()
                 await asyncio.wait([driving])
-                rest = 0 if driving.cancelled() or driving.result() else RETRY_DELAY_SECONDS
+                delay = 0 if driving.cancelled() or driving.result() else RETRY_DELAY_SECONDS
         finally:
             if self._slots.are_full:
                 self._fetch_now.set()
             self._slots.free(context.job.queue)
             await self._end(
-                job_id, lambda tx: jobs.finish_and_reschedule(tx, job_id, run_id, self._journal.clock(), rest=rest)
+                job_id, lambda tx: jobs.finish_and_reschedule(tx, job_id, run_id, self._journal.clock(), delay=delay)
             )
 
     async def _is_wanted(self, run_id: str) -> bool:
@@ -165,21 +164,21 @@ class Worker(DriverPool):
         except Unavailable:
             return True
 
-    async def _do_chores(self, context: procrastinate.JobContext) -> None:
+    async def _run_cluster_jobs(self, context: procrastinate.JobContext) -> None:
         """A worker that wakes may do them for a moment beside their next holder. Each is safe against that."""
-        job_id, rest = context.job.id or 0, 0.0
+        job_id, delay = context.job.id or 0, 0.0
         try:
             async with self._background_jobs():
                 log.info("doing the chores")
-                while not await self._closes_within(HEARTBEAT_SECONDS):
+                while not await wait_for(self._closing, HEARTBEAT_SECONDS):
                     with suppress(Unavailable):
                         if not await self._presence.execute_query_all_async(_STANDING, id=job_id):
                             break
         except Exception:
             log.exception("the chores failed")
-            rest = RETRY_DELAY_SECONDS
+            delay = RETRY_DELAY_SECONDS
         finally:
-            await self._end(job_id, lambda transaction: finish_cluster_jobs(transaction, job_id, rest))
+            await self._end(job_id, lambda transaction: finish_cluster_jobs(transaction, job_id, delay))
 
     async def _end(self, job_id: int, work: Callable[[Transaction], None]) -> None:
         """If this fails for good, the job is rescued like that of a worker that died."""
@@ -188,19 +187,13 @@ class Worker(DriverPool):
                 await self._journal.database.write_async(work)
                 break
             except Unavailable:
-                if await self._closes_within(_FETCH_SECONDS):
+                if await wait_for(self._closing, _FETCH_SECONDS):
                     break
             except Exception:
                 log.exception("a job was not handed back")
                 self._may_have_lost_one = True
                 break
         self._taken.discard(job_id)
-
-    async def _closes_within(self, seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._closing.wait()
-        return self._closing.is_set()
 
 
 class _Manager(JobManager):
@@ -280,12 +273,12 @@ class QueueMaintenance:
 
     async def begin(self) -> None:
         await self._journal.database.write_async(_defer_cluster_jobs)
-        await self._move_jobs_of_the_dead()
+        await self._rescue_stalled_jobs()
 
-    async def keep_up(self) -> None:
+    async def run_forever(self) -> None:
         """Until cancelled. A long sweep does not hold up a rescue."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_repeat(self._move_jobs_of_the_dead))
+            tasks.create_task(_repeat(self._rescue_stalled_jobs))
             tasks.create_task(_repeat(self._sweep))
 
     async def rescue(self, job_id: int, lock: str) -> None:
@@ -297,7 +290,7 @@ class QueueMaintenance:
                 lambda tx: queue.finish_and_reschedule(tx, job_id, lock, now, fence=True)
             )
 
-    async def _move_jobs_of_the_dead(self) -> None:
+    async def _rescue_stalled_jobs(self) -> None:
         """Taking a run from a worker that is alive is safe, but puts its calls in flight in doubt."""
         presence, manager = self._presence, self._manager
         suspects = await presence.execute_query_all_async(_SUSPECTS)
@@ -306,7 +299,9 @@ class QueueMaintenance:
         is_starting, before = self._suspected is None, self._suspected or {}
         rounds = self._suspected = {row["id"]: before.get(row["id"], 0) + 1 for row in suspects}
         for row in suspects:
-            enough = (1 if is_starting else _ROUNDS_DISCONNECTED) if row["is_disconnected"] else _ROUNDS_SILENT
+            enough = _ROUNDS_SILENT
+            if row["is_disconnected"]:
+                enough = 1 if is_starting else _ROUNDS_DISCONNECTED
             if rounds[row["id"]] >= enough:
                 await JobManager.unregister_worker(manager, row["id"])
                 log.warning("a worker has died or stalled", worker=row["id"])
@@ -326,18 +321,20 @@ class QueueMaintenance:
             await database.write_async(
                 partial(queue.schedule_runs, lacking[start : start + _BATCH], self._journal.clock())
             )
-        self._swept_to, self._thorough_at = now, moment if is_thorough else self._thorough_at
+        self._swept_to = now
+        if is_thorough:
+            self._thorough_at = moment
 
 
-def finish_cluster_jobs(transaction: Transaction, job_id: int, rest: float = 0) -> None:
+def finish_cluster_jobs(transaction: Transaction, job_id: int, delay: float = 0) -> None:
     transaction.lock(locks.CLUSTER_JOBS)
     if queue.finish(transaction, job_id):
-        _defer_cluster_jobs(transaction, rest)
+        _defer_cluster_jobs(transaction, delay)
 
 
-def _defer_cluster_jobs(transaction: Transaction, rest: float = 0) -> None:
+def _defer_cluster_jobs(transaction: Transaction, delay: float = 0) -> None:
     transaction.lock(locks.CLUSTER_JOBS)
-    queue.defer(transaction, CLUSTER_JOBS, CLUSTER_JOBS, CLUSTER_JOBS, timedelta(seconds=rest) if rest else None)
+    queue.defer(transaction, CLUSTER_JOBS, CLUSTER_JOBS, CLUSTER_JOBS, timedelta(seconds=delay) if delay else None)
 
 
 async def _repeat(work: Callable[[], Awaitable[None]]) -> None:
