@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from pawl import registry
 from pawl.domain import errors
-from pawl.domain.shortening import shortened
+from pawl.domain.text import shortened
 from pawl.domain.values import storable
 
 log = structlog.get_logger()

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Protocol
 
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
+from pawl.domain.text import decode
 from pawl.storage.files import write_atomically
-from pawl.workspace.variables import decode
 
 
 class Transit(Protocol):

@@ -31,7 +31,7 @@ def parse_json(text: str, option: str) -> Any:
 
 
 def decode_text(data: bytes, source: str, option: str) -> str:
-    from pawl.workspace.variables import decode
+    from pawl.domain.text import decode
 
     try:
         return decode(data)

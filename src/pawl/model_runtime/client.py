@@ -13,7 +13,7 @@ import httpx2
 
 from pawl.domain.models import ModelError, ModelFailure
 from pawl.domain.outages import OUTAGE_STATUSES
-from pawl.domain.shortening import shortened
+from pawl.domain.text import shortened
 from pawl.domain.values import Json, JsonObject, read_result_json, storable, to_text
 from pawl.net.retry_after import parse_retry_after
 from pawl.net.tls import Tls, TlsFileError

@@ -11,11 +11,11 @@ from pathlib import Path
 import httpx2
 
 from pawl.domain.errors import Unavailable
+from pawl.domain.text import decode
 from pawl.domain.values import JsonObject
 from pawl.net.sender import HttpAnswer, HttpSender, NoAnswer, tls_for
 from pawl.workspace.credentials import HIDDEN
 from pawl.workspace.sections.key_stores import TransitServer
-from pawl.workspace.variables import decode
 
 _MAX_QUOTED_CHARS = 200
 _MAX_ANSWER_BYTES = 4 * 1024 * 1024

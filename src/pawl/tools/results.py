@@ -13,7 +13,7 @@ import pydantic
 import pydantic_core
 
 from pawl.domain.expressions import ExpressionError, scope
-from pawl.domain.shortening import shortened
+from pawl.domain.text import shortened
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, NotJson, number_or_text, storable, to_json, to_text
 from pawl.tools.attempt import doubtful, failed

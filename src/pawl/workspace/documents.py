@@ -9,11 +9,12 @@ from weakref import WeakValueDictionary
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from pawl.domain.text import decode
 from pawl.domain.values import MAX_DEPTH, Json, storable
 from pawl.workspace.credentials import pattern_for
 from pawl.workspace.fields import KeyPath
 from pawl.workspace.misreadings import find_misreading, keep_declared_text
-from pawl.workspace.variables import VARIABLE, Supplied, Unset, decode, supply
+from pawl.workspace.variables import VARIABLE, Supplied, Unset, supply
 
 MAX_BYTES = 2 * 2**20
 MAX_VALUES = 200_000

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pawl.domain.text import decode
 from pawl.workspace.credentials import names_a_credential
 
 VARIABLE = re.compile(
@@ -36,11 +37,6 @@ def supply(variable: re.Match[str], root: Path) -> Supplied:
     if default is None and name not in os.environ:
         raise Unset(f"the environment variable {name} is not set. Set it, or give a default like ${{{name}:-value}}.")
     return Supplied(f"${{{name}}}", os.environ.get(name) or default or "", names_a_credential(name))
-
-
-def decode(data: bytes) -> str:
-    """Decode UTF-8, or UTF-16 with a byte order mark, as editors and shells save text. Raises `UnicodeDecodeError`."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 def _read(root: Path, name: str) -> str:

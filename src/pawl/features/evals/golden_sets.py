@@ -11,13 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from pawl.domain.text import decode
 from pawl.domain.values import Json, JsonObject, NotJson, digest, exact_number, storable, to_json
 from pawl.features.evals.cases import Case, SetFile
 from pawl.workspace.documents import MAX_BYTES, ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.files import files_in
 from pawl.workspace.model import Workspace
 from pawl.workspace.validation import Source
-from pawl.workspace.variables import decode
 
 EVALS = "evals"
 REFERENCE_SUFFIX = ".reference.json"

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from pawl.audit.definitions import store_definitions
 from pawl.domain.classification import highest
 from pawl.domain.errors import Conflict, PawlError
+from pawl.domain.text import decode
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, new_id, to_json
 from pawl.features.versions import rendering, yaml_editing
@@ -32,7 +33,6 @@ from pawl.workspace.files import Edition
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.validation import Source
-from pawl.workspace.variables import decode
 
 _ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 

@@ -14,10 +14,10 @@ from typing import Annotated, TypeAlias
 from pydantic import AfterValidator, Field
 
 from pawl.domain.errors import InvalidRequest
+from pawl.domain.text import decode
 from pawl.domain.users import DEFAULT_TENANT, person_id
 from pawl.workspace.documents import ConfigError, Unreadable, read_documents
 from pawl.workspace.fields import Definition, Duration, Name, Names
-from pawl.workspace.variables import decode
 
 MAX_BYTES = 64 * 2**20
 

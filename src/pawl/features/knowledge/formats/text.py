@@ -11,9 +11,9 @@ from bs4.element import PageElement, PreformattedString
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
+from pawl.domain.text import decode
 from pawl.features.knowledge.formats.blocks import MAX_CHARS, TOO_LONG, Block, Outline, Unreadable
 from pawl.features.knowledge.formats.table_rows import MAX_SPAN, Cell, CellBudget, Row, lay_out, lines_of
-from pawl.workspace.variables import decode
 
 _MAX_TAGS = 300_000
 _MAX_WRAPPERS = 8

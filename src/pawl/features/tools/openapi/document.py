@@ -11,12 +11,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pawl.domain.errors import InvalidRequest, NotFound
+from pawl.domain.text import decode
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, storable
 from pawl.tools.http.config import FORM, MULTIPART
 from pawl.workspace.documents import Converter, Document, Unreadable, explain_yaml
 from pawl.workspace.fields import snake_case
 from pawl.workspace.misreadings import keep_declared_text
-from pawl.workspace.variables import decode
 
 MAX_JSON_MIB = 32
 MAX_YAML_MIB = 16

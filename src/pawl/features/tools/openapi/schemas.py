@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pawl.domain.schemas import Schema, SchemaError
-from pawl.domain.shortening import shortened
+from pawl.domain.text import shortened
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.features.tools.openapi.document import Spec, Unsupported
 from pawl.workspace.fields import snake_case

@@ -14,10 +14,10 @@ from ahocorasick_rs import AhoCorasick, Implementation
 
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
+from pawl.domain.text import decode
 from pawl.gateway.masking.detection.fields import words_of
 from pawl.gateway.masking.detection.text_forms import PlainText, lower, without_accents
 from pawl.workspace.sections.masking import OwnPattern, WordList, compile_pattern
-from pawl.workspace.variables import decode
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WITHIN_WORD = re.compile(r"(?<=[a-z0-9])[a-z0-9]")

@@ -2,6 +2,8 @@
 
 import re
 
+import webencodings
+
 _PUNCTUATION = '"{}[]<>,;，。；、！？'
 _PIECE = re.compile(f"[ {re.escape(_PUNCTUATION)}]|[^ {re.escape(_PUNCTUATION)}]+")
 
@@ -19,3 +21,8 @@ def shortened(line: str, limit: int) -> str:
 def _may_go_on(piece: str) -> bool:
     """Tell whether a piece could be one group of a longer number, as in GB82 WEST 1234."""
     return any(map(str.isdigit, piece)) or piece.isupper() or not any(map(str.isalpha, piece))
+
+
+def decode(data: bytes) -> str:
+    """Decode a text file: UTF-8, or UTF-16 with a byte order mark. Raises `UnicodeDecodeError`."""
+    return str(webencodings.decode(data, "utf-8", errors="strict")[0])
