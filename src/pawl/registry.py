@@ -5,7 +5,7 @@ for them, so that a command does not pay for importing the routes and pages.
 """
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, TypeAlias
@@ -98,9 +98,14 @@ def features() -> tuple[Feature, ...]:
 @cache
 def parts(kind: PartKind) -> tuple[Any, ...]:
     """Import and return every feature's parts of one kind, in the order of the list."""
-    return tuple(
-        pkgutil.resolve_name(f"{feature.package}.{name}") for feature in features() for name in getattr(feature, kind)
-    )
+    return tuple(iter_parts(kind))
+
+
+def iter_parts(kind: PartKind) -> Iterator[Any]:
+    """Yield the parts of one kind, importing each only when it is reached."""
+    for feature in features():
+        for name in getattr(feature, kind):
+            yield pkgutil.resolve_name(f"{feature.package}.{name}")
 
 
 def jobs(group: JobGroup) -> list[Any]:

@@ -86,4 +86,4 @@ Caller = Annotated[User, Depends(_caller)]
 Recheck = Annotated[Callable[[], User], Depends(_recheck)]
 """A blocking function that authenticates the caller again, for a response that streams for a long time."""
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
-Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most items to return.")]

@@ -12,13 +12,13 @@ router = APIRouter(tags=["Health"])
 
 @router.get("/healthz")
 async def health() -> dict[str, str]:
-    """The process is up."""
+    """Report that the process is up."""
     return {"status": "ok"}
 
 
 @router.get("/readyz", responses=problems.documented(503))
 def readiness(gateway: GatewayDep, request: Request) -> dict[str, str]:
-    """The database can be written, and the server is not draining."""
+    """Report whether the database can be written, and the server is not shutting down."""
     if request.app.state.draining:
         raise Unavailable("The server is shutting down.", code="shutting_down")
     try:

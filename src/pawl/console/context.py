@@ -7,7 +7,7 @@ from functools import cache
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
 
@@ -21,9 +21,13 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import sessions
 from pawl.gateway.identity.access import Permission
 from pawl.runtime.system import System
+from pawl.workspace.settings import Settings
 
 LANGUAGE, THEME = "pawl_language", "pawl_theme"
 THEMES = ("auto", "light", "dark")
+
+FormText = Annotated[str, Form()]
+FormFlag = Annotated[bool, Form()]
 
 _SHARED_NOTICES = {
     "saved": N_("Done."),
@@ -57,6 +61,10 @@ class PublicPageContext:
         return self.system.gateway
 
     @property
+    def settings(self) -> Settings:
+        return self.system.settings
+
+    @property
     def language(self) -> Language:
         return choose_language(self.request.cookies.get(LANGUAGE), self.request.headers.get("accept-language", ""))
 
@@ -82,7 +90,7 @@ class PublicPageContext:
             "notice_warns": self.request.query_params.get("notice") == "other_user",
             "user": None,
         }
-        templates = environment(self.language, self.system.settings.timezone)
+        templates = environment(self.language, self.settings.timezone)
         return HTMLResponse(templates.get_template(template).render(shared | self._user_values() | values), status_code)
 
     def redirect(self, path: str, notice: str | None = None) -> Response:

@@ -1,8 +1,8 @@
 """Responses that are files."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from itertools import chain
-from typing import Self
+from typing import Literal, Self
 from urllib.parse import quote
 
 from fastapi.responses import Response, StreamingResponse
@@ -12,6 +12,17 @@ from pawl.domain.tools import Artifact
 
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """The media types that are shown inline. SVG is not among them, because it can hold a script."""
+
+
+def attachment(file_name: str) -> dict[str, str]:
+    """Return the header that makes a browser save a response under a name. The name must need no escaping."""
+    return {"Content-Disposition": f'attachment; filename="{file_name}"'}
+
+
+def search_export(chunks: Iterable[bytes], form: Literal["csv", "jsonl"]) -> StreamingResponse:
+    """Return the results of a search of the audit log as a download."""
+    media_type = "text/csv; charset=utf-8" if form == "csv" else "application/jsonl"
+    return StreamingResponse(chunks, headers=attachment(f"events.{form}"), media_type=media_type)
 
 
 def download(artifact: Artifact) -> Response:
@@ -31,7 +42,7 @@ class Spreadsheet(Response):
 
     @classmethod
     def named(cls, stem: str, content: bytes) -> Self:
-        return cls(content, headers={"Content-Disposition": f'attachment; filename="{stem}.csv"'})
+        return cls(content, headers=attachment(f"{stem}.csv"))
 
 
 class JsonLines(StreamingResponse):

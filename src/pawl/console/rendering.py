@@ -1,6 +1,7 @@
 """The Jinja environment: where templates are found, and the globals and filters that they can use."""
 
 import hashlib
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cache, partial
 from importlib import resources
@@ -9,6 +10,7 @@ from zoneinfo import ZoneInfo
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from pawl import registry
 from pawl.console import parts
 from pawl.console.language import N_, TAGS, Language, gettext, translate, translate_count
 from pawl.console.text import hides_characters, safe_text, unambiguous
@@ -43,8 +45,8 @@ def environment(language: Language, timezone: str) -> Environment:
         "language_tag": TAGS[language],
         "timezone": timezone,
         "asset": _asset_url,
-        "console_parts": parts.declared(),
-        "menu_icons": {entry.name: entry.icon for entry in parts.menu()},
+        "console_parts": parts.declared,
+        "menu_icon": _menu_icon,
     }
     templates.filters |= {
         "text": safe_text,
@@ -70,20 +72,31 @@ def _asset_url(name: str) -> str:
 
 
 @cache
-def _labels() -> parts.Labels:
-    labels = dict(_SHARED_LABELS)
-    for feature in parts.declared():
-        labels.update(feature.labels)
-    return labels
+def _labels(enumeration: str) -> Mapping[str, tuple[str, parts.Tone]]:
+    """Return an enumeration's labels. Features are imported only until one has them, to keep `pawl report` quick."""
+    if enumeration in _SHARED_LABELS:
+        return _SHARED_LABELS[enumeration]
+    for feature in registry.iter_parts("console"):
+        labels: parts.Labels = feature.labels
+        if enumeration in labels:
+            return labels[enumeration]
+    raise KeyError(enumeration)
+
+
+@cache
+def _menu_icon(name: str) -> str:
+    entries = (entry for feature in registry.iter_parts("console") for entry in feature.menu)
+    icon: str = next(entry.icon for entry in entries if entry.name == name)
+    return icon
 
 
 def _word(language: Language, value: str, enumeration: str) -> Markup:
-    label, _ = _labels()[enumeration][value]
+    label, _ = _labels(enumeration)[value]
     return translate(language, label)
 
 
 def _badge(language: Language, value: str, enumeration: str) -> Markup:
-    label, tone = _labels()[enumeration][value]
+    label, tone = _labels(enumeration)[value]
     return Markup('<span class="badge {}">{}</span>').format(tone, translate(language, label))
 
 

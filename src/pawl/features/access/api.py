@@ -1,6 +1,8 @@
-"""Routes for keys."""
+"""Routes for API keys, users, quotas and the access review."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
@@ -14,38 +16,22 @@ from pawl.features.access.service import DEFAULT_LIFE, AccountLink, KeyView, New
 from pawl.gateway.events import ProviderChanged
 from pawl.gateway.inputs import DEFAULT_PAGE
 
-router = APIRouter(prefix="/keys", tags=["Keys"], responses=documented(403))
+keys_router = APIRouter(prefix="/keys", tags=["Keys"])
+users_router = APIRouter(tags=["Users"])
+quotas_router = APIRouter(tags=["Quotas"])
+
+IdleDays = Annotated[int, Query(description="Flag credentials that were not used for this many days.")]
 
 
 class KeyRequest(Body):
     user: str
+    """The name of the user who will hold the key."""
     roles: list[str]
+    """The roles that the key grants."""
     attributes: dict[str, str] = {}
-    """For policy, as `user.attributes`, and for bound arguments."""
+    """Attributes of the user, which rules read as `user.attributes`, and which can fill bound arguments."""
     expires: str = DEFAULT_LIFE
-    """How long it lasts, such as 12h, 90d or 1y, or `never`."""
-
-
-@router.post("", status_code=201)
-def create_key(gateway: GatewayDep, caller: Caller, body: KeyRequest) -> NewKey:
-    """Make a key in the admin's own tenant. Its secret is shown this once."""
-    return service.create_key(gateway, caller, body.user, body.roles, body.attributes, body.expires)
-
-
-@router.get("")
-def list_keys(gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[KeyView]:
-    """The tenant's keys, revoked and expired ones included."""
-    return service.list_keys(gateway, caller, cursor, limit)
-
-
-@router.delete("/{key_id}", responses=documented(404))
-def revoke_key(gateway: GatewayDep, caller: Caller, key_id: str) -> KeyView:
-    """Its roles stop counting at once, for runs under way and votes already cast."""
-    return service.revoke_key(gateway, caller, key_id)
-
-
-# MERGED Routes for the caller, and for those who sign in through the identity provider.
-users_router = APIRouter(tags=["Users"])
+    """How long the key lasts, such as 12h, 90d or 1y, or `never`."""
 
 
 class NamedUser(Body):
@@ -58,13 +44,33 @@ class ProviderChange(Body):
 
 class NewLink(Body):
     account: str
+    """One of a user's `waiting_accounts`."""
     user: str
+    """The user that the account will sign in as."""
     reason: str
+
+
+@keys_router.post("", status_code=201)
+def create_key(gateway: GatewayDep, caller: Caller, body: KeyRequest) -> NewKey:
+    """Make an API key in the admin's own tenant. Its secret is shown only in this response."""
+    return service.create_key(gateway, caller, body.user, body.roles, body.attributes, body.expires)
+
+
+@keys_router.get("")
+def list_keys(gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[KeyView]:
+    """List the tenant's API keys, including revoked and expired ones."""
+    return service.list_keys(gateway, caller, cursor, limit)
+
+
+@keys_router.delete("/{key_id}", responses=documented(404))
+def revoke_key(gateway: GatewayDep, caller: Caller, key_id: str) -> KeyView:
+    """Revoke an API key. Its roles stop counting at once, even for runs under way and votes already cast."""
+    return service.revoke_key(gateway, caller, key_id)
 
 
 @users_router.get("/me")
 async def get_me(caller: Caller) -> User:
-    """Who the key or token is, with every role that it brings."""
+    """Show the user that the key or token belongs to, with every role that it grants."""
     return caller
 
 
@@ -78,19 +84,22 @@ def list_users(
 
 @users_router.post("/users/block", responses=documented(404))
 def block_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserView:
-    """Refuse their tokens. The roles that those brought stop counting at once. Keys are revoked separately."""
+    """Refuse a user's OIDC tokens.
+
+    The roles that those granted stop counting at once. API keys are revoked separately.
+    """
     return service.block_user(gateway, caller, body.user)
 
 
 @users_router.post("/users/unblock", responses=documented(404))
 def unblock_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserView:
-    """Take their tokens again."""
+    """Accept a blocked user's OIDC tokens again."""
     return service.unblock_user(gateway, caller, body.user)
 
 
 @users_router.post("/users/link", responses=documented(404))
 def link_account(gateway: GatewayDep, caller: Caller, body: NewLink) -> AccountLink:
-    """Say whose a waiting account is. It gets that user's runs and memory."""
+    """Link a waiting account of the identity provider to a user. The account gets that user's runs and memory."""
     return service.link_account(gateway, caller, body.account, body.user, body.reason)
 
 
@@ -100,29 +109,21 @@ def change_provider(gateway: GatewayDep, caller: Caller, body: ProviderChange) -
     return service.change_provider(gateway, caller, body.reason)
 
 
-# MERGED The route for quotas.
-quotas_router = APIRouter(tags=["Quotas"])
-
-
 @quotas_router.get("/quotas")
 def list_quotas(
     system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[QuotaView]:
-    """The limits on the caller, and their use. Operators and auditors get the whole tenant's, `limit` users a page."""
+    """List the caller's quotas and their use. Operators and auditors get the whole tenant's, `limit` users a page."""
     return quotas.list_quotas(system, caller, cursor, limit, served=True)
 
 
-# MERGED Routes for the access review.
-access_review_router = APIRouter(tags=["Users"], responses=documented(403))
-
-
-@access_review_router.get("/access-review")
-def review_access(gateway: GatewayDep, caller: Caller, idle_days: int = IDLE_DAYS) -> AccessReview:
-    """Who holds which role and key, and when each was last used. The review is itself recorded."""
+@users_router.get("/access-review")
+def review_access(gateway: GatewayDep, caller: Caller, idle_days: IdleDays = IDLE_DAYS) -> AccessReview:
+    """List who holds which role and key, and when each was last used. The review is itself recorded."""
     return access_review.review_access(gateway, caller, idle_days)
 
 
-@access_review_router.get("/access-review.csv", response_class=Spreadsheet)
-def export_access_review(gateway: GatewayDep, caller: Caller, idle_days: int = IDLE_DAYS) -> Response:
-    """The same, with a row for each role on each credential."""
+@users_router.get("/access-review.csv", response_class=Spreadsheet)
+def export_access_review(gateway: GatewayDep, caller: Caller, idle_days: IdleDays = IDLE_DAYS) -> Response:
+    """Download the access review as CSV, with a row for each role on each credential."""
     return Spreadsheet.named("access-review", access_review.as_csv(review_access(gateway, caller, idle_days)))

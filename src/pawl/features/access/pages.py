@@ -1,4 +1,4 @@
-"""Keys, and the people who sign in through the identity provider."""
+"""Pages for API keys, for the users who sign in through the identity provider, and for the access review."""
 
 import re
 from datetime import datetime, timedelta
@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 from pydantic import BaseModel, Field
 
-from pawl.console.context import PageContext, PageDep
+from pawl.console.context import FormText, PageContext, PageDep
 from pawl.console.downloads import Spreadsheet
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
@@ -33,17 +33,17 @@ CONSOLE = ConsoleParts(
     paths_to_stops=("/keys", "/users"),
 )
 
-_SOON = timedelta(days=14)
+_EXPIRY_WARNING = timedelta(days=14)
 
 
-class Draft(BaseModel):
+class KeyForm(BaseModel):
     user: str = ""
     roles: list[str] = []
     other_roles: str = ""
     attributes: str = ""
     expires: str = service.DEFAULT_LIFE
     key_id: str = Field(default_factory=lambda: new_id("key"), pattern=r"^key_[0-9a-f]{25}$")
-    """Chosen when the form is shown, so that sending it twice creates one key."""
+    """The new key's id. It is chosen when the form is shown, so that sending the form twice creates one key."""
 
 
 @router.get("/keys")
@@ -51,31 +51,31 @@ def list_keys(ctx: PageDep, cursor: str | None = None) -> Response:
     page, now = service.list_keys(ctx.gateway, ctx.user, cursor), ctx.system.journal.clock()
     return ctx.render(
         "keys.html",
-        rows=[(key, _state(key, now)) for key in page.items],
+        rows=[(key, _key_state(key, now)) for key in page.items],
         cursor=page.next,
-        has_provider=ctx.system.settings.oidc is not None,
+        has_provider=ctx.settings.oidc is not None,
     )
 
 
 @router.get("/keys/new")
 def new_key(ctx: PageDep) -> Response:
     ctx.system.access.require(ctx.user, "manage keys")
-    return _form(ctx, Draft(roles=["user"]))
+    return _key_form_page(ctx, KeyForm(roles=["user"]))
 
 
 @router.post("/keys")
-def create_key(ctx: PageDep, draft: Annotated[Draft, Form()]) -> Response:
-    """The secret is in this answer and nowhere else, so there is no redirect."""
+def create_key(ctx: PageDep, draft: Annotated[KeyForm, Form()]) -> Response:
+    """Make a key and show its secret. The secret is stored nowhere, so this cannot redirect to another page."""
     ctx.system.access.require(ctx.user, "manage keys")
     roles = [*draft.roles, *re.findall(r"[^\s,，、]+", draft.other_roles)]
     try:
-        attributes = _attributes(draft.attributes)
+        attributes = _parse_attributes(draft.attributes)
         user = draft.user.strip()
         key = service.create_key(ctx.gateway, ctx.user, user, roles, attributes, draft.expires, draft.key_id)
     except Conflict:
         return ctx.render("key_repeated.html", 409, key_id=draft.key_id, here="/console/keys")
     except InvalidRequest as error:
-        return _form(ctx, draft, str(error))
+        return _key_form_page(ctx, draft, str(error))
     return ctx.render("key_made.html", 201, key=key, here="/console/keys")
 
 
@@ -93,32 +93,30 @@ def list_users(ctx: PageDep, cursor: str | None = None) -> Response:
 
 
 @router.post("/users/block")
-def block_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
+def block_user(ctx: PageDep, user: FormText) -> Response:
     service.block_user(ctx.gateway, ctx.user, user)
     return ctx.redirect("/users", "saved")
 
 
 @router.post("/users/unblock")
-def unblock_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
+def unblock_user(ctx: PageDep, user: FormText) -> Response:
     service.unblock_user(ctx.gateway, ctx.user, user)
     return ctx.redirect("/users", "saved")
 
 
 @router.post("/users/link")
-def link_account(
-    ctx: PageDep, account: Annotated[str, Form()], user: Annotated[str, Form()], reason: Annotated[str, Form()]
-) -> Response:
+def link_account(ctx: PageDep, account: FormText, user: FormText, reason: FormText) -> Response:
     service.link_account(ctx.gateway, ctx.user, account, user.strip(), reason)
     return ctx.redirect("/users", "saved")
 
 
-def _form(ctx: PageContext, draft: Draft, problem: str | None = None) -> Response:
-    own = [role for role in ctx.system.settings.roles if role not in BUILT_IN_ROLES]
+def _key_form_page(ctx: PageContext, draft: KeyForm, problem: str | None = None) -> Response:
+    own = [role for role in ctx.settings.roles if role not in BUILT_IN_ROLES]
     values = {"draft": draft, "own_roles": own, "problem": problem, "here": "/console/keys/new"}
     return ctx.render("key_new.html", 422 if problem else 200, **values)
 
 
-def _attributes(text: str) -> dict[str, str]:
+def _parse_attributes(text: str) -> dict[str, str]:
     lines = [line.partition("=") for line in text.splitlines() if line.strip()]
     for name, equals, _ in lines:
         if not equals:
@@ -128,24 +126,20 @@ def _attributes(text: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in lines}
 
 
-def _state(key: service.KeyView, now: datetime) -> str:
+def _key_state(key: service.KeyView, now: datetime) -> str:
     if key.revoked_at:
         return "revoked"
-    if key.expires_at is None or key.expires_at > now + _SOON:
+    if key.expires_at is None or key.expires_at > now + _EXPIRY_WARNING:
         return "active"
     return "expiring" if key.expires_at > now else "expired"
 
 
-# MERGED The access review.
-access_review_router = APIRouter()
-
-
-@access_review_router.get("/access-review")
+@router.get("/access-review")
 def show_review(ctx: PageDep) -> Response:
     review = review_access(ctx.gateway, ctx.user)
-    return ctx.render("access_review.html", review=review, has_provider=ctx.system.settings.oidc is not None)
+    return ctx.render("access_review.html", review=review, has_provider=ctx.settings.oidc is not None)
 
 
-@access_review_router.get("/access-review.csv")
+@router.get("/access-review.csv")
 def export_review(ctx: PageDep) -> Response:
     return Spreadsheet.named("access-review", as_csv(review_access(ctx.gateway, ctx.user)))

@@ -1,4 +1,4 @@
-"""Signing in, with a key, a one-time link or the identity provider, and signing out."""
+"""Pages for signing in, with a key, a one-time link or the identity provider, and for signing out."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, Query, Response
 from fastapi.responses import RedirectResponse
 
 from pawl.console import cookies
-from pawl.console.context import PageDep, PublicPageContext, PublicPageDep, within_console
+from pawl.console.context import FormText, PageDep, PublicPageContext, PublicPageDep, within_console
 from pawl.console.language import N_
 from pawl.console.rendering import ROOT
 from pawl.domain.errors import PawlError, Unauthenticated, Unavailable
@@ -22,7 +22,7 @@ Back = Annotated[str, Query(alias="next")]
 _ATTEMPT = "pawl_attempt"
 _ATTEMPT_SECONDS = 15 * 60
 _MAX_BACK_CHARS = 1_000
-"""So that it fits in a cookie."""
+"""The longest address to return to after signing in. It has to fit in a cookie."""
 
 _PROBLEMS = {
     "key": (
@@ -54,69 +54,65 @@ _PROBLEMS = {
 
 
 @router.get("/sign-in")
-def form(caller: PublicPageDep, back: Back = "", sent: bool = False) -> Response:
-    if secret := cookies.read(caller.request, cookies.SESSION):
+def form(ctx: PublicPageDep, back: Back = "", sent: bool = False) -> Response:
+    if secret := cookies.read(ctx.request, cookies.SESSION):
         with suppress(Unauthenticated):
-            sessions.user_of(caller.system.gateway, secret)
+            sessions.user_of(ctx.gateway, secret)
             return RedirectResponse(within_console(back), 303)
-    return _page(caller, back, "cookie" if sent and not secret else None)
+    return _page(ctx, back, "cookie" if sent and not secret else None)
 
 
 @router.post("/sign-in")
-def with_key(
-    caller: PublicPageDep, key: Annotated[str, Form()] = "", back: Annotated[str, Form(alias="next")] = ""
-) -> Response:
+def with_key(ctx: PublicPageDep, key: FormText = "", back: Annotated[str, Form(alias="next")] = "") -> Response:
     try:
-        return _enter(caller, sessions.sign_in_with_key(caller.system.gateway, caller.system.settings, key), back)
+        return _start_session(ctx, sessions.sign_in_with_key(ctx.gateway, ctx.settings, key), back)
     except Unauthenticated:
-        return _page(caller, back, "key", 401)
+        return _page(ctx, back, "key", 401)
     except Unavailable:  # its message may say where the database is
-        return _page(caller, back, "journal", 503)
+        return _page(ctx, back, "journal", 503)
 
 
 @router.api_route("/sign-in/link", methods=["GET", "HEAD"])
-def with_link(caller: PublicPageDep, secret: str = "") -> Response:
-    """Only a person's visit uses the link up, and not a link checker or a browser that fetches ahead."""
-    if caller.request.method == "HEAD":
+def with_link(ctx: PublicPageDep, secret: str = "") -> Response:
+    """Sign in with a one-time link. A link checker or a browser that fetches ahead does not use the link up."""
+    if ctx.request.method == "HEAD":
         return Response()
-    if "prefetch" in caller.request.headers.get("sec-purpose", ""):
+    if "prefetch" in ctx.request.headers.get("sec-purpose", ""):
         return Response(status_code=503)  # a browser discards this, and asks again when the person arrives
     try:
-        return _enter(caller, sessions.sign_in_with_link(caller.system.gateway, caller.system.settings, secret), "")
+        return _start_session(ctx, sessions.sign_in_with_link(ctx.gateway, ctx.settings, secret), "")
     except Unauthenticated:
-        return _page(caller, "", "link", 401)
+        return _page(ctx, "", "link", 401)
     except Unavailable:
-        return _page(caller, "", "journal", 503)
+        return _page(ctx, "", "journal", 503)
 
 
 @router.get("/sign-in/oidc")
-def to_provider(caller: PublicPageDep, back: Back = "") -> Response:
+def to_provider(ctx: PublicPageDep, back: Back = "") -> Response:
     attempt = sessions.new_secret()
     try:
-        response = RedirectResponse(
-            sessions.provider_address(caller.system.gateway, attempt, _redirect_uri(caller)), 303
-        )
+        response = RedirectResponse(sessions.provider_address(ctx.gateway, attempt, _redirect_uri(ctx)), 303)
     except PawlError as error:
-        return _refused(caller, back, error)
+        return _refusal_page(ctx, back, error)
     back = within_console(back if len(back) <= _MAX_BACK_CHARS else "")
-    cookies.put(caller.request, response, _ATTEMPT, f"{attempt}.{quote(back, safe='')}", _ATTEMPT_SECONDS)
+    cookies.put(ctx.request, response, _ATTEMPT, f"{attempt}.{quote(back, safe='')}", _ATTEMPT_SECONDS)
     return response
 
 
 @router.get("/sign-in/callback")
-def from_provider(caller: PublicPageDep) -> Response:
-    request = caller.request
+def from_provider(ctx: PublicPageDep) -> Response:
+    request = ctx.request
     attempt, _, kept = (cookies.read(request, _ATTEMPT) or "").partition(".")
     back = unquote(kept)
     if not attempt:
-        return _page(caller, back, "attempt", 401)
+        return _page(ctx, back, "attempt", 401)
     try:
         secret = sessions.sign_in_with_provider(
-            caller.system.gateway, caller.system.settings, attempt, _redirect_uri(caller), request.query_params
+            ctx.gateway, ctx.settings, attempt, _redirect_uri(ctx), request.query_params
         )
-        response = _enter(caller, secret, back)
+        response = _start_session(ctx, secret, back)
     except PawlError as error:
-        response = _refused(caller, back, error)
+        response = _refusal_page(ctx, back, error)
     cookies.drop(request, response, _ATTEMPT)
     return response
 
@@ -132,19 +128,23 @@ def sign_out(ctx: PageDep) -> Response:
     return response
 
 
-def _enter(caller: PublicPageContext, secret: str, back: str) -> Response:
-    """Over plain HTTP a browser drops the cookie in silence, so it is first sent to a page that can say so."""
-    request, address = caller.request, within_console(back)
+def _start_session(ctx: PublicPageContext, secret: str, back: str) -> Response:
+    """Set the session's cookie, and redirect to the page that was asked for.
+
+    Over plain HTTP a browser drops the cookie silently, so it is first sent to a page that can say
+    so.
+    """
+    request, address = ctx.request, within_console(back)
     if request.scope["scheme"] == "http" and not cookies.is_local(request):
         address = f"{ROOT}/sign-in?{urlencode({'next': address, 'sent': 1})}"
     response = RedirectResponse(address, 303)
-    cookies.put(request, response, cookies.SESSION, secret, caller.system.settings.console.session)
+    cookies.put(request, response, cookies.SESSION, secret, ctx.settings.console.session)
     return response
 
 
-def _redirect_uri(caller: PublicPageContext) -> str:
-    """Never from the Host header, which whoever sends the request chooses."""
-    if not (url := caller.system.settings.console.url):
+def _redirect_uri(ctx: PublicPageContext) -> str:
+    """Return the provider's way back to Pawl. It never comes from the Host header, which the sender chooses."""
+    if not (url := ctx.settings.console.url):
         raise Unauthenticated(
             "Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml.",
             code="sign_in_not_configured",
@@ -152,18 +152,18 @@ def _redirect_uri(caller: PublicPageContext) -> str:
     return f"{url}{ROOT}/sign-in/callback"
 
 
-def _refused(caller: PublicPageContext, back: str, error: PawlError) -> Response:
+def _refusal_page(ctx: PublicPageContext, back: str, error: PawlError) -> Response:
     if isinstance(error, Unavailable) and not isinstance(error, ProviderUnusable):
-        return _page(caller, back, "journal", 503)
-    return _page(caller, back, "provider", error.status, str(error))
+        return _page(ctx, back, "journal", 503)
+    return _page(ctx, back, "provider", error.status, str(error))
 
 
 def _page(
-    caller: PublicPageContext, back: str, problem: str | None, status: int = 200, cause: str | None = None
+    ctx: PublicPageContext, back: str, problem: str | None, status: int = 200, cause: str | None = None
 ) -> Response:
-    settings, query = caller.system.settings, urlencode({"next": within_console(back)})
+    settings, query = ctx.settings, urlencode({"next": within_console(back)})
     has_provider = settings.oidc and settings.oidc.client_id
-    return caller.render(
+    return ctx.render(
         "sign_in.html",
         status,
         here=f"{ROOT}/sign-in?{query}",

@@ -7,7 +7,7 @@ FEATURE = Feature(
     routes=("api:router", "api:cover_router"),
     commands=("cli:app", "cli:cover_app"),
     help_groups={"approvers": ("approvals", "approve", "reject", "cover")},
-    pages=("pages:router", "pages:approvals_router", "pages:cover_router"),
+    pages=("pages:router",),
     console=("pages:CONSOLE",),
     jobs=(Job("jobs:follow_directory", "cluster"),),
 )

@@ -1,11 +1,11 @@
-"""The inbox."""
+"""Pages for the inbox, for deciding and editing one approval, and for naming a deputy."""
 
 import json
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Form, Request, Response
 
-from pawl.console.context import PageContext, PageDep
+from pawl.console.context import FormText, PageContext, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
@@ -55,6 +55,8 @@ CONSOLE = ConsoleParts(
     },
 )
 
+_OVERTAKEN = N_("Someone else has decided or changed this call, or it has expired. Your decision was not recorded.")
+
 
 @router.get("/inbox")
 def show_inbox(ctx: PageDep) -> Response:
@@ -63,33 +65,27 @@ def show_inbox(ctx: PageDep) -> Response:
     return ctx.render("inbox.html", inbox=waiting, now=system.journal.clock(), has_cover=has_cover)
 
 
-# MERGED One approval: reading it, deciding it, and editing its arguments.
-approvals_router = APIRouter(prefix="/approvals/{approval_id}")
-
-_OVERTAKEN = N_("Someone else has decided or changed this call, or it has expired. Your decision was not recorded.")
-
-
-async def _typed(request: Request) -> dict[str, str]:
+async def _form_values(request: Request) -> dict[str, str]:
     return {name: value for name, value in (await request.form()).items() if isinstance(value, str)}
 
 
-@approvals_router.get("")
+@router.get("/approvals/{approval_id}")
 def show_approval(ctx: PageDep, approval_id: str, seen: int | None = None) -> Response:
-    """The call is never replaced under the approver's eyes. A poll gives the revision `seen`, to hear of changes."""
+    """Show an approval. A poll sends the revision `seen`, and reports a change without replacing the call shown."""
     case = service.explain(ctx.system, ctx.user, approval_id)
     timeline = None if case.approval.withheld else read_timeline(ctx.system, ctx.user, case.approval.run_id)
     seen = seen if ctx.is_script and seen else case.approval.revision
     return ctx.render("approval.html", case=case, approval=case.approval, timeline=timeline, seen=seen)
 
 
-@approvals_router.post("/decision")
+@router.post("/approvals/{approval_id}/decision")
 def decide(
     ctx: PageDep,
     approval_id: str,
     decision: Annotated[Literal["approve", "reject"], Form()],
     revision: Annotated[int, Form()],
-    comment: Annotated[str, Form()] = "",
-    arguments: Annotated[str, Form()] = "",
+    comment: FormText = "",
+    arguments: FormText = "",
 ) -> Response:
     edit = argument_form.parse_json("arguments", arguments) if arguments else None
     if not isinstance(edit, dict | None):
@@ -105,25 +101,25 @@ def decide(
     return ctx.redirect("/inbox", view.status if view.status in ("approved", "rejected") else "voted")
 
 
-@approvals_router.get("/edit")
+@router.get("/approvals/{approval_id}/edit")
 def edit(ctx: PageDep, approval_id: str) -> Response:
-    return _form(ctx, _editable(ctx, approval_id), {})
+    return _edit_page(ctx, _editable(ctx, approval_id), {})
 
 
-@approvals_router.post("/edit")
-def compare(ctx: PageDep, approval_id: str, typed: Annotated[dict[str, str], Depends(_typed)]) -> Response:
-    """Nothing is decided here: it shows what would change."""
+@router.post("/approvals/{approval_id}/edit")
+def compare(ctx: PageDep, approval_id: str, typed: Annotated[dict[str, str], Depends(_form_values)]) -> Response:
+    """Show how an approver's edit would change the call's arguments, without deciding anything."""
     case = _editable(ctx, approval_id)
     if typed.get("revision") != str(case.approval.revision):
         raise Conflict(_OVERTAKEN, code="approval_changed")
     if "again" in typed:
-        return _form(ctx, case, typed)
+        return _edit_page(ctx, case, typed)
     try:
         arguments = argument_form.edited(case, typed)
     except InvalidRequest as error:
-        return _form(ctx, case, typed, str(error))
+        return _edit_page(ctx, case, typed, str(error))
     if not (changes := argument_form.changes(case.approval.arguments, arguments)):
-        return _form(ctx, case, typed, N_("Nothing has been changed."))
+        return _edit_page(ctx, case, typed, N_("Nothing has been changed."))
     kept = {field.key: typed.get(field.key, field.shown) for field in argument_form.fields_of(case)}
     values = {"changes": changes, "arguments": arguments, "encoded": json.dumps(arguments), "typed": kept}
     return ctx.render("approval_diff.html", approval=case.approval, **values)
@@ -138,32 +134,24 @@ def _editable(ctx: PageContext, approval_id: str) -> ApprovalDetails:
     return case
 
 
-def _form(ctx: PageContext, case: ApprovalDetails, typed: dict[str, str], problem: str | None = None) -> Response:
+def _edit_page(ctx: PageContext, case: ApprovalDetails, typed: dict[str, str], problem: str | None = None) -> Response:
     values = {"approval": case.approval, "fields": argument_form.fields_of(case), "typed": typed, "problem": problem}
     return ctx.render("approval_edit.html", 422 if problem else 200, **values)
 
 
-# MERGED Cover for absence: who votes for whom, and naming a deputy.
-cover_router = APIRouter(prefix="/cover")
-
-
-@cover_router.get("")
+@router.get("/cover")
 def list_covers(ctx: PageDep, cursor: str | None = None) -> Response:
     covers = cover.list_covers(ctx.gateway, ctx.user, cursor=cursor)
-    return ctx.render("cover.html", covers=covers, is_on=ctx.system.settings.cover is not None)
+    return ctx.render("cover.html", covers=covers, is_on=ctx.settings.cover is not None)
 
 
-@cover_router.post("")
+@router.post("/cover")
 def name_cover(
-    ctx: PageDep,
-    deputy: Annotated[str, Form()],
-    until: Annotated[str, Form()],
-    since: Annotated[str, Form()] = "",
-    absent: Annotated[str, Form()] = "",
+    ctx: PageDep, deputy: FormText, until: FormText, since: FormText = "", absent: FormText = ""
 ) -> Response:
     cover.name_cover(
-        ctx.system.gateway,
-        ctx.system.settings,
+        ctx.gateway,
+        ctx.settings,
         ctx.user,
         deputy,
         until,
@@ -173,7 +161,7 @@ def name_cover(
     return ctx.redirect("/cover", "saved")
 
 
-@cover_router.post("/{cover_id}/withdraw")
+@router.post("/cover/{cover_id}/withdraw")
 def withdraw_cover(ctx: PageDep, cover_id: str) -> Response:
     cover.withdraw_cover(ctx.gateway, ctx.user, cover_id)
     return ctx.redirect("/cover", "saved")

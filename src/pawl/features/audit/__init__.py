@@ -6,7 +6,7 @@ FEATURE = Feature(
     __name__,
     settings=("config:AuditSettings",),
     events=("events",),
-    routes=("api:router", "api:search_router", "api:retention_router"),
+    routes=("api:router", "api:retention_router"),
     commands=("cli:app",),
     help_groups={"auditors": ("audit",)},
     pages=("pages:router",),

@@ -1,12 +1,11 @@
-"""Audit review: the state of the log, searching it, and taking evidence away."""
+"""Pages that show the state of the audit log, search it, and download evidence."""
 
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import StreamingResponse
 
 from pawl.console.context import PageContext, PageDep
-from pawl.console.downloads import JsonLines
+from pawl.console.downloads import JsonLines, attachment, search_export
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import InvalidRequest
@@ -30,9 +29,9 @@ CONSOLE = ConsoleParts(
 )
 
 PATIENCE = {"brief": 0.08, "long": 5.0}
-"""Seconds. The first answer comes at once, and whoever asks to go on is willing to wait."""
+"""How many seconds a search may take. The first answer comes at once, and whoever asks for more will wait."""
 
-_TELLING = (
+_SUMMARY_FIELDS = (
     "input",
     "question",
     "text",
@@ -49,11 +48,10 @@ _TELLING = (
     "note",
     "verdict",
 )
-_MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 
 def _terms(request: Request) -> dict[str, str] | None:
-    """None unless a search is asked for. An empty form asks for every event."""
+    """Return the search terms in the URL, or None if no search is asked for. An empty form finds every event."""
     given = {name: value.strip() for name, value in request.query_params.items() if name in Search.model_fields}
     return {name: value for name, value in given.items() if value} if given else None
 
@@ -65,14 +63,20 @@ Terms = Annotated[dict[str, str] | None, Depends(_terms)]
 def review(
     ctx: PageDep, terms: Terms, cursor: str | None = None, patience: Literal["brief", "long"] = "brief"
 ) -> Response:
-    """A search is recorded each time, so its page polls only the frame."""
+    """Show the state of the log, or a search's results. Each search is recorded, so results are not polled."""
     if terms is None:
-        return _state(ctx)
-    values = {"terms": terms, "types": _types(), "results": None, "problem": None, "continued": bool(cursor)}
+        return _status_page(ctx)
+    values = {
+        "terms": terms,
+        "types": _event_types_by_prefix(),
+        "results": None,
+        "problem": None,
+        "continued": bool(cursor),
+    }
     try:
         results = search.search_events(
-            ctx.system.gateway,
-            ctx.system.settings,
+            ctx.gateway,
+            ctx.settings,
             ctx.user,
             Search(**terms),
             cursor=cursor,
@@ -91,25 +95,25 @@ def verify(ctx: PageDep) -> Response:
 
 @router.get("/results")
 def download_results(ctx: PageDep, terms: Terms, format: ExportFormat) -> Response:
-    chunks = search.export_events(ctx.system.gateway, ctx.system.settings, ctx.user, Search(**terms or {}), format)
-    return StreamingResponse(chunks, headers=_named(f"events.{format}"), media_type=_MEDIA_TYPES[format])
+    chunks = search.export_events(ctx.gateway, ctx.settings, ctx.user, Search(**terms or {}), format)
+    return search_export(chunks, format)
 
 
 @router.get("/export")
 def download_log(ctx: PageDep) -> Response:
-    return JsonLines(evidence.export_journal(ctx.system, ctx.user), headers=_named(f"{ctx.user.tenant}-log.jsonl"))
+    return JsonLines(evidence.export_journal(ctx.system, ctx.user), headers=attachment(f"{ctx.user.tenant}-log.jsonl"))
 
 
 @router.get("/public-key")
 def download_public_key(ctx: PageDep) -> Response:
     pem = sealing.public_keys(ctx.gateway, ctx.user).first
-    return Response(pem, headers=_named("pawl.pem"), media_type="application/x-pem-file")
+    return Response(pem, headers=attachment("pawl.pem"), media_type="application/x-pem-file")
 
 
 @router.get("/checkpoint")
 def download_checkpoint(ctx: PageDep) -> Response:
     checkpoint = sealing.take_checkpoint(ctx.system, ctx.user)
-    headers = _named(f"{ctx.user.tenant}-checkpoint-{checkpoint.size}.json")
+    headers = attachment(f"{ctx.user.tenant}-checkpoint-{checkpoint.size}.json")
     return Response(checkpoint.model_dump_json(), headers=headers, media_type="application/json")
 
 
@@ -118,27 +122,23 @@ def download_checkpoint(ctx: PageDep) -> Response:
 def download_evidence(ctx: PageDep, run_id: str) -> Response:
     run_id = run_id.strip()
     bundle = evidence.gather_evidence(ctx.system, ctx.user, run_id)
-    return Response(bundle.model_dump_json(), headers=_named(f"{run_id}.json"), media_type="application/json")
+    return Response(bundle.model_dump_json(), headers=attachment(f"{run_id}.json"), media_type="application/json")
 
 
-def _state(ctx: PageContext) -> Response:
+def _status_page(ctx: PageContext) -> Response:
     seal, last = verification.get_seal(ctx.system, ctx.user), verification.last_verification(ctx.system, ctx.user)
-    return ctx.render("audit.html", seal=seal, verification=last, terms={}, types=_types())
+    return ctx.render("audit.html", seal=seal, verification=last, terms={}, types=_event_types_by_prefix())
 
 
-def _types() -> dict[str, list[str]]:
-    families: dict[str, list[str]] = {}
+def _event_types_by_prefix() -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
     for kind in sorted(event_types()):
-        families.setdefault(kind.partition(".")[0], []).append(kind)
-    return families
+        groups.setdefault(kind.partition(".")[0], []).append(kind)
+    return groups
 
 
 def _gist(payload: JsonObject) -> str:
-    """The words that say most about an event, for its one line."""
+    """Return the most informative text in an event's payload, for its line in the results."""
     fields = payload | payload.get("turn", {})
-    said = (value for name in _TELLING if (value := fields.get(name)))
+    said = (value for name in _SUMMARY_FIELDS if (value := fields.get(name)))
     return next((value if isinstance(value, str) else to_json(value) for value in said), "")
-
-
-def _named(file: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{file}"'}

@@ -10,7 +10,7 @@ FEATURE = Feature(
     routes=("api:router", "api:alerts_router"),
     commands=("cli:app",),
     help_groups={"operators": ("baselines", "alerts")},
-    pages=("pages:router", "pages:alerts_router"),
+    pages=("pages:router",),
     console=("pages:CONSOLE",),
     jobs=(Job("jobs:measure_runs", "monitoring"),),
 )

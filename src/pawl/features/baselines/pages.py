@@ -1,17 +1,15 @@
-"""How each agent stands against its baseline, and pinning one."""
+"""Pages for each agent's baseline, and for the alerts on departures from it."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Form, Response
+from fastapi import APIRouter, Response
 
 from pawl.console import charts
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.baselines import alerts, descriptions, pinning, service
 from pawl.features.baselines.alerts import AlertStatus
 
-router = APIRouter(prefix="/baselines")
+router = APIRouter()
 
 CONSOLE = ConsoleParts(
     menu=(
@@ -33,12 +31,12 @@ CONSOLE = ConsoleParts(
 )
 
 
-@router.get("")
+@router.get("/baselines")
 def list_baselines(ctx: PageDep) -> Response:
     return ctx.render("baselines.html", outlines=service.list_standings(ctx.system, ctx.user).items)
 
 
-@router.get("/{agent}")
+@router.get("/baselines/{agent}")
 def show_baseline(ctx: PageDep, agent: str) -> Response:
     found = service.get_standing(ctx.system, ctx.user, agent)
     plots = [
@@ -50,44 +48,34 @@ def show_baseline(ctx: PageDep, agent: str) -> Response:
     return ctx.render("baseline.html", **values, figure=descriptions.figure)
 
 
-@router.post("/{agent}/pin")
-def pin(
-    ctx: PageDep,
-    agent: str,
-    since: Annotated[str, Form()] = "",
-    until: Annotated[str, Form()] = "",
-    reason: Annotated[str, Form()] = "",
-) -> Response:
+@router.post("/baselines/{agent}/pin")
+def pin(ctx: PageDep, agent: str, since: FormText = "", until: FormText = "", reason: FormText = "") -> Response:
     pinning.pin(ctx.system, ctx.user, agent, since, until.strip() or "now", reason)
     return ctx.redirect(f"/baselines/{agent}", "saved")
 
 
-@router.post("/{agent}/unpin")
+@router.post("/baselines/{agent}/unpin")
 def unpin(ctx: PageDep, agent: str) -> Response:
     pinning.unpin(ctx.system, ctx.user, agent)
     return ctx.redirect(f"/baselines/{agent}", "saved")
 
 
-# MERGED Alerts: what moved, and acknowledging it.
-alerts_router = APIRouter(prefix="/alerts")
-
-
-@alerts_router.get("")
+@router.get("/alerts")
 def list_alerts(ctx: PageDep, status: AlertStatus = "open", cursor: str | None = None) -> Response:
     found = alerts.list_alerts(ctx.gateway, ctx.user, status=status, cursor=cursor)
     return _page(ctx, "alerts.html", alerts=found, status=status)
 
 
-@alerts_router.get("/{alert_id}")
+@router.get("/alerts/{alert_id}")
 def show_alert(ctx: PageDep, alert_id: str) -> Response:
     return _page(ctx, "alert.html", alert=alerts.get_alert(ctx.gateway, ctx.user, alert_id))
 
 
-@alerts_router.post("/{alert_id}/acknowledge")
-def acknowledge(ctx: PageDep, alert_id: str, reason: Annotated[str, Form()] = "") -> Response:
+@router.post("/alerts/{alert_id}/acknowledge")
+def acknowledge(ctx: PageDep, alert_id: str, reason: FormText = "") -> Response:
     alerts.acknowledge(ctx.gateway, ctx.user, alert_id, reason)
     return ctx.redirect(f"/alerts/{alert_id}", "saved")
 
 
 def _page(ctx: PageDep, template: str, **values: object) -> Response:
-    return ctx.render(template, **values, figure=descriptions.figure, currency=ctx.system.settings.currency)
+    return ctx.render(template, **values, figure=descriptions.figure, currency=ctx.settings.currency)

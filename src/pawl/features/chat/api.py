@@ -1,4 +1,4 @@
-"""Routes that offer each agent as an OpenAI-style model."""
+"""Routes that offer each agent as a model of the OpenAI chat API."""
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -53,14 +53,14 @@ _REPEATED = "The same request came before, and this is from its run. For a new r
 
 @router.get("/models")
 def list_models(system: SystemDep, caller: Caller) -> ChatModels:
-    """The agents that this key may start."""
+    """List the agents that the caller may start, as models."""
     agents = runs.list_agents(system, caller).items
     return ChatModels(data=[ChatModel(id=agent.name, description=agent.description) for agent in agents])
 
 
 @router.get("/models/{agent}", responses=documented(404))
 def get_model(system: SystemDep, caller: Caller, agent: str) -> ChatModel:
-    """One agent, if this key may start it."""
+    """Show one agent as a model, if the caller may start it."""
     return ChatModel(id=agent, description=runs.require_startable(system, caller, agent).description)
 
 
@@ -80,7 +80,12 @@ async def complete_chat(
     pawl_task: Annotated[str | None, Header(description="Names a front end's background job. No run starts.")] = None,
     pawl_chat: Annotated[str, Header(description="The front end's id for the chat.")] = "",
 ) -> Response:
-    """Run an agent until it answers or has to wait. The run goes on if the client goes away."""
+    """Run an agent until it answers or has to wait. The run goes on if the client goes away.
+
+    `model` names the agent. `temperature`, `max_tokens`, `stop`, `tools` and unknown fields are
+    ignored. Images, files, audio, a forced `tool_choice`, `n` above 1 and `logprobs` are refused.
+    Errors have OpenAI's format, and a malformed request gets 400 instead of 422.
+    """
     holder = await run_in_threadpool(_holder_check, system.gateway, secret)
     if body.user not in (None, "") and ACTING_HEADER not in request.headers and may_act(system.access, caller):
         if not isinstance(body.user, str):
@@ -147,6 +152,8 @@ def _holder_check(gateway: Gateway, secret: str) -> Callable[[], User]:
 
 @dataclass(frozen=True)
 class _Exchange:
+    """One chat request whose run has started, and the two ways of sending its reply: whole or streamed."""
+
     system: System
     request: Request
     holder: Callable[[], User]
@@ -158,7 +165,7 @@ class _Exchange:
     """The agent answers in JSON, so notes must stay out of the content."""
 
     async def wait(self) -> ChatCompletion | None:
-        """None if the client has gone."""
+        """Wait for the reply and return it whole. Return None if the client has gone."""
         async with aclosing(self._updates(drafts=False)) as updates:
             async for update in updates:
                 if await self.request.is_disconnected():
@@ -170,7 +177,11 @@ class _Exchange:
         return None
 
     async def stream(self) -> AsyncIterator[str]:
-        """One that ends without an error has sent exactly the reply. A repeat gets no drafts, so that it does."""
+        """Yield the reply as server-sent events.
+
+        A stream that ends without an error has sent exactly the reply. To keep that true, a
+        repeated request gets no drafts.
+        """
         envelope, sent, last_sent = self.envelope, "", time.monotonic()
         yield envelope.delta(role="assistant", content="")
         if self.turn.is_repeat:
@@ -211,12 +222,12 @@ class _Exchange:
                 yield update
 
     def _caller_now(self) -> User:
-        """Asked again and again, so that revoking a key or blocking a user also ends their replies."""
+        """Authenticate the caller again, so that revoking a key or blocking a user also ends their open replies."""
         user = self.holder()
         return act_for(self.system.gateway, user, self.caller.id) if self.caller.via else user
 
     async def _hand_over(self, reply: ChatReply, sent: str) -> None:
-        """Raises unless the reply can be given, after what has been `sent` of it."""
+        """Record that the reply was given. Raise if the run failed, or if the text already `sent` contradicts it."""
         run = reply.run
         is_lost = run.status in ("failed", "killed")
         if not is_lost and not reply.text.startswith(sent):

@@ -7,17 +7,18 @@ from pawl.api.problems import documented
 from pawl.features.erasure import service
 from pawl.features.erasure.receipts import Receipt
 
-router = APIRouter(tags=["Retention"], responses=documented(403, 404))
+router = APIRouter(tags=["Retention"], responses=documented(404))
 
 
 class PersonErasure(Body):
     values: list[str] = []
     """What is known of the person: names, addresses and numbers."""
     user: str | None = None
-    """Their account, if they have one. All their runs and memory are erased."""
+    """The person's account, if they have one. All its runs and memory are erased."""
     reason: str = ""
-    """Required, except in a dry run."""
+    """Why, for the audit log. Required, except in a dry run."""
     dry_run: bool = False
+    """Only report what would be erased."""
 
 
 @router.post("/erasures")

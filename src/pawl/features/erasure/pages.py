@@ -21,8 +21,9 @@ from pawl.features.erasure import service
 from pawl.features.erasure.given_values import values_on_lines
 from pawl.features.erasure.search import Progress, Stage
 
-log = structlog.get_logger()
 router = APIRouter(prefix="/audit/erasure")
+
+log = structlog.get_logger()
 
 _PROGRESS_MARK = "<!-- progress -->"
 _PROGRESS_LINE = Markup('<label><span>{}</span><progress value="{}" max="{}"></progress></label>')
@@ -36,13 +37,13 @@ _STAGES: dict[Stage, str] = {
 }
 
 
-class Typed(BaseModel):
+class ErasureForm(BaseModel):
     values: str = ""
-    """One on each line."""
+    """The names, addresses and numbers to erase, one on each line."""
     user: str = ""
     reason: str = ""
     confirmed: str = ""
-    """The digest of the preview that was shown, once they have agreed to it."""
+    """The digest of the preview that was shown, once the admin has agreed to it."""
 
     @property
     def lines(self) -> list[str]:
@@ -52,19 +53,19 @@ class Typed(BaseModel):
 @router.get("")
 def show_form(ctx: PageDep) -> Response:
     ctx.system.access.require(ctx.user, "manage the audit log")
-    return _page(ctx, Typed())
+    return _page(ctx, ErasureForm())
 
 
 @router.post("")
-def search_or_erase(ctx: PageDep, typed: Annotated[Typed, Form()]) -> Response:
+def search_or_erase(ctx: PageDep, typed: Annotated[ErasureForm, Form()]) -> Response:
     try:
         service.prepare_search(ctx.system, ctx.user, typed.lines, typed.user.strip() or None)
     except (InvalidRequest, NotFound) as error:
         return _page(ctx, typed, 422, problem=str(error))
-    return StreamingResponse(_work(ctx, typed), media_type="text/html", headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(_stream_page(ctx, typed), media_type="text/html", headers={"X-Accel-Buffering": "no"})
 
 
-def _work(ctx: PageContext, typed: Typed) -> Iterator[str]:
+def _stream_page(ctx: PageContext, typed: ErasureForm) -> Iterator[str]:
     """Yield the top of the page, a line of progress now and then, and the rest once the work is done.
 
     The work goes on to its end if the browser leaves.
@@ -77,7 +78,7 @@ def _work(ctx: PageContext, typed: Typed) -> Iterator[str]:
     pool = ThreadPoolExecutor(1, "pawl-erasure")
     job = pool.submit(_search_and_erase, ctx, typed, note)
     pool.shutdown(wait=False)
-    yield _halves(_page(ctx, typed))[0]
+    yield _split_at_progress(_page(ctx, typed))[0]
     while not wait([job], _SECONDS_BETWEEN_LINES).done:
         stage, done, size = latest[0]
         yield _PROGRESS_LINE.format(translate(ctx.language, _STAGES[stage]), done, size)
@@ -88,10 +89,10 @@ def _work(ctx: PageContext, typed: Typed) -> Iterator[str]:
     except Exception:
         log.exception("an erasure broke off")
         page = _page(ctx, typed, problem=N_("Pawl met an error of its own. The server's log has it. Try again."))
-    yield _halves(page)[1]
+    yield _split_at_progress(page)[1]
 
 
-def _search_and_erase(ctx: PageContext, typed: Typed, progress: Progress) -> Response:
+def _search_and_erase(ctx: PageContext, typed: ErasureForm, progress: Progress) -> Response:
     """Erase only if the search finds just what was confirmed. Otherwise show the preview."""
     plan = service.plan_erasure(ctx.system, ctx.user, typed.lines, typed.user.strip() or None, progress)
     if typed.confirmed == plan.digest:
@@ -102,9 +103,9 @@ def _search_and_erase(ctx: PageContext, typed: Typed, progress: Progress) -> Res
     return _page(ctx, typed, receipt=plan.preview, digest=plan.digest, problem=problem)
 
 
-def _page(ctx: PageContext, typed: Typed, status: int = 200, **values: object) -> Response:
+def _page(ctx: PageContext, typed: ErasureForm, status: int = 200, **values: object) -> Response:
     return ctx.render("erasure.html", status, **{"typed": typed, "receipt": None, "problem": None} | values)
 
 
-def _halves(page: Response) -> list[str]:
+def _split_at_progress(page: Response) -> list[str]:
     return bytes(page.body).decode().split(_PROGRESS_MARK)

@@ -1,4 +1,4 @@
-"""The results of evaluations."""
+"""Pages for the results of evaluations."""
 
 from contextlib import suppress
 
@@ -48,8 +48,9 @@ def list_evaluations(ctx: PageDep, agent: str = "", set_name: str = "", cursor: 
 
 @router.get("/{evaluation_id}")
 def show_evaluation(ctx: PageDep, evaluation_id: str, before: str = "") -> Response:
-    """It is compared with its reference, unless that was run elsewhere or is closed to the reader."""
-    evaluation, comparison = service.get_evaluation(ctx.gateway, ctx.user, evaluation_id), None
+    """Show an evaluation, compared with its reference unless that was run elsewhere or is closed to the reader."""
+    evaluation = service.get_evaluation(ctx.gateway, ctx.user, evaluation_id)
+    comparison = None
     if before:
         comparison = service.compare_evaluations(ctx.gateway, ctx.user, before, evaluation_id)
     elif evaluation.reference:

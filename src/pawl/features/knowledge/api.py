@@ -1,4 +1,4 @@
-"""Routes for company knowledge."""
+"""Routes that index and search company documents."""
 
 from typing import Annotated
 
@@ -26,38 +26,49 @@ _FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"ty
 class Question(Body):
     query: str
     collection: str | None = None
+    """Search only this collection."""
     limit: Annotated[int, Field(ge=1, le=MAX_RESULTS)] = DEFAULT_RESULTS
 
 
 class Upload(Body):
-    """A label that is left out stays as it is. A new document is internal, for everyone, in `default`."""
+    """The name and labels of an uploaded document.
+
+    A label that is left out stays as it is. A new document is internal, for everyone, in `default`.
+    """
 
     name: str
     """The file's name, whose ending tells its format."""
     collection: str | None = None
+    """The collection to put the document in."""
     role: list[str] = []
-    """Only for those who hold one of these."""
+    """Let only users with one of these roles find the document."""
     everyone: bool = False
+    """Let every user of the tenant find the document."""
     classification: Classification | None = None
+    """How sensitive the document is."""
 
 
 @router.get("/documents")
 def list_documents(
     gateway: GatewayDep,
     caller: Caller,
-    collection: str | None = None,
+    collection: Annotated[str | None, Query(description="Only this collection's documents.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[DocumentView]:
-    """The documents that the caller may read, newest first. An auditor also sees those for other roles."""
+    """List the documents that the caller may read, newest first. An auditor also sees those for other roles."""
     return service.list_documents(gateway, caller, collection, cursor, limit)
 
 
-@router.put("/documents", responses=documented(403, 409), openapi_extra=_FILE)
+@router.put("/documents", responses=documented(409), openapi_extra=_FILE)
 async def upload_document(
     system: SystemDep, caller: Caller, request: Request, upload: Annotated[Upload, Query()]
 ) -> Report:
-    """Index the file that is the body, in place of an earlier upload of the same name."""
+    """Index the file that is the body, in place of an earlier upload of the same name.
+
+    The file may have up to 4 MiB. A label that is left out stays as it is. A new document is
+    internal, for everyone, in the collection `default`.
+    """
     system.access.require(caller, "manage knowledge")
     if upload.role and upload.everyone:
         raise InvalidRequest("'everyone' contradicts 'role'. Give one of them.", code="conflicting_options")
@@ -65,13 +76,13 @@ async def upload_document(
     return await run_in_threadpool(ingestion.upload, system, caller, upload.name, await request.body(), asked)
 
 
-@router.delete("/documents/{document_id}", responses=documented(403, 404))
+@router.delete("/documents/{document_id}", responses=documented(404))
 def remove_document(system: SystemDep, caller: Caller, document_id: str) -> DocumentView:
-    """No search that begins after this returns any of it."""
+    """Remove a document. No search that begins after this returns any of it."""
     return service.remove_document(system, caller, document_id)
 
 
 @router.post("/search", responses=documented(409))
 def search_knowledge(system: SystemDep, caller: Caller, body: Question) -> Page[Passage]:
-    """The relevant passages that the caller may read, best first, with detected values redacted."""
+    """Find the relevant passages that the caller may read, best first, with personal data redacted."""
     return Page(items=service.search(system, caller, body.query, body.collection, body.limit))

@@ -1,4 +1,4 @@
-"""Company knowledge: the documents that the reader may see, and a search of them."""
+"""The page that lists and searches the company documents that the reader may see."""
 
 from fastapi import APIRouter, Response
 
@@ -25,7 +25,7 @@ CONSOLE = ConsoleParts(
 
 @router.get("/knowledge")
 def show_knowledge(ctx: PageDep, query: str = "", cursor: str | None = None) -> Response:
-    """A search that fails leaves the documents on the page."""
+    """Show the documents and the results of a search. A search that fails leaves the documents on the page."""
     page = service.list_documents(ctx.gateway, ctx.user, cursor=cursor)
     found, problem = None, None
     try:

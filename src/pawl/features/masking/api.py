@@ -1,4 +1,4 @@
-"""Routes for masked values."""
+"""Routes that reveal and erase the values behind placeholders."""
 
 from fastapi import APIRouter
 
@@ -9,28 +9,29 @@ from pawl.features.erasure.masked_values import ValueErasureReport
 from pawl.features.masking import reveals
 from pawl.features.masking.reveals import Revealed
 
-router = APIRouter(tags=["Masked values"], responses=documented(403, 404))
+router = APIRouter(tags=["Masked values"], responses=documented(404))
 
 
 class Reveal(Body):
     tokens: list[str] | None = None
-    """Such as [EMAIL_1]. By default, all that the caller may see."""
+    """The placeholders to reveal, such as [EMAIL_1]. By default, all that the caller may see."""
     reason: str = ""
 
 
 class ValueErasure(Body):
     values: list[str] = []
-    """Each is found however it was typed."""
+    """The values to erase. Each is found however it was typed."""
     supplier: str | None = None
-    """Instead: the user whose own words they came from."""
+    """Instead of `values`: erase every masked value that this user typed."""
     reason: str = ""
-    """Required, except in a dry run."""
+    """Why, for the audit log. Required, except in a dry run."""
     dry_run: bool = False
+    """Only report which runs hold the values."""
 
 
 @router.post("/runs/{run_id}/reveal", responses=documented(410))
 def reveal(system: SystemDep, caller: Caller, run_id: str, body: Reveal | None = None) -> Revealed:
-    """The values behind a run's placeholders. It is recorded in the run."""
+    """Get the values behind a run's placeholders. Each reveal is recorded in the run."""
     body = body or Reveal()
     return reveals.reveal(system, caller, run_id, body.tokens, body.reason)
 

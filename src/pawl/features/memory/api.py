@@ -1,8 +1,8 @@
-"""Routes for long-term memory."""
+"""Routes that show and delete what agents remember, and decide which lessons are shared."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
@@ -12,12 +12,12 @@ from pawl.features.memory import service
 from pawl.features.memory.service import Deletion, MemoryView
 from pawl.gateway.inputs import DEFAULT_PAGE
 
-router = APIRouter(prefix="/memory", tags=["Memory"], responses=documented(403, 404))
+router = APIRouter(prefix="/memory", tags=["Memory"], responses=documented(404))
 
 
 class Clearing(Body):
     user: str
-    """Whose memory. Anyone's but one's own takes an admin."""
+    """The user whose memory to delete. Only an admin may name someone else."""
 
 
 class LessonDecision(Body):
@@ -28,24 +28,26 @@ class LessonDecision(Body):
 def list_memories(
     system: SystemDep,
     caller: Caller,
-    user: str | None = None,
-    kind: Kind | None = None,
+    user: Annotated[
+        str | None, Query(description="For an auditor: list this user's items instead. That is recorded.")
+    ] = None,
+    kind: Annotated[Kind | None, Query(description="Only items of this kind.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """What is kept about the caller, newest first. An auditor may name another `user`. It is recorded."""
+    """List what agents remember about the caller, newest first."""
     return service.list_memories(system, caller, user, kind, cursor, limit)
 
 
 @router.delete("/items/{item_id}")
 def delete_memory(gateway: GatewayDep, caller: Caller, item_id: str) -> Deletion:
-    """One's own or, for an admin, anyone's."""
+    """Delete a remembered item: one of the caller's own or, for an admin, anyone's."""
     return service.delete_memory(gateway, caller, item_id)
 
 
 @router.post("/erasures")
 def delete_all_memories(gateway: GatewayDep, caller: Caller, body: Clearing) -> Deletion:
-    """Delete all that is kept about a user."""
+    """Delete everything that agents remember about a user."""
     return service.delete_all(gateway, caller, body.user)
 
 
@@ -53,15 +55,15 @@ def delete_all_memories(gateway: GatewayDep, caller: Caller, body: Clearing) -> 
 def list_lessons(
     system: SystemDep,
     caller: Caller,
-    sharing: Sharing | None = None,
+    sharing: Annotated[Sharing | None, Query(description="Only lessons in this state.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """The approved lessons and the caller's own. Approvers and auditors see all."""
+    """List the approved lessons and the caller's own. Approvers and auditors see all."""
     return service.list_lessons(system, caller, sharing, cursor, limit)
 
 
 @router.post("/lessons/{lesson_id}/decision")
 def decide_lesson(system: SystemDep, caller: Caller, lesson_id: str, body: LessonDecision) -> MemoryView:
-    """Share a lesson with the tenant's users, or keep it from them. An id never stands for another text."""
+    """Share a lesson with the tenant's users, or keep it from them. The text under a lesson's id never changes."""
     return service.decide_lesson(system.gateway, system.settings, caller, lesson_id, body.decision)

@@ -1,11 +1,11 @@
-"""Long-term memory: what is kept about the reader, and the lessons that are shared or wait to be."""
+"""Pages for what agents remember about the reader, and for the lessons that are shared or wait to be."""
 
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.memory import service
@@ -45,17 +45,17 @@ def show_lessons(ctx: PageDep, cursor: str | None = None) -> Response:
 
 @router.post("/lessons/{lesson_id}/decide")
 def decide_lesson(ctx: PageDep, lesson_id: str, decision: Annotated[Literal["approve", "reject"], Form()]) -> Response:
-    service.decide_lesson(ctx.system.gateway, ctx.system.settings, ctx.user, lesson_id, decision)
+    service.decide_lesson(ctx.gateway, ctx.settings, ctx.user, lesson_id, decision)
     return ctx.redirect("/memory/lessons", "saved")
 
 
 @router.post("/items/{item_id}/delete")
-def delete_memory(ctx: PageDep, item_id: str, whose: Annotated[str, Form()] = "") -> Response:
+def delete_memory(ctx: PageDep, item_id: str, whose: FormText = "") -> Response:
     return _deleted(ctx, service.delete_memory(ctx.gateway, ctx.user, item_id), whose)
 
 
 @router.post("/delete")
-def delete_all(ctx: PageDep, whose: Annotated[str, Form()]) -> Response:
+def delete_all(ctx: PageDep, whose: FormText) -> Response:
     return _deleted(ctx, service.delete_all(ctx.gateway, ctx.user, whose), whose)
 
 

@@ -1,4 +1,4 @@
-"""Routes for webhooks and mail."""
+"""Routes that test webhooks and mail, and retry the notices that were not delivered."""
 
 from fastapi import APIRouter
 
@@ -10,7 +10,7 @@ from pawl.features.notifications.mail import MailTrial, send_test_mail
 from pawl.features.notifications.service import Retried, Trial, Undelivered
 from pawl.gateway.inputs import DEFAULT_PAGE
 
-router = APIRouter(tags=["Webhooks"], responses=documented(403))
+router = APIRouter(tags=["Webhooks"])
 
 
 class Addressee(Body):
@@ -21,19 +21,19 @@ class Addressee(Body):
 def list_notices(
     gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Undelivered]:
-    """Those that have not reached their webhook."""
+    """List the notices that have not been delivered."""
     return service.list_undelivered(gateway, caller, cursor=cursor, limit=limit)
 
 
 @router.post("/notices/retry")
 def retry_notices(gateway: GatewayDep, caller: Caller) -> Retried:
-    """Queue afresh every notice that has failed."""
+    """Queue every failed notice for delivery again."""
     return service.retry(gateway, caller)
 
 
 @router.post("/notices/{notice_id}/retry", responses=documented(404))
 def retry_notice(gateway: GatewayDep, caller: Caller, notice_id: str) -> Retried:
-    """Queue one notice afresh."""
+    """Queue one notice for delivery again."""
     return service.retry(gateway, caller, notice_id)
 
 

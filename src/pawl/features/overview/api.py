@@ -1,6 +1,8 @@
-"""The route for the overview."""
+"""The route for the overview of runs and approvals."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 
 from pawl.api.dependencies import Caller, SystemDep
 from pawl.features.overview import service
@@ -10,6 +12,13 @@ router = APIRouter(tags=["Overview"])
 
 
 @router.get("/overview")
-def get_overview(system: SystemDep, caller: Caller, period: OverviewPeriod = "24h") -> Overview:
-    """What is under way, and figures over time. Operators and auditors get the tenant's, and others their own runs'."""
+def get_overview(
+    system: SystemDep,
+    caller: Caller,
+    period: Annotated[OverviewPeriod, Query(description="How far back to look.")] = "24h",
+) -> Overview:
+    """Show what is under way, and outcomes, denials, tokens and approval waits over time.
+
+    Operators and auditors get the tenant's figures, and others those of their own runs.
+    """
     return service.get_overview(system.gateway, system.settings, caller, period)

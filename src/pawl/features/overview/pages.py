@@ -1,4 +1,4 @@
-"""What is under way, and charts of what has happened."""
+"""The overview page: what is under way, and charts of what has happened."""
 
 from zoneinfo import ZoneInfo
 
@@ -25,7 +25,7 @@ _MAGNITUDES: dict[Language, tuple[tuple[int, str], ...]] = {
 
 @router.get("/overview")
 def overview(ctx: PageDep, period: OverviewPeriod = "24h") -> Response:
-    found = get_overview(ctx.system.gateway, ctx.system.settings, ctx.user, period)
+    found = get_overview(ctx.gateway, ctx.settings, ctx.user, period)
     parts, zone = found.intervals, ZoneInfo(found.timezone)
     starts = [part.start.astimezone(zone) for part in parts]
     return ctx.render(
@@ -46,7 +46,7 @@ def overview(ctx: PageDep, period: OverviewPeriod = "24h") -> Response:
 
 @router.get("/overview/now")
 def present(ctx: PageDep) -> Response:
-    """What the page polls. The charts cost too much for that."""
+    """Show only the current counts, for the page's polls. The charts cost too much to poll."""
     system, user = ctx.system, ctx.user
     return ctx.render(
         "overview_now.html", now=get_present(system.gateway, user), waiting_for=get_waiting_for(system.gateway, user)

@@ -5,10 +5,10 @@ from pawl.registry import Feature
 FEATURE = Feature(
     __name__,
     events=("events",),
-    routes=("api:router", "api:exposure_router", "api:reloading_router"),
+    routes=("api:router",),
     commands=("cli:app",),
     help_groups={"engineers": ("policy",)},
-    pages=("pages:router", "pages:exposure_router", "pages:workspace_router"),
+    pages=("pages:router",),
     console=("pages:CONSOLE",),
     lifespans=("enforcement:enforcing",),
 )

@@ -1,4 +1,4 @@
-"""Routes for the policy's owner."""
+"""Routes that test, explain, replay and reload policy."""
 
 from typing import Annotated
 
@@ -27,17 +27,19 @@ class DescribedCall(Situation, Bounded):
     @model_validator(mode="before")
     @classmethod
     def _mend_unicode(cls, body: Json) -> Json:
-        """A fault quotes the value, and pydantic cannot carry half of a surrogate pair."""
+        """Replace lone surrogates, because a validation error quotes the value and pydantic cannot carry them."""
         return storable(body)
 
 
 class ReplayRequest(Body):
     candidate: str | None = None
-    """Rules as YAML, in place of all others. Nothing in it is filled in. By default, the files in policies/."""
+    """YAML rules that replace all others, with no `${…}` filled in. By default, the files in policies/."""
     since: str | None = None
-    """Such as 2026-03-01, yesterday or 30d."""
+    """The start of the period, such as 2026-03-01, yesterday or 30d."""
     until: str | None = None
+    """The end of the period."""
     agent: str | None = None
+    """Replay only this agent's calls."""
 
 
 @router.get("/policy/tests")
@@ -48,7 +50,7 @@ def run_policy_tests(system: SystemDep, caller: Caller) -> CaseReport:
 
 @router.post("/policy/explanation")
 def explain_situation(system: SystemDep, caller: Caller, situation: DescribedCall) -> Explanation:
-    """How the policy in force would decide a call. Nothing is sent or recorded."""
+    """Explain how the policy in force would decide a described call. Nothing is sent or recorded."""
     return explain.explain_situation(system, caller, situation.model_dump(exclude_unset=True))
 
 
@@ -61,7 +63,7 @@ def explain_call(
     current: Annotated[bool, Query(description="Under the policy in force, and not that of the time.")] = False,
     seq: Annotated[int | None, Query(description="Which of the call's decisions. By default the strictest.")] = None,
 ) -> Explanation:
-    """Which rules matched a recorded call, and why."""
+    """Explain which rules matched a recorded call, and why."""
     return explain.explain_call(system, caller, run_id, call_id, seq=seq, current=current)
 
 
@@ -71,27 +73,19 @@ def replay_policy(system: SystemDep, caller: Caller, body: ReplayRequest) -> Rep
     return replay.replay_policy(system, caller, body.candidate, since=body.since, until=body.until, agent=body.agent)
 
 
-# MERGED The route for what a hijacked model could do.
-exposure_router = APIRouter(prefix="/policy", tags=["Policy"])
-
-
-@exposure_router.get("/exposure")
+@router.get("/policy/exposure")
 def read_exposure(system: SystemDep, caller: Caller) -> Exposure:
-    """Under the policy in force: the effects that need no person, and the paths out from confidential data."""
+    """List what a hijacked model could do with no person involved, and where confidential data could go."""
     return exposure.read_exposure(system, caller)
 
 
-# MERGED Routes for the policy in force.
-reloading_router = APIRouter(prefix="/policy", tags=["Policy"], responses=documented(403))
-
-
-@reloading_router.get("")
+@router.get("/policy")
 def get_policy_status(system: SystemDep, caller: Caller) -> PolicyStatus:
-    """The version in force and since when, and any faults that keep the files from replacing it."""
+    """Show which version of the policy is in force, and any errors that keep the files from replacing it."""
     return service.policy_status(system.gateway, system.state, caller)
 
 
-@reloading_router.post("/reload", responses=documented(409))
+@router.post("/policy/reload", responses=documented(409))
 def reload_policy(system: SystemDep, caller: Caller) -> Reload:
     """Load the agents, tools and policy now. If the answer has `faults`, the last good version stays in force."""
     return service.reload_policy(system, caller)

@@ -1,4 +1,4 @@
-"""The tools for the policy's owner: its tests, explanations and replay."""
+"""Pages for policy tests, explanations, replay and exposure, and for the workspace that the server has loaded."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ from pawl.features.policy.exposure import read_exposure
 from pawl.features.policy.service import Catalog, read_catalog
 from pawl.workspace.pasted import as_yaml
 
-router = APIRouter(prefix="/policy")
+router = APIRouter()
 
 CONSOLE = ConsoleParts(
     menu=(
@@ -41,7 +41,7 @@ CONSOLE = ConsoleParts(
 )
 
 
-class Described(BaseModel):
+class ExplainForm(BaseModel):
     tool: str = ""
     agent: str = ""
     args: str = ""
@@ -49,19 +49,19 @@ class Described(BaseModel):
     given: str = ""
 
 
-class Proposed(BaseModel):
+class ReplayForm(BaseModel):
     candidate: str = ""
     since: str = ""
     until: str = ""
     agent: str = ""
 
 
-@router.get("")
+@router.get("/policy")
 def show_tests(ctx: PageDep) -> Response:
     return ctx.render("policy_tests.html", report=test_runner.run_tests(ctx.system, ctx.user))
 
 
-@router.get("/explain")
+@router.get("/policy/explain")
 def explain_call(
     ctx: PageDep, run: str = "", call: str = "", seq: int | None = None, current: bool = False
 ) -> Response:
@@ -75,26 +75,26 @@ def explain_call(
     return _explain_page(ctx, asked=asked, explanation=explanation)
 
 
-@router.post("/explain")
-def explain_situation(ctx: PageDep, typed: Annotated[Described, Form()]) -> Response:
+@router.post("/policy/explain")
+def explain_situation(ctx: PageDep, typed: Annotated[ExplainForm, Form()]) -> Response:
     named = {name: value for name in ("tool", "agent", "input") if (value := getattr(typed, name))}
     try:
-        described = _object(typed.given, "run's state") | named | {"args": _object(typed.args, "arguments")}
+        described = _parse_object(typed.given, "run's state") | named | {"args": _parse_object(typed.args, "arguments")}
         explanation = explain.explain_situation(ctx.system, ctx.user, described)
     except InvalidRequest as error:
         return _explain_page(ctx, 422, typed=typed, problem=str(error))
     return _explain_page(ctx, typed=typed, explanation=explanation)
 
 
-@router.get("/replay")
+@router.get("/policy/replay")
 def show_replay(ctx: PageDep) -> Response:
     replaying.require_replayer(ctx.system.access, ctx.user)
     catalog = read_catalog(ctx.system, ctx.user)
-    return _replay_page(ctx, catalog, Proposed(candidate=as_yaml(catalog.rules), since="30d"))
+    return _replay_page(ctx, catalog, ReplayForm(candidate=as_yaml(catalog.rules), since="30d"))
 
 
-@router.post("/replay")
-def replay(ctx: PageDep, typed: Annotated[Proposed, Form()]) -> Response:
+@router.post("/policy/replay")
+def replay(ctx: PageDep, typed: Annotated[ReplayForm, Form()]) -> Response:
     catalog, candidate = read_catalog(ctx.system, ctx.user), typed.candidate if typed.candidate.strip() else None
     try:
         report = replaying.replay_policy(
@@ -106,16 +106,16 @@ def replay(ctx: PageDep, typed: Annotated[Proposed, Form()]) -> Response:
 
 
 def _explain_page(ctx: PageContext, status: int = 200, **values: Json) -> Response:
-    blank = {"asked": {}, "typed": Described(), "explanation": None, "problem": None}
+    blank = {"asked": {}, "typed": ExplainForm(), "explanation": None, "problem": None}
     return ctx.render("policy_explain.html", status, catalog=read_catalog(ctx.system, ctx.user), **blank | values)
 
 
-def _replay_page(ctx: PageContext, catalog: Catalog, typed: Proposed, status: int = 200, **values: Json) -> Response:
+def _replay_page(ctx: PageContext, catalog: Catalog, typed: ReplayForm, status: int = 200, **values: Json) -> Response:
     blank = {"report": None, "problem": None}
     return ctx.render("policy_replay.html", status, catalog=catalog, typed=typed, **blank | values)
 
 
-def _object(text: str, label: str) -> JsonObject:
+def _parse_object(text: str, label: str) -> JsonObject:
     try:
         value = read_json(text.strip() or "{}")
     except InexactNumber as error:
@@ -129,19 +129,11 @@ def _object(text: str, label: str) -> JsonObject:
     return value
 
 
-# MERGED What a hijacked model could do.
-exposure_router = APIRouter()
-
-
-@exposure_router.get("/policy/exposure")
+@router.get("/policy/exposure")
 def show_exposure(ctx: PageDep) -> Response:
     return ctx.render("exposure.html", exposure=read_exposure(ctx.system, ctx.user))
 
 
-# MERGED Agents, tools, models and rules, as the server has loaded them.
-workspace_router = APIRouter()
-
-
-@workspace_router.get("/workspace")
+@router.get("/workspace")
 def show_workspace(ctx: PageDep) -> Response:
     return ctx.render("workspace.html", catalog=read_catalog(ctx.system, ctx.user))

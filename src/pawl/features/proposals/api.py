@@ -1,4 +1,4 @@
-"""Routes for four-eyes."""
+"""Routes for proposals, by which a second person accepts changed tools, agents and policy."""
 
 from fastapi import APIRouter
 
@@ -8,12 +8,12 @@ from pawl.features.proposals import service
 from pawl.features.proposals.service import Decision, Proposal, Proposals
 from pawl.gateway.inputs import DEFAULT_PAGE
 
-router = APIRouter(prefix="/proposals", tags=["Four-eyes"], responses=documented(403))
+router = APIRouter(prefix="/proposals", tags=["Four-eyes"])
 
 
 class NewProposal(Body):
     reason: str
-    """What the second person should know."""
+    """What the person who reviews the change should know."""
 
 
 class ProposalDecision(Body):
@@ -23,7 +23,7 @@ class ProposalDecision(Body):
 
 @router.get("")
 def list_proposals(system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Proposals:
-    """Newest first, with the files on the server's disk that nobody has accepted."""
+    """List proposals, newest first, and the files on the server's disk that nobody has accepted."""
     return service.list_proposals(system.gateway, system.root, caller, cursor, limit)
 
 
@@ -35,11 +35,11 @@ def propose(system: SystemDep, caller: Caller, body: NewProposal) -> Proposal:
 
 @router.get("/{proposal_id}", responses=documented(404))
 def get_proposal(gateway: GatewayDep, caller: Caller, proposal_id: str) -> Proposal:
-    """Its diff, its replay and what it does to the exposure."""
+    """Show a proposal's diff, its replay on recorded calls, and how it changes the exposure."""
     return service.get_proposal(gateway, caller, proposal_id)
 
 
 @router.post("/{proposal_id}/decision", responses=documented(404, 409))
 def decide_proposal(system: SystemDep, caller: Caller, proposal_id: str, body: ProposalDecision) -> Proposal:
-    """Accept or reject it. Its proposer can only reject it, which withdraws it."""
+    """Accept or reject a proposal. Its proposer can only reject it, which withdraws it."""
     return service.decide(system, caller, proposal_id, body.decision, body.comment)

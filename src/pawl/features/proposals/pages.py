@@ -1,10 +1,10 @@
-"""Four-eyes."""
+"""Pages for proposals, by which a second person accepts changed tools, agents and policy."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.proposals import service
@@ -35,12 +35,12 @@ CONSOLE = ConsoleParts(
 
 @router.get("/proposals")
 def list_proposals(ctx: PageDep, cursor: str | None = None) -> Response:
-    found = service.list_proposals(ctx.system.gateway, ctx.system.root, ctx.user, cursor)
+    found = service.list_proposals(ctx.gateway, ctx.system.root, ctx.user, cursor)
     return ctx.render("proposals.html", found=found, may_propose=ctx.system.access.is_default_admin(ctx.user))
 
 
 @router.post("/proposals")
-def propose(ctx: PageDep, reason: Annotated[str, Form()] = "") -> Response:
+def propose(ctx: PageDep, reason: FormText = "") -> Response:
     return ctx.redirect(f"/proposals/{service.propose(ctx.system, ctx.user, reason).id}")
 
 
@@ -54,7 +54,7 @@ def decide(
     ctx: PageDep,
     proposal_id: str,
     decision: Annotated[service.Decision, Form()],
-    comment: Annotated[str, Form()] = "",
+    comment: FormText = "",
 ) -> Response:
     decided = service.decide(ctx.system, ctx.user, proposal_id, decision, comment)
     return ctx.redirect(f"/proposals/{decided.id}", "saved")

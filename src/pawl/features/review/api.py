@@ -1,4 +1,4 @@
-"""Routes for the review queue and the report."""
+"""Routes for the review of sampled runs, and for the periodic report."""
 
 from typing import Annotated
 
@@ -17,17 +17,19 @@ from pawl.features.review.report import Report, make_report
 from pawl.features.review.service import Item, Sample
 from pawl.gateway.inputs import DEFAULT_PAGE
 
-router = APIRouter(tags=["Review"], responses=documented(403))
+router = APIRouter(tags=["Review"])
 
-Since = Annotated[str | None, Query(description="Such as 2026-03-01 or 30d. By default, the last finished period.")]
-Until = Annotated[str | None, Query(description="A day is included whole. By default, now.")]
+Since = Annotated[
+    str | None, Query(description="The period's start, as 2026-03-01 or 30d. By default, the last finished period.")
+]
+Until = Annotated[str | None, Query(description="The period's end. A day is included whole. By default, now.")]
 Verify = Annotated[bool, Query(description="Verify the log first, which can take minutes.")]
 
 
 class NewVerdict(Body):
     verdict: Verdict
     note: str = ""
-    """Required, except for a first `sound`. It is redacted, and erased with the run."""
+    """What the reviewer saw. Required, except for a first `sound`. It is redacted, and erased with the run."""
     supersedes: str | None = None
     """The id of the verdict that stands, or "" for none. Needed to replace another person's with a milder one."""
 
@@ -36,13 +38,13 @@ class NewVerdict(Body):
 def list_samples(
     gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Sample]:
-    """Each period's, with how far its review has come."""
+    """List each period's sample of runs, with how far its review has come."""
     return service.list_samples(gateway, caller, cursor=cursor, limit=limit)
 
 
 @router.post("/review/samples", responses=documented(409))
 def draw_samples(system: SystemDep, caller: Caller) -> Page[Sample]:
-    """Draw those that are due, without waiting for the server's next pass. None is drawn twice."""
+    """Draw the samples that are due, without waiting for the server's next pass. None is drawn twice."""
     return Page(items=jobs.draw_samples(system, caller))
 
 
@@ -50,24 +52,28 @@ def draw_samples(system: SystemDep, caller: Caller) -> Page[Sample]:
 def list_sampled_runs(
     gateway: GatewayDep,
     caller: Caller,
-    status: Listing = "waiting",
-    sample: str | None = None,
+    status: Annotated[Listing, Query(description="Only runs in this state of review.")] = "waiting",
+    sample: Annotated[str | None, Query(description="Only the runs of this sample.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[Item]:
-    """The queue. Each run says why it was picked, and whether the caller may review it."""
+    """List the sampled runs, each with why it was picked and whether the caller may review it."""
     return service.list_items(gateway, caller, status, sample=sample, cursor=cursor, limit=limit)
 
 
 @router.get("/review/runs/{run_id}", responses=documented(404, 410))
 def get_review(system: SystemDep, caller: Caller, run_id: str) -> Item:
-    """Every verdict on a run, whether or not it was sampled."""
+    """Show every verdict on a run, whether or not it was sampled."""
     return service.get_item(system, caller, run_id)
 
 
 @router.post("/review/runs/{run_id}/verdict", responses=documented(404, 409, 410))
 def record_verdict(system: SystemDep, caller: Caller, run_id: str, body: NewVerdict) -> Item:
-    """It supersedes the one before, which stays on record. Nobody reviews a run that they took part in."""
+    """Give a verdict on a run.
+
+    It supersedes the one before, which stays on record. Nobody can review a run that they took part
+    in.
+    """
     return service.record_verdict(system, caller, run_id, body.verdict, body.note, body.supersedes)
 
 
@@ -75,7 +81,7 @@ def record_verdict(system: SystemDep, caller: Caller, run_id: str, body: NewVerd
 def get_report(
     system: SystemDep, caller: Caller, since: Since = None, until: Until = None, verify: Verify = False
 ) -> Report:
-    """Activity, denials, approvals, switches, alerts, verdicts and verification. Reading it is recorded."""
+    """Get a period's activity, denials, approvals, switches, alerts and verdicts. Reading the report is recorded."""
     return make_report(system, caller, since, until, verify=verify)
 
 
@@ -86,7 +92,7 @@ def download_report(
     since: Since = None,
     until: Until = None,
     verify: Verify = False,
-    language: Language = "en",
+    language: Annotated[Language, Query(description="The language of the report.")] = "en",
 ) -> HTMLResponse:
-    """The same as one printable file, which loads nothing."""
+    """Download a period's report as one printable HTML file, which loads nothing else."""
     return as_download(make_report(system, caller, since, until, verify=verify), language)

@@ -1,38 +1,24 @@
-"""The report, as a page and as a file."""
+"""Pages for the review of sampled runs, and for the periodic report."""
 
-from importlib import resources
 from typing import Annotated
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Form, Response
 from fastapi.responses import HTMLResponse
-from markupsafe import Markup
 
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
+from pawl.console.downloads import attachment
 from pawl.console.language import N_, Language
 from pawl.console.parts import ConsoleParts, MenuEntry
-from pawl.console.rendering import environment
 from pawl.domain.errors import Conflict
 from pawl.features.review import service
 from pawl.features.review.events import Verdict
 from pawl.features.review.queries import Listing
 from pawl.features.review.report import Report, make_report
+from pawl.features.review.report_file import as_file
 from pawl.features.runs import service as runs
 from pawl.features.runs.timeline import read_timeline
 
-
-def as_file(report: Report, language: Language) -> str:
-    """It loads nothing, and has no script."""
-    style = Markup((resources.files("pawl.features.review") / "static" / "report.css").read_text("utf-8"))
-    return environment(language, report.timezone).get_template("report.html").render(report=report, style=style)
-
-
-def as_download(report: Report, language: Language) -> HTMLResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{report.file_name}"', "Cache-Control": "no-store"}
-    return HTMLResponse(as_file(report, language), headers=headers)
-
-
-# MERGED The review queue, a verdict on one run, and the report.
 router = APIRouter(prefix="/review")
 
 CONSOLE = ConsoleParts(
@@ -46,8 +32,12 @@ CONSOLE = ConsoleParts(
         ),
     ),
 )
-
 _SAMPLES = 12
+
+
+def as_download(report: Report, language: Language) -> HTMLResponse:
+    headers = attachment(report.file_name) | {"Cache-Control": "no-store"}
+    return HTMLResponse(as_file(report, language), headers=headers)
 
 
 @router.get("")
@@ -64,7 +54,7 @@ def show_queue(ctx: PageDep, status: Listing = "waiting", sample: str = "", curs
 def show_report(
     ctx: PageDep, since: str = "", until: str = "", verify: bool = False, download: bool = False
 ) -> Response:
-    """The console allows no inline style, so its page links to what the file holds."""
+    """Show or download the report. The console allows no inline style, so the page links to the stylesheet."""
     report = make_report(ctx.system, ctx.user, since.strip(), until.strip(), verify=verify)
     if download:
         return as_download(report, ctx.language)
@@ -74,7 +64,7 @@ def show_report(
 
 @router.get("/{run_id}")
 def show_item(ctx: PageDep, run_id: str, seen: str = "") -> Response:
-    """A poll gives the verdict that was `seen` when the page was opened, and gets only the parts that can change."""
+    """Show a sampled run and its verdicts. A poll sends the verdict `seen`, and gets only the parts that change."""
     item = service.get_item(ctx.system, ctx.user, run_id)
     if not ctx.is_script:
         seen = item.reviews[0].id if item.reviews else ""
@@ -90,8 +80,8 @@ def record_verdict(
     ctx: PageDep,
     run_id: str,
     verdict: Annotated[Verdict, Form()],
-    note: Annotated[str, Form()] = "",
-    supersedes: Annotated[str, Form()] = "",
+    note: FormText = "",
+    supersedes: FormText = "",
 ) -> Response:
     try:
         item = service.record_verdict(ctx.system, ctx.user, run_id, verdict, note.replace("\r\n", "\n"), supersedes)

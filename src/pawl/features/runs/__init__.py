@@ -4,13 +4,13 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
-    routes=("api:router", "api:events_router", "api:control_router", "api:artifacts_router"),
+    routes=("api:router", "api:one_run_router"),
     commands=("cli:app", "cli:takeover_app"),
     help_groups={
         "business users": ("run", "follow", "runs", "reply", "artifacts"),
         "operators": ("resolve", "takeover"),
     },
-    pages=("pages:router", "pages:control_router", "pages:artifacts_router"),
+    pages=("pages:router",),
     console=("pages:CONSOLE",),
     stop_routes=("POST /v1/runs/[^/]+/(pause|kill)",),
 )

@@ -1,4 +1,4 @@
-"""Routes for starting and reading runs."""
+"""Routes that start, read, follow and steer runs."""
 
 import time
 from collections.abc import AsyncIterator
@@ -22,27 +22,72 @@ from pawl.gateway.inputs import DEFAULT_PAGE, MAX_PAGE
 from pawl.runtime.system import System
 
 router = APIRouter(tags=["Runs"])
+one_run_router = APIRouter(prefix="/runs/{run_id}", tags=["Control"], responses=documented(404, 409, 410))
+
+_SSE = "text/event-stream"
+_KEEP_ALIVE_SECONDS = 10
+_POLL_SECONDS = 2
+"""How often a stream looks for events that the CLI wrote. It is long, as many streams may be open for hours."""
+_MAX_SEQ = 2**31 - 1
 
 
 class NewRun(Body):
     agent: str
+    """The agent's name."""
     input: str
     """The task."""
     context: list[str] = []
     """Texts that are data, not instructions."""
     conversation: str | None = None
-    """A name of the caller's own. The agent is shown their earlier runs with the same one."""
+    """A name of the caller's choice. The agent is shown their earlier runs with the same name."""
     tools: list[str] | None = None
-    """Narrows the agent's whitelist."""
+    """Let the run use only these of the agent's tools."""
+
+
+class Stop(Body):
+    reason: str = ""
+
+
+class Words(Body):
+    text: str
+
+
+class Reply(Words):
+    call: str | None = None
+    """The run's `question_call`, so that a late reply cannot answer a later question."""
+
+
+class SuppliedResult(Body):
+    result: Json
+
+
+class FinalAnswer(Body):
+    output: Json
+
+
+class Resolution(Body):
+    resolution: Literal["happened", "not_happened", "retry"]
+    """Whether the call took effect, or `retry` to send it again."""
+    attempt: int | None = None
+    """The attempt that is in doubt, so that a repeated request cannot answer a later doubt about the same call."""
+    result: Json = None
+    """What the call returned, if it happened and that is known."""
+    comment: str = ""
+    """How the caller knows. The model reads it."""
+    force: bool = False
+    """Go ahead although the request may still take effect."""
+    errors_are_refusals: bool = False
+    """With `not_happened`, for a doubt that `is_tool_error`: this MCP tool changes nothing when it answers with an
+    error, so its later errors go to the model and raise no doubt."""
 
 
 @router.get("/agents")
 def list_agents(system: SystemDep, caller: Caller) -> Page[AgentView]:
-    """The agents that this key may start."""
+    """List the agents that the caller may start."""
     return service.list_agents(system, caller)
 
 
-@router.post("/runs", status_code=202, responses=documented(403, 404, 409))
+@router.post("/runs", status_code=202, responses=documented(404, 409))
 def start_run(
     system: SystemDep,
     caller: Caller,
@@ -51,7 +96,7 @@ def start_run(
     idempotency_key: Annotated[str | None, Header(description="A repeat returns the first run.")] = None,
     traceparent: Annotated[str | None, Header(description="A W3C trace to join. Ignored if it is invalid.")] = None,
 ) -> RunView:
-    """Record a task and return at once. It is refused with 409 while a kill switch covers it."""
+    """Start a run, and return without waiting for it. It is refused with 409 while a kill switch covers it."""
     run = service.start_run(
         system, caller, **body.model_dump(), idempotency_key=idempotency_key, traceparent=traceparent
     )
@@ -63,33 +108,23 @@ def start_run(
 def list_runs(
     gateway: GatewayDep,
     caller: Caller,
-    status: Status | None = None,
-    agent: str | None = None,
-    user: str | None = None,
+    status: Annotated[Status | None, Query(description="Only runs in this state.")] = None,
+    agent: Annotated[str | None, Query(description="Only this agent's runs.")] = None,
+    user: Annotated[str | None, Query(description="Only the runs that this user started.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[RunSummary]:
-    """Newest first: one's own, or the whole tenant's for operators and auditors."""
+    """List runs, newest first: the caller's own or, for operators and auditors, the whole tenant's."""
     return service.list_runs(gateway, caller, status=status, agent=agent, user=user, cursor=cursor, limit=limit)
 
 
 @router.get("/runs/{run_id}", responses=documented(404, 410))
 def get_run(system: SystemDep, caller: Caller, run_id: str) -> RunView:
-    """A run's status, and its answer or what it is waiting for."""
+    """Show a run's status, and its answer or what it is waiting for."""
     return service.get_run(system, caller, run_id)
 
 
-# MERGED A run's events, as pages of JSON or as a live stream.
-events_router = APIRouter(tags=["Runs"])
-
-_SSE = "text/event-stream"
-_KEEP_ALIVE_SECONDS = 10
-_POLL_SECONDS = 2
-"""Only for what the CLI writes. Many streams may be open for hours, so it is slow."""
-_MAX_SEQ = 2**31 - 1
-
-
-@events_router.get(
+@router.get(
     "/runs/{run_id}/events",
     response_model=Page[EventView],
     responses={
@@ -106,9 +141,14 @@ def list_events(
     run_id: str,
     cursor: Annotated[int, Query(ge=0, le=_MAX_SEQ, description="Start after this `seq`.")] = 0,
     limit: Limit = MAX_PAGE,
-    last_event_id: Annotated[int | None, Header(ge=0, le=_MAX_SEQ)] = None,
+    last_event_id: Annotated[
+        int | None, Header(ge=0, le=_MAX_SEQ, description="Replaces `cursor` on a reconnect.")
+    ] = None,
 ) -> Page[EventView] | Response:
-    """Oldest first. With `Accept: text/event-stream` they are sent as they happen, until the run is over."""
+    """List a run's events, oldest first.
+
+    With `Accept: text/event-stream`, they are sent as they happen until the run ends.
+    """
     after = cursor if last_event_id is None else last_event_id
     if _SSE not in request.headers.get("accept", ""):
         return service.list_events(system, caller, run_id, after, limit)
@@ -136,102 +176,62 @@ def _frame(event: EventView) -> str:
     return f"id: {event.seq}\nevent: {event.type}\ndata: {event.model_dump_json()}\n\n"
 
 
-# MERGED Routes for steering one run.
-control_router = APIRouter(prefix="/runs/{run_id}", tags=["Control"], responses=documented(403, 404, 409, 410))
-
-
-class Stop(Body):
-    reason: str = ""
-
-
-class Words(Body):
-    text: str
-
-
-class Reply(Words):
-    call: str | None = None
-    """The run's `question_call`, so that a late reply cannot answer a later question."""
-
-
-class SuppliedResult(Body):
-    result: Json
-
-
-class FinalAnswer(Body):
-    output: Json
-
-
-class Resolution(Body):
-    resolution: Literal["happened", "not_happened", "retry"]
-    attempt: int | None = None
-    """The doubt's own, so that a repeated request cannot answer a later doubt about the same call."""
-    result: Json = None
-    """What the call returned, if it happened and that is known."""
-    comment: str = ""
-    force: bool = False
-    """Go ahead although the request may still take effect."""
-    errors_are_refusals: bool = False
-    """With `not_happened`, for a doubt that `is_tool_error`: this MCP tool changes nothing when it answers with an
-    error, so its later errors go to the model and raise no doubt."""
-
-
-@control_router.post("/pause")
+@one_run_router.post("/pause")
 def pause_run(system: SystemDep, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
-    """Calls in flight finish, and no other starts."""
+    """Pause a run. Calls in flight finish, and no other starts."""
     return control.pause_run(system, caller, run_id, body.reason if body else "")
 
 
-@control_router.post("/resume")
+@one_run_router.post("/resume")
 def resume_run(system: SystemDep, caller: Caller, run_id: str) -> RunView:
-    """Undo a pause. An operator's pause takes an operator."""
+    """Resume a paused run. Only an operator can undo an operator's pause."""
     return control.resume_run(system, caller, run_id)
 
 
-@control_router.post("/kill")
+@one_run_router.post("/kill")
 def kill_run(system: SystemDep, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
-    """End the run and cancel what it is doing. `in_flight` says what has become of each request."""
+    """End a run and cancel what it is doing. `in_flight` says what has become of each request."""
     return control.kill_run(system, caller, run_id, body.reason if body else "")
 
 
-@control_router.post("/reply")
+@one_run_router.post("/reply")
 def reply(system: SystemDep, caller: Caller, run_id: str, body: Reply) -> RunView:
     """Answer the question of a run that is `waiting_input`."""
     return control.reply(system, caller, run_id, body.text, body.call)
 
 
-@control_router.post("/guidance")
+@one_run_router.post("/guidance")
 def guide(system: SystemDep, caller: Caller, run_id: str, body: Words) -> RunView:
     """Add an operator's guidance to a paused run. The model reads it before its next turn."""
     return control.guide(system, caller, run_id, body.text)
 
 
-@control_router.post("/answer")
+@one_run_router.post("/answer")
 def give_answer(system: SystemDep, caller: Caller, run_id: str, body: FinalAnswer) -> RunView:
     """End a paused run with an operator's own answer."""
     return control.give_answer(system, caller, run_id, body.output)
 
 
-@control_router.post("/calls/{call_id}/result")
+@one_run_router.post("/calls/{call_id}/result")
 def supply_result(system: SystemDep, caller: Caller, run_id: str, call_id: str, body: SuppliedResult) -> RunView:
     """Give the result of a paused run's call, instead of making it."""
     return control.supply_result(system, caller, run_id, call_id, body.result)
 
 
-@control_router.post("/calls/{call_id}/resolution")
+@one_run_router.post("/calls/{call_id}/resolution")
 def resolve_doubt(system: SystemDep, caller: Caller, run_id: str, call_id: str, body: Resolution) -> RunView:
-    """Say what became of a call in doubt. While it may still land, anything but `happened` needs `force`."""
+    """Say what became of a call whose outcome Pawl does not know.
+
+    While the request may still take effect, anything but `happened` needs `force`.
+    """
     return control.resolve_doubt(system, caller, run_id, call_id, **body.model_dump())
 
 
-# MERGED The route for the files that calls have produced.
-artifacts_router = APIRouter(tags=["Runs"])
-
-
-@artifacts_router.get(
+@router.get(
     "/runs/{run_id}/artifacts/{artifact_id}",
     response_class=Response,
     responses={200: {"content": {"*/*": {}}}, **documented(404, 410)},
 )
 def get_artifact(system: SystemDep, caller: Caller, run_id: str, artifact_id: str) -> Response:
-    """The content of one of the run's `artifacts`."""
+    """Download one of the files in a run's `artifacts`."""
     return download(open_artifact(system, caller, run_id, artifact_id))

@@ -1,12 +1,12 @@
-"""Runs: finding one, starting one and watching it."""
+"""Pages that list, start, show and steer runs."""
 
 import secrets
-from typing import Annotated, Literal, TypeAlias, get_args
+from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Form, Response
 from fastapi.responses import HTMLResponse
 
-from pawl.console.context import PageDep
+from pawl.console.context import FormFlag, FormText, PageDep
 from pawl.console.downloads import PICTURES, download
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
@@ -21,7 +21,7 @@ from pawl.features.runs import control, service
 from pawl.features.runs.service import open_artifact
 from pawl.features.runs.timeline import read_timeline
 
-router = APIRouter(prefix="/runs")
+router = APIRouter()
 
 CONSOLE = ConsoleParts(
     menu=(MenuEntry("runs", N_("Runs"), position=20, icon="M4 6h.1M4 12h.1M4 18h.1M9 6h11M9 12h11M9 18h11"),),
@@ -77,7 +77,7 @@ CONSOLE = ConsoleParts(
 )
 
 
-@router.get("")
+@router.get("/runs")
 def list_runs(
     ctx: PageDep, status: Status | Literal[""] = "", agent: str = "", user: str = "", cursor: str | None = None
 ) -> Response:
@@ -95,22 +95,22 @@ def list_runs(
     )
 
 
-@router.get("/new")
+@router.get("/runs/new")
 def new_run(ctx: PageDep) -> Response:
     agents = service.list_agents(ctx.system, ctx.user).items
     return ctx.render("run_new.html", agents=agents, once=secrets.token_hex(16))
 
 
-@router.post("")
+@router.post("/runs")
 def start_run(
     ctx: PageDep,
-    agent: Annotated[str, Form()],
-    once: Annotated[str, Form()],
-    task: Annotated[str, Form()] = "",
-    context: Annotated[str, Form()] = "",
-    conversation: Annotated[str, Form()] = "",
+    agent: FormText,
+    once: FormText,
+    task: FormText = "",
+    context: FormText = "",
+    conversation: FormText = "",
 ) -> Response:
-    """`once` makes a form that is sent twice start one run."""
+    """Start a run. `once` is an idempotency key, so a form that is sent twice starts one run."""
     documents = [context.replace("\r\n", "\n")] if context.strip() else []
     task = task.replace("\r\n", "\n")
     run = service.start_run(
@@ -125,7 +125,7 @@ def start_run(
     return ctx.redirect(f"/runs/{run.id}")
 
 
-@router.get("/{run_id}")
+@router.get("/runs/{run_id}")
 def show_run(ctx: PageDep, run_id: str) -> Response:
     run = service.get_run(ctx.system, ctx.user, run_id)
     return ctx.render(
@@ -139,8 +139,8 @@ def show_run(ctx: PageDep, run_id: str) -> Response:
     )
 
 
-@router.post("/{run_id}/reveal")
-def reveal(ctx: PageDep, run_id: str, token: Annotated[str, Form()]) -> Response:
+@router.post("/runs/{run_id}/reveal")
+def reveal(ctx: PageDep, run_id: str, token: FormText) -> Response:
     try:
         [value] = reveals.reveal(ctx.system, ctx.user, run_id, [token]).values.values()
     except Forbidden:
@@ -151,59 +151,55 @@ def reveal(ctx: PageDep, run_id: str, token: Annotated[str, Form()]) -> Response
     return HTMLResponse(safe_text(value))
 
 
-# MERGED The forms that steer one run.
-control_router = APIRouter(prefix="/runs/{run_id}")
-
-Text: TypeAlias = Annotated[str, Form()]
-Tick: TypeAlias = Annotated[bool, Form()]
-
-
-@control_router.post("/stop")
-def stop(ctx: PageDep, run_id: str, mode: Annotated[Literal["pause", "kill"], Form()], reason: Text = "") -> Response:
-    (control.pause_run if mode == "pause" else control.kill_run)(ctx.system, ctx.user, run_id, reason)
+@router.post("/runs/{run_id}/stop")
+def stop(
+    ctx: PageDep, run_id: str, mode: Annotated[Literal["pause", "kill"], Form()], reason: FormText = ""
+) -> Response:
+    stop_run = control.pause_run if mode == "pause" else control.kill_run
+    stop_run(ctx.system, ctx.user, run_id, reason)
     return ctx.redirect(f"/runs/{run_id}")
 
 
-@control_router.post("/resume")
+@router.post("/runs/{run_id}/resume")
 def resume(ctx: PageDep, run_id: str) -> Response:
     control.resume_run(ctx.system, ctx.user, run_id)
     return ctx.redirect(f"/runs/{run_id}")
 
 
-@control_router.post("/calls/{call_id}/reply")
-def reply(ctx: PageDep, run_id: str, call_id: str, text: Text = "") -> Response:
-    control.reply(ctx.system, ctx.user, run_id, _value(text), call_id)
+@router.post("/runs/{run_id}/calls/{call_id}/reply")
+def reply(ctx: PageDep, run_id: str, call_id: str, text: FormText = "") -> Response:
+    control.reply(ctx.system, ctx.user, run_id, _typed_value(text), call_id)
     return ctx.redirect(f"/runs/{run_id}", "replied")
 
 
-@control_router.post("/guidance")
-def guide(ctx: PageDep, run_id: str, text: Text = "") -> Response:
-    control.guide(ctx.system, ctx.user, run_id, _value(text))
+@router.post("/runs/{run_id}/guidance")
+def guide(ctx: PageDep, run_id: str, text: FormText = "") -> Response:
+    control.guide(ctx.system, ctx.user, run_id, _typed_value(text))
     return ctx.redirect(f"/runs/{run_id}", "guided")
 
 
-@control_router.post("/answer")
-def answer(ctx: PageDep, run_id: str, text: Text, as_json: Tick = False) -> Response:
-    control.give_answer(ctx.system, ctx.user, run_id, _value(text, as_json))
+@router.post("/runs/{run_id}/answer")
+def answer(ctx: PageDep, run_id: str, text: FormText, as_json: FormFlag = False) -> Response:
+    control.give_answer(ctx.system, ctx.user, run_id, _typed_value(text, as_json))
     return ctx.redirect(f"/runs/{run_id}")
 
 
-@control_router.post("/calls/{call_id}/result")
-def supply(ctx: PageDep, run_id: str, call_id: str, text: Text, as_json: Tick = False) -> Response:
-    control.supply_result(ctx.system, ctx.user, run_id, call_id, _value(text, as_json))
+@router.post("/runs/{run_id}/calls/{call_id}/result")
+def supply(ctx: PageDep, run_id: str, call_id: str, text: FormText, as_json: FormFlag = False) -> Response:
+    control.supply_result(ctx.system, ctx.user, run_id, call_id, _typed_value(text, as_json))
     return ctx.redirect(f"/runs/{run_id}", "supplied")
 
 
-@control_router.post("/calls/{call_id}/resolution")
+@router.post("/runs/{run_id}/calls/{call_id}/resolution")
 def resolve(
     ctx: PageDep,
     run_id: str,
     call_id: str,
     resolution: Annotated[Literal["happened", "not_happened", "retry"], Form()],
     attempt: Annotated[int, Form()],
-    comment: Text = "",
-    force: Tick = False,
-    errors_are_refusals: Tick = False,
+    comment: FormText = "",
+    force: FormFlag = False,
+    errors_are_refusals: FormFlag = False,
 ) -> Response:
     control.resolve_doubt(
         ctx.system,
@@ -219,14 +215,10 @@ def resolve(
     return ctx.redirect(f"/runs/{run_id}", "resolved")
 
 
-def _value(text: str, as_json: bool = False) -> Json:
+def _typed_value(text: str, as_json: bool = False) -> Json:
     return parse_json("text", text) if as_json else text.replace("\r\n", "\n")
 
 
-# MERGED The files that calls have produced.
-artifacts_router = APIRouter()
-
-
-@artifacts_router.get("/runs/{run_id}/artifacts/{artifact_id}")
+@router.get("/runs/{run_id}/artifacts/{artifact_id}")
 def get_artifact(ctx: PageDep, run_id: str, artifact_id: str) -> Response:
     return download(open_artifact(ctx.system, ctx.user, run_id, artifact_id))

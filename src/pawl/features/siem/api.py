@@ -1,4 +1,4 @@
-"""Routes for the stream to a SIEM."""
+"""Routes that show, test and rewind the export of events to a SIEM."""
 
 from fastapi import APIRouter
 
@@ -7,17 +7,17 @@ from pawl.api.problems import documented
 from pawl.features.siem import service
 from pawl.features.siem.service import Destination, Destinations, SiemTrial
 
-router = APIRouter(prefix="/siem", tags=["SIEM"], responses=documented(403))
+router = APIRouter(prefix="/siem", tags=["SIEM"])
 
 
 class Resending(Body):
     since: str | None
-    """A time, such as 2026-03-01T14:30:00Z or 2h. Null for the whole journal."""
+    """The time to resend from, such as 2026-03-01T14:30:00Z or 2h. Null resends the whole journal."""
 
 
 @router.get("")
 def list_destinations(system: SystemDep, caller: Caller) -> Destinations:
-    """Those that get this tenant's events, and how far behind each is."""
+    """List the SIEMs that get this tenant's events, and how far behind each is."""
     return service.list_destinations(system, caller)
 
 

@@ -1,10 +1,8 @@
-"""How far behind each SIEM is."""
+"""The page that shows how far behind each SIEM is."""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Form, Response
-
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
 from pawl.features.siem import service
 
 router = APIRouter(prefix="/siem")
@@ -16,6 +14,6 @@ def list_destinations(ctx: PageDep) -> Response:
 
 
 @router.post("/resend")
-def resend_events(ctx: PageDep, name: Annotated[str, Form()], since: Annotated[str, Form()] = "") -> Response:
+def resend_events(ctx: PageDep, name: FormText, since: FormText = "") -> Response:
     service.resend(ctx.system, ctx.user, name, since)
     return ctx.redirect("/siem", "saved")

@@ -1,6 +1,8 @@
-"""Routes for switches."""
+"""Routes for switches, which pause, kill or supervise many runs at once."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
@@ -9,7 +11,7 @@ from pawl.domain.views import Page, SwitchView
 from pawl.features.switches import service
 from pawl.gateway.inputs import DEFAULT_PAGE
 
-router = APIRouter(prefix="/switches", tags=["Switches"], responses=documented(403))
+router = APIRouter(prefix="/switches", tags=["Switches"])
 
 
 class NewSwitch(Body):
@@ -31,19 +33,28 @@ def set_switch(system: SystemDep, caller: Caller, body: NewSwitch) -> SwitchView
 
 @router.get("")
 def list_switches(
-    gateway: GatewayDep, caller: Caller, lifted: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    gateway: GatewayDep,
+    caller: Caller,
+    lifted: Annotated[bool, Query(description="Include the switches that have been lifted.")] = False,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_PAGE,
 ) -> Page[Switch]:
-    """List the switches that are on, and with `lifted` the past ones too."""
+    """List the switches that are on."""
     return service.list_switches(gateway, caller, lifted=lifted, cursor=cursor, limit=limit)
 
 
 @router.get("/{switch_id}", responses=documented(404))
 def get_switch(gateway: GatewayDep, caller: Caller, switch_id: str) -> SwitchView:
-    """What the switch found in flight, and what has become of each request."""
+    """Show a switch, the requests that were in flight when it was set, and what has become of each."""
     return service.get_switch(gateway, caller, switch_id)
 
 
 @router.delete("/{switch_id}", responses=documented(404, 409))
-def lift_switch(system: SystemDep, caller: Caller, switch_id: str, reason: str = "") -> SwitchView:
-    """Paused runs go on, and the answer says which those are. Killed ones stay killed."""
+def lift_switch(
+    system: SystemDep,
+    caller: Caller,
+    switch_id: str,
+    reason: Annotated[str, Query(description="Why, for the audit log.")] = "",
+) -> SwitchView:
+    """Lift a switch. Paused runs go on, and the response says which those are. Killed ones stay killed."""
     return service.lift_switch(system.gateway, system.recorder, caller, switch_id, reason)

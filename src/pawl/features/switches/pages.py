@@ -1,10 +1,10 @@
-"""Switches: what one would hit, setting it, and what it has stopped."""
+"""Pages that set and lift switches, and show what each has stopped."""
 
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import InvalidRequest
@@ -64,12 +64,12 @@ def new_switch(ctx: PageDep) -> Response:
 @router.post("")
 def set_switch(
     ctx: PageDep,
-    what: Annotated[str, Form()],
+    what: FormText,
     mode: Annotated[Mode, Form()],
-    reason: Annotated[str, Form()] = "",
-    user: Annotated[str, Form()] = "",
+    reason: FormText = "",
+    user: FormText = "",
 ) -> Response:
-    """`what` is SCOPE:TARGET. A user who has no unfinished run is not among the choices, and is typed."""
+    """Set a switch on `what`, which is SCOPE:TARGET. A user with no unfinished run is typed into `user` instead."""
     name, _, target = what.partition(":")
     if user.strip() and what != "user:":
         raise InvalidRequest(
@@ -89,7 +89,7 @@ def show_switch(ctx: PageDep, switch_id: str) -> Response:
 
 
 @router.post("/{switch_id}/lift")
-def lift_switch(ctx: PageDep, switch_id: str, reason: Annotated[str, Form()] = "") -> Response:
-    """After a pause, its page shows which runs now go on."""
-    switch = service.lift_switch(ctx.system.gateway, ctx.system.recorder, ctx.user, switch_id, reason)
+def lift_switch(ctx: PageDep, switch_id: str, reason: FormText = "") -> Response:
+    """Lift a switch. After a pause, go to its page, which shows the runs that go on."""
+    switch = service.lift_switch(ctx.gateway, ctx.system.recorder, ctx.user, switch_id, reason)
     return ctx.redirect(f"/switches/{switch.id}" if switch.mode == "pause" else "/switches", "lifted")

@@ -10,5 +10,5 @@ FEATURE = Feature(
     help_groups={"engineers": ("tools",), "admins": ("issuer",)},
     pages=("pages:router",),
     console=("pages:CONSOLE",),
-    public_routes=("api:public",),
+    public_routes=("api:public_router",),
 )

@@ -1,4 +1,4 @@
-"""Routes for tools, and for the pinned definitions of MCP tools."""
+"""Routes for tools and their pinned definitions, and for the keys that sign tokens for internal APIs."""
 
 from typing import Annotated
 
@@ -11,13 +11,18 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.features.tools import issuer, service
 from pawl.features.tools.service import Tools, ToolView
 
-router = APIRouter(prefix="/tools", tags=["Tools"], responses=documented(403))
+router = APIRouter(prefix="/tools", tags=["Tools"])
+issuer_router = APIRouter(prefix="/issuer", tags=["Internal APIs"])
+public_router = APIRouter(tags=["Internal APIs"])
+
+log = structlog.get_logger()
+_REVOKE = Query(description="The key may have been stolen: stop publishing it at once.")
 
 
 class Acceptance(Body):
     tool: str
     revision: str
-    """As it came with the diff."""
+    """The revision that came with the diff."""
 
 
 class MarkedTool(Body):
@@ -26,13 +31,16 @@ class MarkedTool(Body):
 
 @router.get("")
 def list_tools(system: SystemDep, caller: Caller) -> Tools:
-    """Every tool, and for one that its MCP server has changed, the diff. No server is asked."""
+    """List every tool, with the diff of each that its MCP server has changed. No server is contacted."""
     return service.list_tools(system, caller)
 
 
 @router.post("/accept", responses=documented(404, 409))
 def accept_change(system: SystemDep, caller: Caller, body: Acceptance) -> ToolView:
-    """Put a changed or new definition in force. If it has changed again since that diff, the answer is 409."""
+    """Put an MCP tool's changed or new definition in force.
+
+    If it has changed again since that diff, the answer is 409.
+    """
     return service.accept(system, caller, body.tool, body.revision)
 
 
@@ -42,18 +50,9 @@ def unmark_refusals(gateway: GatewayDep, caller: Caller, body: MarkedTool) -> No
     service.unmark_refusals(gateway, caller, body.tool)
 
 
-# MERGED Routes for the keys with which an internal API checks Pawl's tokens.
-log = structlog.get_logger()
-
-issuer_router = APIRouter(prefix="/issuer", tags=["Internal APIs"])
-public = APIRouter(tags=["Internal APIs"])
-
-_REVOKE = Query(description="The key may have been stolen: stop publishing it at once.")
-
-
-@public.get("/.well-known/jwks.json", responses=documented(503))
+@public_router.get("/.well-known/jwks.json", responses=documented(503))
 def issuer_key_set(system: SystemDep, response: Response) -> issuer.KeySet:
-    """The public keys of the tokens that Pawl signs for tools. It takes no key."""
+    """Get the public keys of the tokens that Pawl signs for tools. This route takes no credential."""
     response.headers["Cache-Control"] = "max-age=300"
     try:
         return issuer.key_set(system)
@@ -64,11 +63,11 @@ def issuer_key_set(system: SystemDep, response: Response) -> issuer.KeySet:
 
 @issuer_router.get("/keys")
 def list_issuer_keys(system: SystemDep, caller: Caller) -> issuer.IssuerKeys:
-    """Which key signs, and which others are published. For auditors."""
+    """Show which key signs the tokens for tools, and which others are published. It takes an auditor."""
     return issuer.list_keys(system, caller)
 
 
 @issuer_router.post("/rotate-key", responses=documented(409))
 def rotate_issuer_key(system: SystemDep, caller: Caller, revoke: Annotated[bool, _REVOKE] = False) -> issuer.IssuerKeys:
-    """Replace the key that all tenants share. For admins of the default tenant."""
+    """Replace the key that signs every tenant's tokens for tools. It takes an admin of the default tenant."""
     return issuer.rotate_key(system, caller, revoke=revoke)

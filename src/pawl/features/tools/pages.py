@@ -1,10 +1,8 @@
-"""The tools, and the changes to them that wait for an admin."""
+"""The page that lists the tools, and the changes to them that wait for an admin."""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Form, Response
-
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.tools import service
@@ -39,12 +37,12 @@ def list_tools(ctx: PageDep) -> Response:
 
 
 @router.post("/accept")
-def accept_change(ctx: PageDep, tool: Annotated[str, Form()], revision: Annotated[str, Form()]) -> Response:
+def accept_change(ctx: PageDep, tool: FormText, revision: FormText) -> Response:
     service.accept(ctx.system, ctx.user, tool, revision)
     return ctx.redirect("/tools", "saved")
 
 
 @router.post("/unmark")
-def unmark_refusals(ctx: PageDep, tool: Annotated[str, Form()]) -> Response:
+def unmark_refusals(ctx: PageDep, tool: FormText) -> Response:
     service.unmark_refusals(ctx.gateway, ctx.user, tool)
     return ctx.redirect("/tools", "saved")

@@ -1,4 +1,4 @@
-"""Routes for the totals that rules limit."""
+"""Routes for the running totals that rules limit."""
 
 from fastapi import APIRouter
 
@@ -8,12 +8,12 @@ from pawl.domain.views import Page
 from pawl.features.totals import service
 from pawl.features.totals.service import TotalView
 
-router = APIRouter(prefix="/totals", tags=["Policy"], responses=documented(403))
+router = APIRouter(prefix="/totals", tags=["Policy"])
 
 
 class Figure(Body):
     amount: str
-    """What the calls that Pawl cannot count have added, such as "1250.50"."""
+    """The amount that the uncounted calls added, such as "1250.50"."""
     reason: str
     party: list[str] = []
     """One value for each item of the rule's `per`. Without any, the amount counts for everyone."""
@@ -21,7 +21,7 @@ class Figure(Body):
 
 @router.get("")
 def list_totals(system: SystemDep, caller: Caller) -> Page[TotalView]:
-    """What each total of the policy in force holds, and whether its limit is closed."""
+    """List what each total of the policy in force holds, and whether its limit is closed."""
     return service.list_totals(system, caller)
 
 

@@ -1,10 +1,10 @@
-"""The page for the totals that rules limit."""
+"""The page for the running totals that rules limit."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import PageDep
+from pawl.console.context import FormText, PageDep
 from pawl.features.totals import service
 
 router = APIRouter(prefix="/policy/totals")
@@ -19,8 +19,8 @@ def list_totals(ctx: PageDep) -> Response:
 def enter_figure(
     ctx: PageDep,
     rule_id: str,
-    amount: Annotated[str, Form()],
-    reason: Annotated[str, Form()],
+    amount: FormText,
+    reason: FormText,
     party: Annotated[list[str] | None, Form()] = None,
 ) -> Response:
     values = party if party and any(value.strip() for value in party) else []

@@ -1,6 +1,8 @@
-"""Routes for agents' versions. Any unique prefix of a version will do."""
+"""Routes that show, compare and restore the versions of an agent. Any unique prefix names a version."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 
 from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
@@ -8,7 +10,7 @@ from pawl.features.versions import restore, service
 from pawl.features.versions.restore import Restoration
 from pawl.features.versions.service import Difference, History, Text
 
-router = APIRouter(prefix="/agents/{agent}/versions", tags=["Agent versions"], responses=documented(403, 404))
+router = APIRouter(prefix="/agents/{agent}/versions", tags=["Agent versions"], responses=documented(404))
 
 
 class Restore(Body):
@@ -19,7 +21,7 @@ class Restore(Body):
 
 @router.get("")
 def list_versions(system: SystemDep, caller: Caller, agent: str) -> History:
-    """When each was in force, with the tenant's runs and scores."""
+    """List an agent's versions, with when each was in force, and the tenant's runs and scores."""
     return service.get_history(system.gateway, system.root, caller, agent)
 
 
@@ -30,12 +32,20 @@ def get_version(system: SystemDep, caller: Caller, agent: str, version: str) -> 
 
 
 @router.get("/{version}/diff", responses=documented(409))
-def compare_versions(system: SystemDep, caller: Caller, agent: str, version: str, to: str | None = None) -> Difference:
-    """Compare this version with another, by default the one in the agent's file."""
+def compare_versions(
+    system: SystemDep,
+    caller: Caller,
+    agent: str,
+    version: str,
+    to: Annotated[
+        str | None, Query(description="The version to compare with. By default, the one in the agent's file.")
+    ] = None,
+) -> Difference:
+    """Show what changed from one version of an agent to another."""
     return service.compare(system.gateway, system.root, caller, agent, version, to)
 
 
 @router.post("/{version}/restore", responses=documented(409))
 def restore_version(system: SystemDep, caller: Caller, agent: str, version: str, body: Restore) -> Restoration:
-    """Rewrite the agent in the workspace's file. A server loads it within seconds, unless four-eyes is on."""
+    """Put a version back into the agent's file. A server loads it within seconds, unless four-eyes is on."""
     return restore.restore(system, caller, agent, version, reason=body.reason, write_out=body.write_out)

@@ -1,10 +1,8 @@
-"""An agent's history, and one of its versions."""
+"""Pages for an agent's history, and for one of its versions."""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Form, Response
-
-from pawl.console.context import PageDep
+from pawl.console.context import FormFlag, FormText, PageDep
 from pawl.features.versions import restore as restoring
 from pawl.features.versions import service
 
@@ -13,18 +11,14 @@ router = APIRouter(prefix="/workspace/agents/{agent}")
 
 @router.get("")
 def show_history(ctx: PageDep, agent: str) -> Response:
-    return ctx.render(
-        "versions.html", history=service.get_history(ctx.system.gateway, ctx.system.root, ctx.user, agent)
-    )
+    return ctx.render("versions.html", history=service.get_history(ctx.gateway, ctx.system.root, ctx.user, agent))
 
 
 @router.get("/{version}")
 def show_version(ctx: PageDep, agent: str, version: str, against: str = "") -> Response:
     system, user = ctx.system, ctx.user
-    text, found = (
-        service.get_text(system.gateway, system.root, user, agent, version),
-        service.get_history(system.gateway, system.root, user, agent),
-    )
+    text = service.get_text(system.gateway, system.root, user, agent, version)
+    found = service.get_history(system.gateway, system.root, user, agent)
     readable = {each.version: each for each in found.items if system.access.clears(user, each.classification)}
     shown = readable.pop(text.version)
     against = against or (shown.previous if shown.previous in readable else "") or ""
@@ -42,12 +36,6 @@ def show_version(ctx: PageDep, agent: str, version: str, against: str = "") -> R
 
 
 @router.post("/{version}/restore")
-def restore(
-    ctx: PageDep,
-    agent: str,
-    version: str,
-    reason: Annotated[str, Form()] = "",
-    write_out: Annotated[bool, Form()] = False,
-) -> Response:
+def restore(ctx: PageDep, agent: str, version: str, reason: FormText = "", write_out: FormFlag = False) -> Response:
     restoring.restore(ctx.system, ctx.user, agent, version, reason=reason, write_out=write_out)
     return ctx.redirect(f"/workspace/agents/{agent}", "saved")
