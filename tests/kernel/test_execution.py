@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from pawl.kernel.results import select
+from pawl.domain.paths import select
 from pawl.workspace.tools import tool_model
 from tests.support.bench import schema
 from tests.support.markers import sqlite_only

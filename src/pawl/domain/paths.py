@@ -8,6 +8,8 @@ from pawl.domain.values import Json
 Paths: TypeAlias = Sequence[Sequence[str]]
 
 ANY = "*"
+ABSENT: Json = object()
+"""What `value_at` returns for a path that leads nowhere."""
 
 
 def parse_paths(paths: Iterable[str]) -> Paths:
@@ -45,3 +47,29 @@ def cover_all(value: Json, paths: Paths) -> bool:
 
 def _below(paths: Paths, key: str) -> Paths:
     return [path[1:] for path in paths if path[0] in (key, ANY)]
+
+
+def select(value: Json, paths: Paths) -> Json:
+    """Keep only what lies on the paths, in every item of any list on the way."""
+    if any(not path for path in paths):
+        return value
+    if isinstance(value, list):
+        return [select(item, paths) for item in value]
+    if not isinstance(value, dict):
+        return None
+    below = {key: [path[1:] for path in paths if path[0] == key] for key in value}
+    return {key: select(value[key], rest) for key, rest in below.items() if rest}
+
+
+def value_at(value: Json, path: Sequence[str]) -> Json:
+    """Return the value at a path, or `ABSENT`. A path passes through lists, and `*` is any key."""
+    if not path:
+        return value
+    if isinstance(value, list):
+        items = [value_at(item, path) for item in value]
+        is_absent = bool(items) and all(item is ABSENT for item in items)
+        return ABSENT if is_absent else [None if item is ABSENT else item for item in items]
+    if isinstance(value, dict) and path[0] == ANY:
+        below = value_at(list(value.values()), path[1:])
+        return ABSENT if below is ABSENT else dict(zip(value, below, strict=True))
+    return value_at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else ABSENT

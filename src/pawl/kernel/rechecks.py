@@ -10,7 +10,7 @@ from difflib import get_close_matches
 
 from pawl.domain.events import CallAdded, Reading
 from pawl.domain.expressions import Expression, ExpressionError, scope
-from pawl.domain.paths import ANY, parse_paths
+from pawl.domain.paths import ABSENT, ANY, parse_paths, value_at
 from pawl.domain.placeholders import lost_fields
 from pawl.domain.run import Call
 from pawl.domain.values import Json, JsonObject, NotJson, same_json, storable
@@ -26,7 +26,6 @@ MAX_READS = 5
 MAX_CHANGES = 3
 """How often approvers are asked again about one call because its facts have changed."""
 
-_ABSENT = object()
 _NEAR_MISS = 0.8
 """How alike a field and a key must be for the one to pass as a misspelling of the other."""
 
@@ -93,13 +92,13 @@ def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> 
     A value keeps its placeholder, so masked facts compare as real ones do.
     """
     paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
-    found = {field: _value_at(read.result, path) for field, path in paths}
-    if all(value is _ABSENT for value in found.values()):
+    found = {field: value_at(read.result, path) for field, path in paths}
+    if all(value is ABSENT for value in found.values()):
         raise _refusal(rule, f"the result of '{recheck.tool}' has none of the fields {', '.join(recheck.fields)}")
-    for field in [field for field, value in found.items() if value is _ABSENT]:
+    for field in [field for field, value in found.items() if value is ABSENT]:
         if meant := _respelt(read.result, field.split(".")):  # the field may be optional, so both are compared
-            found[".".join(meant)] = _value_at(read.result, meant)
-    facts = {path: None if value is _ABSENT else value for path, value in found.items()}
+            found[".".join(meant)] = value_at(read.result, meant)
+    facts = {path: None if value is ABSENT else value for path, value in found.items()}
     if lost := [path for path, value in facts.items() if lost_fields(value, tx.values)]:
         raise _refusal(rule, f"a value in '{lost[0]}' was blocked or erased, so no change to it would show")
     return Reading(rule=rule, tool=recheck.tool, facts=facts)
@@ -109,14 +108,14 @@ def _respelt(result: Json, path: Sequence[str]) -> list[str] | None:
     """Find the path in a result that a missing one is probably a misspelling of."""
     meant: list[str] = []
     for name in path:
-        keys = {key.casefold(): key for key in _keys(_value_at(result, meant), meant.count(ANY))}
+        keys = {key.casefold(): key for key in _keys(value_at(result, meant), meant.count(ANY))}
         if name == ANY or name in keys.values():
             meant.append(name)
         elif close := get_close_matches(name.casefold(), keys, 1, _NEAR_MISS):
             meant.append(keys[close[0]])
         else:
             return None
-    return None if _value_at(result, meant) is _ABSENT else meant
+    return None if value_at(result, meant) is ABSENT else meant
 
 
 def _keys(value: Json, wildcards: int) -> list[str]:
@@ -126,17 +125,3 @@ def _keys(value: Json, wildcards: int) -> list[str]:
     if isinstance(value, list):
         return [key for item in value for key in _keys(item, wildcards)]
     return list(value) if isinstance(value, dict) else []
-
-
-def _value_at(value: Json, path: Sequence[str]) -> Json:
-    """Return the value at a path, or `_ABSENT`. A path passes through lists, and `*` is any key."""
-    if not path:
-        return value
-    if isinstance(value, list):
-        items = [_value_at(item, path) for item in value]
-        is_absent = bool(items) and all(item is _ABSENT for item in items)
-        return _ABSENT if is_absent else [None if item is _ABSENT else item for item in items]
-    if isinstance(value, dict) and path[0] == ANY:
-        below = _value_at(list(value.values()), path[1:])
-        return _ABSENT if below is _ABSENT else dict(zip(value, below, strict=True))
-    return _value_at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else _ABSENT

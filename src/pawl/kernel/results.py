@@ -1,11 +1,11 @@
 """Judging a tool's result by its checks, and choosing what the model sees of it and of its metadata."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from pawl.domain.events import CallEvaluated
 from pawl.domain.expressions import ExpressionError, scope
-from pawl.domain.paths import ANY, cover_all, parse_paths
+from pawl.domain.paths import ANY, cover_all, parse_paths, select
 from pawl.domain.run import Call, Run
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, JsonObject, to_text
@@ -65,18 +65,6 @@ def _holds(check: Check, variables: JsonObject) -> bool:
         return check.expression.holds(scope(variables))
     except ExpressionError:
         return False
-
-
-def select(value: Json, paths: Sequence[Sequence[str]]) -> Json:
-    """Keep only what lies on the paths, in every item of any list on the way."""
-    if any(not path for path in paths):
-        return value
-    if isinstance(value, list):
-        return [select(item, paths) for item in value]
-    if not isinstance(value, dict):
-        return None
-    below = {key: [path[1:] for path in paths if path[0] == key] for key in value}
-    return {key: select(value[key], rest) for key, rest in below.items() if rest}
 
 
 def clip(text: str, limit: int) -> str:

@@ -17,7 +17,6 @@ MAX_STEPS = 200
 
 _KINDS = ("tool", "model", "agent", "approval", "parallel")
 _ID = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-_USE = re.compile(r"(?<![\w.'\"])(?:steps|responses)\.(\w+)\b(?!\()")
 
 
 class Sample(Definition):
@@ -151,6 +150,6 @@ def _check_uses(steps: Sequence[Step], before: Set[str], path: KeyPath) -> set[s
 
 
 def _require_known(expression: Expression, known: Set[str], path: KeyPath) -> None:
-    for name in _USE.findall(expression.source):
+    for name in sorted(field for owner, field in expression.reads if field and owner in ("steps", "responses")):
         if name not in known:
             raise FieldError(f"no step '{name}' is sure to have ended by here. {suggest(name, known)}", *path)
