@@ -6,12 +6,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, utc_now
 from pawl.net.transport import NetworkBackend
 from pawl.tools.connections import Connections
 from pawl.tools.python.config import Python
+from pawl.tools.stop_signal import StopSignal
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.functions import load_function
 from pawl.workspace.tools import Tool, tool_model
@@ -25,7 +25,7 @@ class Bench:
         self._tools: dict[str, Tool] = {}
         self.toolbox = Toolbox(root, Connections(root, wire, clock=clock))
         self.context = ToolContext(run_id="run_1", user="ann", tenant="acme", idempotency_key="key-1")
-        self.stop = Stop()
+        self.stop = StopSignal()
         self.late: list[Outcome] = []
 
     def start(

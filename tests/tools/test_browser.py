@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.domain.values import to_text
 from pawl.net.transport import NetworkBackend
 from pawl.tools.browser.config import Browser
 from pawl.tools.connections import Connections
+from pawl.tools.stop_signal import StopSignal
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Result, tool_model
 from tests.support.site import OBEDIENT, Site, need_chromium
@@ -67,7 +67,7 @@ class Web:
     def __init__(self, toolbox, site, **settings):
         self.toolbox, self.site, self.settings = toolbox, site, {"hosts": [site.host], **settings}
         self.context = ToolContext(f"run_{next(_runs)}", "ann", "acme", "key")
-        self.stop, self.page, self.timeout = Stop(), {}, PATIENCE
+        self.stop, self.page, self.timeout = StopSignal(), {}, PATIENCE
 
     async def call(self, member, **arguments):
         keys = {"name": f"web__{member}", "member": member, "browser": self.settings, "timeout": self.timeout}

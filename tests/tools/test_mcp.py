@@ -17,11 +17,11 @@ import trustme
 import uvicorn
 from mcp.server import MCPServer
 
-from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.net.transport import NetworkBackend
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
+from pawl.tools.stop_signal import StopSignal
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import tool_model
 from tests.support.authorization_server import authorization_server
@@ -38,7 +38,7 @@ class Rig:
     def __init__(self, root):
         self.server = Scripted(root / "server").offer(tool("act"))
         self.mcp = {"command": self.server.command}
-        self.listings, self.stop = [], Stop()
+        self.listings, self.stop = [], StopSignal()
         wire = NetworkBackend(resolver=self._resolve)
         self.backend = McpBackend(root, lambda _, listing: self.listings.append(listing), Connections(root, wire))
         self.toolbox = Toolbox(root, mcp=self.backend)

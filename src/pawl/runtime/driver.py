@@ -26,7 +26,6 @@ from pawl.domain.events import (
     StepThought,
 )
 from pawl.domain.placeholders import Values
-from pawl.domain.stop import Stop
 from pawl.domain.switches import RunScope
 from pawl.domain.tools import Outcome
 from pawl.domain.traces import trace_id
@@ -47,6 +46,7 @@ from pawl.runtime.executor import Executor
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.tool_calls import tool_request_for
 from pawl.runtime.transaction import RunTransaction
+from pawl.tools.stop_signal import StopSignal
 
 log = structlog.get_logger()
 
@@ -59,7 +59,7 @@ _NO_EPOCH = -1
 @dataclass
 class _Work:
     task: asyncio.Task[Fact]
-    stop: Stop
+    stop: StopSignal
 
 
 @dataclass
@@ -131,7 +131,7 @@ class Driver:
                 if committed.ctx:
                     self._start(committed.tx, committed.ctx, committed.values)
                 if (policy_query := committed.wait.policy_query) and _POLICY not in self._work:
-                    self._launch(_POLICY, _ask_external_policy(policy_query), Stop(), None)
+                    self._launch(_POLICY, _ask_external_policy(policy_query), StopSignal(), None)
                 if run.ending:
                     self.stop_work()
                 if self._latest_seq > self.seq or self._signal.is_set():
@@ -231,7 +231,7 @@ class Driver:
         time_left = seconds_allowed(run, ctx.agent.limits) - run.usage.seconds
         values_of_this_run.set(values)  # the tasks that start here inherit it
         for event in tx.appended:
-            stop = Stop()
+            stop = StopSignal()
             if isinstance(event, StepObserved):
                 self._launch(_MODEL, self._think(event, ctx, values, stop), stop, time_left)
             elif isinstance(event, CallStarted) and not event.child:
@@ -244,7 +244,9 @@ class Driver:
             elif isinstance(event, OutageWaiting | OutageExpired):
                 _log_outage(tx, event)
 
-    def _think(self, step: StepObserved, ctx: StrategyContext, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
+    def _think(
+        self, step: StepObserved, ctx: StrategyContext, values: Values, stop: StopSignal
+    ) -> Coroutine[Any, Any, Fact]:
         run, prompt = ctx.run, prompt_for(ctx, self._transcript)
         messages = self._renderer.show(prompt.messages, run, values)
         advice = self._renderer.advice(run)
@@ -252,7 +254,7 @@ class Driver:
         is_open = is_next_answer_final(ctx) and survives_masking(run, values)
         return self._executor.think(step, run, prompt, self._renderer.shown, stop, is_open=is_open)
 
-    def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: Stop, limit: float | None) -> None:
+    def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: StopSignal, limit: float | None) -> None:
         def done(_: object) -> None:
             if timer:
                 timer.cancel()

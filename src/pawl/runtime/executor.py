@@ -15,7 +15,6 @@ from pawl.domain.events import CallFinished, StepFailed, StepObserved, StepThoug
 from pawl.domain.models import ModelError, Models, Peek, Prompt
 from pawl.domain.placeholders import adopt_placeholders, map_texts, texts_in
 from pawl.domain.run import Run
-from pawl.domain.stop import Stop
 from pawl.domain.switches import RunScope
 from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject
@@ -26,6 +25,7 @@ from pawl.kernel.outages import ServiceRequest
 from pawl.runtime.artifacts import sanitize_artifacts
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.tool_calls import ToolCaller, ToolRequest
+from pawl.tools.stop_signal import StopSignal
 from pawl.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ class Executor:
         run: Run,
         prompt: Prompt,
         placeholders: Mapping[str, str],
-        stop: Stop,
+        stop: StopSignal,
         *,
         is_open: bool,
     ) -> Coroutine[Any, Any, StepThought | StepFailed]:
@@ -86,7 +86,7 @@ class Executor:
         return failed
 
     async def _ask(
-        self, step: int, model: str, prompt: Prompt, stop: Stop, offer: Callable[[Peek], None] | None
+        self, step: int, model: str, prompt: Prompt, stop: StopSignal, offer: Callable[[Peek], None] | None
     ) -> StepThought | StepFailed:
         """A stop cancels the request, so it is recorded only once the connection is closed."""
         began = time.monotonic()
@@ -110,7 +110,9 @@ class Executor:
             log.warning("model needs attention", model=model, hint=turn.hint)
         return StepThought(step=step, turn=turn, seconds=_since(began))
 
-    async def act(self, tool_request: ToolRequest, stop: Stop, on_late: Callable[[CallFinished], None]) -> CallFinished:
+    async def act(
+        self, tool_request: ToolRequest, stop: StopSignal, on_late: Callable[[CallFinished], None]
+    ) -> CallFinished:
         intent, began = tool_request.intent, time.monotonic()
 
         def finished(outcome: Outcome) -> CallFinished:

@@ -13,7 +13,6 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import CallStarted
 from pawl.domain.placeholders import Values, parse_placeholder, plain_placeholder, unrestricted_values, with_values
 from pawl.domain.run import Run
-from pawl.domain.stop import Stop
 from pawl.domain.switches import RunScope, strongest
 from pawl.domain.tools import Labels, Outcome, RunContext
 from pawl.domain.traces import span_id, trace_id, traceparent_of
@@ -29,6 +28,7 @@ from pawl.runtime.pins import mark_in_force, read_marks
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.result_cache import ResultCache
 from pawl.runtime.switch_store import active_switches
+from pawl.tools.stop_signal import StopSignal
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
 
@@ -61,7 +61,7 @@ class ToolCaller:
         self._toolbox, self._gateway, self._keys = toolbox, recorder.gateway, keys
         self._breakers = recorder.breakers
 
-    async def send(self, request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
+    async def send(self, request: ToolRequest, stop: StopSignal, on_late: Callable[[Outcome], None]) -> Outcome:
         cache = request.tool.cache
         if not (cache and request.takes_copy):
             return (await self._attempt(request, stop, on_late))[0]
@@ -77,7 +77,7 @@ class ToolCaller:
         return outcome
 
     async def _attempt(
-        self, request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]
+        self, request: ToolRequest, stop: StopSignal, on_late: Callable[[Outcome], None]
     ) -> tuple[Outcome, bool]:
         """With whether the source is down, as far as this call will find out."""
         tool, context = request.tool, request.context

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
-from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
+from pawl.tools.stop_signal import StopSignal
 from pawl.workspace.tools import Tool
 
 if TYPE_CHECKING:
@@ -113,7 +113,9 @@ def unanswered(tool: Tool, error: str) -> Outcome:
     return outcome.model_copy(update={"cause": "silence"})
 
 
-async def supervise(attempt: ToolAttempt, deadline: float, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
+async def supervise(
+    attempt: ToolAttempt, deadline: float, stop: StopSignal, on_late: Callable[[Outcome], None]
+) -> Outcome:
     """Run an attempt until it ends, the deadline passes or `stop` is set."""
     work = attempt.start()
     why = "The call was cancelled."
@@ -141,7 +143,7 @@ async def supervise(attempt: ToolAttempt, deadline: float, stop: Stop, on_late: 
     return ended.model_copy(update={"retryable": ended.status != "ok"})
 
 
-async def _until_ended(work: asyncio.Future[Outcome], deadline: float, stop: Stop) -> None:
+async def _until_ended(work: asyncio.Future[Outcome], deadline: float, stop: StopSignal) -> None:
     loop = work.get_loop()
     ended: asyncio.Future[None] = loop.create_future()
 

@@ -5,11 +5,11 @@ import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 
-from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.tools.attempt import KILLED, Backend, CannotSend, Resources, failed, supervise
 from pawl.tools.connections import Connections
+from pawl.tools.stop_signal import StopSignal
 from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool
 
@@ -45,7 +45,7 @@ class Toolbox:
         tool: Tool,
         arguments: JsonObject,
         context: ToolContext,
-        stop: Stop,
+        stop: StopSignal,
         on_late: Callable[[Outcome], None],
     ) -> Outcome:
         """Send the call once. Every failure is an outcome, and it comes by the timeout or soon after `stop`.

@@ -16,7 +16,6 @@ from pawl.domain.classification import highest
 from pawl.domain.errors import Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
 from pawl.domain.run import ENDED
-from pawl.domain.stop import Stop
 from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, digest, new_id
@@ -34,6 +33,7 @@ from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
 from pawl.tools.attempt import failed
+from pawl.tools.stop_signal import StopSignal
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tool_kind import MemoryKind
 from pawl.workspace.tools import Tool
@@ -196,7 +196,7 @@ class ScriptedTools(Toolbox):
         tool: Tool,
         arguments: JsonObject,
         context: ToolContext,
-        stop: Stop,
+        stop: StopSignal,
         on_late: Callable[[Outcome], None],
     ) -> Outcome:
         assert isinstance(context, RunContext)

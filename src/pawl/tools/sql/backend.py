@@ -16,7 +16,6 @@ import sqlalchemy
 from sqlalchemy import Connection, CursorResult
 from sqlalchemy.exc import DBAPIError, StatementError
 
-from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Json, JsonObject, NotJson, to_json
@@ -24,6 +23,7 @@ from pawl.tools.attempt import Backend, CannotSend, Resources, ToolProbe, doubtf
 from pawl.tools.results import MAX_BYTES, TOO_LARGE, encode, excerpt, succeeded, unusable
 from pawl.tools.sql.config import SQL_NOT_CODE, SQL_PARAMETER, DatabaseKind, Sql
 from pawl.tools.sql.databases import Databases, ToolDatabase
+from pawl.tools.stop_signal import StopSignal
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool, tool_model
 
@@ -101,7 +101,7 @@ class DatabaseBackend(Backend):
             for tool in tools:
                 sql = {"url": tool.config_as(DatabaseKind).url, "statement": "SELECT 1"}
                 read = tool_model().model_validate({"name": tool.name, "effect": "read", "sql": sql})
-                outcome = await toolbox.attempt(read, {}, context, Stop(), lambda _: None)
+                outcome = await toolbox.attempt(read, {}, context, StopSignal(), lambda _: None)
                 probes.append(ToolProbe(tool.name, outcome.status == "ok", outcome.error or "Its database answers."))
         finally:
             await toolbox.close()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
-class Stop(asyncio.Event):
+class StopSignal(asyncio.Event):
     """An event that can also call back, so that nobody needs a task just to wait for it."""
 
     def __init__(self) -> None:
