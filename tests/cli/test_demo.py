@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from pawl.features.admin.doctor import init_workspace
+from pawl.features.admin.service import init_workspace
 from tests.support.bench import until
 from tests.support.model_server import ModelServer, call, say
 from tests.support.processes import PAWL, environment, pawl, pawl_json

@@ -6,7 +6,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from pawl.features.audit import holds
-from pawl.features.erasure.search import Search
+from pawl.features.erasure.search import PersonSearch
 from tests.console.test_pages import WCAG_AA
 from tests.support.model_server import say
 
@@ -19,10 +19,10 @@ def confirm(page):
 
 
 def test_an_admin_searches_sees_progress_confirms_and_gets_a_receipt(site, visit, monkeypatch):
-    bench, may_finish, find = site.bench, threading.Event(), Search.find
+    bench, may_finish, find = site.bench, threading.Event(), PersonSearch.find
     held, free = (bench.run(say("Done."), task=TASK).id for _ in range(2))
     holds.place_hold(bench.system, bench.admin, "run", held, "Case 1")
-    monkeypatch.setattr(Search, "find", lambda *arguments: may_finish.wait(30) and find(*arguments))
+    monkeypatch.setattr(PersonSearch, "find", lambda *arguments: may_finish.wait(30) and find(*arguments))
     page = visit("/audit", "ada", "admin")
     page.get_by_role("link", name="Erase a person").click()
 

@@ -14,7 +14,8 @@ import pytest
 import trustme
 
 from pawl.domain.errors import PawlError, Unavailable
-from pawl.features.admin.doctor import check_workspace, diagnose
+from pawl.features.admin.doctor import diagnose
+from pawl.features.admin.service import check_workspace
 from pawl.features.runs import control
 from pawl.policies.opa import evaluator
 from pawl.runtime.loaded_workspace import opening_policy

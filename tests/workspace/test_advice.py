@@ -2,7 +2,7 @@
 
 import pytest
 
-from pawl.features.admin.doctor import check_workspace
+from pawl.features.admin.service import check_workspace
 from pawl.runtime.mcp_discovery import pin_new_servers
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError

@@ -9,7 +9,8 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from pawl.domain.values import utc_now
-from pawl.features.admin.doctor import check_workspace, diagnose
+from pawl.features.admin.doctor import diagnose
+from pawl.features.admin.service import check_workspace
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.authorization_server import SECRET, authorization_server

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from pawl.features.admin.doctor import check_golden_sets
+from pawl.features.admin.service import check_golden_sets
 from pawl.features.evals.selection import choose_sets
 from pawl.workspace.loader import load_workspace
 from tests.support.bench import Bench

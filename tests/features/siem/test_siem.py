@@ -15,8 +15,8 @@ from anyio.streams.tls import TLSStream
 from pawl.audit import tables
 from pawl.domain.errors import Forbidden, NotFound, PawlError
 from pawl.features.admin.backup import make_backup
-from pawl.features.admin.doctor import check_workspace
 from pawl.features.admin.restore import restore
+from pawl.features.admin.service import check_workspace
 from pawl.features.audit import retention
 from pawl.features.audit.verification import verify_journal
 from pawl.features.siem import exporter, jobs

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden, NotFound
-from pawl.features.admin.doctor import check_workspace, diagnose, init_workspace
+from pawl.features.admin.doctor import diagnose
+from pawl.features.admin.service import check_workspace, init_workspace
 from pawl.features.policy import enforcement
 from pawl.features.policy.explain import explain_offline
 from pawl.features.policy.exposure import analyse

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pawl.domain.errors import PawlError
-from pawl.features.admin.doctor import check_workspace, init_workspace
+from pawl.features.admin.service import check_workspace, init_workspace
 from pawl.features.masking import name_model
 from pawl.features.runs import control
 from pawl.features.switches import service as switches

@@ -1,4 +1,4 @@
-"""Backups, of every tenant at once. They are for the workspace's own shell, and have no route."""
+"""Backing up the whole database, with every tenant. Only the CLI offers this."""
 
 import os
 from datetime import datetime
@@ -30,11 +30,13 @@ log = structlog.get_logger()
 
 
 class Backup(Frozen):
+    """A backup file that has been written."""
+
     id: str
     path: Path
     bytes: int
     keys: list[str]
-    """Those that it holds in the clear."""
+    """The names of the keys that the file holds unencrypted."""
     recorded: bool = True
     """False if the database took no write, so that its audit log does not show this backup."""
 

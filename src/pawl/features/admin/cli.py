@@ -55,7 +55,7 @@ def init(
     example: Annotated[str, typer.Option(metavar="NAME", help="Which example to start from.")] = "sales",
 ) -> None:
     """Make a workspace with an example agent."""
-    from pawl.features.admin.doctor import init_workspace
+    from pawl.features.admin.service import init_workspace
 
     note = init_workspace(ctx.workspace, url=model_url, name=model, small=small, example=example)
     if ctx.as_json:
@@ -80,7 +80,7 @@ def check(
     It also warns of what is allowed but risky, such as a model that is shown too many tools, or a
     certificate that is about to expire.
     """
-    from pawl.features.admin.doctor import check_golden_sets, check_workspace, describe, publish_schemas
+    from pawl.features.admin.service import check_golden_sets, check_workspace, describe, publish_schemas
     from pawl.features.policy.service import server_warnings
     from pawl.workspace.model import WorkspaceError
 
@@ -111,9 +111,9 @@ def doctor(ctx: CommandContext) -> None:
     """
     import asyncio
 
-    from pawl.features.admin.doctor import Finding, diagnose
+    from pawl.features.admin.doctor import Diagnosis, diagnose
 
-    async def examine() -> list[Finding]:
+    async def examine() -> list[Diagnosis]:
         findings = []
         async for finding in diagnose(ctx.workspace.resolve()):
             findings.append(finding)

@@ -16,10 +16,14 @@ from pawl.workspace.sections.oidc import is_protected
 from pawl.workspace.settings import Settings
 
 NOTICE = timedelta(days=14)
+"""How long before its expiry a certificate gets a warning."""
 
 
 def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[ConfigError]]:
-    """Faults and warnings. Neither keeps a server from starting: one tool's certificate must not stop the others."""
+    """Return the errors and the warnings about the workspace's certificates and mounted keys.
+
+    Neither keeps a server from starting, because one tool's certificate must not stop the others.
+    """
     root, issuing, company_ca = workspace.root, workspace.settings.issuer, workspace.settings.network.ca_file
     found = [
         (is_fault, settings_fault(root, message, "network", "ca_file"))
@@ -58,7 +62,7 @@ def _peers(settings: Settings) -> Iterator[tuple[str, Peer]]:
 
 
 def _examine(tls: Tls) -> Iterator[tuple[bool, str, str]]:
-    """Whether it is a fault, under which key, and what."""
+    """Yield each problem with these TLS files, as whether it is an error, its key in the YAML, and a message."""
     if not (tls.ca_file or tls.cert_file):
         return
     try:

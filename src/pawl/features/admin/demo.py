@@ -1,4 +1,4 @@
-"""`pawl demo`: a real model, a real database and the same gate as any other run. Nothing here is scripted."""
+"""`pawl demo`, which runs two tasks on a real model, with a real database and the same gate as any other run."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.views import ApprovalView, RunView
 from pawl.features.access import service as access
 from pawl.features.access.cli import link
-from pawl.features.admin.doctor import init_workspace
+from pawl.features.admin.service import init_workspace
 from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
 from pawl.features.runs import control, timeline, timeline_text
@@ -50,7 +50,7 @@ To go on, from the workspace:
 
 
 async def run_demo(root: Path, yes: bool, port: int) -> bool:
-    """Whether the runs came to an end and the log verifies. What the model makes of the tasks is up to it."""
+    """Run the demo, and return whether its runs ended and the log verifies. The model's answers are not judged."""
     configure_logs("WARNING")
     if not (root / SETTINGS_FILE).exists():
         output.say(init_workspace(root, small=True, use_name_model=False), "dim")
@@ -89,10 +89,10 @@ class _Demo:
         self.ended: list[RunView] = []
 
     async def unattended(self, why: str) -> None:
-        async with LocalRunner(self._system) as stand_in:
-            await stand_in.take_over()
+        async with LocalRunner(self._system) as runner:
+            await runner.take_over()
             for task in TASKS:
-                await self._watch(self._start(task), partial(self._approve, why), stand_in.take_over)
+                await self._watch(self._start(task), partial(self._approve, why), runner.take_over)
 
     async def attended(self, port: int) -> None:
         """Run the demo with the console open, until a signal comes."""
@@ -135,15 +135,18 @@ class _Demo:
     async def _watch(
         self, run_id: str, ask: Callable[[ApprovalView], None], advance: Callable[[], Awaitable[None]] | None = None
     ) -> None:
-        """`advance` is for when this process is not the server. Otherwise a person may pause the run, and resume it."""
+        """Print a run's events until it ends, calling `ask` for each approval.
+
+        `advance` moves it on if no server does.
+        """
         system, user = self._system, self._user
         async with aclosing(follow(system, lambda: user, run_id)) as feed:
-            async for news in feed:
-                timeline_text.show_entries(timeline.interpret(news.events))
-                if news.is_idle and news.status == "waiting_approval":
+            async for update in feed:
+                timeline_text.show_entries(timeline.interpret(update.events))
+                if update.is_idle and update.status == "waiting_approval":
                     for approval in approvals.list_approvals(system, user, status="pending", run_id=run_id).items:
                         ask(approval)
-                elif advance and news.is_idle:
+                elif advance and update.is_idle:
                     break
                 elif advance:
                     await advance()

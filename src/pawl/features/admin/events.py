@@ -4,17 +4,19 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class BackupMade(AdminEvent):
+    """A backup of the whole database was made."""
+
     type = "backup.made"
     backup: str
     by: str
 
 
 class DatabaseMoved(AdminEvent):
-    """From SQLite to PostgreSQL, with nothing lost. It is the tenant's first event there."""
+    """The database was moved from SQLite to PostgreSQL. This is the tenant's first event there."""
 
     type = "database.moved"
     move: str
     size: int
     root: str | None
-    """With `size`: the checkpoint that was signed before the move, and verified after it. An empty log has none."""
+    """The root hash of the checkpoint, of `size` events, that was verified after the move. An empty log has none."""
     by: str

@@ -1,4 +1,4 @@
-"""Trying the signing key and the vault's key, and moving them. These are for the workspace's own shell."""
+"""Testing the signing key and the vault's key, and moving them to another key store. Only the CLI offers this."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -30,13 +30,13 @@ class KeyReport(Frozen):
 
 
 def examine_keys(gateway: Gateway) -> Iterator[KeyReport]:
-    """Each is used for real."""
+    """Sign with the signing key and open the vault's key, and report on each."""
     yield _report("signing key", lambda: _examine_signing(gateway))
     yield _report("vault", lambda: _examine_vault(gateway))
 
 
 def move_keys(system: System, folder: Path | None = None) -> Iterator[KeyReport]:
-    """To where the settings want them. It may be run again: each run takes the next step that is left."""
+    """Move both keys to where pawl.yaml wants them. Each call takes the next step that is left."""
     if is_taken(system.state, system.database):
         raise Conflict(
             "A server is running, and would go on looking for the keys where they were. Stop it first.",
@@ -90,7 +90,7 @@ def _whereabouts(store: KeyStore, transit_key: str | None) -> str:
 
 
 def _move_signing(system: System, folder: Path | None) -> str:
-    """Into a transit server, or out of one, it moves by a rotation."""
+    """Take the next step in moving the signing key. A move into or out of a transit server rotates the key."""
     keyring = signing_key.keyring(system.gateway)
     store = keyring.store
     if not store.mounted:
@@ -148,7 +148,7 @@ def _move_vault(gateway: Gateway, folder: Path | None) -> str:
 
 
 def _opened(key_file: KeyFile, store: KeyStore) -> tuple[Keys | None, str | None]:
-    """The keys in that store's file, whatever its form, and the transit key that they are behind."""
+    """Return the vault keys in a store's file, and the name of the transit key that wraps them, if any."""
     try:
         content = store.read()
         return key_file.open(content), key_file.transit_key_of(content)

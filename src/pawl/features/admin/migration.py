@@ -1,7 +1,7 @@
-"""Bringing the tables up to date, and moving from SQLite to PostgreSQL. These are for the workspace's own shell.
+"""Migrating the schema, and moving from SQLite to PostgreSQL. Only the CLI offers this.
 
-A move is one transaction of the destination's, in which the log is also verified. Just before that commits, the
-SQLite file is closed for good. So wherever a move is interrupted, at most one of the two can be served.
+A move is one transaction in the destination, in which the log is also verified. Just before that commits, the SQLite
+file is closed for good. So wherever a move is interrupted, at most one of the two can be served.
 """
 
 from collections.abc import Iterator
@@ -48,17 +48,17 @@ class Upgrade(Frozen):
     revision: str
 
 
-class Move(Frozen):
+class CompletedMove(Frozen):
     id: str
     destination: str
     events: int
     checkpoints: list[Checkpoint]
-    """Each tenant's last in SQLite, against which its log verified in PostgreSQL."""
+    """Each tenant's last checkpoint in SQLite, against which its log was verified in PostgreSQL."""
     left_behind: Path
 
 
 def upgrade_schema(root: Path) -> Upgrade:
-    """It needs only the setting `database`. Where the vault's key is at hand, it also encrypts old documents."""
+    """Apply the pending migrations. If the vault's key is available, also encrypt documents that 0.1.0 stored."""
     state, url = state_folder(root), load_settings(root).database
     with closing(schema.connect(url.get_secret_value() if url else None, state / "pawl.db")) as database:
         found = schema.upgrade(database, partial(is_taken, state))
@@ -67,8 +67,11 @@ def upgrade_schema(root: Path) -> Upgrade:
     return Upgrade(found=found, revision=schema.HEAD)
 
 
-def move_to_postgres(root: Path, url: str) -> Move:
-    """`url` may hold `${NAME}` and `${file:PATH}`. After an interruption, call it again."""
+def move_to_postgres(root: Path, url: str) -> CompletedMove:
+    """Copy the SQLite database to PostgreSQL and retire the file. After an interruption, call it again.
+
+    `url` may hold `${NAME}` and `${file:PATH}`.
+    """
     if load_settings(root).require("audit", "keys").database:
         raise Conflict(
             "pawl.yaml names a PostgreSQL database already. Set 'database' only once the move is done.",
@@ -90,7 +93,7 @@ def move_to_postgres(root: Path, url: str) -> Move:
         schema.upgrade(target)
         target.write(partial(_occupy, destination=destination))  # so that a refusal comes before any work
         with System(root) as system:
-            job = _Copy(
+            job = _DatabaseCopy(
                 MoveRecord(new_id("move"), destination),
                 Journal(target),
                 local_user(system.gateway),
@@ -105,10 +108,12 @@ def move_to_postgres(root: Path, url: str) -> Move:
 
 
 @dataclass
-class _Copy:
+class _DatabaseCopy:
+    """Copies and verifies every table, inside the destination's transaction."""
+
     departure: MoveRecord
     journal: Journal
-    """The destination's."""
+    """The journal in the destination."""
     caller: User
     checkpoints: dict[str, Checkpoint]
     trust: TrustedKeys
@@ -143,7 +148,7 @@ class _Copy:
 
 @contextmanager
 def _transaction_here(target: Database) -> Iterator[Transaction]:
-    """On this thread, so that Ctrl-C ends it."""
+    """Open a transaction on the calling thread, so that Ctrl-C ends it."""
     try:
         with target.engine.begin() as connection:
             yield Transaction(connection)
@@ -167,8 +172,10 @@ def _occupy(transaction: Transaction, destination: str) -> None:
         raise Conflict(f"{destination} holds a journal already. Give an empty database.", code="database_not_empty")
 
 
-def _resume(source: sa.Connection, target: Database, begun: MoveRecord, destination: str, file: Path) -> Move | None:
-    """None if the destination never committed, and the file is in use again."""
+def _resume(
+    source: sa.Connection, target: Database, begun: MoveRecord, destination: str, file: Path
+) -> CompletedMove | None:
+    """Finish an interrupted move. Return None, and free the SQLite file, if the destination never committed."""
     if begun.arrived or begun.destination != destination:
         raise MovedAway(begun)
 
@@ -186,10 +193,10 @@ def _resume(source: sa.Connection, target: Database, begun: MoveRecord, destinat
     return None
 
 
-def _finish(source: sa.Connection, departure: MoveRecord, file: Path) -> Move:
+def _finish(source: sa.Connection, departure: MoveRecord, file: Path) -> CompletedMove:
     record_move(source, departure._replace(arrived=True))
     found = (MerkleTree(source, tenant).latest_checkpoint() for tenant in sorted(sealed_tenants(source)))
-    return Move(
+    return CompletedMove(
         id=departure.move,
         destination=departure.destination,
         events=EventQuery(ALL_TENANTS).count(source),

@@ -1,7 +1,8 @@
-"""Going back to a backup.
+"""Restoring a backup.
 
-The world has not gone back. An approval in the backup may have been spent, a key revoked and a refund paid since.
-So everything that could act on the old state is stopped in the same transaction that brings it back.
+The world has not gone back with it. An approval in the backup may have been used, a key revoked and a refund paid
+since. So everything that could act on the old state is stopped in the same transaction that brings it back. The
+database that was there before may be in any state, and none of it is thrown away.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ from pawl.domain.run import UNFINISHED
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, new_id
 from pawl.features.admin.backup import all_tenants
-from pawl.features.admin.restore_target import making_room
+from pawl.features.admin.restore_target import prepare_target
 from pawl.features.audit import sealing
 from pawl.features.erasure.reapply import RepeatedErasures, repeat_erasures
 from pawl.features.knowledge.document_keys import encrypt_restored_documents
@@ -62,17 +63,21 @@ _LAPSED = "Pawl was restored from a backup. The call may have been made since; c
 
 
 class Gap(Frozen):
+    """The part of a tenant's log that a restore has lost."""
+
     tenant: str
     restored: int
     lost_through: int
     """The size of the newest checkpoint found. Events that no checkpoint covered are lost uncounted."""
 
 
-class Restoration(Frozen):
+class RestoreReport(Frozen):
+    """What a restore did, and what an operator has to look at afterwards."""
+
     backup: str
     made_at: datetime
     switch: str
-    """It pauses everything, until an operator lifts it."""
+    """The id of the switch that pauses everything until an operator lifts it."""
     runs_held: int
     keys_revoked: int
     limits_closed: list[str]
@@ -80,7 +85,7 @@ class Restoration(Frozen):
     erasures: RepeatedErasures
     gaps: list[Gap]
     signing_key_retired: bool
-    """A checkpoint shows that the key now in use had been rotated away."""
+    """Whether a later checkpoint shows that the restored signing key had been replaced."""
     replaced: Path | None
     """Where the database that was there before is kept."""
 
@@ -94,8 +99,8 @@ def restore(
     lost_vault_key: bool = False,
     undo_erasures: bool = False,
     checkpoints: Sequence[Path] = (),
-) -> Restoration:
-    """`checkpoints` are those from witnesses that are not folders of this machine."""
+) -> RestoreReport:
+    """Replace the database with a backup. `checkpoints` are files from witnesses outside this machine."""
     load_settings(root).require("audit", "keys")
     held_outside = [Checkpoint.read(file) for file in checkpoints]
     with open_archive(path, state_folder(root)) as (archive, manifest):
@@ -105,7 +110,7 @@ def restore(
                 raise InvalidRequest(
                     f"The checkpoint {file} is not of this backup's log: it {objection}.", code="checkpoint_mismatch"
                 )
-        with making_room(root, manifest, replace, lost_vault_key) as (system, replaced):
+        with prepare_target(root, manifest, replace, lost_vault_key) as (system, replaced):
             key_file = system.gateway.key_file
             instead = (key_file.find() or key_file.create()) if lost_vault_key else None
             if has_unencrypted_documents(archive):  # first, so that the database never holds them in the clear
@@ -133,9 +138,9 @@ class _Restore:
     held_outside: list[Checkpoint]
     replaced: Path | None
     vault_keys_instead: Keys | None
-    """With which to go on, where those of the backup are lost."""
+    """The vault keys to go on with, if the backup's are lost."""
 
-    def run(self, transaction: Transaction) -> Restoration:
+    def run(self, transaction: Transaction) -> RestoreReport:
         connection, gateway = transaction.connection, self.system.gateway
         transaction.exempt_from_eviction()
         transaction.lock(locks.TAILS)
@@ -184,7 +189,7 @@ class _Restore:
         unfinished = RunQuery(ALL_TENANTS, statuses=UNFINISHED).ids(connection, "oldest")
         for run_id in unfinished:
             self.system.recorder.within(transaction, run_id, _hold)
-        return Restoration(
+        return RestoreReport(
             backup=self.manifest.id,
             made_at=self.manifest.made_at,
             switch=switch.switch,
@@ -245,7 +250,7 @@ def _limits(connection: sa.Connection) -> list[str]:
 
 
 def _hold(tx: RunTransaction) -> None:
-    """By the kernel, so that only an operator can resume it."""
+    """Pause a run in the kernel's name, so that only an operator can resume it, and void its approvals."""
     tx.append(RunPaused(by="restore", reason=_HELD))
     for call in tx.run.calls_at("approval", "ready"):
         if call.approval and call.approval.status in ("pending", "approved"):

@@ -29,12 +29,12 @@ from pawl.workspace.loader import load_settings
 
 
 @contextmanager
-def making_room(
+def prepare_target(
     root: Path, manifest: Manifest, replace: bool, lost_vault_key: bool
 ) -> Iterator[tuple[System, Path | None]]:
-    """Gives the workspace, quiet and with the backup's keys, and the place where its former database is kept.
+    """Prepare the workspace for a restore, and yield it with the place where its former database is kept.
 
-    If the block fails, the key is put back and the pause is lifted.
+    Runs are paused and the backup's keys installed. If the block fails, both are undone.
     """
     kept = _move_if_damaged(root, replace)
     with System(root) as system, ExitStack() as undo:
@@ -49,7 +49,7 @@ def making_room(
         _supply_lost_key(keyring, manifest.signing_key)
         vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)
         if is_taken(system.state, system.database):
-            _quieten(system.gateway, undo)
+            _pause_everything(system.gateway, undo)
         if occupied:
             kept = make_backup(system, system.state / f"{new_id('replaced')}.backup").path
         _adopt_key(keyring, manifest.signing_key, undo)
@@ -81,7 +81,7 @@ def _move_if_damaged(root: Path, replace: bool) -> Path | None:
     return kept
 
 
-def _quieten(gateway: Gateway, undo: ExitStack) -> None:
+def _pause_everything(gateway: Gateway, undo: ExitStack) -> None:
     """Pause everything, and let the calls in flight finish."""
     caller = local_user(gateway)
 
@@ -104,7 +104,7 @@ def _quieten(gateway: Gateway, undo: ExitStack) -> None:
 
 
 def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
-    """Where the backup's cannot take the place of the key that is here, that one has to descend from it."""
+    """Install the backup's signing key if none is here. A mounted or transit key must descend from the backup's."""
     theirs = identity_in(signing_key)
     if keyring.store.mounted or keyring.parse(signing_key) is None:
         if not ((present := keyring.load()) and present.identity.descends_from(theirs)):
@@ -123,7 +123,7 @@ def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
 
 
 def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> Keys | None:
-    """What the file is to hold after the restore, if not what it does. Its keys stay, until the next rotation."""
+    """Return the vault keys to save after the restore: the backup's and the current ones. None means no change."""
     ids, theirs = ((), None) if lost else key_file.from_backup(vault_keys)
     if theirs is None or key_file.store.mounted:
         ours = key_file.find()
@@ -143,7 +143,7 @@ def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> Keys | No
 
 
 def _adopt_key(keyring: Keyring, signing_key: str, undo: ExitStack) -> None:
-    """The key that is here stays if it descends from the backup's: outside checkpoints may be signed by it."""
+    """Use the backup's signing key, unless the current one descends from it and may have signed checkpoints."""
     before = keyring.store.read()
     if not identity_in(before).descends_from(identity_in(signing_key)):
         write_atomically(keyring.path.with_name(new_id("replaced")), [before.encode()])

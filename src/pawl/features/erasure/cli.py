@@ -15,7 +15,7 @@ from pawl.cli.options import decode_text
 
 if TYPE_CHECKING:
     from pawl.features.erasure.receipts import CopyGroup, Receipt
-    from pawl.features.erasure.search import Progress, Stage
+    from pawl.features.erasure.search import ProgressCallback, SearchStage
 
 app = typer.Typer()
 
@@ -165,14 +165,14 @@ def _out_of_reach(receipt: "Receipt") -> Iterator[str]:
 
 
 @contextmanager
-def _progress() -> Iterator["Progress"]:
+def _progress() -> Iterator["ProgressCallback"]:
     """Yield a function that reports progress: as a bar on a terminal, and elsewhere as a line every few seconds."""
     from rich import progress
 
     screen = output.console(stderr=True)
     last_line = time.monotonic()
 
-    def report(stage: "Stage", done: int, size: int) -> None:
+    def report(stage: "SearchStage", done: int, size: int) -> None:
         nonlocal last_line
         bar.update(task, description=_STAGES[stage], completed=done, total=size)
         if not screen.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:

@@ -9,7 +9,7 @@ from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.events import ValuesErased
 from pawl.domain.placeholders import plain_placeholder
 from pawl.domain.users import User
-from pawl.features.erasure.receipts import Copy
+from pawl.features.erasure.receipts import DataCopy
 from pawl.features.memory.queries import Changes, matching
 from pawl.features.memory.values import Contents
 from pawl.features.notifications import queries as notices
@@ -25,13 +25,13 @@ from pawl.storage.locks import join_admissions
 
 @dataclass(frozen=True)
 class Eraser:
-    """Destroys things on behalf of one admin, for one reason."""
+    """Destroys the copies of a person's data on behalf of one admin, recording one reason."""
 
     system: System
     caller: User
     reason: str
 
-    def destroy(self, copy: Copy) -> bool:
+    def destroy(self, copy: DataCopy) -> bool:
         """Destroy a copy in a transaction of its own. Return False if a new legal hold, say, now prevents it."""
         try:
             self.system.database.write(partial(self.destroy_within, copy=copy))
@@ -50,9 +50,7 @@ class Eraser:
         def destroy(tx: RunTransaction) -> None:
             erasure.require_unheld(connection, run_id)
             # A run that is under way may have met another spelling since the search.
-            placeholders = tuple(
-                sorted(placeholder for placeholder in tx.values if plain_placeholder(placeholder) in plain)
-            )
+            placeholders = tuple(sorted(each for each in tx.values if plain_placeholder(each) in plain))
             stored = artifacts.stored_digests(connection, run_id)
             files = {
                 name: file
@@ -71,7 +69,7 @@ class Eraser:
         transaction.lock(locks.HOLDS, self.caller.tenant, shared=True)
         self.system.recorder.within(transaction, run_id, destroy)
 
-    def destroy_within(self, transaction: Transaction, copy: Copy) -> None:
+    def destroy_within(self, transaction: Transaction, copy: DataCopy) -> None:
         """Destroy a copy as part of a larger transaction. Raises `Conflict` if something prevents it."""
         journal, tenant, actor = self.system.journal, self.caller.tenant, self.caller.actor
         match copy.place:
@@ -101,7 +99,7 @@ class Eraser:
             notes.require_erasable_note(transaction.connection, self.caller.tenant, stream)
             erasure.destroy_payloads(*arguments)
 
-    def _destroy_in_memory(self, transaction: Transaction, copy: Copy) -> None:
+    def _destroy_in_memory(self, transaction: Transaction, copy: DataCopy) -> None:
         join_admissions(transaction)  # so that no rotation passes over what is sealed here
         changes = Changes(transaction, self.caller.tenant)
         found = changes.find(matching(id=copy.id))

@@ -29,7 +29,7 @@ class VaultErased(AdminEvent):
     type = "vault.erased"
     typed_fields = ("reason",)
     supplier: str | None = None
-    """Absent when they were chosen by value."""
+    """The user whose typed values were erased. It is absent when the values themselves were given."""
     values: int
     runs: int
     memories: int = 0

@@ -22,7 +22,7 @@ _HEADING_WORDS = BUSINESS | word_set(
     姓名 名字 客户 客户姓名 客户名称 电话 联系电话 手机 手机号 邮箱 地址 身份证号"""
 )
 _SURNAMES = word_set("bay case guest key price stock")
-"""Words that head columns, and that people are called too."""
+"""Words that are both column headings and surnames."""
 _NOT_SURNAMES = NOT_SURNAMES | ORGANISATIONS | word_set("building cottage court farm house lodge mansions villa")
 _LABEL = re.compile(
     r"([^\d:：@+]{1,30}?)"
@@ -35,7 +35,7 @@ _EMAIL = re.compile(r"[^\s@<>,;|]+@[\w-]+(?:\.[\w-]+)+")
 _LONG_NUMBER = r"\d(?:[ ()/-]{0,2}\d){9,}+"
 _SEVERAL = re.compile(rf"""[\t\n;|]|","|\w\W+\+{_LONG_NUMBER}|,[ "]*{_LONG_NUMBER}(?:"?,|$)|^\+?{_LONG_NUMBER},""")
 _NAME_AND_MORE = re.compile(rf"([^\W\d]+) ([^\W\d]+)(?:, ?(?=[^,]*\d)(?=[^,]*[^\W\d])(?!\d{{5}})| \(?{_LONG_NUMBER})")
-"""Two words that may be a name, before a street line or a number."""
+"""Matches two words that may be a name, followed by a street line or a number."""
 _APARTMENT = re.compile(r"(?:apt|apartment|suite|flat|unit)\.? ?#?\w{1,5}", re.IGNORECASE)
 _STREET_TYPE = re.compile(
     r"^\d.* (?:circle|close|crescent|ct|dr|highway|hwy|ln|parkway|terrace|trail)\b", re.IGNORECASE

@@ -17,8 +17,8 @@ from pawl.features.erasure.deletion import Eraser
 from pawl.features.erasure.events import VaultErased
 from pawl.features.erasure.given_values import checked_values
 from pawl.features.erasure.matching import Person
-from pawl.features.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped, left_behind
-from pawl.features.erasure.search import Search
+from pawl.features.erasure.receipts import MAX_LISTED, CopyGroup, DataCopy, grouped, left_behind
+from pawl.features.erasure.search import PersonSearch
 from pawl.features.memory import queries as memory_queries
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
@@ -31,13 +31,13 @@ from pawl.runtime.system import System
 class ValueErasureReport(Frozen):
     dry_run: bool
     values: int
-    """How many were destroyed, or in a dry run would be. A value counts once for each run or item that held it."""
+    """How many values were destroyed, or in a dry run would be. One counts for each run or item that held it."""
     runs: list[str]
-    """The first hundred of those runs."""
+    """The ids of the first hundred runs that held them."""
     memories: int = 0
-    """How many remembered items held some."""
+    """How many remembered items held them."""
     held: int
-    """Runs and items that keep theirs, because of a legal hold."""
+    """How many runs and items keep the values, because of a legal hold."""
     remaining: list[CopyGroup] = []
     """Everything that still holds the values, masked or not. With `supplier`, only masked values are looked for."""
     purged: bool
@@ -57,7 +57,7 @@ def erase_values(
     system.access.require(caller, "manage the audit log")
     if bool(values) == (supplier is not None):
         raise InvalidRequest("Give either values, or the user who supplied them.", code="conflicting_options")
-    search = Search(system, caller.tenant, Person(checked_values(values)))
+    search = PersonSearch(system, caller.tenant, Person(checked_values(values)))
     reason = search.person.without(inputs.text("reason", reason, required=not dry_run))
     found = search.find() if supplier is None else list(_supplied_by(system.gateway, caller.tenant, supplier))
     masked = [_only_values(copy) for copy in found if copy.placeholders]
@@ -89,11 +89,11 @@ def erase_values(
     )
 
 
-def _only_values(copy: Copy) -> Copy:
+def _only_values(copy: DataCopy) -> DataCopy:
     return replace(copy, place="run_values" if copy.place in ("run", "run_values") else "memory_values")
 
 
-def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
+def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[DataCopy]:
     """Find the masked values that a user typed, in any run and remembered item."""
     typed: set[tuple[str, str]] = set()
     with gateway.database.read() as connection:
@@ -103,7 +103,7 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
             if placeholders := {placeholder for placeholder in values if plain_placeholder(placeholder) in supplied}:
                 typed.update((run_id, values[placeholder].normal) for placeholder in placeholders)
                 is_held = erasure.hold_on(connection, run_id) is not None
-                yield Copy("run_values", run_id, set(), "legal_hold" if is_held else None, placeholders)
+                yield DataCopy("run_values", run_id, set(), "legal_hold" if is_held else None, placeholders)
     for found in memory_queries.scan_items(gateway.database, tenant, only_with_values=True):
         keys = gateway.vault_keys()
         with gateway.database.read() as connection:
@@ -112,11 +112,9 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
             contents = Contents.of(keys, item)
             placeholders = {placeholder for placeholder, actors in contents.suppliers.items() if actor in actors}
             # A child, or a later run of a conversation, does not know who typed what it remembers.
-            placeholders |= {
-                placeholder for placeholder, value in contents.values.items() if (item.run_id, value.normal) in typed
-            }
+            placeholders |= {each for each, value in contents.values.items() if (item.run_id, value.normal) in typed}
             if placeholders:
-                yield Copy("memory_values", item.id, set(), "legal_hold" if item.id in held else None, placeholders)
+                yield DataCopy("memory_values", item.id, set(), "legal_hold" if item.id in held else None, placeholders)
 
 
 def _supplied_placeholders(connection: sa.Connection, tenant: str, actor: str) -> dict[str, set[str]]:

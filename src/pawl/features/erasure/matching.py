@@ -23,27 +23,27 @@ _CELL_END = re.compile(r"""[;\t|]|,(?! \w)|["'],|</?t[dh]\b[^<>]{0,200}>""")
 _KEY_AND_VALUE = re.compile(
     r"""(?<!\w)(\w[\w -]{0,30}+)["'*]{0,2} ?[:=>]\*{0,2} *+["']?+([^"\n\0,;&<{}\[\]]{0,100}+)|[{}\0]|\n\r?\n"""
 )
-"""A field of JSON, XML, a form or a query string, or else the end of a record."""
+"""Matches a field of JSON, XML, a form or a query string, or else the end of a record."""
 _WORD_BEFORE, _WORD_AFTER = re.compile(r"\b([A-Z]\w+) \Z"), re.compile(r" ([A-Z][a-zäöü]+)\b")
 _WORD_AFTER_A_COMMA = re.compile(r", ?([A-Z]\w+)")
 _REMOVED = "[erased]"
 _WINDOW = 8000
-"""A long text is filtered in pieces of this size, because the patterns are much slower than the filter."""
+"""The size of the pieces in which a long text is filtered, since the patterns are much slower than the filter."""
 
 
-class Verdict(NamedTuple):
-    """What some masked content holds of a person."""
+class PersonMatch(NamedTuple):
+    """What a piece of masked content holds of a person's data."""
 
     inputs: set[int]
-    """The positions of the values that it holds."""
+    """Which of the person's values it holds, by their position in the request."""
     placeholders: set[str]
-    """Those that stand for the person's values, in all their spellings."""
+    """The placeholders that stand for the person's values, in all their spellings."""
     is_in_the_clear: bool
-    """Destroying those values would not be enough."""
+    """Whether some of the data is unmasked, so that destroying the masked values would not be enough."""
 
 
 class Person:
-    """The values that are known of someone."""
+    """The known values of the person who is being erased, and the ways to find them in content."""
 
     def __init__(self, values: Sequence[str]) -> None:
         self.values = [KnownValue(value) for value in values]
@@ -81,7 +81,7 @@ class Person:
         plain = normalize(text)
         return any(value.occurs_in(plain) or any(value.parts_in(plain)) for value in self.values)
 
-    def examine(self, content: Json, values: Values, nearby: Collection[int] = ()) -> Verdict:
+    def examine(self, content: Json, values: Values, nearby: Collection[int] = ()) -> PersonMatch:
         """Judge masked content together with the values behind its placeholders.
 
         Where the whole of a name occurs, its single words count too: "Ms Schmidt" is then Anna Schmidt.
@@ -95,30 +95,23 @@ class Person:
             )
         inputs = self.inputs_in(restore(content, values)).union(*whole.values())
         if not (named := inputs.union(nearby)):
-            return Verdict(set(), set(), False)
+            return PersonMatch(set(), set(), False)
         chosen = set()
         # A model may have asked for a part that the admin did not give, such as a middle name or the postcode.
-        split_off = {
-            part
-            for placeholder in values
-            if whole[placeholder]
-            for part in parts_of(placeholder, values[placeholder]).values()
-        }
+        split_off = {part for each in values if whole[each] for part in parts_of(each, values[each]).values()}
         for placeholder, value in values.items():
             plain = normalize(str(value.typed))
             parts = {index for index in named if self.values[index].is_part(plain)}
             if parts or whole[placeholder] or value.typed in split_off:
                 chosen.add(plain_placeholder(placeholder))
                 inputs |= parts
-        kept = {
-            placeholder: value for placeholder, value in values.items() if plain_placeholder(placeholder) not in chosen
-        }
+        kept = {each: value for each, value in values.items() if plain_placeholder(each) not in chosen}
         clear_text = normalize(
             PLACEHOLDER.sub("[]", "\0".join(text for record in _records(content) for text in record))
         )
         clear_parts = {index for index in named if _is_mentioned(self.values[index], clear_text)}
         is_in_the_clear = bool(clear_parts or self.inputs_in(restore(content, kept)))
-        return Verdict(inputs | clear_parts, values.keys() - kept.keys(), is_in_the_clear)
+        return PersonMatch(inputs | clear_parts, values.keys() - kept.keys(), is_in_the_clear)
 
     def without(self, text: str) -> str:
         """Return a text, such as the reason for the erasure, with the person's values taken out."""
@@ -129,7 +122,7 @@ class Person:
 
 
 def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
-    """Split an event's payload into what was said, and who acted. Pawl's own keys and values are in neither."""
+    """Split an event's payload into its content and the people who acted. Pawl's own keys and values are in neither."""
     said: list[Json] = []
     who: list[Json] = []
     try:

@@ -19,7 +19,7 @@ from pawl.console.language import N_, translate
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError
 from pawl.features.erasure import service
 from pawl.features.erasure.given_values import values_on_lines
-from pawl.features.erasure.search import Progress, Stage
+from pawl.features.erasure.search import ProgressCallback, SearchStage
 
 router = APIRouter(prefix="/audit/erasure")
 
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 _PROGRESS_MARK = "<!-- progress -->"
 _PROGRESS_LINE = Markup('<label><span>{}</span><progress value="{}" max="{}"></progress></label>')
 _SECONDS_BETWEEN_LINES = 0.5
-_STAGES: dict[Stage, str] = {
+_STAGES: dict[SearchStage, str] = {
     "events": N_("Searching events"),
     "values": N_("Searching masked values"),
     "files": N_("Searching files"),
@@ -70,9 +70,9 @@ def _stream_page(ctx: PageContext, typed: ErasureForm) -> Iterator[str]:
 
     The work goes on to its end if the browser leaves.
     """
-    latest: list[tuple[Stage, int, int]] = [("events", 0, 1)]
+    latest: list[tuple[SearchStage, int, int]] = [("events", 0, 1)]
 
-    def note(stage: Stage, done: int, size: int) -> None:
+    def note(stage: SearchStage, done: int, size: int) -> None:
         latest[0] = stage, done, size
 
     pool = ThreadPoolExecutor(1, "pawl-erasure")
@@ -92,7 +92,7 @@ def _stream_page(ctx: PageContext, typed: ErasureForm) -> Iterator[str]:
     yield _split_at_progress(page)[1]
 
 
-def _search_and_erase(ctx: PageContext, typed: ErasureForm, progress: Progress) -> Response:
+def _search_and_erase(ctx: PageContext, typed: ErasureForm, progress: ProgressCallback) -> Response:
     """Erase only if the search finds just what was confirmed. Otherwise show the preview."""
     plan = service.plan_erasure(ctx.system, ctx.user, typed.lines, typed.user.strip() or None, progress)
     if typed.confirmed == plan.digest:

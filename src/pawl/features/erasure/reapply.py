@@ -25,7 +25,7 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.features.erasure.deletion import Eraser
 from pawl.features.erasure.events import Place, VaultErased
-from pawl.features.erasure.receipts import Copy
+from pawl.features.erasure.receipts import DataCopy
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.events import DocumentRemoved
 from pawl.features.knowledge.queries import all_documents
@@ -82,7 +82,7 @@ class _Repetition:
         self._transaction, self._backup = backup, backup.connection
         diverged = diverged_after(backup.connection, replaced)
         self.shared_until = _END_OF_TIME if diverged is None else diverged
-        """The replaced database lacks later things without having deleted them: it may be new, or restored itself."""
+        """The time up to which both databases share a history. What is missing after it was never deleted."""
         self.erased: Counter[Place] = Counter()
         self.failed: set[str] = set()
 
@@ -109,7 +109,7 @@ class _Repetition:
         for item in memory_queries.find(self._backup):
             if item.id not in kept and item.created_at <= self.shared_until:
                 with self._attempt(item.id):
-                    self._eraser(item.tenant).destroy_within(self._transaction, Copy("memory", item.id, set()))
+                    self._eraser(item.tenant).destroy_within(self._transaction, DataCopy("memory", item.id, set()))
                     self._record(item.tenant, MemoryDeleted(user=item.user_id, items=(item.id,), by=KERNEL))
                     self.erased["memory"] += 1
             elif kept.get(item.id, item.sealed) != item.sealed:
@@ -123,7 +123,7 @@ class _Repetition:
         if later.sealed and not left:
             raise PawlError(f"No key opens {item.id}.", code="key_file_unusable")
         if gone := Contents.of(keys, item).values.keys() - left.keys():
-            copy = Copy("memory_values", item.id, set(), placeholders=gone)
+            copy = DataCopy("memory_values", item.id, set(), placeholders=gone)
             self._eraser(item.tenant).destroy_within(self._transaction, copy)
             self._record(
                 item.tenant, VaultErased(values=len(gone), runs=0, memories=1, held=0, reason=_REASON, by=KERNEL)
@@ -173,7 +173,7 @@ class _Repetition:
                     erasure.destroy_run(self._system.journal, self._transaction, tenant, stream, _REASON, KERNEL)
                     self.erased["run"] += 1
                 else:
-                    self._eraser(tenant).destroy_within(self._transaction, Copy("note", stream, set()))
+                    self._eraser(tenant).destroy_within(self._transaction, DataCopy("note", stream, set()))
                     self.erased["note"] += 1
                 self.failed.discard(stream)
 

@@ -15,18 +15,18 @@ InputKind: TypeAlias = Literal["name", "email", "number", "text", "user"]
 
 
 @dataclass
-class Copy:
-    """One thing that holds the person's data."""
+class DataCopy:
+    """One stored thing, such as a run or a remembered item, that holds the person's data."""
 
     place: Place
     id: str
     inputs: set[int]
-    """The positions of the inputs that it holds."""
+    """Which of the person's values it holds, by their position in the request."""
     obstacle: Obstacle | None = None
     placeholders: set[str] = field(default_factory=set)
-    """In a run or a remembered item: those that stand for the person's values."""
+    """The placeholders that stand for the person's values, in a run or a remembered item."""
     is_inferred: bool = False
-    """It has only a word of some name, and was found because a related run has the whole."""
+    """Whether it holds only one word of a name, and was found because a related run holds the whole name."""
 
 
 class CopyGroup(Frozen):
@@ -35,16 +35,16 @@ class CopyGroup(Frozen):
     place: Place
     count: int
     ids: list[str]
-    """The first hundred."""
+    """The ids of the first hundred copies."""
     why: Obstacle | None = None
-    """Why they remain."""
+    """Why the copies were not erased, if they remain."""
 
 
 class InputReport(Frozen):
-    """What became of one value, or of the user."""
+    """What became of the copies of one given value, or of the user's data."""
 
     number: int
-    """From 1, in the order given. The user comes last."""
+    """The value's position in the request, from 1. The user comes last."""
     kind: InputKind
     erased: list[CopyGroup]
     remaining: list[CopyGroup]
@@ -54,39 +54,39 @@ class OutOfReach(Frozen):
     """What was not searched, and may or may not hold the person's data."""
 
     files: int
-    """Pictures and other files without readable text, in runs that do not name the person."""
+    """How many pictures and other files without readable text lie in runs that do not name the person."""
     backups: int
     exports: int
-    """With `backups`: how many have been made. Pawl does not know whether they still exist."""
+    """How many exports have been made. As with `backups`, Pawl does not know whether they still exist."""
     database_copies: list[str]
-    """What an earlier restore or move has left in the folder .pawl."""
+    """The copies of the database that an earlier restore or move left in the folder .pawl."""
 
 
 class Receipt(Frozen):
     """The result of erasing a person or, in a dry run, what it would be."""
 
     id: str | None
-    """Its `person.erased` event has the same. A dry run has none."""
+    """The receipt's id, which the `person.erased` event also has. A dry run has none."""
     dry_run: bool
     time: datetime
     complete: bool
-    """Nothing remains where Pawl can search."""
+    """Whether nothing remains in the places that Pawl can search."""
     inputs: list[InputReport]
     erased: list[CopyGroup]
     remaining: list[CopyGroup]
-    """With `erased`: for all the inputs together, so that a run which holds several counts once."""
+    """What remains, for all inputs together. As in `erased`, a run that holds several inputs counts once."""
     events_searched: int
     out_of_reach: OutOfReach
     purged: bool
     """False if a long read or a full disk kept erased text in SQLite's files. Erase again to finish."""
 
 
-def left_behind(copies: Iterable[Copy]) -> list[Copy]:
+def left_behind(copies: Iterable[DataCopy]) -> list[DataCopy]:
     """Give each copy that is still there a reason. One that nothing protects has simply not been erased."""
     return [replace(copy, obstacle=copy.obstacle or "not_erased") for copy in copies]
 
 
-def grouped(copies: Iterable[Copy]) -> list[CopyGroup]:
+def grouped(copies: Iterable[DataCopy]) -> list[CopyGroup]:
     """Count copies by their place, and by why they remain."""
     ids: defaultdict[tuple[Place, Obstacle | None], list[str]] = defaultdict(list)
     for copy in sorted(copies, key=lambda copy: (get_args(Place).index(copy.place), copy.id)):

@@ -25,7 +25,7 @@ from pawl.domain.trees import root_of
 from pawl.features.erasure.events import Obstacle
 from pawl.features.erasure.file_text import searchable_text
 from pawl.features.erasure.matching import Person, split_payload
-from pawl.features.erasure.receipts import Copy
+from pawl.features.erasure.receipts import DataCopy
 from pawl.features.evals.golden_sets import EVALS
 from pawl.features.knowledge.service import read_documents
 from pawl.features.memory import queries as memory_queries
@@ -35,16 +35,16 @@ from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
 from pawl.runtime.system import System
 
-Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
-Progress: TypeAlias = Callable[[Stage, int, int], None]
-"""Called with a stage, how much of it is done, and its size."""
+SearchStage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
+ProgressCallback: TypeAlias = Callable[[SearchStage, int, int], None]
+"""A callback that is given a search's stage, how much of it is done, and its size."""
 
 
-def no_progress(stage: Stage, done: int, size: int) -> None:
+def no_progress(stage: SearchStage, done: int, size: int) -> None:
     """Ignore progress, for a caller that has nowhere to show it."""
 
 
-class Search:
+class PersonSearch:
     """A search for one person that can be repeated.
 
     It remembers which runs named the person. So once the full name is gone, a surname that was left behind in one of
@@ -58,15 +58,15 @@ class Search:
         self._system, self._database, self._tenant = system, system.database, tenant
         self._user = {len(person.values)}
         self._named: dict[str, set[int]] = {}
-        """By top run: the inputs that it and its children hold, or held."""
+        """The inputs that each top run and its children hold or held, by the run's id."""
         self._conversations: dict[str, str] = {}
-        """By run: the conversation with which it shares its masked values."""
+        """The conversation with which each run shares its masked values."""
         self._named_in: defaultdict[str, set[int]] = defaultdict(set)
-        """By conversation: the inputs that its runs hold, or held."""
+        """The inputs that each conversation's runs hold or held."""
         self._keywords: defaultdict[str, int] = defaultdict(int)
-        """By stream: the keywords in its events and masked values."""
+        """The keywords in each stream's events and masked values, as a bit set."""
         self._in_files: defaultdict[str, dict[str, set[int]]] = defaultdict(dict)
-        """By run and digest: the inputs that a file holds."""
+        """The inputs that each file holds, by run and then by the file's digest."""
         self._clean_files: set[str] = set()
         self._unreadable_files: set[tuple[str, str]] = set()
 
@@ -74,11 +74,11 @@ class Search:
     def unsearched_files(self) -> int:
         return sum(root_of(run_id) not in self._named for run_id, _ in self._unreadable_files)
 
-    def find(self, progress: Progress = no_progress) -> list[Copy]:
+    def find(self, progress: ProgressCallback = no_progress) -> list[DataCopy]:
         """Return every copy. Those that cannot be destroyed have an obstacle."""
         self._keywords.clear()
         self._in_files.clear()
-        copies: list[Copy] = []
+        copies: list[DataCopy] = []
         if self.person.values:
             copies += self._scan_events(progress)
             self._scan_vault(progress)
@@ -90,7 +90,7 @@ class Search:
 
     # The quick pass over everything
 
-    def _scan_events(self, progress: Progress) -> Iterator[Copy]:
+    def _scan_events(self, progress: ProgressCallback) -> Iterator[DataCopy]:
         """Collect the keywords in each stream. Administrative events are judged at once, each by itself."""
         with self._database.read() as connection:
             last = newest_id(connection)
@@ -103,13 +103,13 @@ class Search:
                 elif quick.passes(found):
                     said, who = split_payload(payload)
                     if inputs := self.person.inputs_in(said):
-                        yield Copy("admin_event", f"{admin}/{seq}", inputs, "permanent")
+                        yield DataCopy("admin_event", f"{admin}/{seq}", inputs, "permanent")
                     elif inputs := self.person.inputs_in(who):
-                        yield Copy("account", f"{admin}/{seq}", inputs, "permanent")
+                        yield DataCopy("account", f"{admin}/{seq}", inputs, "permanent")
             self.events_searched += len(rows)
             progress("events", min(reached, last), last)
 
-    def _scan_vault(self, progress: Progress) -> None:
+    def _scan_vault(self, progress: ProgressCallback) -> None:
         scan = vault.scan_tenant(self._database, self._tenant)
         done, size = 0, scan.count()
         with self._system.gateway.key_file.locked():  # a rotation would put values under a key that this has not got
@@ -124,7 +124,7 @@ class Search:
                 done += len(rows)
                 progress("values", min(done, size), size)
 
-    def _scan_files(self, progress: Progress) -> None:
+    def _scan_files(self, progress: ProgressCallback) -> None:
         scan = artifacts.scan_tenant(self._database, self._tenant)
         done, size = 0, scan.count()
         for rows in scan:
@@ -147,7 +147,7 @@ class Search:
 
     # A close look at the streams that passed
 
-    def _in_streams(self, progress: Progress) -> list[Copy]:
+    def _in_streams(self, progress: ProgressCallback) -> list[DataCopy]:
         with self._database.read() as connection:
             own = set(RunQuery(self._tenant, actor=self.actor).ids(connection)) if self.actor else set()
         likely = {stream for stream, found in self._keywords.items() if self.person.filter.passes(found)}
@@ -168,7 +168,8 @@ class Search:
                 copies[stream] = [replace(copy, is_inferred=not copy.inputs <= before) for copy in found]
         return [copy for found in copies.values() for copy in found]
 
-    def _in_stream(self, stream: str, nearby: Collection[int] = (), *, is_own: bool) -> list[Copy]:
+    def _in_stream(self, stream: str, nearby: Collection[int] = (), *, is_own: bool) -> list[DataCopy]:
+        """Read one stream, and return the copies in it: a note, a whole run, or a run's masked values and files."""
         with self._database.read() as connection:
             entries = read_entries(connection, stream)
             parts = [split_payload(entry.payload) for entry in entries if entry.payload]
@@ -176,12 +177,12 @@ class Search:
             if not find_run(connection, stream):
                 # A note, or an erased run of which only the reason for the erasure is left.
                 inputs = self.person.inputs_in(said) | self.person.shortened_in(chain.from_iterable(said))
-                return [Copy("note", stream, inputs, self._note_obstacle(connection, stream))] if inputs else []
+                return [DataCopy("note", stream, inputs, self._note_obstacle(connection, stream))] if inputs else []
             files = self._in_files.get(stream, {})
             values = vault.Vault(connection, self._system.gateway.key_file, stream).values
             verdict = self.person.examine(said, values, set(nearby).union(*files.values()))
             inputs, actors = verdict.inputs.union(*files.values()), self.person.inputs_in(who)
-            copies = [Copy("account", stream, actors, "permanent")] if actors else []
+            copies = [DataCopy("account", stream, actors, "permanent")] if actors else []
             if not (inputs or is_own):
                 return copies
             self._named.setdefault(root_of(stream), set()).update(inputs)
@@ -192,13 +193,15 @@ class Search:
             stored = artifacts.stored_digests(connection, stream)
         if is_own or verdict.is_in_the_clear or run is None:
             inputs |= actors | (self._user if is_own else set())
-            return [Copy("run", stream, inputs, obstacle, verdict.placeholders)]
+            return [DataCopy("run", stream, inputs, obstacle, verdict.placeholders)]
         if verdict.placeholders:
-            copies.append(Copy("run_values", stream, verdict.inputs, obstacle, verdict.placeholders))
+            copies.append(DataCopy("run_values", stream, verdict.inputs, obstacle, verdict.placeholders))
         for artifact_id, artifact in run.artifacts.items():
             # Nobody can tell which values a picture shows, so every file that was never masked goes.
             if artifact.digest in files or (artifact.unmasked and artifact.digest in stored):
-                copies.append(Copy("artifact", f"{stream}/{artifact_id}", files.get(artifact.digest, inputs), obstacle))
+                copies.append(
+                    DataCopy("artifact", f"{stream}/{artifact_id}", files.get(artifact.digest, inputs), obstacle)
+                )
         return copies
 
     def _note_obstacle(self, connection: sa.Connection, stream: str) -> Obstacle | None:
@@ -210,7 +213,7 @@ class Search:
 
     # Everything outside the journal
 
-    def _in_memory(self, whole_runs: Collection[str]) -> Iterator[Copy]:
+    def _in_memory(self, whole_runs: Collection[str]) -> Iterator[DataCopy]:
         """Search the remembered items. One whose run is erased whole is reported as going whole too."""
         for items in memory_queries.scan_items(self._database, self._tenant):
             keys, found = self._system.gateway.vault_keys(), []
@@ -218,43 +221,43 @@ class Search:
                 nearby = self._named.get(root_of(item.run_id), ())
                 verdict = self.person.examine([item.key, item.text], Contents.of(keys, item).values, nearby)
                 if item.owner == self.actor:
-                    found.append((item, Copy("memory", item.id, verdict.inputs | self._user)))
+                    found.append((item, DataCopy("memory", item.id, verdict.inputs | self._user)))
                 elif verdict.is_in_the_clear or (verdict.inputs and item.run_id in whole_runs):
-                    found.append((item, Copy("memory", item.id, verdict.inputs, None, verdict.placeholders)))
+                    found.append((item, DataCopy("memory", item.id, verdict.inputs, None, verdict.placeholders)))
                 elif verdict.inputs:
-                    found.append((item, Copy("memory_values", item.id, verdict.inputs, None, verdict.placeholders)))
+                    found.append((item, DataCopy("memory_values", item.id, verdict.inputs, None, verdict.placeholders)))
             with self._database.read() as connection:
                 held = memory_queries.held_items(connection, self._tenant, [item for item, _ in found])
             for item, copy in found:
                 copy.obstacle = "legal_hold" if item.id in held else None
                 yield copy
 
-    def _in_notices(self) -> Iterator[Copy]:
+    def _in_notices(self) -> Iterator[DataCopy]:
         for rows in notices.scan_texts(self._database, self._tenant):
             for notice, body, error in rows:
                 if inputs := self.person.inputs_in([split_payload(body)[0], error]):
-                    yield Copy("notice", notice, inputs)
+                    yield DataCopy("notice", notice, inputs)
 
-    def _in_documents(self) -> Iterator[Copy]:
+    def _in_documents(self) -> Iterator[DataCopy]:
         for document in read_documents(self._system.gateway, self._tenant):
             if inputs := self.person.inputs_in([document.name, document.origin, "\n".join(document.passages)]):
-                yield Copy("document", document.id, inputs, "company_document")
+                yield DataCopy("document", document.id, inputs, "company_document")
 
-    def _in_definitions(self) -> Iterator[Copy]:
+    def _in_definitions(self) -> Iterator[DataCopy]:
         for definition in all_definitions(self._database):
             if inputs := self.person.inputs_in(definition.body):
-                yield Copy("definition", definition.version, inputs, "permanent")
+                yield DataCopy("definition", definition.version, inputs, "permanent")
 
-    def _in_workspace(self) -> Iterator[Copy]:
+    def _in_workspace(self) -> Iterator[DataCopy]:
         """Search the evaluation sets and the word lists, which are the files that hold customers' data."""
         root = self._system.root
         word_lists = [root / listed.file for listed in self._system.settings.masking.words if listed.file]
         for path in sorted({*(root / EVALS).rglob("*"), *word_lists}):
             name = str(path.relative_to(root))
             if path.is_file() and (inputs := self.person.inputs_in([name, searchable_text(path.read_bytes())])):
-                yield Copy("workspace_file", self.person.without(name), inputs, "company_document")
+                yield DataCopy("workspace_file", self.person.without(name), inputs, "company_document")
 
-    def _with_account(self, copies: list[Copy]) -> list[Copy]:
+    def _with_account(self, copies: list[DataCopy]) -> list[DataCopy]:
         """Add the user's account, and the runs of other people in which they acted and that are not erased."""
         if self.actor is None:
             return copies
@@ -265,7 +268,7 @@ class Search:
             if copy.place in ("run", "account") and copy.id in places:
                 places.remove(copy.id)
                 copy.inputs |= self._user
-        return [*copies, *(Copy("account", place, self._user, "permanent") for place in places)]
+        return [*copies, *(DataCopy("account", place, self._user, "permanent") for place in places)]
 
 
 def _replayed(entries: list[Entry]) -> Run | None:

@@ -17,8 +17,8 @@ from pawl.features.erasure.deletion import Eraser
 from pawl.features.erasure.events import PersonErased
 from pawl.features.erasure.given_values import checked_values, is_only_a_heading
 from pawl.features.erasure.matching import Person
-from pawl.features.erasure.receipts import Copy, InputKind, InputReport, OutOfReach, Receipt, grouped, left_behind
-from pawl.features.erasure.search import Progress, Search, no_progress
+from pawl.features.erasure.receipts import DataCopy, InputKind, InputReport, OutOfReach, Receipt, grouped, left_behind
+from pawl.features.erasure.search import PersonSearch, ProgressCallback, no_progress
 from pawl.gateway import inputs
 from pawl.gateway.masking.detection.known_values import MIN_DIGITS, MIN_LETTERS
 from pawl.runtime.system import System
@@ -26,16 +26,16 @@ from pawl.storage.database import Database
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What a search has found. `carry_out` destroys this and no more."""
+class ErasurePlan:
+    """The copies that a search has found. `carry_out` destroys these and no others."""
 
-    search: Search
-    copies: list[Copy]
+    search: PersonSearch
+    copies: list[DataCopy]
     preview: Receipt
 
     @property
     def digest(self) -> str:
-        """Identifies what would be destroyed, so that a later plan can be compared with the one that was confirmed."""
+        """A digest of what would be destroyed, by which a later plan is compared with the one that was confirmed."""
         return digest(to_json(sorted((copy.place, copy.id) for copy in self.copies if not copy.obstacle)))
 
 
@@ -47,7 +47,7 @@ def erase_person(
     reason: str,
     *,
     dry_run: bool = False,
-    progress: Progress = no_progress,
+    progress: ProgressCallback = no_progress,
 ) -> Receipt:
     """Plan an erasure and, unless it is a dry run, carry it out at once."""
     system.access.require(caller, "manage the audit log")
@@ -57,20 +57,20 @@ def erase_person(
 
 
 def plan_erasure(
-    system: System, caller: User, values: Sequence[str], user: str | None, progress: Progress = no_progress
-) -> Plan:
+    system: System, caller: User, values: Sequence[str], user: str | None, progress: ProgressCallback = no_progress
+) -> ErasurePlan:
     """Search the caller's tenant for a person. Who searched is recorded, and what they searched for is not."""
     search = prepare_search(system, caller, values, user)
     event = AuditRead(action="person", by=caller.id)
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
     copies = search.find(progress)
     erasable, remaining = [c for c in copies if not c.obstacle], [c for c in copies if c.obstacle]
-    return Plan(
+    return ErasurePlan(
         search, copies, _receipt(system.journal, system.state, caller, search, erasable, remaining, receipt_id=None)
     )
 
 
-def prepare_search(system: System, caller: User, values: Sequence[str], user: str | None) -> Search:
+def prepare_search(system: System, caller: User, values: Sequence[str], user: str | None) -> PersonSearch:
     """Check the caller and the inputs, without searching yet."""
     system.access.require(caller, "manage the audit log")
     if not values and user is None:
@@ -93,12 +93,14 @@ def prepare_search(system: System, caller: User, values: Sequence[str], user: st
                 code="value_too_short",
             )
     if user is None:
-        return Search(system, caller.tenant, person)
+        return PersonSearch(system, caller.tenant, person)
     with system.database.read() as connection:
-        return Search(system, caller.tenant, person, inputs.actor_of(connection, caller.tenant, user))
+        return PersonSearch(system, caller.tenant, person, inputs.actor_of(connection, caller.tenant, user))
 
 
-def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: Progress = no_progress) -> Receipt:
+def carry_out(
+    system: System, caller: User, plan: ErasurePlan, reason: str, progress: ProgressCallback = no_progress
+) -> Receipt:
     """Destroy what the plan has found, and search again. If it is cut short, planning anew finds the rest."""
     system.access.require(caller, "manage the audit log")
     reason = plan.search.person.without(inputs.text("reason", reason, required=True))
@@ -128,7 +130,7 @@ def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: P
     return receipt
 
 
-def _order_of_erasure(copy: Copy) -> tuple[bool, bool, str]:
+def _order_of_erasure(copy: DataCopy) -> tuple[bool, bool, str]:
     """Give the key by which copies are erased, from the highest down.
 
     Memory goes first, then whatever has only a word of a name, and children go before their parents.
@@ -140,9 +142,9 @@ def _receipt(
     journal: Journal,
     state: Path,
     caller: User,
-    search: Search,
-    erased: list[Copy],
-    remaining: list[Copy],
+    search: PersonSearch,
+    erased: list[DataCopy],
+    remaining: list[DataCopy],
     receipt_id: str | None,
     *,
     purged: bool = True,
@@ -173,7 +175,7 @@ def _receipt(
     )
 
 
-def _out_of_reach(database: Database, state: Path, tenant: str, search: Search) -> OutOfReach:
+def _out_of_reach(database: Database, state: Path, tenant: str, search: PersonSearch) -> OutOfReach:
     copying = [EventQuery(tenant, [AuditRead.type], containing=f'"action":"{each}"') for each in ("export", "evidence")]
     with database.read() as connection:
         backups = EventQuery(tenant, [BackupMade.type]).count(connection)

@@ -1,4 +1,4 @@
-"""Rotating the vault's key."""
+"""Rotating the vault's key: making a new one, and encrypting everything again with it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,18 +27,20 @@ from pawl.storage.locks import exclude_admissions
 
 
 class Rotation(Frozen):
+    """The result of rotating the vault's key."""
+
     key: str
     resealed: int
     unreadable: int
-    """Values that no key would open. Their placeholders restore nothing."""
+    """How many values no key could decrypt. Their placeholders restore nothing."""
     unreadable_documents: int = 0
-    """Documents that no key would open. No search finds them until they are added again."""
+    """How many documents no key could decrypt. No search finds them until they are added again."""
     finished: bool = True
-    """False after the first of the two runs that a mounted key takes."""
+    """False if the command has to be run again, once the new key file has been mounted."""
 
 
 def rotate_key(system: System, *, lost: bool = False, output: Path | None = None) -> Rotation:
-    """For every tenant, while a server goes on working. If it is cut short, no value is lost: run it again."""
+    """Replace the vault's key for every tenant, while a server goes on working. If interrupted, it can be run again."""
     key_file = system.gateway.key_file
     key_file.store.check_output(output)
     with key_file.locked():
@@ -54,7 +56,7 @@ def rotate_key(system: System, *, lost: bool = False, output: Path | None = None
 
 
 def _rotate_mounted(system: System, lost: bool, output: Path) -> Rotation:
-    """Each of the two files that a rotation saves is mounted by someone else. So it takes two runs."""
+    """Take the next of the two steps that rotate a mounted key. After each, an operator mounts the file written."""
     keys = new_keys() if lost else system.gateway.vault_keys()
     if not lost and len(keys.secrets) == 1:
         keys = _with_new_secret(keys)
@@ -84,11 +86,11 @@ def _without_old_secrets(keys: Keys) -> Keys:
 
 def _reseal_all(system: System, keys: Keys) -> Rotation:
     caller = local_user(system.gateway)
-    system.database.write(partial(_require_everywhere, system, keys))
+    system.database.write(partial(_require_everywhere, keys))
     found = resealed = 0
     for rows in vault.scan_outdated(system.database, keys):
         found += len(rows)
-        resealed += system.database.write(partial(_reseal, system, keys, rows))
+        resealed += system.database.write(partial(_reseal, keys, rows))
     artifacts.reseal_all(system.database, keys)
     maintenance.reseal(system.database, keys)
     lost_documents = reencrypt_documents(system.database, keys)
@@ -99,19 +101,20 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
     )
 
 
-def _require_everywhere(system: System, keys: Keys, transaction: Transaction) -> None:
+def _require_everywhere(keys: Keys, transaction: Transaction) -> None:
     """Make sure that nothing more is sealed under an old key. A machine that lacks the new one waits for it."""
     exclude_admissions(transaction)
     set_shared_value(transaction, VAULT_KEY, keys.current.id)
 
 
 def record_rotation(journal: Journal, caller: User, keys: Keys, transaction: Transaction) -> None:
+    """Record in every tenant's stream that the vault has a new key."""
     set_shared_value(transaction, VAULT_KEY, keys.current.id)
     for tenant in sorted(known_tenants(transaction.connection)):
         by, actor = caller.seen_from(tenant)
         journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
 
 
-def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
+def _reseal(keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
     exclude_admissions(transaction)  # it writes to the rows of many runs, and holds none of their locks
     return vault.reseal(transaction, keys, rows)

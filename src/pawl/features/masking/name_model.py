@@ -14,7 +14,7 @@ masking:
   presidio: true  # A model finds names in free text. It reads a few thousand characters a second.
   restrict: []    # Tools and the requester get names and street addresses. Models and the journal do not.
 """
-"""What turns the name model on in pawl.yaml."""
+"""The lines that turn the name model on in pawl.yaml."""
 
 _PROBES = {"Yesterday Margaret Wilson sent it back.": "Margaret Wilson", "昨天王建国把货退了。": "王建国"}
 

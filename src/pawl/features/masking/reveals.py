@@ -33,8 +33,8 @@ from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Database
 
-SAME_LOOK = timedelta(minutes=15)
-"""A client that polls is shown the same values again and again. Within this time, that is one reveal."""
+REVEAL_WINDOW = timedelta(minutes=15)
+"""The time within which showing someone the same values again is not recorded again. Clients poll."""
 
 _FOR_THE_CALLER = ("input", "conversation", "output", "question", "detail")
 _FOR_THE_APPROVER = ("input", "reason")
@@ -42,11 +42,14 @@ _FOR_THE_APPROVER = ("input", "reason")
 
 class Revealed(Frozen):
     values: JsonObject
-    """By placeholder."""
+    """The real values, by placeholder."""
 
 
 def show_run(system: System, caller: User, run: Run) -> RunView:
-    """Whoever started it reads the task and the answer with the values that they may see. Others see placeholders."""
+    """Return a run's view for a caller.
+
+    Its requester gets the real values that they may see, and others placeholders.
+    """
     view = RunView.of(run)
     if not system.access.clears(caller, run.classification):
         return view.withhold()
@@ -70,8 +73,8 @@ def _reason_for(database: Database, switch_id: str) -> str:
     return found[0].reason if found else ""
 
 
-def note_echo(tx: RunTransaction) -> None:
-    """In the commit that creates a run, for a caller who is about to be shown it. That spares `show_run` another."""
+def record_echo(tx: RunTransaction) -> None:
+    """Record, in the commit that creates a run, that its requester is shown their own values. That saves a commit."""
     created = tx.run.created
     if placeholders := placeholders_in([created.input, created.conversation]):
         echo = ValuesRevealed(tokens=tuple(sorted(placeholders)), to="caller", by=created.user.signature)
@@ -79,15 +82,15 @@ def note_echo(tx: RunTransaction) -> None:
 
 
 def callers_values(system: System, caller: User, run: Run, placeholders: Set[str]) -> Values:
-    """Those behind `placeholders` that whoever started the run may see."""
+    """Return the values behind placeholders that the run's requester may see, and record that they were shown."""
     theirs = _visible(system, caller, run, placeholders)
     with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
-        return _hand_over(system.gateway, system.recorder, caller, run, theirs, "caller")
+        return _reveal_values(system.gateway, system.recorder, caller, run, theirs, "caller")
     return {}
 
 
 def show_approval(system: System, caller: User, run: Run, approval_id: str) -> ApprovalView:
-    """Whoever has to decide it, or did, sees each value that the tool would get, and unrestricted ones."""
+    """Return an approval's view for a caller. Its voters get the real values that the tool would be sent."""
     approval = run.approvals[approval_id]
     view = ApprovalView.of(run, approval)
     if not system.access.clears(caller, run.classification):
@@ -96,18 +99,14 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     if not (deciding or caller.actor in approval.votes):
         return view
     revealed = placeholders_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
-    placeholders = {
-        placeholder
-        for placeholder in placeholders_in(approval.arguments)
-        if placeholder in revealed or run.is_open(placeholder)
-    }
+    placeholders = {each for each in placeholders_in(approval.arguments) if each in revealed or run.is_open(each)}
     texts = {name: getattr(view, name) for name in _FOR_THE_APPROVER}
     facts = [{"value": fact.value, "before": fact.before} for fact in view.facts]
     comments = [vote.comment for vote in view.votes]
     read = placeholders_in([approval.arguments, texts, facts, comments])
     try:
         placeholders |= _unrestricted(system, run, read)
-        values = _hand_over(system.gateway, system.recorder, caller, run, placeholders, "approver")
+        values = _reveal_values(system.gateway, system.recorder, caller, run, placeholders, "approver")
     except PawlError:
         if caller.actor not in approval.votes:  # nobody is asked to approve what they cannot see
             raise
@@ -124,7 +123,7 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
 def reveal(
     system: System, caller: User, run_id: str, placeholders: Sequence[str] | None = None, reason: str = ""
 ) -> Revealed:
-    """The values of these placeholders or, without any, all that the caller may see. Every such request is recorded."""
+    """Return and record the values of these placeholders or, without any, all in the run that the caller may see."""
     reason, asked = inputs.text("reason", reason), None if placeholders is None else _checked(placeholders)
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
@@ -192,7 +191,7 @@ def _unrestricted(system: System, run: Run, placeholders: Set[str], values: Valu
     return of_kinds(placeholders, kinds) & {*unrestricted_values(values, kinds), *run.placeholders.erased}
 
 
-def _hand_over(
+def _reveal_values(
     gateway: Gateway,
     recorder: Recorder,
     caller: User,
@@ -200,15 +199,13 @@ def _hand_over(
     placeholders: Set[str],
     to: Literal["caller", "approver"],
 ) -> Values:
+    """Return the values of these placeholders, first recording a reveal of those not shown to the caller recently."""
     placeholders = placeholders - run.placeholders.erased
-    since = gateway.journal.clock() - SAME_LOOK
+    since = gateway.journal.clock() - REVEAL_WINDOW
 
     def unrecorded(run: Run) -> list[str]:
-        return sorted(
-            placeholder
-            for placeholder in placeholders
-            if run.placeholders.revealed.get((caller.actor, placeholder), since) <= since
-        )
+        shown_at = run.placeholders.revealed
+        return sorted(each for each in placeholders if shown_at.get((caller.actor, each), since) <= since)
 
     def record(tx: RunTransaction) -> Values:
         values = tx.values
@@ -227,7 +224,7 @@ def _hand_over(
 
 
 def _as_text(name: str, value: object) -> object:
-    """A text that is one placeholder would come back as a number, if that is what its value once was."""
+    """Turn a restored text field back into text. One that was a single placeholder may have become a number."""
     return value if name == "output" or value is None else str(value)
 
 

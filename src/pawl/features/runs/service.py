@@ -18,7 +18,7 @@ from pawl.domain.traces import read_traceparent
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, new_id, stamp
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
-from pawl.features.masking.reveals import SAME_LOOK, note_echo, show_run
+from pawl.features.masking.reveals import REVEAL_WINDOW, record_echo, show_run
 from pawl.features.runs.conversations import Conversation, inherited_fields, named_conversation
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
@@ -137,7 +137,7 @@ def prepare_run(
     def begin(tx: RunTransaction) -> Run:
         run = _unless_killed(tx)
         if echoed:
-            note_echo(tx)
+            record_echo(tx)
         return run
 
     def create(transaction: Transaction) -> Run:
@@ -310,7 +310,7 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
         raise Gone(
             f"{artifact.name} cannot be opened. {cause}. A backup may still have it.", code="artifact_unreadable"
         )
-    since = system.journal.clock() - SAME_LOOK
+    since = system.journal.clock() - REVEAL_WINDOW
     if artifact.unmasked and run.placeholders.revealed.get((caller.actor, artifact_id), since) <= since:
         event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.signature)
         system.recorder.record(run.id, lambda tx: tx.append(event, caller.actor)).result()
