@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pawl.domain.errors import PawlError
 from pawl.domain.pins import Listing, Pin
 from pawl.domain.values import utc_now
-from pawl.features.admin import connection_checks
+from pawl.features.admin import service
 from pawl.features.admin.key_stores import examine_keys
 from pawl.features.admin.service import compile_rego, describe, load_checked, stored_pins, with_stored_pins
 from pawl.features.masking import name_model as masking
@@ -67,7 +67,7 @@ async def diagnose(root: Path) -> AsyncIterator[Diagnosis]:
     if workspace and workspace.rego:
         yield await _probe_opa(workspace)
     if workspace:
-        faults, warnings = connection_checks.check_certificates(workspace)
+        faults, warnings = service.check_certificates(workspace)
         if faults or warnings:
             detail = "Some cannot be used." if faults else "They can be used."
             yield Diagnosis("certificates and keys", not faults, detail, tuple(map(str, (*faults, *warnings))))

@@ -1,43 +1,37 @@
 """Making a workspace, and checking its files and certificates without calling any model or tool."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
-from pawl.domain.pins import Listing, Pin
+from pawl.domain.pins import Pin
 from pawl.domain.values import utc_now
-from pawl.features.admin import connection_checks
 from pawl.features.admin.editor_schemas import write_editor_schemas
-from pawl.features.admin.key_stores import examine_keys
 from pawl.features.evals.golden_sets import load_sets
 from pawl.features.masking import name_model as masking
+from pawl.features.siem.config import SiemSettings
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.gateway.masking.detection.name_model import files
-from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
-from pawl.net.transport import NetworkBackend
+from pawl.net.tls import Tls, TlsFileError, certificates_in, out_of_date
 from pawl.runtime.loaded_workspace import opening_policy
-from pawl.runtime.serving import check_ready, describe_servers
 from pawl.runtime.system import System, state_folder
-from pawl.tools.attempt import Resources
-from pawl.tools.connections import Connections
-from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.mcp.pinning import unoffered, with_pins
-from pawl.tools.toolbox import backend_class
+from pawl.workspace.authentication import Authenticated
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES
 from pawl.workspace.loader import SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.settings import Model
+from pawl.workspace.sections.network import Peer
+from pawl.workspace.sections.oidc import is_protected
+from pawl.workspace.settings import Model, Settings
 from pawl.workspace.starter import starter_folder, write_starter
-from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.toolsets import servers_of
 
 
@@ -102,7 +96,7 @@ def publish_schemas(root: Path, folder: Path | None = None) -> Path | None:
 def check_workspace(root: Path) -> Workspace:
     """Load the workspace as a server would, and check its certificates and Rego. Raises `WorkspaceError`."""
     workspace = with_stored_pins(load_checked(root))
-    faults, warnings = connection_checks.check_certificates(workspace)
+    faults, warnings = check_certificates(workspace)
     if faults:
         raise WorkspaceError(faults)
     workspace = replace(workspace, warnings=(*workspace.warnings, *warnings))
@@ -166,3 +160,71 @@ def describe(workspace: Workspace) -> str:
     counts |= {"MCP server": len(servers)} if (servers := servers_of(workspace)) else {}
     counts |= {"Rego file": len(workspace.rego)} if workspace.rego else {}
     return ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()) + "."
+
+
+NOTICE = timedelta(days=14)
+"""How long before its expiry a certificate gets a warning."""
+
+
+def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[ConfigError]]:
+    """Return the errors and the warnings about the workspace's certificates and mounted keys.
+
+    Neither keeps a server from starting, because one tool's certificate must not stop the others.
+    """
+    root, issuing, company_ca = workspace.root, workspace.settings.issuer, workspace.settings.network.ca_file
+    found = [
+        (is_fault, settings_fault(root, message, "network", "ca_file"))
+        for is_fault, _, message in (_examine(Tls(root, company_ca)) if company_ca else ())
+    ]
+    for name, tool in (workspace.toolsets | workspace.tools).items():
+        if tool.member or not isinstance(section := tool.config, Authenticated):
+            continue
+        fault = workspace.tool_sources[name].fault
+        own = Tls(root, section.ca_file, cert_file=section.cert_file, key_file=section.key_file)
+        found += [(is_fault, fault(message, tool.kind, key)) for is_fault, key, message in _examine(own)]
+        if client := section.oauth2:
+            examined = _examine(Tls(root, client.ca_file))
+            found += [(bad, fault(text, tool.kind, "oauth2", key)) for bad, key, text in examined]
+            if not is_protected(client.token_url):
+                problem = "over http, anyone on the network can read the secret. Use https."
+                found.append((False, fault(problem, tool.kind, "oauth2", "token_url")))
+    for section_name, peer in _peers(workspace.settings):
+        own = Tls(root, peer.ca_file, cert_file=peer.cert_file, key_file=peer.key_file)
+        found += [(is_fault, settings_fault(root, message, section_name)) for is_fault, _, message in _examine(own)]
+    mounted = [("key_file", issuing.key_file), *(("also_publish", name) for name in issuing.also_publish)]
+    for key, name in ((key, name) for key, name in mounted if name):
+        from pawl.net.issuer import mounted_key
+
+        try:
+            mounted_key(root, name, "signing" if key == "key_file" else "listed")
+        except PawlError as error:
+            found.append((True, settings_fault(root, str(error), "issuer", key)))
+    return [fault for is_fault, fault in found if is_fault], [fault for is_fault, fault in found if not is_fault]
+
+
+def _peers(settings: Settings) -> Iterator[tuple[str, Peer]]:
+    yield from (("siem", destination.peer) for destination in settings.of(SiemSettings).siem)
+    if settings.keys.transit:
+        yield "keys", settings.keys.transit
+
+
+def _examine(tls: Tls) -> Iterator[tuple[bool, str, str]]:
+    """Yield each problem with these TLS files, as whether it is an error, its key in the YAML, and a message."""
+    if not (tls.ca_file or tls.cert_file):
+        return
+    try:
+        tls.context()
+        authorities = certificates_in(tls.root, "ca_file", tls.ca_file) if tls.ca_file else []
+        chain = certificates_in(tls.root, "cert_file", tls.cert_file) if tls.cert_file else []
+    except TlsFileError as fault:
+        yield True, fault.key, str(fault)
+        return
+    # A chain is as good as its first to expire, and a bundle of CAs as its last.
+    files = (("ca_file", tls.ca_file, authorities, max), ("cert_file", tls.cert_file, chain, min))
+    for key, name, among, pick in (file for file in files if file[1]):
+        certificate, now = pick(among, key=lambda each: each.not_valid_after_utc), utc_now()
+        ends = certificate.not_valid_after_utc
+        if problem := out_of_date(certificate, now):
+            yield True, key, f"A certificate in {name} {problem}"
+        elif ends - now < min(NOTICE, (ends - certificate.not_valid_before_utc) / 4):  # some live for only an hour
+            yield False, key, f"A certificate in {name} expires on {ends:%Y-%m-%d at %H:%M} UTC. Renew it."
