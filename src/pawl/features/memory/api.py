@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query
 
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
-from pawl.domain.memory import Kind, Sharing
 from pawl.domain.views import Page
 from pawl.features.memory import service
+from pawl.features.memory.config import Kind, Sharing
 from pawl.features.memory.service import Deletion, MemoryView
 from pawl.gateway.inputs import DEFAULT_PAGE
 

@@ -1,11 +1,10 @@
 """The `memory` kind of tool, and the `memory` section of pawl.yaml."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias, get_args
 
 from pydantic import Field, field_validator
 
-from pawl.domain.memory import KINDS
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import ConfigError
@@ -16,6 +15,12 @@ from pawl.workspace.settings import SettingsPart
 from pawl.workspace.tool_kind import MemoryKind, member_keys
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
+
+Kind: TypeAlias = Literal["fact", "preference", "commitment", "lesson", "task"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+Sharing: TypeAlias = Literal["proposed", "approved", "rejected"]
+"""Whether a lesson may be shared. Only an approved one reaches anyone but its author."""
 
 MAX_TEXT_CHARS = 2500
 

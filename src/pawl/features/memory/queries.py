@@ -14,8 +14,8 @@ from pawl.audit.filters import Subquery
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.knowledge import Signature
-from pawl.domain.memory import Kind, Sharing
 from pawl.domain.values import new_id, stamp
+from pawl.features.memory.config import Kind, Sharing
 from pawl.features.memory.tables import memories, spaces
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction

@@ -10,10 +10,10 @@ from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
-from pawl.domain.memory import Kind
 from pawl.domain.name_parts import name_words
 from pawl.domain.placeholders import PLACEHOLDER, Value, Values, parse_placeholder
 from pawl.features.knowledge.bm25 import asked_terms, is_pair, terms
+from pawl.features.memory.config import Kind
 from pawl.features.memory.periods import Period, day_of, mentions
 from pawl.features.memory.subjects import Subject, coincide, differ, subjects_in
 

@@ -8,13 +8,12 @@ from pawl.audit import erasure
 from pawl.audit.journal import Journal
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound
-from pawl.domain.memory import Kind, Sharing
 from pawl.domain.placeholders import Values, parse_placeholder, restore
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
 from pawl.features.memory import queries
-from pawl.features.memory.config import MemorySettings
+from pawl.features.memory.config import Kind, MemorySettings, Sharing
 from pawl.features.memory.events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item

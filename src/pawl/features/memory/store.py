@@ -15,14 +15,13 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Stopped
-from pawl.domain.memory import Kind
 from pawl.domain.placeholders import PLACEHOLDER, Value, restore
 from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import queries
-from pawl.features.memory.config import MemorySettings
+from pawl.features.memory.config import Kind, MemorySettings
 from pawl.features.memory.events import MemoryExpired
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
