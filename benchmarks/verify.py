@@ -26,7 +26,7 @@ from pawl.domain.values import new_id
 from pawl.features.audit import sealing
 from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.verification import verify_workspace
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot

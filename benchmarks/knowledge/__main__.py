@@ -28,7 +28,7 @@ from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.file_sync import add_files
 from pawl.features.knowledge.tables import passages
 from pawl.features.knowledge.tool import shared_knowledge
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.model_runtime.config import Onnx
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction

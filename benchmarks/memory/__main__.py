@@ -27,7 +27,7 @@ from pawl.features.memory import semantic_search
 from pawl.features.memory.config import Memory, MemorySettings
 from pawl.features.memory.store import LongTermMemory, shared_memory
 from pawl.features.runs import service as runs
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.model_runtime.config import Onnx
 from pawl.runtime.system import System
 

@@ -20,7 +20,7 @@ from pawl.domain.models import Prompt, Proposal, Turn
 from pawl.features.access import service as access
 from pawl.features.audit import sealing
 from pawl.features.runs import service as runs
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System

@@ -2,7 +2,7 @@ import pytest
 
 from pawl.domain.errors import Forbidden
 from pawl.domain.values import utc_now
-from pawl.gateway.identity.on_behalf import act_for
+from pawl.gateway.identity.callers import act_for
 from pawl.workspace.model import WorkspaceError
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import Issuer, oidc_settings

@@ -17,7 +17,7 @@ from pawl.domain.values import utc_now
 from pawl.features.access import service as access
 from pawl.features.audit.verification import verify_journal
 from pawl.gateway import tables
-from pawl.gateway.identity import discovery
+from pawl.gateway.identity import provider as discovery
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.workspace.model import WorkspaceError

@@ -14,7 +14,7 @@ from pawl.features.policy.replay import replay_policy
 from pawl.features.policy.test_runner import run_tests_offline
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
-from pawl.gateway.identity.on_behalf import act_for
+from pawl.gateway.identity.callers import act_for
 from tests.support.bench import until
 from tests.support.oidc_provider import GROUPS, Issuer, oidc_settings
 from tests.support.staff import ask, awaited, employ, read, reorganise

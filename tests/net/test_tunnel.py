@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from pawl.gateway.identity.discovery import discover
+from pawl.gateway.identity.provider import discover
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.net.transport import NetworkBackend
 from pawl.workspace.sections import network

@@ -17,7 +17,7 @@ from pawl.domain.values import stamp
 from pawl.features.access import service as access
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from tests.proof.promises import Promises
 from tests.proof.rig import BUSY, OK, REFUSED, UNKNOWN, Rig
 from tests.support.bench import schema

@@ -25,7 +25,7 @@ from pawl.features.access import service as access
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import service as runs
 from pawl.features.runs.service import read_update
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System, state_folder
 from pawl.storage.schema import open_database

@@ -14,7 +14,7 @@ from pawl.api import problems
 from pawl.domain.errors import InvalidRequest, PawlError, Unauthenticated
 from pawl.domain.users import User
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.on_behalf import act_for
+from pawl.gateway.identity.callers import act_for
 from pawl.runtime.log_context import ids_of
 
 bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`, or a JWT from the identity provider.")

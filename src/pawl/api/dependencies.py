@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, Validatio
 from pawl.api.auth import admit, bearer, secret_of
 from pawl.domain.users import User
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.on_behalf import act_for
+from pawl.gateway.identity.callers import act_for
 from pawl.gateway.inputs import MAX_PAGE
 from pawl.runtime.system import System
 

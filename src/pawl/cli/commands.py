@@ -80,7 +80,7 @@ class CommandContext:
         from pawl.cli.logs import configure_logs
         from pawl.domain.errors import Forbidden
         from pawl.domain.users import DEFAULT_TENANT
-        from pawl.gateway.identity.local_users import local_user, require_tenant
+        from pawl.gateway.identity.callers import local_user, require_tenant
         from pawl.runtime.system import System
 
         key, tenant = self.key, self.tenant

@@ -47,13 +47,13 @@ class KeyRevoked(AdminEvent):
 
 
 class UserLinked(AdminEvent):
-    """The identity provider's subject is this user from now on, whatever it is later called."""
+    """An account at the identity provider has been linked to a user, whatever it is later called."""
 
     type = "user.linked"
     table = tables.subjects
     typed_fields = ("reason",)
     subject: str
-    """A digest."""
+    """A digest of the account's id at the provider."""
     user: User
     by: str | None = None
     """The admin who said whose account it is, unless it was linked at sign-in."""
@@ -76,12 +76,12 @@ class AccountRefused(AdminEvent):
 
     @property
     def account(self) -> str:
-        """A short id by which people can refer to it."""
+        """A short id by which people can refer to the refused account."""
         return self.subjects[0][:12]
 
 
 class ProviderChanged(AdminEvent):
-    """An admin said that everyone has a new account under their old name. Each user's next one is linked by name."""
+    """An admin has declared a new identity provider, so each user's next account is linked by name."""
 
     type = "user.provider_changed"
     typed_fields = ("reason",)
@@ -91,7 +91,7 @@ class ProviderChanged(AdminEvent):
 
 
 class UserSeen(AdminEvent):
-    """The roles that a token brought: for the first time, changed, or due to lapse."""
+    """A user's sign-in brought roles that are new, have changed or were due to lapse."""
 
     type = "user.seen"
     table = tables.sign_ins
@@ -112,7 +112,7 @@ class UserSeen(AdminEvent):
 
 
 class UserForgotten(AdminEvent):
-    """The roles that their tokens brought no longer count."""
+    """The roles that a user's past sign-ins brought no longer count."""
 
     type = "user.forgotten"
     table = tables.sign_ins
@@ -146,7 +146,7 @@ class UserUnblocked(AdminEvent):
 
 
 class LinkCreated(AdminEvent):
-    """A link that signs its user in to the console, once."""
+    """A link has been made that signs its user in to the console once."""
 
     type = "link.created"
     link: str
@@ -176,13 +176,15 @@ class SessionEnded(AdminEvent):
 
 
 class CoverNamed(AdminEvent):
+    """A deputy has been named to vote on approvals for someone who is away."""
+
     type = "cover.named"
     table = tables.covers
     cover: str
     absent: str
     deputy: str
     roles: tuple[str, ...]
-    """The most that the deputy votes with."""
+    """The absent person's roles that the deputy may vote with, at most."""
     starts_at: datetime
     ends_at: datetime
     by: str

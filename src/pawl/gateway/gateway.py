@@ -14,7 +14,7 @@ from pawl.storage.database import Transaction
 
 
 class Gateway:
-    """Says who is calling and what they may do, counts their use, and masks what they type before it is recorded."""
+    """Holds the parts that identify callers, check their rights, count their use and mask their text."""
 
     def __init__(
         self,

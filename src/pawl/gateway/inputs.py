@@ -1,4 +1,4 @@
-"""Times as people type them."""
+"""Checking what people send: texts, names, ids, times and page sizes."""
 
 import re
 from contextlib import suppress
@@ -13,44 +13,17 @@ from pawl.domain.values import Json, NotJson, storable, to_json
 from pawl.storage.sql import PageRequest
 from pawl.workspace.fields import NAME, parse_duration
 
-_DAYS_AGO = {"today": 0, "yesterday": 1}
-
-
-def parse_moment(text: str, now: datetime, zone: ZoneInfo, *, end: bool = False) -> datetime:
-    """A day stands for its start or, as the `end` of a range, for the start of the next, so that it is included."""
-    try:
-        moment = _read(text.strip().lower(), now, zone)
-        if not isinstance(moment, datetime):
-            moment = datetime.combine(moment + timedelta(days=end), time.min)
-        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
-    except (ValueError, OverflowError):
-        examples = "2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00Z, today, yesterday or 2h"
-        raise InvalidRequest(f"{text[:80]!r} is not a time. Write it like {examples}.", code="invalid_time") from None
-
-
-def _read(text: str, now: datetime, zone: ZoneInfo) -> date | datetime:
-    if text == "now":
-        return now
-    if text in _DAYS_AGO:
-        return now.astimezone(zone).date() - timedelta(days=_DAYS_AGO[text])
-    if age := re.fullmatch(r"(.*[smhd])( ago)?", text):
-        return now - timedelta(seconds=parse_duration(age[1]))
-    iso = text.upper().replace("/", "-")
-    with suppress(ValueError):
-        return date.fromisoformat(iso)
-    return datetime.fromisoformat(iso)
-
-
-# MERGED Limits on what people send, and paging through what they ask for.
 MAX_COMMENT_CHARS = 4_000
 MAX_TEXT_CHARS = 200_000
 DEFAULT_PAGE = 50
 MAX_PAGE = 500
 
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 _USER_ID = re.compile(r"[^\s\x00-\x1f\x7f]{1,128}")
 
 
 def text(label: str, value: str, limit: int = MAX_COMMENT_CHARS, *, required: bool = False) -> str:
+    """Check a text's length, and return it fit to store. `label` names the text in an error."""
     if required and not value.strip():
         raise InvalidRequest(f"The {label} is empty. Give one.", code="value_required")
     if len(value) > limit:
@@ -61,6 +34,7 @@ def text(label: str, value: str, limit: int = MAX_COMMENT_CHARS, *, required: bo
 
 
 def cleaned(value: str) -> str:
+    """Replace the characters that the databases cannot store."""
     return str(storable(value.replace("\0", "\ufffd")))  # PostgreSQL's text cannot hold a NUL
 
 
@@ -97,7 +71,7 @@ def actor_of(connection: sa.Connection, tenant: str, user: str) -> str:
 
 
 def known_id(label: str, value: str) -> str:
-    """Something that is not even shaped like an id is not looked for."""
+    """Return an id that is well formed. Raises `NotFound` for any other, without a lookup."""
     if not NAME.fullmatch(value):
         raise NotFound(f"There is no {label} {value[:80]!r}. Check the id.", code="id_not_found")
     return value
@@ -108,3 +82,31 @@ def page(cursor: str | None, limit: int) -> PageRequest:
     if not 1 <= limit <= MAX_PAGE:
         raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.", code="invalid_limit")
     return PageRequest(name("cursor", cursor) if cursor else None, limit)
+
+
+def parse_moment(text: str, now: datetime, zone: ZoneInfo, *, end: bool = False) -> datetime:
+    """Read a time such as `2026-03-01`, `yesterday` or `2h`. Raises `InvalidRequest`.
+
+    A day stands for its start or, as the `end` of a range, for the start of the next day.
+    """
+    try:
+        moment = _read_time(text.strip().lower(), now, zone)
+        if not isinstance(moment, datetime):
+            moment = datetime.combine(moment + timedelta(days=end), time.min)
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+    except (ValueError, OverflowError):
+        examples = "2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00Z, today, yesterday or 2h"
+        raise InvalidRequest(f"{text[:80]!r} is not a time. Write it like {examples}.", code="invalid_time") from None
+
+
+def _read_time(text: str, now: datetime, zone: ZoneInfo) -> date | datetime:
+    if text == "now":
+        return now
+    if text in _DAYS_AGO:
+        return now.astimezone(zone).date() - timedelta(days=_DAYS_AGO[text])
+    if age := re.fullmatch(r"(.*[smhd])( ago)?", text):
+        return now - timedelta(seconds=parse_duration(age[1]))
+    iso = text.upper().replace("/", "-")
+    with suppress(ValueError):
+        return date.fromisoformat(iso)
+    return datetime.fromisoformat(iso)

@@ -1,4 +1,7 @@
-"""From the `keys` section of pawl.yaml to each key's store."""
+"""Locating the signing key and the vault's key, as the `keys` section of pawl.yaml says.
+
+This joins `audit.key_store` with `net.transit`, which may not import each other, for the vault's key file.
+"""
 
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +12,10 @@ from pawl.workspace.sections.key_stores import KeyPlace, KeyStores
 
 
 class Stores:
-    """The section is read on first use, so that a stop needs none of it. A faulty one never means the default."""
+    """The stores of both keys. Settings are read on first use, and faulty ones never mean the default."""
 
     def __init__(self, folder: Path, root: Path | None) -> None:
-        """Without a workspace at `root`, both keys are in the folder."""
+        """Remember where to look. Without a workspace at `root`, both keys are in `folder`."""
         self._folder, self._root = folder, root
 
     @property

@@ -1,37 +1,203 @@
-"""Rate limits, concurrency and token budgets."""
+"""Quotas: limits on requests, new runs, concurrent runs and model tokens, and the counting against them.
+
+Runs and tokens are counted in the database. Requests are counted in memory, unless a cluster shares them.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from datetime import datetime
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from typing import TypeAlias
 
 import sqlalchemy as sa
 
+from pawl.audit.run_store import RunQuery
+from pawl.audit.statistics import use_by_start
 from pawl.domain.errors import OverQuota
-from pawl.domain.run import Run
+from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.users import User
-from pawl.gateway import rate_limits
-from pawl.gateway.rate_limits import Limit, Reading
+from pawl.domain.values import stamp
+from pawl.gateway import tables
+from pawl.storage import locks
 from pawl.storage.cluster_state import is_shared
 from pawl.storage.database import Database, Transaction
 from pawl.workspace.fields import BrokenSection
 from pawl.workspace.sections.quotas import MEASURES, Measure, Per, Quota, Rate
 
+POLL_SECONDS = 5.0
+"""How long to tell a caller to wait when too many runs are unfinished. Nobody knows when one ends."""
+
+_SLICES = 60
+"""The rows that hold one window's use. So use may count a sixtieth too long, and never too briefly."""
+_SWEEP_SECONDS = 60
+
+_usage = tables.usage.c
+
+Slice: TypeAlias = tuple[str, int]
+"""An amount of use, with the moment until which it counts."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A cap on one measure, such as tokens in an hour, for one user, agent or tenant."""
+
+    tenant: str
+    per: Per
+    name: str
+    subject: str
+    """The name of the agent or tenant, or the user's opaque id."""
+    measure: Measure
+    amount: int
+    seconds: float = 0
+
+    @property
+    def meter(self) -> str:
+        """The key under which this limit's use is stored."""
+        return f"{self.tenant} {self.per} {self.subject} {self.measure} {self.seconds:.0f}"
+
+
+@dataclass(frozen=True)
+class QuotaUse:
+    """How much of a limit is used."""
+
+    limit: Limit
+    used: int
+    wait: float = 0
+    """Seconds until there is room, if nothing more is used."""
+
+    @property
+    def is_full(self) -> bool:
+        return self.used >= self.limit.amount
+
+
+def _read_use(connection: sa.Connection, limit: Limit, now: datetime, missed: Sequence[Slice] = ()) -> QuotaUse:
+    """Read a limit's use. `missed` is what `_find_missed` gave for it."""
+    if limit.measure == "concurrent_runs":
+        return QuotaUse(limit, replace(_runs_of(limit), statuses=UNFINISHED).count(connection), POLL_SECONDS)
+    start = stamp(now)
+    slices = sorted([*_slices(connection, limit, now), *(each for each in missed if each[0] > start)])
+    used = left = sum(amount for _, amount in slices)
+    free_at = now
+    for until, amount in slices:
+        if left >= limit.amount:
+            left, free_at = left - amount, datetime.fromisoformat(until)
+    return QuotaUse(limit, used, (free_at - now).total_seconds())
+
+
+def _find_missed(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slice]:
+    """Find the use within a limit's window that its meter lacks, because its quota is new or had another window.
+
+    It is taken from the runs that began within the window, and assigned to the newest of them.
+    """
+    if limit.measure not in ("runs", "tokens"):
+        return []
+    window = timedelta(seconds=limit.seconds)
+    is_short = limit.seconds <= 3600
+    rounding = timedelta(seconds=1) if is_short else timedelta(minutes=1)
+    runs = replace(_runs_of(limit), created_after=stamp(now - window))
+    recorded = use_by_start(connection, runs, limit.measure, "second" if is_short else "minute")
+    lacking = sum(amount for _, amount in recorded) - sum(amount for _, amount in _slices(connection, limit, now))
+    missed = []
+    for moment, amount in recorded:
+        if (part := min(amount, lacking)) > 0:
+            missed.append((stamp(datetime.fromisoformat(moment).replace(tzinfo=UTC) + rounding + window), part))
+            lacking -= part
+    return missed
+
+
+def _slices(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slice]:
+    counting = sa.select(_usage.until, _usage.amount).where(_usage.meter == limit.meter, _usage.until > stamp(now))
+    return [(until, amount) for until, amount in connection.execute(counting)]
+
+
+def _runs_of(limit: Limit) -> RunQuery:
+    actor = limit.subject if limit.per == "user" else None
+    agent = limit.subject if limit.per == "agent" else None
+    return RunQuery(limit.tenant, actor=actor, agent=agent)
+
+
+def _lock(transaction: Transaction, limits: Sequence[Limit]) -> None:
+    for meter in sorted(limit.meter for limit in limits):
+        transaction.lock(locks.QUOTA, meter)
+
+
+def _add_use(transaction: Transaction, limit: Limit, amount: int, now: datetime) -> None:
+    """Count an amount against a limit. The caller must hold the limit's lock."""
+    connection, width = transaction.connection, limit.seconds / _SLICES
+    until = stamp(datetime.fromtimestamp(math.ceil(now.timestamp() / width) * width + limit.seconds, UTC))
+    raised = sa.update(tables.usage).filter_by(meter=limit.meter, until=until).values(amount=_usage.amount + amount)
+    if not connection.execute(raised).rowcount:
+        connection.execute(sa.delete(tables.usage).where(_usage.meter == limit.meter, _usage.until <= stamp(now)))
+        connection.execute(sa.insert(tables.usage).values(meter=limit.meter, until=until, amount=amount))
+
+
+@contextmanager
+def keeping_use(connection: sa.Connection) -> Iterator[None]:
+    """Keep what has been counted while the block replaces the database's rows with a backup's."""
+    before = connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount)).all()
+    yield
+    amounts: dict[tuple[str, str], int] = {}
+    for meter, until, amount in (*before, *connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount))):
+        amounts[meter, until] = max(amount, amounts.get((meter, until), 0))
+    connection.execute(sa.delete(tables.usage))
+    if rows := [{"meter": meter, "until": until, "amount": amount} for (meter, until), amount in amounts.items()]:
+        connection.execute(sa.insert(tables.usage), rows)
+
+
+class _RecentRequests:
+    """Counts this process's recent requests in memory. A commit would cost more than most requests do."""
+
+    def __init__(self) -> None:
+        self._counting: dict[str, deque[float]] = defaultdict(deque)
+        """For each meter, the moments at which its requests stop counting."""
+        self._swept_at = 0.0
+        self._lock = threading.Lock()
+
+    def take(self, limits: Sequence[Limit], now: float) -> list[QuotaUse]:
+        """Count a request against all of `limits`, or else against none and return the full ones."""
+        with self._lock:
+            if abs(now - self._swept_at) > _SWEEP_SECONDS:
+                self._swept_at = now
+                for meter in [meter for meter, ends in self._counting.items() if not ends or ends[-1] <= now]:
+                    del self._counting[meter]
+            full = [reading for limit in limits if (reading := self._read(limit, now)).is_full]
+            for limit in () if full else limits:
+                self._counting[limit.meter].append(now + limit.seconds)
+            return full
+
+    def read(self, limit: Limit, now: float) -> QuotaUse:
+        with self._lock:
+            return self._read(limit, now)
+
+    def _read(self, limit: Limit, now: float) -> QuotaUse:
+        ends = self._counting[limit.meter]
+        while ends and ends[0] <= now:
+            ends.popleft()
+        return QuotaUse(limit, len(ends), ends[0] - now if ends else 0)
+
+
 DEFAULT_REQUESTS = Rate(30_000, 60)
-"""For each user, unless a quota says otherwise. It stops a runaway loop, and nothing that people do."""
+"""Each user's request rate unless a quota sets another. It only stops a runaway loop."""
 
 _NOUNS = {"requests": "requests", "runs": "new runs", "concurrent_runs": "unfinished runs", "tokens": "tokens"}
 
 
 class Quotas:
-    """Their locks come after admission's. Those for tokens come after the run's too; the others have no run yet."""
+    """Enforces the workspace's limits on requests, new runs, concurrent runs and model tokens.
+
+    Quota locks are taken after the admission lock. Those for tokens come after the run's lock too.
+    """
 
     def __init__(self, quotas: Sequence[Quota] | BrokenSection, clock: Callable[[], datetime]) -> None:
         self._section = quotas
         self._clock = clock
-        self._requests = rate_limits.Requests()
-        self._missed: dict[str, list[rate_limits.Slice]] = {}
-        """By meter. Quotas change only with a restart, so each process has to look once."""
+        self._requests = _RecentRequests()
+        self._missed: dict[str, list[Slice]] = {}
+        """The use that each meter lacks. Quotas change only at a restart, so it is looked up once."""
 
     @cached_property
     def _quotas(self) -> dict[Measure, list[Quota]]:
@@ -40,7 +206,7 @@ class Quotas:
         return {measure: [quota for quota in self._section if getattr(quota, measure)] for measure in MEASURES}
 
     def admit_request(self, user: User, database: Database) -> None:
-        """Raises `OverQuota`. A request that is refused is not counted. It blocks."""
+        """Count an API request, or raise `OverQuota` without counting it. This blocks."""
         limits = self._limits_on(user, None, "requests")
         shared = [limit for limit in limits if database.is_shared and not _is_default(limit)]
 
@@ -50,12 +216,12 @@ class Quotas:
 
         def count(transaction: Transaction) -> None:
             transaction.skip_fsync()  # a crash may forget a few
-            rate_limits.lock(transaction, shared)
+            _lock(transaction, shared)
             if full := self._full(transaction, shared):
                 raise _refusal(full)
             count_here()
             for limit in shared:
-                rate_limits.add(transaction, limit, 1, self._clock())
+                _add_use(transaction, limit, 1, self._clock())
 
         if shared:
             database.write(count)
@@ -63,29 +229,29 @@ class Quotas:
             count_here()
 
     def admit_run(self, transaction: Transaction, user: User, agent: str) -> None:
-        """Called before a run is created, in its transaction. Raises `OverQuota`."""
+        """Count a new run in the transaction that creates it, or raise `OverQuota`."""
         rates = self._limits_on(user, agent, "runs")
         exact = rates + self._limits_on(user, agent, "concurrent_runs")
-        rate_limits.lock(transaction, exact)
+        _lock(transaction, exact)
         if full := self._full(transaction, exact + self._limits_on(user, agent, "tokens")):
             raise _refusal(full)
         for limit in rates:
-            rate_limits.add(transaction, limit, 1, self._clock())
+            _add_use(transaction, limit, 1, self._clock())
 
     def charge(self, transaction: Transaction, run: Run, tokens: int) -> None:
-        """Called in the transaction that records a model's turn."""
+        """Count a run's model tokens, in the transaction that records the model's reply."""
         budgets = self._budgets(run) if tokens > 0 else []
-        rate_limits.lock(transaction, budgets)
+        _lock(transaction, budgets)
         for limit in budgets:
-            rate_limits.add(transaction, limit, tokens, self._clock())
+            _add_use(transaction, limit, tokens, self._clock())
 
     def exhausted(self, transaction: Transaction, run: Run) -> str | None:
-        """Asked before each request to a model. Words here end the run."""
+        """Return why a run may not ask its model again, or None if its token budgets have room."""
         full = self._full(transaction, self._budgets(run))
         return str(_refusal(full)) if full else None
 
     def limits(self, tenant: str, per: Per, name: str, subject: str, measure: Measure) -> list[Limit]:
-        """Those of the narrowest entries, and of these the lowest for each window."""
+        """List the limits on one subject: from the most specific quotas, the lowest for each window."""
         covering = [quota for quota in self._quotas[measure] if quota.per == per and quota.covers(tenant, name)]
         narrowest = max((quota.narrowness for quota in covering), default=None)
         values = [getattr(quota, measure) for quota in covering if quota.narrowness == narrowest]
@@ -95,15 +261,16 @@ class Quotas:
         limits = (Limit(tenant, per, name, subject, measure, *rate) for rate in rates)
         return list({limit.meter: limit for limit in limits}.values())
 
-    def read(self, connection: sa.Connection, limit: Limit) -> Reading:
+    def read(self, connection: sa.Connection, limit: Limit) -> QuotaUse:
+        """Return how much of a limit is used."""
         if limit.measure == "requests" and (not is_shared(connection) or _is_default(limit)):
             return self._requests.read(limit, self._clock().timestamp())
         if limit.meter not in self._missed:
-            self._missed[limit.meter] = rate_limits.find_missed(connection, limit, self._clock())
-        return rate_limits.read(connection, limit, self._clock(), self._missed[limit.meter])
+            self._missed[limit.meter] = _find_missed(connection, limit, self._clock())
+        return _read_use(connection, limit, self._clock(), self._missed[limit.meter])
 
     def _budgets(self, run: Run) -> list[Limit]:
-        """A child also spends from those of the agents that delegated to it."""
+        """List a run's token limits. A child also spends from those of the agents above it."""
         if not self._quotas["tokens"]:
             return []
         limits = (
@@ -121,25 +288,25 @@ class Quotas:
             *self.limits(tenant, "tenant", tenant, tenant, measure),
         ]
 
-    def _full(self, transaction: Transaction, limits: Sequence[Limit]) -> list[Reading]:
+    def _full(self, transaction: Transaction, limits: Sequence[Limit]) -> list[QuotaUse]:
         return [reading for limit in limits if (reading := self.read(transaction.connection, limit)).is_full]
 
 
 def _is_default(limit: Limit) -> bool:
-    """It is counted in each process, so that no request costs a commit unless a quota was asked for."""
+    """Tell whether a limit is the default request rate, which each process counts without a commit."""
     return limit.per == "user" and (limit.amount, limit.seconds) == DEFAULT_REQUESTS
 
 
 def window(seconds: float) -> str:
-    """As it would be written in pawl.yaml."""
+    """Write a number of seconds as pawl.yaml would, such as `1h`."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds % size == 0:
             return f"{seconds // size:.0f}{unit}"
     return f"{seconds:g}s"
 
 
-def _refusal(full: Sequence[Reading]) -> OverQuota:
-    """For the one that stays full longest, since an earlier retry would only meet that one."""
+def _refusal(full: Sequence[QuotaUse]) -> OverQuota:
+    """Build the error for the limit that stays full longest, since an earlier retry would meet it."""
     reading = max(full, key=lambda reading: reading.wait)
     limit, wait = reading.limit, max(math.ceil(reading.wait), 1)
     quota = f"The {limit.per} {limit.name} has reached the quota of {limit.amount:,} {_NOUNS[limit.measure]}"

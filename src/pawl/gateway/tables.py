@@ -21,7 +21,7 @@ class KeyRow(Row, table=True):
 
 
 class SubjectRow(Row, table=True):
-    """Which user one of the identity provider's subjects is."""
+    """The link from an account at the identity provider to a user."""
 
     __tablename__ = "subjects"
 
@@ -36,16 +36,16 @@ class SignInRow(Row, table=True):
     __tablename__ = "sign_ins"
 
     id: str = column(Key, primary_key=True)
-    """The user's actor."""
+    """The user's opaque id in the audit log."""
     tenant: str = column(Key)
     roles: str = column(Key)
-    """Each between spaces."""
+    """The user's roles, each between spaces."""
     until: str = column(Key)
     blocked_at: str | None = column(Key)
     newest_token: str | None = column(Key)
-    """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
+    """When the user's newest token was issued. No event records this."""
     attributes: str | None = column(Text)
-    """As JSON, if it brought any."""
+    """The user's attributes as JSON, if the token had any."""
 
 
 class SessionRow(Row, table=True):
@@ -58,19 +58,23 @@ class SessionRow(Row, table=True):
     tenant: str = column(Key)
     holder: str = column(Text)
     key: str | None = column(Key)
-    """The id of the key that it stands on. Without one, it stands on a sign-in at the identity provider."""
+    """The id of the API key that the session depends on, or None after an OIDC sign-in."""
     expires_at: str = column(Key)
 
 
 class UseRow(Row, table=True):
+    """When an API key or a sign-in was last used."""
+
     __tablename__ = "uses"
 
     id: str = column(Key, primary_key=True)
-    """A key's, or the actor of a sign-in."""
+    """The id of the API key, or the opaque id of the user who signed in."""
     used_at: str = column(Key)
 
 
 class CoverRow(Row, table=True):
+    """A period in which a deputy may vote on approvals for someone who is away."""
+
     __tablename__ = "covers"
     __table_args__ = (Index("covers_by_deputy", "tenant", "deputy", "ends_at"),)
 
@@ -79,7 +83,7 @@ class CoverRow(Row, table=True):
     absent: str = column(Key)
     deputy: str = column(Key)
     roles: str = column(Key)
-    """Each between spaces."""
+    """The roles that the deputy may vote with, each between spaces."""
     starts_at: str = column(Key)
     ends_at: str = column(Key)
     named_by: str = column(Key)
@@ -98,7 +102,7 @@ class UsageRow(Row, table=True):
 
 
 class VaultRow(Row, table=True):
-    """The value behind one token of one run. Unlike the rest, it cannot be derived from the events."""
+    """The encrypted value behind one placeholder of one run. It cannot be derived from the events."""
 
     __tablename__ = "vault"
     __table_args__ = (
@@ -113,10 +117,10 @@ class VaultRow(Row, table=True):
     tenant: str = column(Key)
     conversation: str | None = column(Key)
     fingerprint: bytes | None = column(LargeBinary)
-    """With `conversation`: keyed digests, by which its later runs give a value the same number."""
+    """A keyed digest by which a conversation's later runs give the value the same number."""
     key: str | None = column(Key)
     sealed: bytes | None = column(LargeBinary)
-    """With `key` and `fingerprint`: None once erased. The row stays, so that its number is not used again."""
+    """The encrypted value, or None once erased. The row stays, so that its number is not reused."""
 
 
 keys = table_of(KeyRow)

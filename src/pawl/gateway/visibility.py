@@ -10,6 +10,7 @@ from pawl.audit.chain import Entry
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import RunQuery, find_run
+from pawl.domain.approvals import Approval, Voter
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Gone, NotFound
 from pawl.domain.events import ReviewNoted, RunEnded, RunErased, RunHeld
@@ -20,7 +21,6 @@ from pawl.domain.views import EventView
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.voters import voter_identities
 
 _WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {
     RunHeld.type: {"reason": ""},
@@ -51,7 +51,7 @@ def listed_runs(access: Access, caller: User) -> RunQuery:
 
 
 def require_run(gateway: Gateway, connection: sa.Connection, caller: User, run_id: str) -> None:
-    """An approver may also read a run that has asked them, to see what led to the call."""
+    """Raise `NotFound` unless the caller may see a run. An approver may see a run that has asked them."""
     listed = replace(listed_runs(gateway.access, caller), among=[inputs.known_id("run", run_id)])
     if listed.exists(connection):
         return
@@ -68,7 +68,7 @@ def require_run(gateway: Gateway, connection: sa.Connection, caller: User, run_i
 
 
 def require_readable(gateway: Gateway, connection: sa.Connection, caller: User, run_id: str) -> None:
-    """For its events. An operator who may see that a run exists, and stop it, may still not be cleared for those."""
+    """Raise unless the caller may read a run's events, which takes clearance for its data too."""
     require_run(gateway, connection, caller, run_id)
     require_cleared(gateway.access, connection, caller, run_id)
 
@@ -79,10 +79,10 @@ def require_cleared(access: Access, connection: sa.Connection, caller: User, run
 
 
 def view_event(access: Access, caller: User, entry: Entry) -> EventView:
-    """An event of a run that the caller may read, without what may have been written about them.
+    """Return a run's event as the caller may see it, without what others have written about them.
 
-    Only auditors get the text of an auditor's note. Only they and operators learn who set a switch, or the reason that
-    a run stored by 0.1.0 holds for it.
+    Only auditors get the text of an auditor's note. Only they and operators learn who set a switch,
+    or the reason that a run stored by 0.1.0 holds for it.
     """
     view = entry.view()
     if view.payload and entry.type == ReviewNoted.type and not access.permits(caller, "review runs"):
@@ -93,6 +93,20 @@ def view_event(access: Access, caller: User, entry: Entry) -> EventView:
 
 
 def read_run(gateway: Gateway, caller: User, run_id: str) -> Run:
+    """Load the state of a run that the caller may see. Raises `NotFound`."""
     with gateway.database.read() as connection:
         require_run(gateway, connection, caller, run_id)
         return replay(read_entries(connection, run_id))
+
+
+def voter_identities(
+    gateway: Gateway, connection: sa.Connection, caller: User, about: Classification = "public"
+) -> list[Voter]:
+    """List a caller's voting identities: their own, and those of people whom they cover for."""
+    return gateway.directory.voter_identities(connection, gateway.access, caller, gateway.journal.clock(), about)
+
+
+def voter_for(gateway: Gateway, caller: User, run: Run, approval: Approval) -> Voter | None:
+    """Return the identity that a caller would vote with on an approval, or None if they may not."""
+    with gateway.database.read() as connection:
+        return approval.best_identity(voter_identities(gateway, connection, caller, run.classification))

@@ -216,7 +216,7 @@ class RunTransaction:
 
     def voter_identities(self, user: User) -> list[Voter]:
         connection, classification = self.transaction.connection, self.run.classification
-        return self._services.directory.says(connection, self.access, user, self.now, classification)
+        return self._services.directory.voter_identities(connection, self.access, user, self.now, classification)
 
     def refresh_voter(self, voter: Voter) -> Voter:
         connection = self.transaction.connection

@@ -15,7 +15,7 @@ from pawl.features.admin.restore import restore
 from pawl.features.audit.verification import verify_journal
 from pawl.gateway import tables
 from pawl.gateway.identity import sessions
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 
 
 def stored(bench):

@@ -75,7 +75,7 @@ WRITER = """
 import sys, pathlib
 from pawl.features.access.service import create_key
 from pawl.features.audit import sealing
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.runtime.system import System
 with System(pathlib.Path(sys.argv[1])) as system:
     print(flush=True)

@@ -18,7 +18,7 @@ from pawl.features.knowledge.bm25 import Keywords
 from pawl.features.knowledge.file_sync import remove_named
 from pawl.features.knowledge.hybrid_index import Index
 from pawl.features.knowledge.ingestion import rebuild
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.workspace.model import WorkspaceError
 from tests.features.knowledge.library import EMBEDDINGS, LEAVE, SALARY, Library, QdrantStandIn, embedder
 from tests.support.tool_server import ToolServer, reply

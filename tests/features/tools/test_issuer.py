@@ -19,7 +19,7 @@ from pawl.api.app import create_app
 from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden
 from pawl.features.tools import issuer
-from pawl.gateway.identity.on_behalf import act_for
+from pawl.gateway.identity.callers import act_for
 from tests.audit import logs
 from tests.support.asgi import served
 from tests.support.authorization_server import SECRET, authorization_server

@@ -19,7 +19,7 @@ from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.proposals.events import EditionDeclined
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity import credentials
+from pawl.gateway.identity import queries as identity_queries
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import LOCAL_ROLES
 from pawl.runtime.events import EditionAccepted
@@ -127,13 +127,13 @@ def _rows(holder: Holder) -> Iterator[tuple[object, ...]]:
 
 
 def _keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
-    for row in credentials.keys_in_force(connection, tenant, now):
+    for row in identity_queries.keys_in_force(connection, tenant, now):
         times = {"issued_at": row.created_at, "expires_at": row.expires_at, "last_used_at": row.used_at}
         yield row.actor, Credential(kind="key", key=row.id, roles=User.model_validate_json(row.holder).roles, **times)
 
 
 def _valid_sign_ins(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
-    for row in credentials.unblocked_sign_ins(connection, tenant):
+    for row in identity_queries.unblocked_sign_ins(connection, tenant):
         if row.until > stamp(now) and (roles := tuple(row.roles.split())):
             yield row.id, Credential(kind="sign_in", roles=roles, expires_at=row.until, last_used_at=row.used_at)
 

@@ -17,9 +17,9 @@ from pawl.domain.views import Page
 from pawl.gateway import inputs
 from pawl.gateway.events import KeyCreated, KeyRevoked, ProviderChanged, UserBlocked, UserLinked, UserUnblocked
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity import credentials
-from pawl.gateway.identity.accounts import waiting_accounts
+from pawl.gateway.identity import queries as identity_queries
 from pawl.gateway.identity.authentication import KEY_PREFIX, new_secret
+from pawl.gateway.identity.sign_ins import waiting_accounts
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
@@ -70,7 +70,7 @@ def create_key(
 
     def create(transaction: Transaction) -> KeyView:
         transaction.lock(locks.REQUEST, key_id)
-        if credentials.key_exists(transaction.connection, key_id):
+        if identity_queries.key_exists(transaction.connection, key_id):
             raise Conflict(f"The key {key_id} has already been created.", code="already_done")
         actor = actor_for(transaction, caller.tenant, user_id)
         user = User(id=user_id, actor=actor, tenant=caller.tenant, roles=checked_roles, attributes=checked)
@@ -114,14 +114,14 @@ def list_keys(
 ) -> Page[KeyView]:
     gateway.access.require(caller, "read the audit log")
     with gateway.database.read() as connection:
-        rows, more = credentials.page_of_keys(connection, caller.tenant, inputs.page(cursor, limit))
+        rows, more = identity_queries.page_of_keys(connection, caller.tenant, inputs.page(cursor, limit))
     return Page(items=[_key_view(row) for row in rows], next=more)
 
 
 def _find_key(connection: sa.Connection, caller: User, key_id: str) -> KeyView:
     if key_id.startswith(KEY_PREFIX):
         raise InvalidRequest("That is a key's secret. Give its id, which `pawl keys list` shows.", code="secret_as_id")
-    row = credentials.find_key(connection, caller.tenant, inputs.known_id("key", key_id))
+    row = identity_queries.find_key(connection, caller.tenant, inputs.known_id("key", key_id))
     if row is None:
         raise NotFound(
             f"There is no key {key_id} in the tenant {caller.tenant}. `pawl keys list` shows them.",
@@ -169,7 +169,7 @@ def list_users(
 ) -> Page[UserView]:
     gateway.access.require(caller, "read the audit log")
     with gateway.database.read() as connection:
-        rows, more = credentials.page_of_sign_ins(connection, caller.tenant, inputs.page(cursor, limit))
+        rows, more = identity_queries.page_of_sign_ins(connection, caller.tenant, inputs.page(cursor, limit))
         return Page(items=_user_views(connection, caller, rows), next=more)
 
 
@@ -219,13 +219,13 @@ def _set_blocked(gateway: Gateway, caller: User, user_id: str, kind: type[UserBl
 
     def change(transaction: Transaction) -> UserView:
         exclude_admissions(transaction)
-        row = credentials.find_sign_in(transaction.connection, caller.tenant, name)
+        row = identity_queries.find_sign_in(transaction.connection, caller.tenant, name)
         if row is None:
             problem = f"Nobody named {user_id} has signed in to the tenant {caller.tenant}"
             raise NotFound(f"{problem}. `pawl users list` shows who has.", code="user_not_found")
         if bool(row.blocked_at) != (kind is UserBlocked):
             gateway.administer(transaction, caller, kind(actor=row.id, user=row.user_id, by=caller.id))
-        changed = credentials.find_sign_in(transaction.connection, caller.tenant, name)
+        changed = identity_queries.find_sign_in(transaction.connection, caller.tenant, name)
         assert changed
         return _user_views(transaction.connection, caller, [changed])[0]
 

@@ -13,7 +13,7 @@ from pawl.console.language import N_
 from pawl.console.rendering import ROOT
 from pawl.domain.errors import PawlError, Unauthenticated, Unavailable
 from pawl.gateway.identity import sessions
-from pawl.gateway.identity.code_flow import ProviderUnusable
+from pawl.gateway.identity.sessions import ProviderUnusable
 
 router = APIRouter()
 

@@ -18,7 +18,7 @@ from pawl.features.admin.events import BackupMade
 from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.gateway.masking.vault_keys import KeyFile, vault_key_file
 from pawl.runtime import signing_key
 from pawl.runtime.system import System, state_folder

@@ -25,7 +25,7 @@ from pawl.features.runs import control, timeline, timeline_text
 from pawl.features.runs import service as runs
 from pawl.features.runs.service import follow
 from pawl.gateway.identity import sessions
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.runtime.serving import LocalRunner, serving
 from pawl.runtime.system import System
 from pawl.workspace.loader import SETTINGS_FILE

@@ -13,7 +13,7 @@ from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Frozen, stamp
 from pawl.features.audit import sealing
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
 from pawl.runtime import signing_key
 from pawl.runtime.lease import is_taken

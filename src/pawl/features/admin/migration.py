@@ -26,7 +26,7 @@ from pawl.features.admin.events import DatabaseMoved
 from pawl.features.audit import sealing
 from pawl.features.audit.witnesses import Witnesses
 from pawl.features.knowledge.document_keys import encrypt_old_documents
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.signing_key import signer

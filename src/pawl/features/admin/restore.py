@@ -41,12 +41,12 @@ from pawl.features.siem.queries import void_claims
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway.events import KeyRevoked
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity import credentials
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity import queries as identity_queries
+from pawl.gateway.identity.callers import local_user
 from pawl.gateway.identity.sessions import end_all_sessions
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
-from pawl.gateway.rate_limits import keeping_use
+from pawl.gateway.quotas import keeping_use
 from pawl.runtime import signing_key
 from pawl.runtime.dispatching import DRAIN_SECONDS
 from pawl.runtime.editions import last_accepted, last_load, rules_in_force
@@ -241,7 +241,7 @@ class _Restore:
         return Gap(tenant=tenant, restored=size, lost_through=lost.size) if lost else None
 
     def _revoke_keys(self, transaction: Transaction) -> int:
-        active = credentials.unrevoked_keys(transaction.connection)
+        active = identity_queries.unrevoked_keys(transaction.connection)
         for key_id, tenant in active:
             by, actor = self.caller.seen_from(tenant)
             self.system.journal.append_admin(transaction, tenant, KeyRevoked(key=key_id, by=by), actor)

@@ -15,7 +15,7 @@ from pawl.domain.views import Page
 from pawl.gateway import inputs
 from pawl.gateway.events import CoverNamed, CoverWithdrawn
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity import covers, credentials
+from pawl.gateway.identity import queries as identity_queries
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.inputs import parse_moment
@@ -84,12 +84,12 @@ def name_cover(
                 code="permission_denied",
             )
         # A repeated request must not make a twin, which would stay in force when the first is withdrawn.
-        for row in covers.standing_covers(connection, caller.tenant, absent=away, deputy=deputy):
+        for row in identity_queries.standing_covers(connection, caller.tenant, absent=away, deputy=deputy):
             earlier = _view(gateway.journal, connection, row)
             if max(abs(earlier.starts_at - starts_at), abs(earlier.ends_at - ends_at)) < _REPEAT:
                 return earlier
         for side, person in (("absent", away), ("deputy", deputy)):
-            if covers.count_unended(connection, caller.tenant, now, **{side: person}) >= MAX_COVERS:
+            if identity_queries.count_unended(connection, caller.tenant, now, **{side: person}) >= MAX_COVERS:
                 raise Conflict(
                     f"{person} is in {MAX_COVERS} covers already, which is the limit. Withdraw one.",
                     code="too_many_covers",
@@ -98,7 +98,7 @@ def name_cover(
             cover=cover_id, absent=away, deputy=deputy, roles=roles, starts_at=starts_at, ends_at=ends_at, by=caller.id
         )
         gateway.administer(transaction, caller, named)
-        return _view(gateway.journal, connection, covers.find_cover(connection, caller.tenant, cover_id))
+        return _view(gateway.journal, connection, identity_queries.find_cover(connection, caller.tenant, cover_id))
 
     return gateway.database.write(name)
 
@@ -110,7 +110,7 @@ def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
 
     def withdraw(transaction: Transaction) -> CoverView:
         exclude_admissions(transaction)
-        if (row := covers.find_cover(transaction.connection, caller.tenant, cover_id, party)) is None:
+        if (row := identity_queries.find_cover(transaction.connection, caller.tenant, cover_id, party)) is None:
             raise NotFound(
                 f"There is no cover {cover_id} that {caller.id} may see. `pawl cover list` shows them.",
                 code="cover_not_found",
@@ -119,7 +119,7 @@ def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
             gateway.access.require(caller, "manage keys")
         if not row.withdrawn_at:
             gateway.administer(transaction, caller, CoverWithdrawn(cover=cover_id, by=caller.id))
-        withdrawn = covers.find_cover(transaction.connection, caller.tenant, cover_id)
+        withdrawn = identity_queries.find_cover(transaction.connection, caller.tenant, cover_id)
         return _view(gateway.journal, transaction.connection, withdrawn)
 
     return gateway.database.write(withdraw)
@@ -131,7 +131,7 @@ def list_covers(
     """List the covers in which the caller is absent or the deputy. An auditor sees all of the tenant's."""
     party = _only_party(gateway.access, caller)
     with gateway.database.read() as connection:
-        rows, more = covers.page_of_covers(connection, caller.tenant, party, inputs.page(cursor, limit))
+        rows, more = identity_queries.page_of_covers(connection, caller.tenant, party, inputs.page(cursor, limit))
         return Page(items=[_view(gateway.journal, connection, row) for row in rows], next=more)
 
 
@@ -202,7 +202,7 @@ def _status(row: Any, now: str) -> Literal["planned", "active", "ended"]:
 
 
 def _lapses_at(connection: sa.Connection, row: Any, now: str) -> datetime | None:
-    ends = credentials.expiry_times(connection, find_actor(connection, row.tenant, row.absent))
+    ends = identity_queries.expiry_times(connection, find_actor(connection, row.tenant, row.absent))
     last = max((end or row.ends_at for end in ends), default=now)
     return datetime.fromisoformat(last) if last < row.ends_at else None
 

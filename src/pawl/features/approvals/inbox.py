@@ -11,8 +11,7 @@ from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.features.review import unreviewed
-from pawl.gateway.identity.voters import say_in
-from pawl.gateway.visibility import as_participant, visible_approvals
+from pawl.gateway.visibility import as_participant, visible_approvals, voter_for
 from pawl.runtime.system import System
 from pawl.workspace.agents import ASK_USER
 
@@ -94,7 +93,9 @@ def _item(system: System, caller: User, run: Run, call: Call) -> InboxItem:
     kind: Literal["doubt", "approval", "question"]
     if call.stage == "approval" and approval:
         kind, about, since = "approval", approval.reason, approval.created_at
-        yours = cleared and caller.actor not in approval.votes and bool(say_in(system.gateway, caller, run, approval))
+        yours = (
+            cleared and caller.actor not in approval.votes and bool(voter_for(system.gateway, caller, run, approval))
+        )
     elif call.stage == "question":
         kind, about, since, yours = "question", call.question or "", run.updated_at, caller.actor == run.user.actor
     else:

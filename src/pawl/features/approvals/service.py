@@ -21,8 +21,7 @@ from pawl.features.masking.reveals import show_approval
 from pawl.features.runs.service import may_open, screenshot_for
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.voters import voter_identities
-from pawl.gateway.visibility import visible_approvals
+from pawl.gateway.visibility import visible_approvals, voter_identities
 from pawl.kernel.approvals import reroute
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.system import System

@@ -37,7 +37,7 @@ from pawl.features.chat.service import ChatTurn, record_reply, summarise, take_t
 from pawl.features.runs import service as runs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import KEY_PREFIX
-from pawl.gateway.identity.on_behalf import act_for, may_act
+from pawl.gateway.identity.callers import act_for, may_act
 from pawl.runtime.system import System
 
 router = APIRouter(tags=["Chat"])

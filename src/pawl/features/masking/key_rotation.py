@@ -16,7 +16,7 @@ from pawl.features.memory import maintenance
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
 from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.runtime import artifacts

@@ -24,9 +24,8 @@ from pawl.domain.values import Frozen, JsonObject
 from pawl.domain.views import ApprovalView, Progress, RunView
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.voters import say_in
 from pawl.gateway.masking.vault import MAX_VALUES, Vault, open_values
-from pawl.gateway.visibility import require_readable
+from pawl.gateway.visibility import require_readable, voter_for
 from pawl.runtime import switch_store
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
@@ -95,7 +94,7 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     view = ApprovalView.of(run, approval)
     if not system.access.clears(caller, run.classification):
         return view.withhold()
-    deciding = approval.status == "pending" and say_in(system.gateway, caller, run, approval)
+    deciding = approval.status == "pending" and voter_for(system.gateway, caller, run, approval)
     if not (deciding or caller.actor in approval.votes):
         return view
     revealed = placeholders_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])

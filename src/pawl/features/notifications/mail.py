@@ -18,9 +18,9 @@ from pawl.features.notifications.config import Mail, NotificationSettings
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail_sender import MailSender
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity import covers, credentials
+from pawl.gateway.identity import queries as identity_queries
 from pawl.gateway.identity.authentication import is_blocked
-from pawl.gateway.identity.voters import voter_identities
+from pawl.gateway.visibility import voter_identities
 from pawl.runtime.system import System
 
 log = structlog.get_logger()
@@ -94,7 +94,7 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
     needs, spoken = approval.open_requirements, {voter.represents for voter in approval.approvers}
     everyone = [ask for need in needs for ask in approver_groups(need)]
     people, roles = _people(system.gateway, connection, run.tenant), tuple(ask.role for ask in everyone)
-    deputies = {row.deputy for row in covers.covers_in_force(connection, run.tenant, system.journal.clock())}
+    deputies = {row.deputy for row in identity_queries.covers_in_force(connection, run.tenant, system.journal.clock())}
 
     def is_awaited(voter: Voter) -> bool:
         return voter.represents not in spoken and any(approval.counts(voter, need) for need in needs)
@@ -117,10 +117,10 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
 def _people(gateway: Gateway, connection: sa.Connection, tenant: str) -> dict[str, User]:
     """With the roles of their keys, and those of their last sign-in however old: a new one would bring them back."""
     held: dict[tuple[str, str], list[str]] = {}
-    for key in credentials.keys_in_force(connection, tenant, gateway.journal.clock()):
+    for key in identity_queries.keys_in_force(connection, tenant, gateway.journal.clock()):
         user = User.model_validate_json(key.holder)
         held.setdefault((user.id, user.actor), []).extend(user.roles)
-    for sign_in in credentials.unblocked_sign_ins(connection, tenant):
+    for sign_in in identity_queries.unblocked_sign_ins(connection, tenant):
         held.setdefault((sign_in.user_id, sign_in.id), []).extend(sign_in.roles.split())
     return {
         name: User(id=name, actor=actor, tenant=tenant, roles=gateway.access.expand(tenant, roles))
@@ -131,7 +131,7 @@ def _people(gateway: Gateway, connection: sa.Connection, tenant: str) -> dict[st
 def _is_shut_out(connection: sa.Connection, tenant: str, name: str) -> bool:
     """For someone without roles: they are blocked, or they once had a key."""
     actor = find_actor(connection, tenant, name)
-    return bool(actor and (is_blocked(connection, actor) or credentials.has_had_key(connection, actor)))
+    return bool(actor and (is_blocked(connection, actor) or identity_queries.has_had_key(connection, actor)))
 
 
 def _address(system: System, tenant: str, name: str) -> str:

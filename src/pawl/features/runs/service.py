@@ -22,8 +22,7 @@ from pawl.features.masking.reveals import REVEAL_WINDOW, record_echo, show_run
 from pawl.features.runs.conversations import Conversation, inherited_fields, named_conversation
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.voters import say_in
-from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
+from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event, voter_for
 from pawl.kernel.arguments import last_page_call
 from pawl.kernel.run_creation import first_event, require_may_start, today_in, usable_tool_specs
 from pawl.kernel.switches import obey_switches
@@ -332,7 +331,7 @@ def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
         artifact.kinds or artifact_id == screenshot_for(run, approval.call)
         for approval in run.approvals.values()
         if caller.actor in approval.votes
-        or (approval.status == "pending" and say_in(system.gateway, caller, run, approval))
+        or (approval.status == "pending" and voter_for(system.gateway, caller, run, approval))
     )
 
 

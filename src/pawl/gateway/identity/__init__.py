@@ -1,1 +1,4 @@
-"""Authentication and authorization: who someone is, and what they may do."""
+"""Authentication and authorization: who someone is, and what they may do.
+
+Start at `authentication` for API keys and tokens, and at `access` for roles and permissions.
+"""

@@ -53,21 +53,21 @@ m = r.permission == p.permission && g(r.role, p.role, r.tenant)
 """
 
 _CASBIN = threading.Lock()
-"""Casbin parses its matcher each time, and Python 3.11's `ast.parse` can fail when two threads are in it."""
+"""Serialises Casbin, which parses on each call: Python 3.11's `ast.parse` is not thread-safe."""
 
 
 class Access:
-    """Only roles are ever subjects here, so a user who is named like a role gains nothing."""
+    """Decides what a user's roles permit. Only roles are subjects, so a user named like one gains nothing."""
 
     def __init__(self, roles: Mapping[str, Role] | BrokenSection) -> None:
-        """While `roles` is broken, only the built-in roles grant anything, and nobody is cleared for any data."""
+        """Set up the roles. If they are broken, only built-in ones grant anything and nobody is cleared."""
         self._roles = roles
         self._enforcer = cache(self._build_enforcer)
         self._implied = cache(self._ask_implied)
         self._granted = cache(self._ask_granted)
 
     def expand(self, tenant: str, roles: Iterable[str]) -> tuple[str, ...]:
-        """The roles, with all that they inherit in this tenant."""
+        """Return the roles together with all that they inherit in this tenant."""
         return tuple(sorted({name for role in roles for name in (role, *self._implied(role, tenant))}))
 
     def permits(self, user: User, permission: Permission) -> bool:
@@ -88,10 +88,11 @@ class Access:
             raise Forbidden(message, code="default_tenant_only")
 
     def clearance(self, user: User) -> Classification:
-        """The highest class that any of the user's roles may read."""
+        """Return the highest data classification that any of the user's roles may read."""
         return highest(self._definition(role, user.tenant).clearance_as(role) for role in user.roles)
 
     def clears(self, user: User, classification: Classification) -> bool:
+        """Tell whether a user may read data of this classification."""
         return not isinstance(self._roles, BrokenSection) and not exceeds(classification, self.clearance(user))
 
     def require_clearance(self, user: User, classification: Classification, subject: str) -> None:
@@ -103,15 +104,15 @@ class Access:
             )
 
     def reveals(self, user: User, kind: str) -> bool:
-        """Whether a role of the user's is cleared to see masked values of this kind."""
+        """Tell whether one of the user's roles may see masked values of this kind."""
         return any({kind, ALL_KINDS}.intersection(self._definition(role, user.tenant).reveals) for role in user.roles)
 
     def mandates(self, tenant: str, roles: Iterable[str]) -> list[ActsFor]:
-        """For whom someone with these roles may act."""
+        """List the `acts_for` settings of these roles, which say for whom a service may act."""
         return [mandate for role in roles if (mandate := self._definition(role, tenant).acts_for)]
 
     def lent(self, tenant: str, mandates: Iterable[ActsFor], held: Iterable[str]) -> tuple[str, ...]:
-        """The roles of someone who holds `held`, while a service acts for them under `mandates`."""
+        """Return the roles of a user who holds `held` while a service acts for them under `mandates`."""
         roles = (role for each in mandates for role in (*each.roles, *set(each.if_held).intersection(held)))
         return tuple(role for role in self.expand(tenant, roles) if role not in PRIVILEGED_ROLES)
 

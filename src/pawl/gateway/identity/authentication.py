@@ -1,8 +1,9 @@
-"""Who a key or a token belongs to, and which roles a user holds now."""
+"""Finding the user behind an API key or a token, and the roles that a user holds now."""
 
 import secrets
 import threading
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +12,13 @@ import sqlalchemy as sa
 
 from pawl.audit.actors import find_actor
 from pawl.audit.journal import Journal
-from pawl.domain.errors import Unauthenticated
+from pawl.domain.errors import Unauthenticated, Unavailable
 from pawl.domain.users import LOCAL_PREFIX, User
 from pawl.domain.values import JsonObject, digest, stamp, storable
 from pawl.gateway import tables
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.claims import read_claims
-from pawl.gateway.identity.last_used import Uses
-from pawl.gateway.identity.sign_ins import recorded_attributes, sign_in
+from pawl.gateway.identity.sign_ins import read_claims, recorded_attributes, sign_in
+from pawl.gateway.tables import uses
 from pawl.storage.sql import Prepared
 from pawl.workspace.sections.oidc import Oidc
 
@@ -42,23 +42,25 @@ _HELD = Prepared(
 
 
 def new_secret() -> str:
-    """256 random bits, so that a fast hash is enough to keep it safe."""
+    """Generate an API key of 256 random bits, for which a fast hash is enough protection."""
     return KEY_PREFIX + secrets.token_hex(32)
 
 
 class Identities:
+    """Authenticates API keys, and tokens from the workspace's identity provider."""
+
     def __init__(self, journal: Journal, access: Access, oidc: Oidc | None, root: Path) -> None:
         self._journal = journal
         self._access = access
         self._oidc = oidc
         self._root = root
-        self._uses = Uses(journal)
+        self._uses = _LastUsed(journal)
         self._provider: Provider | None = None
         self._building = threading.Lock()
 
     @property
     def provider(self) -> "Provider":
-        """Raises `Unauthenticated` without an `oidc` section, which is also how a faulty one arrives here."""
+        """The identity provider. Raises `Unauthenticated` if the `oidc` section is missing or faulty."""
         if self._oidc is None:
             problem = "This is not a key, and pawl.yaml has no sound 'oidc' section for tokens"
             raise Unauthenticated(
@@ -72,26 +74,26 @@ class Identities:
             return self._provider
 
     def authenticate(self, secret: str) -> User:
-        """It may write, so it is never called inside a transaction."""
+        """Return the user behind a key or a token. It may write, so never call it in a transaction."""
         secret = storable(secret.strip())
         if secret.startswith(KEY_PREFIX):
             return self.key_holder(secret)[1]
         return self.user_for(self.provider.verify(secret, self.provider.settings.audience))
 
     def user_for(self, claims: JsonObject) -> User:
-        """The user behind claims that `provider` has verified."""
+        """Sign in the user behind claims that `provider` has verified."""
         user = sign_in(self._journal, read_claims(self.provider.settings, claims))
         self._uses.note(user.actor)
         return self._expanded(user)
 
     def key_holder(self, secret: str) -> tuple[str, User]:
-        """The id of a key that is in force, and its user."""
+        """Return the id and the user of an API key that is in force. Raises `Unauthenticated`."""
         with self._journal.database.read() as connection:
             key = connection.execute(_KEY.where(_keys.digest == digest(storable(secret.strip())))).first()
         return self._in_force(key)
 
     def as_of_now(self, connection: sa.Connection, user: User, key_id: str | None) -> User:
-        """Someone who was authenticated earlier, by this key or without one. They can only have lost roles since."""
+        """Recheck a user who authenticated earlier, and return them with the roles that they still hold."""
         if key_id:
             return self._in_force(connection.execute(_KEY.where(_keys.id == key_id)).first())[1]
         if user.id.startswith(LOCAL_PREFIX):
@@ -129,7 +131,7 @@ class Identities:
 def roles_held(
     connection: sa.Connection, access: Access, tenant: str, actor: str, user_id: str, now: datetime
 ) -> tuple[str, ...]:
-    """Those of all the user's keys that are in force, and those that their newest token brought."""
+    """Return the roles that a user holds now, from their keys in force and their newest token."""
     if user_id.startswith(LOCAL_PREFIX):
         return access.expand(tenant, LOCAL_ROLES)
     roles: list[str] = []
@@ -148,7 +150,7 @@ def is_blocked(connection: sa.Connection, actor: str) -> bool:
 
 
 def roles_lent(connection: sa.Connection, access: Access, user: User, now: datetime) -> tuple[str, ...]:
-    """Those that `user.via` may act with for the user just now."""
+    """Return the roles that a user has now while the service `user.via` acts for them."""
     service = user.via and find_actor(connection, user.tenant, user.via)
     if not (user.via and service) or is_blocked(connection, user.actor):
         return ()
@@ -158,13 +160,31 @@ def roles_lent(connection: sa.Connection, access: Access, user: User, now: datet
 
 
 def attributes_on_keys(connection: sa.Connection, actor: str, now: datetime) -> dict[str, str]:
-    """Of the user's keys that are in force. Where two disagree, the newer counts."""
+    """Return the attributes on a user's keys in force. Where two disagree, the newer counts."""
     holders = connection.scalars(_IN_FORCE.order_by(_keys.created_at), {"actor": actor, "now": stamp(now)})
     return {name: value for holder in holders for name, value in User.model_validate_json(holder).attributes.items()}
 
 
 def attributes_held(connection: sa.Connection, actor: str, now: datetime) -> dict[str, str]:
-    """Those on their keys, and over them those of their newest token, for as long as its roles count."""
+    """Return a user's attributes from their keys, overridden by a token whose roles still count."""
     standing = sa.select(_sign_ins.attributes).where(*_STANDING)
     signed_in = connection.execute(standing, {"actor": actor, "now": stamp(now)}).first()
     return attributes_on_keys(connection, actor, now) | (recorded_attributes(signed_in) if signed_in else {})
+
+
+_LAST_USED_PRECISION = timedelta(minutes=5)
+
+
+class _LastUsed:
+    """Notes when each credential was last used, for access reviews. No request waits for the write."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._noted: dict[str, datetime] = {}
+
+    def note(self, credential: str) -> None:
+        now, last = self._journal.clock(), self._noted.get(credential)
+        if last is None or now - last >= _LAST_USED_PRECISION:
+            self._noted[credential], row = now, {"id": credential, "used_at": stamp(now)}
+            with suppress(Unavailable):
+                self._journal.database.submit(lambda transaction: transaction.upsert(uses, row))

@@ -1,4 +1,4 @@
-"""What is known of people just now: their attributes, where a route leads, and whom they cover for."""
+"""Looking up people's attributes, whom an approval is routed to, and whom they cover for."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from pawl.domain.classification import Classification
 from pawl.domain.events import Covering, Route
 from pawl.domain.users import User
 from pawl.gateway import tables
-from pawl.gateway.identity import covers
+from pawl.gateway.identity import queries
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import attributes_held, attributes_on_keys, roles_held
 from pawl.gateway.identity.sign_ins import recorded_attributes
@@ -24,7 +24,10 @@ from pawl.workspace.settings import Settings
 
 
 def follow(route: Route, interested: Collection[str], listing: Listing, tenant: str, value_of: "_ValueOf") -> Route:
-    """Where it leads from the first of `interested`, who are the requester and any service that acts for them."""
+    """Resolve an approval route, starting at the requester, who is the first of `interested`.
+
+    Any service that acts for the requester is in `interested` too. A route never leads to one of them.
+    """
     route, (found, *_) = unresolved(route), interested
     if listing.fault:
         return route.model_copy(update={"problem": "unreadable"})
@@ -40,12 +43,16 @@ _ValueOf = Callable[[str, str], str | None]
 
 
 def named_alike(attributes: Mapping[str, str]) -> dict[str, str]:
+    """Normalise the names of attributes, and strip their values."""
     return {attribute_name(name): value.strip() for name, value in attributes.items()}
 
 
 @dataclass(frozen=True)
 class UserDirectory:
-    """Nothing is remembered here but the directory's file, so every process gives the same answers."""
+    """Answers questions about people from the directory file, their API keys and their sign-ins.
+
+    Nothing but the file is cached, so every process gives the same answers.
+    """
 
     root: Path
     settings: Settings
@@ -55,7 +62,7 @@ class UserDirectory:
         return read_directory(self.root, self.settings.directory)
 
     def attributes(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
-        """The directory's word counts over their newest token's, however old, and that over their keys'."""
+        """Return a user's attributes. The directory overrides their newest token, and that their keys."""
         found = {}
         if actor := find_actor(connection, tenant, name):
             signed_in = connection.execute(sa.select(tables.sign_ins.c.attributes).filter_by(id=actor)).first()
@@ -64,7 +71,7 @@ class UserDirectory:
         return self._listed(tenant, name, found)
 
     def _as_voter(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
-        """A token's attributes entitle them to a vote for only as long as its roles do."""
+        """Return the attributes that count for a vote. A token's count only while its roles do."""
         actor = find_actor(connection, tenant, name)
         return self._listed(tenant, name, named_alike(attributes_held(connection, actor, now)) if actor else {})
 
@@ -80,25 +87,26 @@ class UserDirectory:
         interested, tenant = tuple(filter(None, (requester.id, requester.via))), requester.tenant
         return follow(route, interested, self.listing, tenant, partial(self.value_of, connection, tenant, now))
 
-    def says(
+    def voter_identities(
         self, connection: sa.Connection, access: Access, user: User, now: datetime, about: Classification = "public"
     ) -> list[Voter]:
-        """Their own, then one for each person whom they cover for and who is cleared for what it is `about`.
+        """List a user's voting identities: their own, then one for each person whom they cover for.
 
-        Those are made of the absent person's own roles, so cover is never passed on.
+        That person must be cleared for data of the class `about`. Only their own roles count, so
+        cover is never passed on.
         """
-        says = [Voter(user.actor, user.id, user.roles, self._as_voter(connection, user.tenant, user.id, now))]
+        own = [Voter(user.actor, user.id, user.roles, self._as_voter(connection, user.tenant, user.id, now))]
         if user.via or not self._may_cover(user.roles):
-            return says
-        rows = covers.covers_in_force(connection, user.tenant, now, deputy=user.id)
-        lent = filter(None, (self._lent(connection, access, says[0], row, now) for row in rows))
-        return says + [say for say in lent if access.clears(user.model_copy(update={"roles": say.roles}), about)]
+            return own
+        rows = queries.covers_in_force(connection, user.tenant, now, deputy=user.id)
+        lent = filter(None, (self._lent(connection, access, own[0], row, now) for row in rows))
+        return own + [each for each in lent if access.clears(user.model_copy(update={"roles": each.roles}), about)]
 
     def as_of_now(self, connection: sa.Connection, access: Access, tenant: str, voter: Voter, now: datetime) -> Voter:
-        """Someone who has voted. Their vote outlasts the dates of a cover, but not its withdrawal."""
+        """Recheck a past voter's roles and attributes. A vote outlasts a cover's dates, not its withdrawal."""
         held = roles_held(connection, access, tenant, voter.actor, voter.name, now)
         if voter.covering:
-            rows = covers.standing_covers(connection, tenant, id=voter.covering.cover) if self._may_cover(held) else ()
+            rows = queries.standing_covers(connection, tenant, id=voter.covering.cover) if self._may_cover(held) else ()
             lent = self._lent(connection, access, voter, rows[0], now) if rows else None
             held = lent.roles if lent else ()
         roles = tuple(role for role in voter.roles if role in held)

@@ -1,34 +1,144 @@
-"""Verifying an identity provider's tokens, against keys that follow its rotations."""
+"""The OpenID Connect identity provider: fetching its endpoints and keys, and verifying its tokens."""
 
 import asyncio
 import json
+import ssl
 import threading
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
+import httpx2
 import structlog
 from joserfc import jws
 from joserfc.errors import JoseError
+from joserfc.jwk import JWKRegistry, Key, RSAKey
 
 from pawl.domain.errors import Unauthenticated, Unavailable
-from pawl.domain.values import JsonObject
-from pawl.gateway.identity.discovery import FETCH_SECONDS, Published, discover, endpoint, post, unusable
-from pawl.workspace.sections.oidc import Oidc
+from pawl.domain.values import Json, JsonObject
+from pawl.gateway.identity.sign_ins import invalid_token
+from pawl.net.sender import HttpAnswer, HttpSender, NoAnswer
+from pawl.net.tls import Tls
+from pawl.net.transport import transport_for
+from pawl.workspace.sections.oidc import Oidc, is_protected
+
+FETCH_SECONDS = 5.0
+
+_MAX_BYTES = 2**19
+_MAX_KEYS = 64
+_MIN_RSA_BITS = 2048
+_HEADERS = {"accept": "application/json"}
+
+
+@dataclass(frozen=True)
+class ProviderDocuments:
+    """An identity provider's discovery document and signing keys."""
+
+    metadata: JsonObject
+    keys: tuple[Key, ...]
+
+
+def unusable(cause: str) -> Unavailable:
+    """Build the error for a provider that cannot be used. Anyone may see it, so it quotes no address."""
+    return Unavailable(
+        f"Tokens cannot be checked now, though keys still work. The identity provider {cause}",
+        code="identity_provider_unavailable",
+    )
+
+
+async def discover(settings: Oidc, root: Path) -> ProviderDocuments:
+    """Fetch the provider's metadata and signing keys, within one deadline. Raises `Unavailable`."""
+    async with _sender(settings, root) as sender:
+        metadata = await _get(sender, settings.issuer.rstrip("/") + "/.well-known/openid-configuration")
+        if metadata.get("issuer") != settings.issuer:
+            raise unusable("calls itself by another name. Copy oidc.issuer exactly, with any final slash.")
+        listed = (await _get(sender, endpoint(settings, metadata, "jwks_uri"))).get("keys")
+    if not isinstance(listed, list):
+        raise unusable("lists no keys at its jwks_uri. Check its configuration.")
+    return ProviderDocuments(metadata, tuple(key for key in map(_signing_key, listed[:_MAX_KEYS]) if key))
+
+
+async def post(settings: Oidc, root: Path, url: str, form: dict[str, str], headers: dict[str, str]) -> JsonObject:
+    """Post a form to the provider and return its JSON answer, even a refusal. Raises `Unavailable`."""
+    async with _sender(settings, root) as sender:
+        answer = await sender.send(partial(httpx2.Request, "POST", url, headers=_HEADERS | headers, data=form))
+    return _document(answer, (200, 400, 401, 403))
+
+
+def endpoint(settings: Oidc, metadata: JsonObject, name: str) -> str:
+    """Return a discovered address if the workspace allows it. A provider cannot choose where Pawl connects."""
+    with suppress(TypeError, ValueError, httpx2.InvalidURL):
+        url = httpx2.URL(metadata.get(name, ""))
+        allowed = [httpx2.URL(settings.issuer), *(httpx2.URL(f"{url.scheme}://{host}") for host in settings.hosts)]
+        is_listed = any((url.scheme, url.netloc) == (other.scheme, other.netloc) for other in allowed)
+        if is_listed and url.scheme in ("http", "https") and is_protected(str(url)) and not url.userinfo:
+            return str(url)
+    raise unusable(f"has no {name} on its own origin. If it is on another host, with https, add that to oidc.hosts.")
+
+
+def trust_for(settings: Oidc, root: Path) -> ssl.SSLContext:
+    try:
+        return Tls(root, settings.ca_file, settings.network.ca_file).context()
+    except OSError:
+        raise unusable("cannot be trusted without its CA. Point oidc.ca_file at a PEM file.") from None
+
+
+@asynccontextmanager
+async def _sender(settings: Oidc, root: Path) -> AsyncIterator[HttpSender]:
+    """Give a sender whose requests share one deadline, and turn its failures into `Unavailable`."""
+    trust = trust_for(settings, root)
+    try:
+        async with asyncio.timeout(FETCH_SECONDS):
+            yield HttpSender(lambda _: transport_for(trust, settings.network), FETCH_SECONDS, _MAX_BYTES)
+    except (TimeoutError, NoAnswer) as failure:
+        error = failure.error if isinstance(failure, NoAnswer) else failure
+        if isinstance(error, TimeoutError):
+            raise unusable(f"did not answer within {FETCH_SECONDS:g}s. Check that it is up.") from None
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise unusable("has a certificate that is not trusted. A private CA goes in oidc.ca_file.") from None
+        if isinstance(error, httpx2.ProxyError):
+            raise unusable("cannot be reached, for the proxy refuses. Check network.proxy.") from None
+        raise unusable(f"cannot be reached ({type(error).__name__}). Check that it is up, and oidc.issuer.") from None
+
+
+async def _get(sender: HttpSender, url: str) -> JsonObject:
+    return _document(await sender.send(partial(httpx2.Request, "GET", url, headers=_HEADERS)), (200,))
+
+
+def _document(answer: HttpAnswer, statuses: tuple[int, ...]) -> JsonObject:
+    if answer.status not in statuses:
+        raise unusable(f"answered {answer.status}. Check it, and oidc.issuer; no redirect is followed.")
+    if answer.is_truncated:
+        raise unusable(f"sent more than {_MAX_BYTES // 1024} KiB. Check oidc.issuer.")
+    if (document := answer.json_object()) is None:
+        raise unusable("did not answer with a JSON object. Check oidc.issuer.")
+    return document
+
+
+def _signing_key(listed: Json) -> Key | None:
+    """Import a published key. Return None for a malformed or weak one, or one with its secret shown."""
+    if isinstance(listed, dict) and listed.get("use", "sig") == "sig" and not listed.keys() & {"k", "d"}:
+        with suppress(JoseError, ValueError, TypeError, KeyError):
+            key = JWKRegistry.import_key(listed)
+            return None if isinstance(key, RSAKey) and key.public_key.key_size < _MIN_RSA_BITS else key
+    return None
+
 
 log = structlog.get_logger()
 
 LEEWAY_SECONDS = 30
 REFRESH_SECONDS = 300
-"""A key that the provider withdraws works for this long at most, while the provider can be reached."""
+"""How often the provider's keys are fetched, and so the longest that a withdrawn key works."""
 FLOOR_SECONDS = 10
-"""Between fetches, however many bad tokens arrive."""
+"""The least time between two fetches of the provider's keys, however many bad tokens arrive."""
 
 _ALGORITHMS = (*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA", "Ed25519")
 _MAX_TOKEN_CHARS = 32_768
 _MAX_WAITERS = 16
-"""Well under the server's 40 threads, so that a provider that hangs holds up nobody who has a key."""
+"""The most threads that wait for the provider. Of the server's 40, the rest serve those with keys."""
 _LAST_SECOND = 2**35
 _MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
@@ -42,13 +152,16 @@ _REGISTRY = _Registry(algorithms=_ALGORITHMS, strict_check_header=False)
 
 
 class Provider:
-    """Safe to use from many threads. Its methods raise `Unavailable` for what is no fault of the token's."""
+    """Verifies an identity provider's tokens, following its key rotations. Threads may share one.
+
+    Its methods raise `Unavailable` for a failure that is not the token's fault.
+    """
 
     def __init__(self, settings: Oidc, root: Path, clock: Callable[[], datetime]) -> None:
         self.settings = settings
         self._root = root
         self._clock = clock
-        self._published: Published | None = None
+        self._published: ProviderDocuments | None = None
         self._failure: str | None = None
         self._fetched_at = self._tried_at = float("-inf")
         self._fetch: threading.Thread | None = None
@@ -56,16 +169,16 @@ class Provider:
         self._waiters = threading.Semaphore(_MAX_WAITERS)
 
     def endpoint(self, name: str) -> str:
-        """One of the addresses in the discovery document, such as token_endpoint."""
+        """Return an address from the discovery document, such as `token_endpoint`."""
         return endpoint(self.settings, self._current().metadata, name)
 
     def lists(self, name: str, value: str) -> bool:
-        """Whether one of the lists in the discovery document, such as scopes_supported, has this value."""
+        """Tell whether a list in the discovery document, such as `scopes_supported`, has this value."""
         listed = self._current().metadata.get(name)
         return isinstance(listed, list) and value in listed
 
     def exchange(self, form: dict[str, str], headers: dict[str, str]) -> JsonObject:
-        """What the token endpoint answers."""
+        """Post a form to the provider's token endpoint, and return its answer."""
         url = self.endpoint("token_endpoint")
         if not self._waiters.acquire(blocking=False):
             raise unusable("has not answered those who came before. Try again.")
@@ -75,25 +188,21 @@ class Provider:
             self._waiters.release()
 
     def verify(self, token: str, audiences: Collection[str]) -> JsonObject:
-        """The claims of a token that this provider issued for one of `audiences`, and that is valid now."""
+        """Return the claims of a token that this provider issued for one of `audiences` and is valid now."""
         signed, claims = _parse(token)
         if claims.get("iss") != self.settings.issuer:
-            raise Unauthenticated(
-                "The token is from another issuer. Get one from this workspace's provider.", code="invalid_token"
-            )
+            raise invalid_token("The token is from another issuer. Get one from this workspace's provider.")
         if not _is_signed(signed, self._current()):
             is_fresh = self._refresh()
             if not _is_signed(signed, published := self._current()):
                 kid = signed.protected.get("kid")
                 if not is_fresh and not any(kid and key.kid == kid for key in published.keys):
                     raise self._unavailable()
-                raise Unauthenticated(
-                    "The token is not signed by any of the provider's keys. Get a new one.", code="invalid_token"
-                )
+                raise invalid_token("The token is not signed by any of the provider's keys. Get a new one.")
         _check_claims(claims, audiences, self._clock().timestamp())
         return claims
 
-    def _current(self) -> Published:
+    def _current(self) -> ProviderDocuments:
         if self._since(self._fetched_at) >= REFRESH_SECONDS:
             # Once the provider is known to be down, those whom the old keys serve do not wait for it again.
             self._refresh(wait=self._failure is None or self._since(self._fetched_at) >= self.settings.keys_last)
@@ -102,7 +211,7 @@ class Provider:
         return self._published
 
     def _refresh(self, *, wait: bool = True) -> bool:
-        """Whether the latest fetch is over, and succeeded."""
+        """Fetch the keys unless that was just tried. Tell whether the latest fetch has succeeded."""
         with self._starting:
             if self._fetch is None or (not self._fetch.is_alive() and self._since(self._tried_at) >= FLOOR_SECONDS):
                 self._fetch = threading.Thread(target=self._load, name="pawl-oidc", daemon=True)
@@ -124,15 +233,13 @@ class Provider:
             self._tried_at = self._clock().timestamp()
 
     def _since(self, moment: float) -> float:
-        """A clock that is set back must not prolong anything."""
+        """Return the seconds from a moment to now, unsigned so that a clock set back prolongs nothing."""
         return abs(self._clock().timestamp() - moment)
 
     def _unavailable(self) -> Unavailable:
-        return (
-            Unavailable(self._failure, code="identity_provider_unavailable")
-            if self._failure
-            else unusable("has not answered yet. Try again.")
-        )
+        if self._failure:
+            return Unavailable(self._failure, code="identity_provider_unavailable")
+        return unusable("has not answered yet. Try again.")
 
 
 def _parse(token: str) -> tuple[jws.CompactSignature, JsonObject]:
@@ -140,18 +247,14 @@ def _parse(token: str) -> tuple[jws.CompactSignature, JsonObject]:
         if len(token) <= _MAX_TOKEN_CHARS:
             signed = jws.extract_compact(token.encode(), registry=_REGISTRY)
             if signed.protected["alg"] not in _ALGORITHMS:
-                raise Unauthenticated(
-                    "The token is not signed with a private key. Have the provider use RS256.", code="invalid_token"
-                )
+                raise invalid_token("The token is not signed with a private key. Have the provider use RS256.")
             if isinstance(claims := json.loads(signed.payload), dict):
                 return signed, claims
-    raise Unauthenticated(
-        "This is neither a key nor a signed JWT. Send a key, or a JWT from the identity provider.", code="invalid_token"
-    )
+    raise invalid_token("This is neither a key nor a signed JWT. Send a key, or a JWT from the identity provider.")
 
 
-def _is_signed(signed: jws.CompactSignature, published: Published) -> bool:
-    """Keys and addresses that the token itself offers are never looked at."""
+def _is_signed(signed: jws.CompactSignature, published: ProviderDocuments) -> bool:
+    """Tell whether a published key signed a token. Keys that the token itself offers are ignored."""
     kid, algorithm = signed.protected.get("kid"), signed.protected["alg"]
     for key in published.keys:
         if kid in (None, key.kid) and key.get("alg", algorithm) == algorithm:
@@ -164,18 +267,12 @@ def _is_signed(signed: jws.CompactSignature, published: Published) -> bool:
 def _check_claims(claims: JsonObject, audiences: Collection[str], now: float) -> None:
     named = claims.get("aud")
     if not any(audience in (named if isinstance(named, list) else [named]) for audience in audiences):
-        raise Unauthenticated(
-            f"The token is for another audience. Get one for {' or '.join(audiences)}.", code="invalid_token"
-        )
+        raise invalid_token(f"The token is for another audience. Get one for {' or '.join(audiences)}.")
     times = claims.get("exp", -1), claims.get("iat", -1), claims.get("nbf", 0)
     is_timed = all(type(time) in (int, float) and 0 <= time < _LAST_SECOND for time in times)
     if not (is_timed and isinstance(claims.get("sub"), str) and claims["sub"]):
-        raise Unauthenticated(
-            "The token lacks a sound 'sub', 'iat' or 'exp'. Have the provider add them.", code="invalid_token"
-        )
+        raise invalid_token("The token lacks a sound 'sub', 'iat' or 'exp'. Have the provider add them.")
     if claims["exp"] + LEEWAY_SECONDS <= now:
         raise Unauthenticated("The token has expired. Get a new one.", code="token_expired")
     if max(claims["iat"], claims.get("nbf", 0)) - LEEWAY_SECONDS > now:
-        raise Unauthenticated(
-            "The token is not valid yet. Check the clocks of the server and the provider.", code="invalid_token"
-        )
+        raise invalid_token("The token is not valid yet. Check the clocks of the server and the provider.")

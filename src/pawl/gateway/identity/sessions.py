@@ -1,28 +1,36 @@
-"""Being signed in to the console, and the links that sign someone in once.
+"""Console sessions, and signing in to one with an API key, an identity provider or a one-time link.
 
-Only the hash of a secret is stored. A session holds no authority of its own: each request asks again whether the
-key, or the sign-in at the identity provider, that it stands on is still in force.
+Only the hash of a secret is stored. A session holds no authority of its own: each request asks
+again whether the key or the sign-in behind it is still in force.
 """
 
+import base64
+import hmac
+import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import quote
 
 import sqlalchemy as sa
 
 from pawl.audit.journal import Journal
-from pawl.domain.errors import Unauthenticated
+from pawl.domain.errors import Unauthenticated, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
-from pawl.domain.values import digest, stamp, storable
+from pawl.domain.values import Json, JsonObject, digest, stamp, storable
 from pawl.gateway import tables
 from pawl.gateway.events import LinkCreated, SessionEnded, SessionStarted
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import KEY_PREFIX
-from pawl.gateway.identity.code_flow import CodeFlow
-from pawl.gateway.identity.local_users import local_user
+from pawl.gateway.identity.callers import local_user
+from pawl.gateway.identity.sign_ins import invalid_token
 from pawl.storage.database import Transaction
 from pawl.workspace.settings import Settings
+
+if TYPE_CHECKING:
+    from pawl.gateway.identity.provider import Provider
 
 LINK_MINUTES = 10
 
@@ -37,32 +45,32 @@ _TAKE = sa.delete(tables.sessions).where(*_LIVE).returning(tables.sessions)
 
 
 def new_secret() -> str:
-    """In hex, because a terminal leaves a final '-' out of a link."""
+    """Generate the secret of a session or a link. It is hex, as terminals drop a link's final '-'."""
     return secrets.token_hex(24)
 
 
 def sign_in_with_key(gateway: Gateway, settings: Settings, key: str) -> str:
-    """The new session's secret."""
+    """Start a console session for an API key's user, and return the session's secret."""
     key_id, user = _key_holder(gateway, key)
     return gateway.database.write(lambda transaction: _start(gateway, settings, transaction, user, "key", key_id))
 
 
 def provider_address(gateway: Gateway, attempt: str, redirect_uri: str) -> str:
-    """Where the browser signs in. `attempt` is from `new_secret`, and only that browser may hold it."""
+    """Return the provider's sign-in URL. `attempt` is a new secret that only this browser holds."""
     return CodeFlow(gateway.identities.provider, attempt, redirect_uri).address()
 
 
 def sign_in_with_provider(
     gateway: Gateway, settings: Settings, attempt: str, redirect_uri: str, answer: Mapping[str, str]
 ) -> str:
-    """The new session's secret. `answer` is the query with which the provider sent the browser back."""
+    """Start a session from the query that the provider sent back, and return its secret."""
     identities = gateway.identities
     user = identities.user_for(CodeFlow(identities.provider, attempt, redirect_uri).claims(answer))
     return gateway.database.write(lambda transaction: _start(gateway, settings, transaction, user, "oidc", None))
 
 
 def sign_in_with_link(gateway: Gateway, settings: Settings, secret: str) -> str:
-    """The new session's secret. Of two who race, the one whose delete finds the row wins."""
+    """Spend a one-time link on a session, and return its secret. Of two who race, one wins."""
     spent = Unauthenticated(
         "This link has been used, or has expired. `pawl console` prints a new one.", code="link_expired"
     )
@@ -80,12 +88,12 @@ def sign_in_with_link(gateway: Gateway, settings: Settings, secret: str) -> str:
 
 
 def create_link(gateway: Gateway, key: str | None, tenant: str = DEFAULT_TENANT) -> str:
-    """The secret of a link for the key's user or, without a key, for the local admin of `tenant`."""
+    """Make a one-time sign-in link for a key's user, or else the local admin, and return its secret."""
     key_id, user = (None, local_user(gateway, tenant)) if key is None else _key_holder(gateway, key)
 
     def create(transaction: Transaction) -> str:
         expires_at = gateway.journal.clock() + timedelta(minutes=LINK_MINUTES)
-        secret = _keep(gateway.journal, transaction, "link", user, key_id, expires_at)
+        secret = _store(gateway.journal, transaction, "link", user, key_id, expires_at)
         event = LinkCreated(link=_name(digest(secret)), key=key_id, by=user.id, expires_at=expires_at)
         gateway.administer(transaction, user, event)
         return secret
@@ -94,7 +102,7 @@ def create_link(gateway: Gateway, key: str | None, tenant: str = DEFAULT_TENANT)
 
 
 def user_of(gateway: Gateway, secret: str) -> User:
-    """With the roles that they hold now. Raises `Unauthenticated`."""
+    """Return a session's user with the roles that they hold now. Raises `Unauthenticated`."""
     with gateway.database.read() as connection:
         session = connection.execute(_FIND, _live(gateway.journal, "session", secret)).first()
         if session is None:
@@ -113,7 +121,7 @@ def sign_out(gateway: Gateway, secret: str) -> None:
 
 
 def _key_holder(gateway: Gateway, key: str) -> tuple[str, User]:
-    """A token is not taken, because the session would outlast it."""
+    """Return an API key's id and user. A token is refused, because the session would outlast it."""
     if not key.strip().startswith(KEY_PREFIX):
         raise Unauthenticated(
             f"This is not a key: keys start with {KEY_PREFIX}. Ask an admin for one.", code="invalid_key"
@@ -131,17 +139,17 @@ def _start(
     link: str | None = None,
 ) -> str:
     expires_at = gateway.journal.clock() + timedelta(seconds=settings.console.session)
-    secret = _keep(gateway.journal, transaction, "session", user, key_id, expires_at)
+    secret = _store(gateway.journal, transaction, "session", user, key_id, expires_at)
     name = _name(digest(secret))
     event = SessionStarted(session=name, method=method, key=key_id, link=link, by=user.id, expires_at=expires_at)
     gateway.administer(transaction, user, event)
     return secret
 
 
-def _keep(
+def _store(
     journal: Journal, transaction: Transaction, kind: str, user: User, key_id: str | None, expires_at: datetime
 ) -> str:
-    """Adding a row sweeps out those that have expired, so the table needs no chore of its own."""
+    """Store a new session or link and return its secret. Expired rows are deleted on the way."""
     secret = new_secret()
     transaction.connection.execute(sa.delete(tables.sessions).where(_sessions.expires_at <= stamp(journal.clock())))
     row = {"digest": digest(secret), "kind": kind, "tenant": user.tenant, "holder": user.model_dump_json()}
@@ -150,7 +158,7 @@ def _keep(
 
 
 def _exists(journal: Journal, kind: str, secret: str) -> bool:
-    """Asked first, so that a stranger's guess never waits for the writer, or holds it up."""
+    """Tell whether a secret is live, without the write lock, which a stranger's guess must not hold up."""
     with journal.database.read() as connection:
         return connection.execute(_FIND, _live(journal, kind, secret)).first() is not None
 
@@ -164,10 +172,119 @@ def _holder(gateway: Gateway, connection: sa.Connection, row: Any) -> User:
 
 
 def _name(hashed: str) -> str:
-    """Enough for an auditor to match a sign-out with its sign-in."""
+    """Shorten a secret's hash to a name by which an auditor can match a sign-out with its sign-in."""
     return hashed[-16:]
 
 
 def end_all_sessions(transaction: Transaction) -> None:
     """Sign everyone out of the console, and void every sign-in link."""
     transaction.connection.execute(sa.delete(tables.sessions))
+
+
+class ProviderUnusable(Unavailable):
+    """The identity provider cannot be used. Anyone may be shown the reason."""
+
+    code = "identity_provider_unavailable"
+
+
+@contextmanager
+def _asking_the_provider() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise ProviderUnusable(str(error)) from None
+
+
+class CodeFlow:
+    """One attempt at OpenID Connect's authorization code flow, with PKCE.
+
+    An attempt is one secret, which the browser keeps in a cookie. The state, the nonce and the
+    verifier are derived from it, so all three are bound to that browser, and a stranger who starts
+    attempts makes the server store nothing.
+    """
+
+    def __init__(self, provider: "Provider", attempt: str, redirect_uri: str) -> None:
+        if provider.settings.client_id is None:
+            raise Unauthenticated(
+                "The console has no client at the identity provider. Set oidc.client_id.", code="sign_in_not_configured"
+            )
+        self._provider = provider
+        self._client_id = provider.settings.client_id
+        self._redirect_uri = redirect_uri
+        self._state, self._nonce, self._verifier = (
+            _encoded(hmac.digest(attempt.encode(), use, "sha256")) for use in (b"state", b"nonce", b"verifier")
+        )
+
+    @_asking_the_provider()
+    def address(self) -> str:
+        """Return the provider's URL at which the browser signs in."""
+        from authlib.oauth2 import OAuth2Client  # slow to import
+
+        scope = " ".join(dict.fromkeys(("openid", *self._provider.settings.scopes)))
+        client = OAuth2Client(None, self._client_id, scope=scope, code_challenge_method="S256")
+        endpoint = self._provider.endpoint("authorization_endpoint")
+        url, _ = client.create_authorization_url(
+            endpoint, self._state, self._verifier, nonce=self._nonce, redirect_uri=self._redirect_uri
+        )
+        return str(url)
+
+    @_asking_the_provider()
+    def claims(self, answer: Mapping[str, str]) -> JsonObject:
+        """Redeem the code in the provider's answer, and return the verified claims of its ID token."""
+        if answer.get("error") == "access_denied":
+            raise _sign_in_failed("The identity provider did not let you in. Try again, or ask an admin for access.")
+        if not _same(answer.get("state"), self._state):
+            raise _sign_in_failed("This sign-in was not started in this browser, or took too long. Start again.")
+        if "error" in answer or not answer.get("code"):
+            raise _refused(answer.get("error"))
+        claims = self._provider.verify(self._redeem(answer["code"]), [self._client_id])
+        is_shared = isinstance(claims["aud"], list) and len(claims["aud"]) > 1
+        if (is_shared or "azp" in claims) and claims.get("azp") != self._client_id:
+            raise invalid_token("The ID token was issued to another client. Ask an admin to check oidc.client_id.")
+        if not _same(claims.get("nonce"), self._nonce):
+            raise invalid_token("The ID token is from another sign-in. Start again.")
+        return claims
+
+    def _redeem(self, code: str) -> str:
+        form = {"grant_type": "authorization_code", "code": code, "redirect_uri": self._redirect_uri}
+        credentials, headers = self._credentials()
+        answer = self._provider.exchange(form | {"code_verifier": self._verifier} | credentials, headers)
+        if "error" in answer:
+            raise _refused(answer["error"])
+        if not isinstance(token := answer.get("id_token"), str):
+            raise Unavailable(
+                "The identity provider sent no ID token. Ask an admin to allow the scope openid.",
+                code="identity_provider_unavailable",
+            )
+        return token
+
+    def _credentials(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the client's credentials for the token request, as form fields and as headers."""
+        if not (secret := self._provider.settings.client_secret):
+            return {"client_id": self._client_id}, {}
+        # The form is preferred, because providers disagree about how a secret is escaped in the header.
+        if self._provider.lists("token_endpoint_auth_methods_supported", "client_secret_post"):
+            return {"client_id": self._client_id, "client_secret": secret.get_secret_value()}, {}
+        pair = f"{quote(self._client_id, safe='')}:{quote(secret.get_secret_value(), safe='')}"
+        return {}, {"authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+
+def _refused(error: Json) -> Unauthenticated:
+    """Build the error for a provider's refusal. Only its code is quoted, as its text may hold anything."""
+    if error == "invalid_grant":
+        return _sign_in_failed("The identity provider no longer accepts this sign-in. Start again.")
+    code = f" ({error})" if isinstance(error, str) and re.fullmatch(r"[a-z_]{1,40}", error) else ""
+    remedy = "Try again, or ask an admin to check oidc.client_id, client_secret and scopes."
+    return _sign_in_failed(f"The identity provider refused the sign-in{code}. {remedy}")
+
+
+def _same(given: Json, expected: str) -> bool:
+    return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, expected)
+
+
+def _encoded(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def _sign_in_failed(message: str) -> Unauthenticated:
+    return Unauthenticated(message, code="sign_in_failed")

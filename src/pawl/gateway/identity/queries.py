@@ -1,15 +1,51 @@
-"""Reading the keys and sign-ins that users hold, for those who manage, review or notify them."""
+"""Queries of API keys, sign-ins and covers. A cover lets a deputy vote for someone who is away."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 from pawl.audit.actors import with_user_id
 from pawl.domain.values import stamp
-from pawl.gateway.tables import keys, sign_ins, uses
+from pawl.gateway.tables import covers, keys, sign_ins, uses
 from pawl.storage.sql import PageOfRows, PageRequest, newest_first
+
+_Row: TypeAlias = sa.Row[*tuple[Any, ...]]
+
+
+def find_cover(connection: sa.Connection, tenant: str, cover_id: str, party: str | None = None) -> _Row | None:
+    """Return one of a tenant's covers. With `party`, only if that user is its deputy or the one who is away."""
+    return connection.execute(_covers_of(tenant, party).filter_by(id=cover_id)).first()
+
+
+def page_of_covers(connection: sa.Connection, tenant: str, party: str | None, page: PageRequest) -> PageOfRows:
+    """Read a page of a tenant's covers, or of those to which one user is a party."""
+    return newest_first(connection, _covers_of(tenant, party), covers.c.id, page)
+
+
+def standing_covers(connection: sa.Connection, tenant: str, **columns: str) -> Sequence[_Row]:
+    """List a tenant's covers that have these values and have not been withdrawn, whatever their dates."""
+    return connection.execute(_covers_of(tenant).filter_by(withdrawn_at=None, **columns)).all()
+
+
+def count_unended(connection: sa.Connection, tenant: str, now: datetime, **columns: str) -> int:
+    """Count a tenant's covers that have these values and are in force or still to begin."""
+    count = sa.select(sa.func.count()).select_from(covers).filter_by(tenant=tenant, withdrawn_at=None, **columns)
+    return connection.execute(count.where(covers.c.ends_at > stamp(now))).scalar_one()
+
+
+def covers_in_force(connection: sa.Connection, tenant: str, now: datetime, **columns: str) -> Sequence[_Row]:
+    """List a tenant's covers that have these values and are in force, oldest first."""
+    query = _covers_of(tenant).filter_by(withdrawn_at=None, **columns)
+    query = query.where(covers.c.starts_at <= stamp(now), covers.c.ends_at > stamp(now))
+    return connection.execute(query.order_by(covers.c.id)).all()
+
+
+def _covers_of(tenant: str, party: str | None = None) -> sa.Select[*tuple[Any, ...]]:
+    query = sa.select(covers).filter_by(tenant=tenant)
+    return query if party is None else query.where((covers.c.absent == party) | (covers.c.deputy == party))
+
 
 _NAMED_SIGN_INS = with_user_id(sa.select(sign_ins), sign_ins.c.id)
 
@@ -24,7 +60,7 @@ def has_had_key(connection: sa.Connection, actor: str) -> bool:
     return connection.scalar(sa.select(keys.c.id).filter_by(actor=actor)) is not None
 
 
-def find_key(connection: sa.Connection, tenant: str, key_id: str) -> sa.Row[*tuple[Any, ...]] | None:
+def find_key(connection: sa.Connection, tenant: str, key_id: str) -> _Row | None:
     """Return one of a tenant's keys, in force or not."""
     return connection.execute(sa.select(keys).filter_by(id=key_id, tenant=tenant)).first()
 
@@ -34,7 +70,7 @@ def page_of_keys(connection: sa.Connection, tenant: str, page: PageRequest) -> P
     return newest_first(connection, sa.select(keys).filter_by(tenant=tenant), keys.c.id, page)
 
 
-def keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+def keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Sequence[_Row]:
     """List a tenant's keys that are neither revoked nor expired, oldest first, each with `used_at`."""
     unexpired = keys.c.expires_at.is_(None) | (keys.c.expires_at > stamp(now))
     query = sa.select(keys, uses.c.used_at).outerjoin(uses, uses.c.id == keys.c.id)
@@ -47,7 +83,7 @@ def unrevoked_keys(connection: sa.Connection) -> Sequence[sa.Row[str, str]]:
     return connection.execute(sa.select(keys.c.id, keys.c.tenant).filter_by(revoked_at=None)).all()
 
 
-def find_sign_in(connection: sa.Connection, tenant: str, user_id: str) -> sa.Row[*tuple[Any, ...]] | None:
+def find_sign_in(connection: sa.Connection, tenant: str, user_id: str) -> _Row | None:
     """Return what the identity provider last said of a user, with `user_id`."""
     is_theirs = _NAMED_SIGN_INS.selected_columns.user_id == user_id
     return connection.execute(_NAMED_SIGN_INS.where(sign_ins.c.tenant == tenant, is_theirs)).first()
@@ -58,7 +94,7 @@ def page_of_sign_ins(connection: sa.Connection, tenant: str, page: PageRequest) 
     return newest_first(connection, _NAMED_SIGN_INS.where(sign_ins.c.tenant == tenant), sign_ins.c.id, page)
 
 
-def unblocked_sign_ins(connection: sa.Connection, tenant: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+def unblocked_sign_ins(connection: sa.Connection, tenant: str) -> Sequence[_Row]:
     """List the sign-ins of a tenant's users who are not blocked, however old, each with `user_id` and `used_at`."""
     query = _NAMED_SIGN_INS.add_columns(uses.c.used_at).outerjoin(uses, uses.c.id == sign_ins.c.id)
     return connection.execute(query.where(sign_ins.c.tenant == tenant, sign_ins.c.blocked_at.is_(None))).all()
