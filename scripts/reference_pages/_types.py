@@ -13,8 +13,8 @@ from pydantic_core import to_jsonable_python
 from pawl.domain.classification import Classification
 from pawl.tools.query.config import Columns
 from pawl.workspace import fields
+from pawl.workspace.flows import Template, TextTemplate
 from pawl.workspace.sections.quotas import PerWindow
-from pawl.workspace.templates import Template, TextTemplate
 
 _ALIASES = [
     (fields.Duration, "duration"),

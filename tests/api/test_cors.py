@@ -3,7 +3,7 @@
 import pytest
 
 from pawl.features.runs import service as runs
-from pawl.workspace.sections.console import Cors
+from pawl.workspace.sections.access import Cors
 
 PAGE = {"Origin": "https://chat.example.com"}
 SDK_HEADERS = "authorization,content-type,pawl-user,x-stainless-os,x-stainless-retry-count,x-stainless-timeout"

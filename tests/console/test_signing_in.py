@@ -15,7 +15,7 @@ from pawl.api.app import create_app
 from pawl.console.cookies import SESSION
 from pawl.features.access import service as access
 from pawl.gateway.identity import sessions
-from pawl.workspace.sections.console import Console, origin
+from pawl.workspace.sections.access import Console, origin
 from tests.support.browser import watched_page
 from tests.support.oidc_provider import FlowIssuer, RealProvider, oidc_settings
 from tests.support.processes import pawl, pawl_json

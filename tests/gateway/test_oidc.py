@@ -21,7 +21,7 @@ from pawl.gateway.identity import provider as discovery
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.workspace.model import WorkspaceError
-from pawl.workspace.sections.oidc import Oidc
+from pawl.workspace.sections.access import Oidc
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import DISCOVERY, Issuer, RealProvider, oidc_settings

@@ -3,7 +3,7 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pawl.workspace.sections.oidc import is_protected
+from pawl.workspace.sections.access import is_protected
 
 SESSION = "pawl_session"
 

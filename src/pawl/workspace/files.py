@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pawl.domain.values import Frozen, digest, to_json
 from pawl.workspace.documents import Unreadable, read_text
-from pawl.workspace.functions import Function, FunctionError, load_function
-from pawl.workspace.outlines import outline
+from pawl.workspace.functions import Function, FunctionError, load_function, outline
 
 POLICIES = "policies"
 FOLDERS = ("tools", "agents", POLICIES)

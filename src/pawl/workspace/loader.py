@@ -13,7 +13,6 @@ from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
 from pawl.workspace.approver_checks import check_rechecks
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
-from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.fields import BrokenSection, KeyPath
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
@@ -24,7 +23,7 @@ from pawl.workspace.sections.network import share_network
 from pawl.workspace.sections.opa import Rego, read_rego
 from pawl.workspace.settings import Settings, settings_model
 from pawl.workspace.tools import Tool, tool_model
-from pawl.workspace.toolsets import fixed_members
+from pawl.workspace.toolsets import add_delegates, fixed_members
 from pawl.workspace.validation import D, Source
 
 SETTINGS_FILE = "pawl.yaml"

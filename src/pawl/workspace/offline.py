@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
-from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES, Files
 from pawl.workspace.loader import (
@@ -20,7 +19,7 @@ from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.references import Found
 from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool, tool_model
-from pawl.workspace.toolsets import Presuming
+from pawl.workspace.toolsets import Presuming, add_delegates
 from pawl.workspace.validation import Source
 
 

@@ -30,13 +30,12 @@ from pawl.workspace.fields import (
     Section,
     Url,
 )
-from pawl.workspace.sections.console import Console, Cors
+from pawl.workspace.sections.access import Console, Cors, Oidc
 from pawl.workspace.sections.directory import Cover, Directory
 from pawl.workspace.sections.issuing import Issuing
 from pawl.workspace.sections.key_stores import KeyStores
 from pawl.workspace.sections.masking import Masking
 from pawl.workspace.sections.network import Network, Remote, share_network
-from pawl.workspace.sections.oidc import Oidc
 from pawl.workspace.sections.opa import Opa
 from pawl.workspace.sections.quotas import Quota
 

@@ -46,7 +46,7 @@ def console(
     """Print a link that signs you in to the console, once."""
     from pawl.gateway.identity import sessions
     from pawl.runtime.lease import is_taken
-    from pawl.workspace.sections.console import origin
+    from pawl.workspace.sections.access import origin
 
     try:
         server = None if url is None else origin(url)

@@ -28,8 +28,8 @@ from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES
 from pawl.workspace.loader import SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.sections.access import is_protected
 from pawl.workspace.sections.network import Peer
-from pawl.workspace.sections.oidc import is_protected
 from pawl.workspace.settings import Model, Settings
 from pawl.workspace.starter import starter_folder, write_starter
 from pawl.workspace.toolsets import servers_of

@@ -20,7 +20,7 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.sign_ins import read_claims, recorded_attributes, sign_in
 from pawl.gateway.tables import uses
 from pawl.storage.sql import Prepared
-from pawl.workspace.sections.oidc import Oidc
+from pawl.workspace.sections.access import Oidc
 
 if TYPE_CHECKING:
     from pawl.gateway.identity.provider import Provider

@@ -23,7 +23,7 @@ from pawl.gateway.identity.sign_ins import invalid_token
 from pawl.net.sender import HttpAnswer, HttpSender, NoAnswer
 from pawl.net.tls import Tls
 from pawl.net.transport import transport_for
-from pawl.workspace.sections.oidc import Oidc, is_protected
+from pawl.workspace.sections.access import Oidc, is_protected
 
 FETCH_SECONDS = 5.0
 

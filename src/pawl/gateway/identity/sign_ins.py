@@ -24,7 +24,7 @@ from pawl.gateway import tables
 from pawl.gateway.events import AccountRefused, ProviderChanged, UserForgotten, UserLinked, UserSeen
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.sections.oidc import Oidc
+from pawl.workspace.sections.access import Oidc
 
 _MAX_ATTRIBUTE_CHARS = 4_000
 

@@ -17,8 +17,7 @@ from pawl.kernel.strategies.context import StrategyContext, fail, succeed
 from pawl.kernel.strategies.side_queries import Question, open_side_query
 from pawl.kernel.transcript import instructions_for, observe
 from pawl.workspace.agents import APPROVAL
-from pawl.workspace.flows import Step, unconditional, walk
-from pawl.workspace.templates import compiled, expressions_in, fill_in
+from pawl.workspace.flows import Step, compiled, expressions_in, fill_in, unconditional, walk
 from pawl.workspace.tools import Tool
 
 CALLED_OFF = "The flow had already failed. "

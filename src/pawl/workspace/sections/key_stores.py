@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import Field, field_validator, model_validator
 
 from pawl.workspace.fields import NAME, Definition, Duration, FieldError, Name
+from pawl.workspace.sections.access import is_protected
 from pawl.workspace.sections.network import Peer, check_address
-from pawl.workspace.sections.oidc import is_protected
 
 
 class TransitServer(Peer):

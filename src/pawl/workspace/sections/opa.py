@@ -10,8 +10,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from pawl.workspace.documents import Unreadable
 from pawl.workspace.fields import Duration, Url
+from pawl.workspace.sections.access import is_protected
 from pawl.workspace.sections.network import Remote
-from pawl.workspace.sections.oidc import is_protected
 
 OPA_RULE = "opa"
 """The rule id under which Open Policy Agent's answer is recorded."""
