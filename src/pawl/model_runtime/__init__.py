@@ -1,1 +1,1 @@
-"""One request to one OpenAI-compatible model server, and the embedded server."""
+"""Sends prompts to OpenAI-compatible servers, and runs embedded models. Start reading at `runtime`."""

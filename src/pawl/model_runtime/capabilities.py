@@ -1,4 +1,4 @@
-"""Defaults for well-known families of models, recognised by name. What pawl.yaml sets always wins."""
+"""Works out a model's capabilities: defaults from its name, and the rest by probing its server."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ _REPLY_TOKENS, _THINKING_TOKENS = 4096, 8192
 _THINKING_SECONDS = 300.0
 
 Ask: TypeAlias = Callable[[Prompt], Awaitable[Completion]]
-"""Sends a prompt, and asks for one token."""
+"""A function that sends a prompt to the model and asks for a single token."""
 
 NO_CACHE_SALT = (
     "The server refuses 'cache_salt', so it is left out, and tenants share any prefix cache that the server has. "
@@ -31,7 +31,7 @@ _CLOCK = ToolSpec(
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
-    """What a model's makers recommend."""
+    """The sampling parameters that a model's makers recommend."""
 
     temperature: float
     top_p: float
@@ -40,7 +40,10 @@ class Sampling:
 
 @dataclass(frozen=True, slots=True)
 class ModelFamily:
-    """A family with both kinds of sampling has a switch for thinking, which is off by default."""
+    """The defaults for models whose names match a pattern.
+
+    A family with both kinds of sampling has a switch for thinking, which is off by default.
+    """
 
     pattern: str
     direct: Sampling | None = None
@@ -95,27 +98,33 @@ class ModelProbe:
     """What `pawl doctor` reports of one model."""
 
     address: str
-    """Without credentials."""
+    """The server's URL, without credentials."""
     served_by: str
     calling: Style
-    """The style that works, whatever the settings ask for."""
+    """The tool calling style that works, whatever the settings ask for."""
     context: int | None
     """The context length in tokens, if the server tells."""
     seconds: float
     advice: tuple[str, ...] = ()
     ok: bool = True
-    """False if the server cannot keep tenants apart as the settings ask."""
+    """False if the server cannot keep tenants' prompt caches apart as the settings ask."""
 
 
 @dataclass(frozen=True, slots=True)
 class DetectedStyle:
+    """The tool calling style that a probe found to work."""
+
     style: Style
     served_by: str
     why_not_native: str = ""
 
 
 async def find_style(ask: Ask, cache_salt: str | None = None) -> DetectedStyle:
-    """A chat template without tool support drops `tools` silently, which shows only in the prompt's length."""
+    """Detect native tool calling by sending a prompt with and without a tool.
+
+    A chat template without tool support drops `tools` silently, which shows only in the prompt's
+    length.
+    """
     bare = await ask(replace(_BARE, cache_salt=cache_salt))
     try:
         armed = await ask(replace(_BARE, offers=(_CLOCK,), cache_salt=cache_salt))
@@ -157,6 +166,7 @@ def listed_entry(model: Model, listing: list[JsonObject]) -> JsonObject:
 
 
 def context_length(model: Model, listed: JsonObject) -> int | None:
+    """Return the context length in tokens: the lower of the server's and the configured one."""
     meta = listed.get("meta")
     length = listed.get("max_model_len") or (meta.get("n_ctx") if isinstance(meta, dict) else None)
     if isinstance(length, int) and length > 0:
@@ -165,6 +175,7 @@ def context_length(model: Model, listed: JsonObject) -> int | None:
 
 
 def advise(model: Model, family: ModelFamily, finding: DetectedStyle, context: int | None) -> tuple[str, ...]:
+    """Suggest changes to a model's settings, given what probing found."""
     advice = []
     if finding.style == "json" and model.calling == "native":
         advice.append(f"{finding.why_not_native} 'calling: native' may not work: set 'calling: json'.")

@@ -1,4 +1,4 @@
-"""A server's reply, assembled from its chunks but not yet interpreted."""
+"""The HTTP client for a model server. Every failure is raised as a `ModelError` free of credentials."""
 
 import json
 import re
@@ -43,12 +43,14 @@ _MAX_QUOTE_CHARS = 400
 
 @dataclass(slots=True)
 class RawCall:
+    """A tool call as the server sent it, with its arguments still unparsed."""
+
     name: str = ""
     arguments: str = ""
     id: str = ""
 
     def is_followed_by(self, name: str, id: str) -> bool:
-        """Whether a fragment at this call's index opens another call. Some servers number every call 0."""
+        """Tell whether a streamed fragment at this call's index starts a new call. Some servers number all 0."""
         if not (name and self.name):
             return False
         return bool(id and self.id and id != self.id) or (name != self.name and bool(self.arguments))
@@ -56,6 +58,8 @@ class RawCall:
 
 @dataclass(slots=True)
 class Completion:
+    """A model's reply, assembled from the server's chunks but not yet interpreted."""
+
     content: str = ""
     reasoning: str = ""
     calls: list[RawCall] = field(default_factory=list)
@@ -76,11 +80,11 @@ class Completion:
 
     @property
     def text(self) -> str:
-        """Everything but the reasoning, for the record."""
+        """Return the reply's content and tool calls as text, without the reasoning."""
         return "\n".join(filter(None, [self.content, *(f"{call.name}({call.arguments})" for call in self.calls)]))
 
     def add(self, chunk: JsonObject) -> None:
-        """Take in one chunk of a stream, or a whole reply. Another shape raises TypeError or AttributeError."""
+        """Merge in one streamed chunk, or a whole reply. A wrong shape raises TypeError or AttributeError."""
         self.served_by = _text(chunk.get("model"))[:200] or self.served_by
         if usage := chunk.get("usage"):
             self.input_tokens = _count(usage.get("prompt_tokens")) or self.input_tokens
@@ -126,7 +130,7 @@ def _count(value: Json) -> int | None:
 
 
 def classify(status: int, error: str) -> tuple[ModelFailure, str]:
-    """The kind of failure and its remedy."""
+    """Return the kind of failure that an HTTP error means, and the remedy."""
     if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(error)):
         return "overflow", "Shorten the task or the tools' results, or give the model a longer context."
     if status in (400, 422, 500) and _NO_TOOLS.search(error):
@@ -143,7 +147,7 @@ def classify(status: int, error: str) -> tuple[ModelFailure, str]:
 
 
 def explanation(body: str) -> str:
-    """The sentence within an error document, wherever this server puts it."""
+    """Extract the message from a server's error body, in any of the usual layouts."""
     found: Json = body
     with suppress(ValueError, RecursionError):
         found = json.loads(body)
@@ -163,7 +167,7 @@ class ModelHttpError(ModelError):
 
 
 class ModelClient:
-    """It sets no deadline: the caller does, over the whole exchange."""
+    """An HTTP client for one OpenAI-compatible server. The caller sets the deadline."""
 
     def __init__(self, base_url: str, key: str = "", tls: Tls | None = None, network: Network | None = None) -> None:
         url = _parse(base_url)
@@ -189,7 +193,7 @@ class ModelClient:
         )
 
     async def chat(self, request: JsonObject, completion: Completion | None = None) -> Completion:
-        """The reply is gathered in `completion`, for a caller who wants to see it grow."""
+        """Request a chat completion. Pass `completion` to watch the reply grow while it streams."""
         completion = completion or Completion()
         try:
             async with self._http.stream("POST", self._at("chat/completions"), json=request) as response:
@@ -207,7 +211,7 @@ class ModelClient:
         return completion
 
     async def listing(self) -> list[JsonObject]:
-        """The models that the server offers, or none if it will not say."""
+        """Return the models that the server lists, or an empty list if the request fails."""
         with suppress(httpx2.HTTPError, ValueError, TypeError, KeyError):
             async with self._http.stream("GET", self._at("models")) as response:
                 return [entry for entry in json.loads(await read_text(response))["data"] if isinstance(entry, dict)]
@@ -266,7 +270,7 @@ class ModelClient:
         return ModelError(failure, f"The model server at {self.address} {what}. {remedy}")
 
     def _quote(self, text: str) -> str:
-        """Servers echo the credentials that they reject."""
+        """Shorten a server's text and hide credentials in it, since servers echo those they reject."""
         for secret in self._secrets:
             # A short placeholder key, such as "x", would otherwise blank out parts of ordinary words.
             pattern = re.escape(secret) if len(secret) >= 6 else rf"(?<!\w){re.escape(secret)}(?!\w)"

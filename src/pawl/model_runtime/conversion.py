@@ -1,4 +1,4 @@
-"""SmolLM2-style safetensors as GGUF, so that the small model comes from its own publisher.
+"""Converts SmolLM2-style safetensors to GGUF, so that the small model can come from its publisher.
 
 Importing this module needs the extra `local`.
 """
@@ -21,7 +21,7 @@ _QUANTISED = gguf.GGMLQuantizationType.Q8_0
 
 
 def describe(folder: Path) -> tuple[JsonObject, JsonObject]:
-    """The model's configuration and tokenizer, or `PawlError` if it is not of the one kind that converts."""
+    """Read a model's configuration and tokenizer. Raises `PawlError` if the model cannot be converted."""
     config, tokenizer = _read(folder / "config.json"), _read(folder / "tokenizer.json")
     if (architecture := config.get("model_type")) != "llama":
         raise PawlError(f"Pawl converts only SmolLM2-style llama models, and this one is '{architecture}'. {_REMEDY}")
@@ -110,5 +110,5 @@ def _add_tensors(writer: gguf.GGUFWriter, config: JsonObject, weights: Path) -> 
 
 
 def _interleave(projection: NDArray[Any], heads: int) -> NDArray[Any]:
-    """Transformers rotates the two halves of a head against each other, and llama.cpp rotates neighbouring pairs."""
+    """Reorder attention weights for llama.cpp, which rotates neighbouring pairs and not a head's halves."""
     return projection.reshape(heads, 2, -1, projection.shape[1]).swapaxes(1, 2).reshape(projection.shape)

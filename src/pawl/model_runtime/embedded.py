@@ -1,4 +1,4 @@
-"""The embedded model's process, seen from outside. A crash in native code takes down only that process."""
+"""Runs the embedded model in a child process, so that a crash in native code ends only that process."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ class EmbeddedServer:
         self._client: ModelClient | None = None
 
     async def client(self) -> ModelClient:
-        """A client for the server, which is started first if it is not running."""
+        """Return a client for the model's server, starting the server if it is not running."""
         if self._launch is None or (self._launch.done() and not self._is_running()):
             self._launch = asyncio.create_task(self._restart(), context=Context())  # outside any run's context
         # Other runs wait for the same launch, so one that gives up must not cancel it.
@@ -44,7 +44,7 @@ class EmbeddedServer:
         return self._process is not None and self._process.returncode is None
 
     async def _restart(self) -> ModelClient | ModelError:
-        """A failure is returned, not raised, as nobody may be waiting for it any more."""
+        """Start the server anew. A failure is returned, not raised, as nobody may be waiting any more."""
         await self._stop()
         key = secrets.token_urlsafe(32)
         try:

@@ -1,4 +1,4 @@
-"""Embedding models. They block, so they are called off the event loop."""
+"""The interface of embedding models, and one behind a server. Calls block, so run them in a thread."""
 
 import asyncio
 import json
@@ -30,14 +30,14 @@ class EmbeddingModel(Protocol):
     name: str
 
     def download(self) -> None:
-        """Whatever is not on this machine yet."""
+        """Download any of the model's files that are not on this machine yet."""
 
     def embed(self, texts: Sequence[str], stop: threading.Event) -> list[Vector]:
-        """Raises `PawlError` or `Stopped`."""
+        """Return a unit vector for each text. Raises `PawlError`, or `Stopped` once `stop` is set."""
 
 
 def unit_vectors(rows: object) -> list[Vector]:
-    """Raises `ValueError`."""
+    """Scale each row to length 1 and pack it as float32 bytes. Raises `ValueError`."""
     with np.errstate(all="ignore"):
         matrix = np.asarray(rows, dtype=np.float32)
         matrix = matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
@@ -47,7 +47,7 @@ def unit_vectors(rows: object) -> list[Vector]:
 
 
 class ServedModel:
-    """Behind an OpenAI-compatible server."""
+    """An embedding model behind an OpenAI-compatible server."""
 
     def __init__(self, settings: Embeddings, root: Path) -> None:
         self.name = settings.model or ""

@@ -19,7 +19,11 @@ _FATAL_ONLY = 4
 
 
 class OnnxModel:
-    """One text at a time: on a CPU a batch gains little, and would make a vector depend on its neighbours."""
+    """An embedding model that runs in this process.
+
+    It takes one text at a time: on a CPU a batch gains little, and would make a vector depend on
+    its neighbours.
+    """
 
     def __init__(self, settings: Onnx, root: Path) -> None:
         self.name = settings.source
@@ -59,7 +63,7 @@ class OnnxModel:
         return output[0] if self._settings.pooling == "cls" else output.mean(axis=0)
 
     def _find(self, name: str) -> str | None:
-        """Without the network. None if the hub may have it."""
+        """Return the local path of a model's file, or None if it has yet to be downloaded."""
         if (self._folder / name).is_file():
             return str(self._folder / name)
         if self._folder.is_dir() or not REPOSITORY.fullmatch(self.name):

@@ -1,4 +1,8 @@
-"""One model on its server, with what has been learned about both."""
+"""Sends prompts to one model, adapting to what its server accepts and noticing a full context.
+
+Some servers report no error when the context is full: vLLM and llama.cpp shorten the reply, and
+Ollama drops the oldest messages. Both show only in token counts.
+"""
 
 import asyncio
 import re
@@ -38,11 +42,14 @@ _NEARLY_FULL = 0.85
 _SPARE_TOKENS = 16
 """A server may stop this many tokens before the end of its context."""
 _PIECE = re.compile(r"[^\w\s]?[A-Za-z]+|\d{1,3}|[^\W\d_]{1,4}|[^\w\s]+")
-"""Tokenizers first split a text into pieces like these, and each piece takes at least one token."""
+"""Matches the pieces into which tokenizers first split a text. Each takes at least one token."""
 
 
 class Endpoint:
-    """What it learns lasts as long as the process. Each method takes the client, as an embedded model's can change."""
+    """One configured model, with what this process has learned about it and its server.
+
+    Each method takes the client, because an embedded model gets a new one when it restarts.
+    """
 
     def __init__(self, name: str, model: Model) -> None:
         self._name, self._configured = name, model
@@ -83,7 +90,7 @@ class Endpoint:
         self.context = context_length(self._configured, listed) or self.context
 
     async def _prepare(self, client: ModelClient, prompt: Prompt) -> Style:
-        """Find out, once, what this prompt's form depends on."""
+        """Return the tool calling style, first probing the server for whatever is not yet known."""
         async with self._learning:
             if not self._is_described and (listed := listed_entry(self._configured, await client.listing())):
                 self._describe(listed)
@@ -169,7 +176,7 @@ class Endpoint:
 
     @property
     def _is_context_listed(self) -> bool:
-        """A server that tells its context length also refuses a prompt that exceeds it."""
+        """Tell whether the server reports its context length. Such a server refuses a longer prompt."""
         return self.context is not None and self.context != self._configured.context
 
 
@@ -214,13 +221,18 @@ class PromptCounts:
 
 
 def was_truncated(prompt: Prompt, count: int, count_when_padded: int | None) -> bool:
-    """Decide from a second count, taken with a longer first message. If that message is dropped, the two are equal."""
+    """Tell whether the server dropped the start of a prompt.
+
+    The second count is taken with a longer first message. If that message is dropped, the counts
+    are equal.
+    """
     if count_when_padded and count_when_padded >= count:
         return count_when_padded == count
     return count < _fewest_tokens(_texts(prompt.messages)) // 2
 
 
 def padded(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Return the messages with a few tokens added to the first."""
     first, *rest = messages
     return (UserMessage(f"{first.text}\n1 2 3 4") if isinstance(first, UserMessage) else first, *rest)
 

@@ -1,7 +1,8 @@
-"""The schema that constrains a reply in the JSON calling style.
+"""Builds the JSON Schema that constrains the reply of a model without native tool calling.
 
-Servers compile it to a grammar, and refuse the whole request over one keyword that they cannot compile. So it keeps
-only what both vLLM and llama.cpp understand. That can only widen it, and the kernel validates against the original.
+Servers compile it to a grammar, and refuse the whole request over one keyword that they cannot
+compile. So it keeps only what both vLLM and llama.cpp understand. That can only widen it, and the
+kernel validates against the original.
 """
 
 import re
@@ -11,7 +12,7 @@ from pawl.domain.models import Prompt
 from pawl.domain.values import Json, JsonObject
 
 FINISH = "finish"
-"""The answer is written like a call. Given a form of its own, a small model chooses it too early."""
+"""The pseudo-tool that a model calls to answer. Given a separate form, a small model answers too early."""
 
 _MAX_THOUGHT_CHARS = 300
 _MAX_REPEATS = 500  # llama.cpp unrolls a bounded repetition, and refuses a long one
@@ -23,7 +24,7 @@ _PLACEHOLDER = {"type": "string", "pattern": r"^\[(NAME|ADDRESS)_[0-9]{1,9}(\.[0
 
 
 def reply_schema(prompt: Prompt, *, thinks_aloud: bool) -> JsonObject:
-    """One call to an offered tool, or the answer."""
+    """Return the schema of a reply: one call to an offered tool, or the final answer."""
     definitions: JsonObject = {}
     thought = {"thought": {"type": "string", "maxLength": _MAX_THOUGHT_CHARS}} if thinks_aloud else {}
     choices = []
@@ -38,7 +39,7 @@ def reply_schema(prompt: Prompt, *, thinks_aloud: bool) -> JsonObject:
 
 
 def resolve(reference: str, root: JsonObject) -> Json:
-    """What a JSON pointer within `root` names. Any other reference counts as the schema that allows everything."""
+    """Follow a JSON pointer within `root`. Any other reference gives the schema that allows everything."""
     start, *steps = reference.split("/")
     target: Json = root if start == "#" else {}
     try:
@@ -110,7 +111,7 @@ def _excludes_placeholders(schema: JsonObject) -> bool:
 
 
 def _string_shape(schema: JsonObject) -> JsonObject | None:
-    """A format or a plain pattern, which no grammar can combine with a length."""
+    """Reduce a string's schema to its format or plain pattern, which no grammar can combine with a length."""
     if schema.get("type") != "string" or "enum" in schema or "const" in schema:
         return None
     if schema.get("format") in _FORMATS:

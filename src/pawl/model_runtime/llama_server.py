@@ -1,7 +1,7 @@
-"""The embedded model's process: llama.cpp's server on loopback.
+"""The program that serves an embedded model with llama.cpp, on loopback.
 
-It reads its order as JSON from stdin, writes one line to stdout, `{"address": …}` or `{"error": …}`, and then serves
-until it is killed or its parent is gone.
+It reads its settings as JSON from stdin, writes one line to stdout, `{"address": …}` or `{"error":
+…}`, and then serves until it is killed or its parent is gone.
 """
 
 import json
@@ -39,7 +39,11 @@ def main() -> None:
 
 
 def _exit_after(parent: int) -> None:
-    """Polls, as a pipe stays open in the parent's forks and a death signal follows one thread, not the process."""
+    """Exit once the parent process is gone.
+
+    Polls, as a pipe stays open in the parent's forks and a death signal follows one thread, not the
+    process.
+    """
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(0)

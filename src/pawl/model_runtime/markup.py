@@ -1,4 +1,9 @@
-"""JSON as models write it. Wrapping is removed; nothing is ever repaired or completed."""
+"""Reads the JSON, tool call markup and reasoning tags in a model's text.
+
+Wrapping is removed, but nothing is repaired or completed. A call is recovered only from text that
+holds nothing else: an answer may quote a call from a page that the model read, and that must never
+run.
+"""
 
 import json
 import re
@@ -30,7 +35,7 @@ _CLOSES_THINKING = re.compile(
     r"""|(?<![`'"“‘])</think>(?![\s`'"”’.,;:!?)。，])"""  # joined to the answer
     r"""|(?<![ \t`'"“‘(])</think>"""  # joined to the thinking
 )
-"""The tag where it ends a block that the chat template opened, and not where a sentence mentions it."""
+"""Matches </think> where it ends the reasoning, and not where a sentence mentions the tag."""
 _TAG = re.compile(r"\s*(?:</?tool_call>|<\|python_tag\|>|<\|eo[mt]_id\|>|\[TOOL_CALLS\]|;)")
 _JSON = re.compile(r"\s*(?=[{\[])")
 _NAMED_JSON = re.compile(rf"\s*({_NAME})(?:\[ARGS\])?\s*(?=\{{)")
@@ -44,7 +49,7 @@ _PARAMETER = re.compile(rf"\s*<parameter=({_NAME})>\n?(.*?)\n?</parameter>", re.
 
 
 class UnusableReply(Exception):
-    """A reply with no single clear meaning. The message is addressed to the model, and `hint` to the operator."""
+    """A model's reply has no single clear meaning. The message is for the model, `hint` for the operator."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -52,12 +57,13 @@ class UnusableReply(Exception):
 
 
 def unfence(text: str) -> str:
+    """Remove a Markdown code fence that surrounds the whole text."""
     text = text.strip()
     return fenced[1].strip() if (fenced := _FENCE.fullmatch(text)) else text
 
 
 def decode_at(text: str, start: int) -> tuple[Json, int]:
-    """The value that begins at `start`, and where it ends."""
+    """Parse the JSON value that begins at `start`, and return it with the position where it ends."""
     try:
         value, end = _DECODER.raw_decode(text, start)
         return storable(value, _MAX_DEPTH), end
@@ -70,7 +76,7 @@ def decode_at(text: str, start: int) -> tuple[Json, int]:
 
 
 def decode_all(text: str) -> list[Json]:
-    """The values that make up the whole of `text`, one after another."""
+    """Parse a text that consists only of consecutive JSON values."""
     text, values, position = unfence(text), [], 0
     while position < len(text):
         value, position = decode_at(text, position)
@@ -102,6 +108,7 @@ def retype(arguments: JsonObject, parameters: JsonObject) -> JsonObject:
 
 
 def unquote_value(value: Json, schema: Json, root: JsonObject) -> Json:
+    """Convert a string such as "42" to the value it spells, if the schema wants that and no string."""
     if isinstance(value, str) and "string" not in (types := _types_of(schema, root)):
         with suppress(UnusableReply):
             meant, end = decode_at(text := value.strip(), 0)
@@ -112,7 +119,7 @@ def unquote_value(value: Json, schema: Json, root: JsonObject) -> Json:
 
 
 def _types_of(schema: Json, root: JsonObject, hops: int = 8) -> set[str]:
-    """The types that a schema names. One that names none takes text, like anything else."""
+    """Return the JSON types that a schema allows. A schema that names none counts as a string's."""
     if isinstance(schema, dict) and hops:
         if declared := schema.get("type"):
             return {declared} if isinstance(declared, str) else set(declared)
@@ -157,7 +164,7 @@ def _end_of_thinking(content: str, is_open: bool) -> int:
 
 
 def as_call(value: Json) -> Proposal | None:
-    """The call that a JSON value spells, in any of the usual vocabularies."""
+    """Read a JSON value as a tool call, under any of the usual key names, or return None."""
     if isinstance(value, dict) and isinstance(value.get("function"), dict):
         value = value["function"]
     if not isinstance(value, dict):
@@ -175,7 +182,10 @@ def flatten(values: list[Json]) -> list[Json]:
 
 
 def recover_marked(content: str) -> tuple[list[Proposal], str] | None:
-    """The calls and a hint, if `content` is call markup. Raises `UnusableReply` if it is partly that."""
+    """Return the tool calls in text that is all call markup, with a hint for the operator.
+
+    Return None if there is no markup, and raise `UnusableReply` if it is mixed with other text.
+    """
     if re.match(_OPENER, content):
         hint = PARSER_HINT.format(_likely_parser(content))
         try:
@@ -194,7 +204,10 @@ def recover_marked(content: str) -> tuple[list[Proposal], str] | None:
 
 
 def recover_bare(content: str, offered: Collection[str]) -> tuple[list[Proposal], str] | None:
-    """The calls and a hint, if `content` is unmarked calls. Raises `UnusableReply` if it only starts as one."""
+    """Return the tool calls in text that is all plain JSON calls, with a hint for the operator.
+
+    Return None for ordinary text, and raise `UnusableReply` if it only starts or ends as a call.
+    """
     text, hint = unfence(content), PARSER_HINT.format("")
     start = re.match(rf'\[?\s*\{{\s*"(?:name|tool)"\s*:\s*"({_NAME})"\s*,\s*"(?:arguments|parameters)"', text)
     start = start or re.match(rf"\[?({_NAME})\((?:\w+\s*=|\{{|\)\]?\Z)", text)
@@ -216,7 +229,7 @@ def recover_bare(content: str, offered: Collection[str]) -> tuple[list[Proposal]
 
 
 def _is_meant(value: Json, call: Proposal, offered: Collection[str]) -> bool:
-    """Without markup, `{"name": "Ada"}` is data."""
+    """Tell whether unmarked JSON is meant as a tool call. `{"name": "Ada"}` is only data."""
     if call.tool in offered:
         return bool(value.keys() & {"arguments", "parameters", "function", "tool"})
     return bool(offered) and "arguments" in value

@@ -1,4 +1,4 @@
-"""A completion as a turn. What has one clear meaning is recovered; anything else makes the whole turn a fault."""
+"""Interprets a model's reply as tool calls or an answer, once it is complete or while it streams."""
 
 import json
 import re
@@ -45,6 +45,7 @@ _MARKUP = re.compile(
 
 
 def parse(completion: Completion, prompt: Prompt, request: JsonObject, *, opens_thinking: bool = False) -> Turn:
+    """Interpret a complete reply. If any part is ambiguous, the turn holds an error and no calls."""
     is_open = opens_thinking and not completion.reasoning
     thinking, content = split_thinking(storable(completion.content), is_open=is_open)
     try:
@@ -103,7 +104,7 @@ def _interpret(completion: Completion, content: str, prompt: Prompt, *, constrai
 
 
 def _read(raw: RawCall, finished: bool) -> list[Proposal]:
-    """The calls in one slot: several, if the server glued their arguments together."""
+    """Parse one raw tool call. It yields several if the server joined their arguments together."""
     if not raw.name.strip():
         raise UnusableReply("A tool call has no name.")
     values = decode_all(storable(raw.arguments))
@@ -115,7 +116,7 @@ def _read(raw: RawCall, finished: bool) -> list[Proposal]:
 
 
 def _are_distinct_objects(values: list[Json]) -> bool:
-    """An empty or repeated object may be the server's padding or echo, and not a call."""
+    """Tell whether all values are distinct, non-empty objects. Others may be the server's padding or echo."""
     return all(value and isinstance(value, dict) for value in values) and len(set(map(to_json, values))) == len(values)
 
 
@@ -169,10 +170,14 @@ def _checked(turn: Turn, prompt: Prompt) -> Turn:
 
 
 def answer_so_far(completion: Completion, request: JsonObject, lead_in: float, *, opens_thinking: bool) -> str:
-    """It may be called from another thread while the completion grows.
+    """Return the part of a streaming reply that is safe to show as its answer.
 
-    With native calling, nothing tells an answer from a remark before a call until the call comes. So a text counts
-    only once it is longer than `lead_in`. `opens_thinking` says that the model's reasoning may have no opening tag.
+    It is no more than `parse` would keep, and nothing that may be markup. Another thread may call
+    this while the completion grows.
+
+    With native calling, nothing tells an answer from a remark before a call until the call comes.
+    So a text counts only once it is longer than `lead_in`. `opens_thinking` says that the model's
+    reasoning may have no opening tag.
     """
     content = _without_half_a_pair(completion.content)
     text = split_thinking(content, is_open=opens_thinking and not completion.reasoning)[1]
@@ -190,7 +195,7 @@ def answer_so_far(completion: Completion, request: JsonObject, lead_in: float, *
 
 
 def began_in_thought(completion: Completion) -> bool:
-    """The chat template opened a block of reasoning, and the server left it in the text."""
+    """Tell whether a reply starts with reasoning whose opening tag came from the chat template."""
     has_opening_tag = completion.content.lstrip().startswith(("<think>", "[THINK]"))
     return not has_opening_tag and bool(split_thinking(completion.content)[0])
 

@@ -1,4 +1,8 @@
-"""The form in which a server and its chat template accept a request, and how a refusal changes that form."""
+"""Renders a prompt as a chat completion request, in the form that the server accepts.
+
+Rendering is pure and append-only: each message is written without a look at later ones. So each
+request of a run extends the previous one unchanged, and the server's prefix cache hits.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +16,7 @@ from pawl.workspace.settings import Model
 
 SYSTEM_ROLE = "system role"
 REASONING_FIELDS = ("reasoning", "reasoning_content")
-"""vLLM and Ollama read the first, llama.cpp the second."""
+"""The message fields that carry reasoning. vLLM and Ollama read the first, llama.cpp the second."""
 
 _MAX_NAME_CHARS = 64
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_-]")
@@ -24,7 +28,7 @@ _OPTIONAL = {
     SYSTEM_ROLE: "system role",
     **{field: field for field in REASONING_FIELDS},
 }
-"""What a request can do without, and how a refusal names it."""
+"""The optional parts of a request, each with the pattern by which a server's error names it."""
 _TEMPLATE_ERROR = re.compile(
     r"template|jinja|single tool.calls?|tool.calls? and content|content (or|and) (tool.calls|thinking)"
     r"|function name|system role",
@@ -42,12 +46,14 @@ _NO_ANSWER = "(No answer.)"
 
 @dataclass(frozen=True, slots=True)
 class RequestDialect:
+    """The form in which a server and its chat template accept requests."""
+
     strict: bool = False
-    """One call in each message, no text beside it, and only letters, digits, _ and - in a tool's name."""
+    """Whether a message holds only one call and no text, and tool names only letters, digits, _ and -."""
     returns_reasoning: bool = False
-    """The model's thinking is sent back with its calls."""
+    """Whether the model's reasoning is sent back to it with its earlier calls."""
     refused: frozenset[str] = frozenset()
-    """What is left out, because the server has refused it."""
+    """The request fields that are left out, because the server has refused them."""
 
     def alternatives(self, status: int, error: str) -> Iterator["RequestDialect"]:
         """Yield the dialects that might avoid this refusal, the likeliest first."""
@@ -102,6 +108,7 @@ def _plain(name: str) -> str:
 
 
 def render(prompt: Prompt, model: Model, style: Style, dialect: RequestDialect = DEFAULT_DIALECT) -> JsonObject:
+    """Build a request's body. `style` says whether tools are called natively or through a JSON reply."""
     request = {**_sampling(model), "messages": _messages(prompt, style, dialect)}
     if prompt.cache_salt and model.cache_salt:
         request["cache_salt"] = prompt.cache_salt
@@ -215,5 +222,5 @@ def _json_turn(message: ModelMessage, thinks_aloud: bool) -> Iterator[JsonObject
 
 
 def _wants_thought(prompt: Prompt) -> bool:
-    """A small model rambles when asked for a thought that it has no example of."""
+    """Tell whether to ask for a `thought` field. A small model rambles unless the examples show one."""
     return any(isinstance(message, ModelMessage) and message.turn.thought for message in prompt.examples)

@@ -1,4 +1,7 @@
-"""Waiting for a model that is busy, here or in its server's own queue, without that counting as its failure."""
+"""Serves requests to the workspace's models, with queues and deadlines.
+
+Each request is one attempt: retries, fallback and corrections belong to the kernel.
+"""
 
 import asyncio
 import time
@@ -18,18 +21,18 @@ from pawl.workspace.settings import Embedded, Model
 
 
 class RequestQueue:
-    """The requests to one model, from one event loop."""
+    """Limits and times the concurrent requests to one model, so that waiting is not taken for failure."""
 
     def __init__(self, concurrent: int | None) -> None:
         self._concurrent = concurrent
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         self._since: dict[object, float] = {}
-        """For each request that is out, in the order sent: when it went, or an earlier one was last answered."""
+        """When each open request's timeout last started, in the order in which they were sent."""
 
     @asynccontextmanager
     async def place(self, tenant: str) -> AsyncIterator[None]:
-        """A place that comes free goes to the tenant that holds the fewest."""
+        """Wait for a free request slot and hold it. The tenant that holds the fewest goes first."""
         if self._concurrent is None:
             yield
             return
@@ -46,7 +49,7 @@ class RequestQueue:
 
     @asynccontextmanager
     async def deadline(self, seconds: float) -> AsyncIterator[None]:
-        """Raises `TimeoutError`. It begins anew whenever an earlier request is answered: the server is working on."""
+        """Raise `TimeoutError` after `seconds`, counted anew whenever the server answers an earlier request."""
         loop, request = asyncio.get_running_loop(), object()
         async with asyncio.timeout(None) as timeout:
             timer: asyncio.TimerHandle
@@ -80,7 +83,7 @@ class RequestQueue:
 
 
 class ModelRuntime:
-    """Implements `Models`. It connects to a model, or starts it, on first use, and serves one event loop."""
+    """A fixed set of models, each connected to or started on first use. It serves one event loop."""
 
     def __init__(self, models: Mapping[str, Model], root: Path) -> None:
         self._models = dict(models)
@@ -99,7 +102,7 @@ class ModelRuntime:
             await server.client()
 
     async def complete(self, name: str, prompt: Prompt, offer: Callable[[Peek], None] | None = None) -> Turn:
-        """Ask once, or raise `ModelError`. Cancelling the task closes the request."""
+        """Send a prompt to the named model once, or raise `ModelError`. Cancelling closes the request."""
         endpoint, queue = self._endpoint(name), self._queues[name]
         # Each tenant has its own salt.
         async with queue.place(prompt.cache_salt or ""), _deadline(name, endpoint.model, queue):
@@ -154,7 +157,10 @@ async def _deadline(name: str, model: Model, queue: RequestQueue) -> AsyncIterat
 
 
 class ReloadingModels:
-    """Implements `Models`. A changed model gets a new runtime, and its old one closes after its last request."""
+    """The workspace's models, following changes to their settings.
+
+    A changed model gets a new runtime, and its old one closes after its last request.
+    """
 
     def __init__(self, settings: Callable[[], Mapping[str, Model]], root: Path) -> None:
         self._settings = settings
@@ -163,7 +169,7 @@ class ReloadingModels:
         self._first = ModelRuntime(self._models, root)
         self._runtimes = dict.fromkeys(self._models, self._first)
         self._requests = Counter({self._first: 0})
-        """How many are in flight in each runtime that is open."""
+        """The number of requests in flight in each open runtime."""
 
     async def start(self) -> None:
         await self._first.start()

@@ -1,4 +1,4 @@
-"""Finding the embedded model's GGUF file: on disk, in the hub's cache or on the hub."""
+"""Finds model files on disk, in the Hugging Face cache, or by downloading them."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from pawl.domain.values import digest
 from pawl.workspace.settings import Embedded
 
 SMALL = Embedded(source="HuggingFaceTB/SmolLM2-135M-Instruct")
-"""Good only for trying Pawl out."""
+"""A tiny model that is good only for trying Pawl out."""
 CAPABLE = Embedded(source="Qwen/Qwen3-4B-GGUF", file="Qwen3-4B-Q4_K_M.gguf")
 
 REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.gguf)")
@@ -27,7 +27,7 @@ _HUB_PATIENCE_SECONDS = 5.0
 
 
 def fetch(embedded: Embedded, root: Path) -> Path:
-    """The GGUF file, downloaded and converted if need be, or `PawlError`. What is cached needs no network."""
+    """Return the path of a model's GGUF file, downloading and converting it unless it is cached."""
     try:
         local = root / os.path.expanduser(embedded.source)  # noqa: PTH111 (Path's raises on an unknown user)
         if local.is_file():
@@ -42,7 +42,7 @@ def fetch(embedded: Embedded, root: Path) -> Path:
 
 
 def hub_serves(embedded: Embedded) -> bool:
-    """Whether the model is cached or can be downloaded. It takes a few seconds at most."""
+    """Tell, within a few seconds, whether a model is cached or can be downloaded."""
     served = threading.Event()
 
     def ask() -> None:
@@ -71,7 +71,7 @@ def require_extra(*modules: str) -> None:
 
 
 def _needed(files: Iterable[str], embedded: Embedded) -> list[str]:
-    """The files that make up the model, out of those that its source holds."""
+    """Choose, from the files in a model's source, those that make up the model."""
     files = set(files)
     ggufs = sorted(name for name in files if name.endswith(".gguf") and "mmproj" not in name)
     models = [name for name in ggufs if _shards(name)[0] == name]
@@ -126,6 +126,7 @@ def _converted(folder: Path) -> Path:
 
 
 def open_hub() -> Any:
+    """Import and return the Hugging Face client, with its telemetry turned off."""
     require_extra("huggingface_hub")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub
@@ -153,7 +154,7 @@ def summarize(error: Exception) -> str:
 
 
 def _cached(embedded: Embedded) -> Path | None:
-    """The hub cache's copy of the repository, if it holds the whole model."""
+    """Return the folder of a model in the Hugging Face cache, if the whole model is there."""
     repository = Path(open_hub().constants.HF_HUB_CACHE) / f"models--{embedded.source.replace('/', '--')}"
     with suppress(OSError, PawlError):
         folder = repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
@@ -174,7 +175,7 @@ def _download(embedded: Embedded) -> Path:
 
 
 def _check_convertible(embedded: Embedded) -> None:
-    """Refuse from the small files, before gigabytes of weights are downloaded in vain."""
+    """Check from a model's small files that it can be converted, before its weights are downloaded."""
     require_extra("gguf", "ml_dtypes", "safetensors")
     from pawl.model_runtime.conversion import describe
 

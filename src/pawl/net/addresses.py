@@ -1,4 +1,4 @@
-"""Which hosts may be asked, and which addresses a name may stand for. No I/O."""
+"""Decides which hosts a tool may contact, and which addresses their names may resolve to. No I/O."""
 
 import re
 from collections.abc import Iterator
@@ -30,40 +30,40 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class EgressDenied(Exception):
-    """No connection was opened. The message says what to declare."""
+    """The egress policy forbade a connection. The message says which setting would allow it."""
 
 
 @dataclass(frozen=True)
 class EgressPolicy:
-    """Where one tool may connect."""
+    """The hosts and networks to which one tool may connect."""
 
     hosts: frozenset[tuple[str, int | None]]
-    """Each with its port. None stands for the scheme's own."""
+    """The allowed hosts, each with its port. None stands for the scheme's default port."""
     networks: tuple[IpNetwork, ...] = ()
-    """If there are any, a name must resolve within them."""
+    """The networks within which host names must resolve. Empty means any that is not reserved."""
     section: str = "http"
-    """Of the tool's file, for a refusal to point to."""
+    """The section of the tool's file that an error tells the operator to change."""
 
     @classmethod
     def listing(cls, section: str, hosts: tuple[str, ...], networks: tuple[str, ...] = ()) -> "EgressPolicy":
-        """Only these, written as `host` or `host:port`. Raises `httpx2.InvalidURL`."""
+        """Make a policy that allows only `hosts`, written `host` or `host:port`. Raises `httpx2.InvalidURL`."""
         return cls(frozenset(map(_declared, hosts)), tuple(map(ip_network, networks)), section)
 
     @classmethod
     def of(cls, url: str, hosts: tuple[str, ...] = (), networks: tuple[str, ...] = ()) -> "EgressPolicy":
-        """The host of `url`, and others written as `host` or `host:port`. Raises `httpx2.InvalidURL`."""
+        """Make a policy that allows the host of `url`, and `hosts`. Raises `httpx2.InvalidURL`."""
         _, host, port = origin(httpx2.URL(url))
         return cls(frozenset({(host, port), *map(_declared, hosts)}), tuple(map(ip_network, networks)))
 
     def check_url(self, url: httpx2.URL) -> None:
-        """Raises `EgressDenied`."""
+        """Raise `EgressDenied` unless the URL is HTTP or HTTPS on an allowed host and port."""
         scheme, host, port = origin(url)
         if scheme not in _DEFAULT_PORTS or not host:
             raise EgressDenied("Only http and https addresses can be reached.")
         self._check_host(host, port, usual=port == _DEFAULT_PORTS[scheme])
 
     def check_endpoint(self, host: str, port: int) -> None:
-        """For a connection whose scheme is not known. Raises `EgressDenied`."""
+        """Raise `EgressDenied` unless the host and port are allowed, whatever the scheme."""
         self._check_host(_plain(host), port, usual=port in _DEFAULT_PORTS.values())
 
     def _check_host(self, host: str, port: int | None, *, usual: bool) -> None:
@@ -74,7 +74,7 @@ class EgressPolicy:
             )
 
     def check_address(self, name: str, address: Address) -> None:
-        """That a name may stand for this address. Raises `EgressDenied`."""
+        """Raise `EgressDenied` unless a host name may resolve to this IP address."""
         address = getattr(address, "ipv4_mapped", None) or address
         listed = [network for network in self.networks if address in network]
         advice = f"If that is meant, add {address} to {self.section}.networks."
@@ -89,12 +89,13 @@ class EgressPolicy:
 
 
 def origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+    """Return a URL's scheme, normalised host and port."""
     port = _DEFAULT_PORTS.get(url.scheme) if url.port is None else url.port
     return url.scheme, _plain(url.raw_host.decode()), port
 
 
 def literal_addresses(host: str) -> list[Address]:
-    """What a host means without a lookup, or nothing if it is a name. Raises `EgressDenied`."""
+    """Return the IP addresses of a host that needs no DNS lookup, or else none. Raises `EgressDenied`."""
     host = _plain(host)
     if host == "localhost":
         return [IPv4Address("127.0.0.1"), IPv6Address("::1")]
@@ -117,7 +118,7 @@ def _plain(host: str) -> str:
 
 
 def _equivalent_addresses(address: Address) -> Iterator[Address]:
-    """The address, and any IPv4 address to which a translator or a tunnel would take it."""
+    """Yield the address, and any IPv4 address to which a translator or a tunnel would take it."""
     yield address
     if isinstance(address, IPv6Address) and int(address) > 1:
         yield from filter(None, (address.sixtofour, *(address.teredo or ())))

@@ -1,4 +1,7 @@
-"""The keys that sign tokens. They sign nothing else, so an API that is shown one learns nothing about the audit log."""
+"""Signs the short-lived JWTs with which tools tell an API who is calling, and manages their keys.
+
+The keys sign nothing else, so an API that is shown one learns nothing about the audit log.
+"""
 
 import math
 import secrets
@@ -29,19 +32,21 @@ State: TypeAlias = Literal["signing", "next", "retired", "listed"]
 _MIN_RSA_BITS = 2048
 
 _CLOCKS_DIFFER = 5
-"""Seconds by which a token is dated back. Libraries refuse one from the future, and allow no leeway by default."""
+"""Seconds by which a JWT is dated back, since libraries refuse one that comes from the future."""
 
 
 @dataclass(frozen=True)
 class IssuerKey:
+    """A key that signs JWTs, or is published so that they can be verified."""
+
     jwk: ECKey | RSAKey = field(repr=False)
     state: State
     until: datetime | None = None
-    """When it stops being published."""
+    """When the key stops being published."""
 
     @property
     def id(self) -> str:
-        """Its beginning makes every token begin alike, which is how `credentials.SIGNED` knows one."""
+        """Return the key's id. Its prefix makes all JWTs begin alike, so `credentials.SIGNED` recognises them."""
         return f"pawl-{self.jwk.thumbprint()}"
 
     @property
@@ -61,7 +66,7 @@ class _Retired(Frozen):
 class _KeyFile(Frozen):
     signing: JsonObject
     next: JsonObject
-    """Published long before it signs, so that an API which caches the JWKS already has it then."""
+    """The next signing key. It is published early, so that an API's cached JWKS has it in time."""
     retired: tuple[_Retired, ...] = ()
 
     @classmethod
@@ -78,20 +83,21 @@ class _KeyFile(Frozen):
 
 
 class ManagedKeys:
-    """One file holds them all, so that a rotation is a single rename."""
+    """The signing keys that Pawl generates. They share one file, so a rotation is a single rename."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "issuer.json"
 
     def load(self) -> list[IssuerKey]:
-        """As they are now, the signing one first. Of two processes that make them at once, the first prevails."""
+        """Return the keys, the signing one first, creating them if need be. In a race, the first writer wins."""
         if not version_of(self.path):
             self._save(_KeyFile.new(), replace=False)
         return _read_own(self.path, version_of(self.path))[1]
 
     def rotate(self, now: datetime, overlap: timedelta | None, record: Callable[[IssuerKey], None]) -> None:
-        """Without an `overlap`, no key remains, for whoever has stolen one has the next too.
+        """Switch to the next signing key, and publish the old one for `overlap`.
 
+        Without an `overlap` every key is replaced, since whoever has stolen one has the next too.
         If `record` raises, nothing changes.
         """
         self.path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -114,7 +120,7 @@ class ManagedKeys:
 
 
 def mounted_key(root: Path, name: str, state: State) -> IssuerKey:
-    """As it is now. Raises `PawlError`."""
+    """Load a key from a PEM file that the operator supplies. Raises `PawlError`."""
     return _read_mounted(root, name, state, version_of(root / name))
 
 
@@ -155,7 +161,7 @@ def _read_mounted(root: Path, name: str, state: State, _version: object) -> Issu
 
 
 class Issuer:
-    """The keys are read anew whenever their files change, so every process follows a rotation at once."""
+    """Signs JWTs. Key files are reread when they change, so every process follows a rotation at once."""
 
     def __init__(self, settings: Callable[[], Issuing], root: Path, state: Path, clock: Callable[[], datetime]) -> None:
         self._settings = settings
@@ -168,7 +174,7 @@ class Issuer:
         return self._settings()
 
     def sign(self, audience: str, claims: JsonObject) -> str:
-        """Without a `sub` among the claims, Pawl speaks for itself. Raises `PawlError`."""
+        """Return a signed JWT. Unless `claims` has a `sub`, the subject is Pawl. Raises `PawlError`."""
         key, now = self._in_use()[0], math.floor(self._clock().timestamp())
         own = {"iss": self.settings.url, "aud": audience, "jti": secrets.token_urlsafe(16)}
         times = {"iat": now - _CLOCKS_DIFFER, "exp": now + math.ceil(self.settings.lifetime)}
@@ -176,7 +182,7 @@ class Issuer:
         return jwt.encode(header, {"sub": self.settings.url} | claims | own | times, key.jwk, [key.algorithm])
 
     def published(self) -> list[IssuerKey]:
-        """The signing one first. There are none until the issuer has a `url`. Raises `PawlError`."""
+        """Return the keys for the JWKS, the signing one first, or none if no issuer `url` is set."""
         if not self.settings.url:
             return []
         now, by_id = self._clock(), dict[str, IssuerKey]()
@@ -186,7 +192,7 @@ class Issuer:
         return list(by_id.values())
 
     def rotate(self, record: Callable[[IssuerKey], None], *, revoke: bool = False) -> None:
-        """`record` is given the key that will sign, before it does."""
+        """Rotate the signing key. `record` is called with the new key before that signs anything."""
         self._require_a_name()
         if self.settings.key_file:
             raise Conflict(

@@ -24,7 +24,10 @@ MAX_ANSWER_BYTES = 64 * 1024
 
 _DEFAULT_LIFE, _LONGEST_LIFE = 300.0, 86400.0
 _RENEWED_AT, _USED_UNTIL = 0.75, 0.9
-"""Shares of a token's life. The rest is for the journey, and for a clock that differs."""
+"""The shares of its lifetime after which a token is renewed, and no longer used.
+
+The margin allows for transit time and clock skew.
+"""
 _REMEMBERED = 8
 _TOKEN = re.compile(r"[!-~]+")
 _HEADERS = {"Accept": "application/json", "User-Agent": "pawl"}
@@ -40,7 +43,7 @@ _REMEDIES = {
 
 
 class NoToken(Exception):
-    """So the call that needed one is not sent. The message quotes nothing that the authorization server chose."""
+    """No access token could be had, so the call is not sent. The message never quotes the server."""
 
     def __init__(self, cause: str, *, is_transient: bool = False) -> None:
         super().__init__(cause)
@@ -55,7 +58,7 @@ class _Grant:
 
 
 class AccessTokens:
-    """Of one client, for one set of scopes. However many calls need a token, one request is made for it."""
+    """Caches the access token of one OAuth client and set of scopes. Concurrent calls share one fetch."""
 
     def __init__(
         self, client: OAuth2, connect: Callable[[str], httpx2.AsyncBaseTransport], clock: Callable[[], datetime]
@@ -65,10 +68,10 @@ class AccessTokens:
         self._grant: _Grant | None = None
         self._fetching: asyncio.Task[str] | None = None
         self.recent: deque[str] = deque(maxlen=_REMEMBERED)
-        """An API may repeat a token that has been replaced, and is still good."""
+        """The latest tokens, for hiding in results: an API may echo one that is replaced but still valid."""
 
     async def get(self) -> tuple[str, bool]:
-        """With whether it is new. One that is getting old serves while the next is fetched. Raises `NoToken`."""
+        """Return a token, and whether it was just fetched. An ageing one is renewed in the background."""
         now, grant = self._clock(), self._grant
         if not grant or now >= grant.usable_until:
             return await asyncio.shield(self._renew()), True
@@ -77,7 +80,7 @@ class AccessTokens:
         return grant.token, False
 
     def discard(self, token: str) -> None:
-        """An API has refused it. Of many calls that say so, only the first costs a request."""
+        """Forget a token that an API has refused, unless it has been replaced already."""
         if self._grant and self._grant.token == token:
             self._grant = None
 

@@ -22,13 +22,15 @@ _BROKEN = (OSError, EOFError, httpcore2.NetworkError, httpcore2.TimeoutException
 
 
 class Proxy:
+    """A SOCKS 5 server on loopback that connects only where an egress policy allows."""
+
     def __init__(
         self,
         egress: EgressPolicy,
         network_backend: NetworkBackend,
         on_refusal: Callable[[str, EgressDenied], None] | None = None,
     ) -> None:
-        """`on_refusal` is given the host too."""
+        """`on_refusal` is called with the host and the error for each denied connection."""
         self._egress = egress
         self._backend = GuardedBackend(egress, network_backend)
         self._on_refusal = on_refusal
@@ -37,7 +39,7 @@ class Proxy:
         self._shut = False
 
     async def start(self) -> str:
-        """Returns its URL."""
+        """Start listening, and return the proxy's URL."""
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
         return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
@@ -87,7 +89,7 @@ class Proxy:
 
 
 async def _destination(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> tuple[str, int]:
-    """Raises `ValueError` for anything but a request to connect."""
+    """Read a SOCKS 5 CONNECT request, and return its host and port. Raises `ValueError` for any other."""
     version, methods = await reader.readexactly(2)
     if version != _VERSION:
         raise ValueError("not SOCKS 5")

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from pawl.domain.values import utc_now
 
 _LONGEST_SECONDS = 1e9
-"""Far beyond any wait that Pawl accepts, and small enough to add to a date."""
+"""The cap on a parsed wait: far beyond any that Pawl accepts, yet small enough to add to a date."""
 
 
 def parse_retry_after(value: str | None) -> float | None:

@@ -66,7 +66,7 @@ class NoAnswer(Exception):
     def __init__(self, error: Exception, timeout: float) -> None:
         super().__init__(type(error).__name__)
         self.error = error
-        """Its type says what happened. Its text may hold a credential."""
+        """The underlying exception. Its text may hold a credential, so report only its type."""
         self._timeout = timeout
 
     def describe(self, server: str, *, if_slow: str = "Check it.", if_down: str | None = None) -> str:
@@ -85,7 +85,7 @@ class HttpSender:
     """Sends requests to one server, each on a connection of its own."""
 
     connect: Callable[[str], httpx2.AsyncBaseTransport]
-    """Makes the transport for a URL. It is called on a thread, as it may read certificates."""
+    """The function that makes the transport for a URL. It runs in a thread, as it may read certificates."""
     timeout: float
     """Seconds from connecting until the answer has been read."""
     max_bytes: int = 0
@@ -122,11 +122,12 @@ class HttpSender:
 
 
 def tls_for(peer: Peer, root: Path) -> Tls:
+    """Return the TLS settings for a server that pawl.yaml names, such as a SIEM or a key store."""
     return Tls(root, peer.ca_file, peer.network.ca_file, peer.cert_file, peer.key_file)
 
 
 def why_unreachable(error: Exception) -> str:
-    """Cause and remedy. An error from elsewhere is not quoted: it may repeat a secret."""
+    """Explain a failed connection, with a remedy. A library's message is left out: it may hold a secret."""
     if isinstance(error, TlsFileError):
         return str(error)
     return (

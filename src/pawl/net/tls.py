@@ -1,4 +1,4 @@
-"""Whom a connection trusts, which certificate it shows, and what to say when either is wrong."""
+"""Builds TLS contexts from certificate files, and explains failed handshakes."""
 
 import re
 import ssl
@@ -27,7 +27,7 @@ _UNTRUSTED = {
 
 
 class TlsFileError(OSError):
-    """One of Pawl's own files cannot be used. The message names it, and the remedy."""
+    """A configured certificate or key file cannot be used. The message names it, and the remedy."""
 
     def __init__(self, key: str, message: str, *, is_transient: bool = False) -> None:
         super().__init__(message)
@@ -37,18 +37,18 @@ class TlsFileError(OSError):
 
 @dataclass(frozen=True)
 class Tls:
-    """Paths start at `root`."""
+    """The certificate files of a connection. Relative paths start at `root`."""
 
     root: Path
     ca_file: str | None = None
-    """If there is one, nobody else is trusted."""
+    """The only CA to trust, if set."""
     company_ca_file: str | None = None
-    """Otherwise this one is, beside the system's."""
+    """A CA to trust beside the system's, unless `ca_file` is set."""
     cert_file: str | None = None
     key_file: str | None = None
 
     def context(self, url: str = "https:") -> ssl.SSLContext:
-        """From the files as they are now, so that a renewal needs no restart. Raises `TlsFileError`."""
+        """Return an SSL context from the current files, so a renewal needs no restart. Raises `TlsFileError`."""
         if not url.lower().startswith("https"):
             return _trusting_nobody()
         names = (self.ca_file or self.company_ca_file, self.cert_file, self.key_file)
@@ -59,7 +59,7 @@ class Tls:
 
 
 def version_of(path: Path) -> tuple[int, ...]:
-    """It changes when the file does, or the link to it, which is how Kubernetes replaces a secret."""
+    """Return a value that changes when a file does, or its symlink, as when Kubernetes replaces a secret."""
     try:
         status = path.stat()
     except OSError:
@@ -68,7 +68,7 @@ def version_of(path: Path) -> tuple[int, ...]:
 
 
 def read_pem(root: Path, key: str, name: str) -> bytes:
-    """Raises `TlsFileError`."""
+    """Read the PEM file `name`, which the setting `key` gives. Raises `TlsFileError`."""
     try:
         if not (root / name).is_file():  # opening a pipe would block
             raise FileNotFoundError(0, "there is no such file")
@@ -80,7 +80,7 @@ def read_pem(root: Path, key: str, name: str) -> bytes:
 
 
 def certificates_in(root: Path, key: str, name: str) -> list["Certificate"]:
-    """Raises `TlsFileError`."""
+    """Load the certificates in the file `name`, which the setting `key` gives. Raises `TlsFileError`."""
     from cryptography import x509
 
     try:
@@ -90,7 +90,7 @@ def certificates_in(root: Path, key: str, name: str) -> list["Certificate"]:
 
 
 def out_of_date(certificate: "Certificate", now: datetime) -> str | None:
-    """Completes "The certificate"."""
+    """Say why a certificate is not valid now, in words that follow "The certificate", or return None."""
     if now > certificate.not_valid_after_utc:
         return f"expired on {certificate.not_valid_after_utc:%Y-%m-%d at %H:%M} UTC. Renew it."
     if now < certificate.not_valid_before_utc:
@@ -99,9 +99,10 @@ def out_of_date(certificate: "Certificate", now: datetime) -> str | None:
 
 
 def handshake_failure(error: BaseException, *, sent: bool) -> str | None:
-    """Cause and remedy, if the handshake failed in a way that will not pass. Then the server has read no request.
+    """Explain a TLS handshake failure that a retry would not cure, or return None.
 
-    That holds for its refusal of Pawl's certificate too, though under TLS 1.3 it comes once the request has left.
+    The server has then read no request. That holds for its refusal of Pawl's certificate too,
+    though under TLS 1.3 that comes once the request has left.
     """
     while not isinstance(error, ssl.SSLError):  # not by its text alone, which may quote the server
         if (cause := error.__cause__ or error.__context__) is None:
@@ -127,7 +128,7 @@ def handshake_failure(error: BaseException, *, sent: bool) -> str | None:
 
 @lru_cache(1)
 def _trusting_nobody() -> ssl.SSLContext:
-    """For plain HTTP, since loading the system's certificates is slow."""
+    """Return an empty SSL context for plain HTTP, since loading the system's certificates is slow."""
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 

@@ -1,4 +1,4 @@
-"""The transit API of Vault: signing and wrapping with keys that stay on the server. Pawl makes no key there."""
+"""A client for Vault's transit API, which signs and encrypts with keys that stay on the server."""
 
 import base64
 import json
@@ -22,6 +22,8 @@ _MAX_ANSWER_BYTES = 4 * 1024 * 1024
 
 
 class TransitClient:
+    """Signs and wraps data with existing keys on a Vault server. It never creates a key."""
+
     def __init__(self, server: TransitServer, root: Path) -> None:
         self._server, self._root = server, root
         self._label = f"The key store at {server.url}"

@@ -27,23 +27,25 @@ from pawl.workspace.sections.network import ForwardProxy, Network
 Resolver: TypeAlias = Callable[[str], Awaitable[Sequence[str]]]
 
 NO_REUSE = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
-"""A service may close an idle connection just as a request sets out on it. That looks the same as the service dying
-halfway through, so an effect pays for a new connection rather than risk needless doubt. Such a pool needs no closing.
+"""Pool limits under which each request opens its own connection, so the pool needs no closing.
+
+A service may close an idle connection just as a request sets out on it. That looks like the service
+dying halfway through, and would leave a write's outcome unknown.
 """
 
 _SECONDS_PER_ADDRESS = 1.5
-"""While others are left to try. A dead IPv6 route must not use up the whole call."""
+"""The connect timeout while other addresses remain, so a dead IPv6 route cannot use up the call."""
 
 
 async def resolve(name: str) -> list[str]:
-    """The system's resolver. Raises `OSError`."""
+    """Look a host name up with the system's resolver. Raises `OSError`."""
     found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
     return [str(address[0]) for *_, address in found]
 
 
 @dataclass(frozen=True)
 class NetworkBackend:
-    """How names are looked up and sockets opened."""
+    """The DNS resolver, socket opener and proxy settings that outbound connections use."""
 
     resolver: Resolver = resolve
     connector: httpcore2.AsyncNetworkBackend = field(default_factory=httpcore2.AnyIOBackend)
@@ -51,7 +53,7 @@ class NetworkBackend:
 
 
 async def checked_addresses(egress: EgressPolicy, host: str, resolver: Resolver = resolve) -> list[Address]:
-    """The addresses to connect to. One forbidden answer refuses them all. Raises `Refused` and `OSError`."""
+    """Resolve a host, and raise `EgressDenied` if any of its addresses is forbidden. Raises `OSError`."""
     if literal := literal_addresses(host):
         return literal
     addresses = [ip_address(answer) for answer in dict.fromkeys(await resolver(host))]
@@ -63,12 +65,12 @@ async def checked_addresses(egress: EgressPolicy, host: str, resolver: Resolver 
 
 
 def permanent_failure(error: Exception, *, sent: bool) -> str | None:
-    """Cause and remedy, if the proxy or TLS stopped a request before its server read it, and would do so again."""
+    """Explain a proxy or TLS failure that kept a request from its server and would recur, or return None."""
     return str(error) if isinstance(error, httpx2.ProxyError) else handshake_failure(error, sent=sent)
 
 
 def transport_for(trust: ssl.SSLContext, network: Network) -> httpx2.AsyncHTTPTransport:
-    """For a server that pawl.yaml names. No argument can choose that address, so it is not checked."""
+    """Make a transport without egress checks, for a server that pawl.yaml names and no model can choose."""
     return _Transport(trust, NO_REUSE, _Backend(NetworkBackend(network=network)))
 
 
@@ -87,12 +89,12 @@ class _Transport(httpx2.AsyncHTTPTransport):
 
     @property
     def _pool(self) -> httpcore2.AsyncConnectionPool:  # type: ignore[override]
-        """A pool goes through all its connections for each request, which is no use where none is used twice."""
+        """Return the shared pool, or else a new one, since a pool scans all its connections for each request."""
         return self._shared or self._new_pool()
 
 
 class GuardedTransport(_Transport):
-    """A pool whose every connection was admitted by one `EgressPolicy`. A request outside it raises `Refused`."""
+    """An HTTP transport that raises `EgressDenied` for any request outside its egress policy."""
 
     def __init__(
         self, egress: EgressPolicy, trust: ssl.SSLContext, limits: httpx2.Limits, network_backend: NetworkBackend
@@ -131,12 +133,17 @@ class _Backend(httpcore2.AsyncNetworkBackend):
 
 
 class GuardedBackend(_Backend):
+    """Opens TCP connections only to addresses that an egress policy allows."""
+
     def __init__(self, egress: EgressPolicy, network_backend: NetworkBackend) -> None:
         super().__init__(network_backend)
         self._egress = egress
 
     async def _targets(self, host: str, proxy: ForwardProxy | None) -> list[str]:
-        """A tool with `networks` has asked for more than a proxy's word, so `by_name` does not apply to it."""
+        """Return the checked addresses of a host, or its name if the proxy is to resolve it.
+
+        A tool with `networks` needs its addresses checked, so `by_name` does not apply to it.
+        """
         proxy = None if self._egress.networks else proxy
         by_name = proxy is not None and proxy.resolves(host)
         try:
@@ -151,7 +158,11 @@ class GuardedBackend(_Backend):
 async def open_tunnel(
     proxy: ForwardProxy, connector: httpcore2.AsyncNetworkBackend, host: str, port: int, seconds: float | None
 ) -> httpcore2.AsyncNetworkStream:
-    """Raises `ProxyError` if the proxy refuses, and `ConnectError` for what may pass. Neither quotes it."""
+    """Connect through the company's proxy with CONNECT, so that TLS ends at the server.
+
+    Raises `ProxyError` if the proxy refuses, and `ConnectError` if a retry may help. Neither quotes
+    the proxy.
+    """
     address, target = urlsplit(proxy.url), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     url = httpcore2.URL(scheme="http", host=address.hostname or "", port=address.port, target=target)
     headers = {"Host": target, "User-Agent": "pawl"}

@@ -1,1 +1,1 @@
-"""Rules that allow a call, deny it or ask a person."""
+"""Evaluates the rules that allow a tool call, deny it or ask a person. Start reading at `policy`."""

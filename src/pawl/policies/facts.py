@@ -1,4 +1,4 @@
-"""What policy is told about one call. The gate, a replay and a test case each tell it in their own way."""
+"""The facts about a tool call that policy rules can read."""
 
 import re
 import unicodedata
@@ -12,25 +12,25 @@ from pawl.domain.values import Json, JsonObject
 from pawl.workspace.rules import RULE_VARIABLES
 
 PARTS = 10**12
-"""Amounts are added up as whole numbers of this many parts to a unit, so that three times 0.1 is not above 0.3."""
+"""The fixed-point scale of amounts. They are added as integers, so three times 0.1 is not above 0.3."""
 
 UNKNOWN_TOTAL = Decimal("Infinity")
-"""Stands for a total that is not known. It is above every limit, so the limit is closed."""
+"""Stands for a running total that is not known. It exceeds every limit, so limits fail closed."""
 
 _EXACT = Context(prec=60, rounding=ROUND_CEILING)
 
 BRIEF_RUN = "run, briefly"
-"""`run`, which may lack its `calls`. They grow with the run, and most rules ask only whether it is tainted."""
+"""Names the variable `run` without its `calls`, which grow with the run and which few rules read."""
 
 
 @dataclass(frozen=True, slots=True)
 class Charge:
-    """What a call adds to one rule's total."""
+    """The amount that a tool call adds to one rule's running total."""
 
     rule: str
     measure: str
     parties: tuple[str, ...]
-    """Calls of one tenant with the same measure and parties share a total."""
+    """The values that the total is kept per, such as a payee. With tenant and measure, they identify it."""
     amount: Decimal
     within: float | None
     per_run: bool
@@ -50,12 +50,14 @@ def from_parts(parts: int) -> Decimal:
 
 
 class Facts(Protocol):
+    """What rules can read about one tool call. Live runs, replays and test cases each implement it."""
+
     @property
     def agent(self) -> str: ...
 
     @property
     def callers(self) -> tuple[str, ...]:
-        """The agents that delegated to it."""
+        """Return the agents that delegated to the calling agent."""
 
     @property
     def tool(self) -> str: ...
@@ -64,28 +66,28 @@ class Facts(Protocol):
     def effect(self) -> Effect: ...
 
     def variable(self, name: str) -> Json:
-        """One of `RULE_VARIABLES`, or `BRIEF_RUN`, with real values. Only those that are used are asked for."""
+        """Return one of `RULE_VARIABLES`, or `BRIEF_RUN`, unmasked. Only those that rules use are asked for."""
 
     def lost(self, name: str) -> Collection[str]:
-        """The fields of that variable whose values were blocked or have been erased."""
+        """Return the fields of a variable whose values were blocked or have been erased."""
 
     @property
     def trusted(self) -> Callable[[Json], bool]: ...
 
     def normal(self, text: str) -> str:
-        """The same for every spelling of a value that the gateway knows. Both are `squashed`."""
+        """Return one form for all spellings of a value that the gateway knows. Both forms are `squashed`."""
 
     def spent(self, charge: Charge) -> Decimal:
-        """The total so far, without this call, or `UNKNOWN_TOTAL`."""
+        """Return the running total so far, without this call, or `UNKNOWN_TOTAL`."""
 
 
 def squashed(text: str) -> str:
-    """Without case, spaces and punctuation."""
+    """Return the text in lower case, without spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def document(facts: Facts) -> JsonObject:
-    """The same facts as plain JSON, for a policy that is not CEL."""
+    """Return the facts as plain JSON, which is the input of a Rego policy."""
     variables = {name: facts.variable(name) for name in RULE_VARIABLES}
     return variables | {
         "now": variables["now"].isoformat(),
@@ -97,16 +99,16 @@ def document(facts: Facts) -> JsonObject:
 
 @dataclass(frozen=True)
 class GivenFacts:
-    """Implements `Facts`."""
+    """`Facts` that are stated outright, for testing rules without a run."""
 
     agent: str
     tool: str
     effect: Effect
     variables: JsonObject
-    """All but `agent` and `tool`."""
+    """The value of each rule variable except `agent` and `tool`."""
     trusted: Callable[[Json], bool] = lambda _: False
     totals: Mapping[str, float] = field(default_factory=dict)
-    """So far, by rule."""
+    """The running totals so far, by rule id."""
     callers: tuple[str, ...] = ()
 
     def variable(self, name: str) -> Json:

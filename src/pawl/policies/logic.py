@@ -1,4 +1,4 @@
-"""A condition as &&, || and ! over parts that are not looked into."""
+"""Parses a CEL condition into a Boolean formula of &&, || and ! over opaque parts."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Compound:
 
 
 Formula: TypeAlias = Compound | str
-"""A string is a part: CEL, spaced in one way, so that equal parts are equal strings."""
+"""A Boolean formula. A string is an opaque part, in CEL with normalised spacing so equal parts match."""
 
 
 def parse(condition: str) -> Formula:

@@ -1,4 +1,4 @@
-"""Judging one call by the workspace's rules."""
+"""Decides whether the workspace's rules allow a tool call, deny it or require approval."""
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -19,41 +19,43 @@ _WORDING: dict[Decision, str] = {"deny": "forbids this call", "approve": "asks f
 
 
 class RuleResult(NamedTuple):
-    """How one rule whose filters let a call through fared with it."""
+    """The result of evaluating one rule against a tool call."""
 
     rule: Rule
     matched: bool = False
     error: str | None = None
     charge: Charge | None = None
-    """Present if the rule has a total and its condition holds."""
+    """What the call adds to the rule's total, if the rule has one and its condition holds."""
     total: Decimal | None = None
-    """With this call."""
+    """The rule's running total, including this call."""
     inherited: bool = False
-    """It is about an agent that delegated, and not about the one that calls."""
+    """Whether the rule applies through a delegating agent, and not the calling one."""
 
     @property
     def is_closed(self) -> bool:
-        """Whether the rule matches only because its total is not known."""
+        """Tell whether the rule matches only because its running total is not known."""
         return self.total == UNKNOWN_TOTAL
 
     @property
     def reservation(self) -> Charge | None:
-        """What the call adds to the rule's total. A shadow that fails lets the call through, with an unknown amount."""
+        """Return what to add to the rule's total. A shadow rule that fails adds an unknown amount."""
         if self.error and (total := self.rule.total):
             return Charge(self.rule.id, measure_of(self.rule), (), UNKNOWN_TOTAL, total.within, total.is_per_run)
         return self.charge
 
 
 class Ruling(NamedTuple):
+    """A policy's decision on a tool call, with the rules behind it."""
+
     decision: Decision
     reason: str
     rules: tuple[Rule, ...] = ()
     """Every enforced rule that matched, in order of id."""
     results: tuple[RuleResult, ...] = ()
-    """Shadow rules are among these."""
+    """The result of each rule that was evaluated, including shadow rules."""
 
     def with_external_answer(self, answer: Rule, tool: str) -> "Ruling":
-        """The stricter answer wins. An opinion cannot allow what no rule does."""
+        """Combine this ruling with an external policy's answer, which can only make it stricter."""
         if self.decision == "deny":
             return self
         results = (*self.results, RuleResult(answer, True))
@@ -61,23 +63,23 @@ class Ruling(NamedTuple):
 
     @property
     def shadows(self) -> list[RuleResult]:
-        """Those that matched or failed."""
+        """Return the results of the shadow (not enforced) rules that matched or failed."""
         return [result for result in self.results if result.rule.shadow and (result.matched or result.error)]
 
     def if_enforced(self, tool: str) -> Decision:
-        """What the rules would decide if none were a shadow."""
+        """Return the decision that would be made if the shadow rules were enforced too."""
         return _combine(self.results, tool, ()).decision
 
 
 class ExternalPolicy(Protocol):
-    """A second policy, which takes I/O to ask."""
+    """A second policy, such as Open Policy Agent, that is asked about a call after the rules."""
 
     async def ask(self, document: JsonObject) -> Rule:
-        """Its answer, as a rule that matches. Every failure is an answer too, and denies."""
+        """Return the policy's answer as a matching rule. Any failure is returned as a denial."""
 
 
 class Policy:
-    """Closed by default. Deny beats approve beats allow, and the order of the rules never matters."""
+    """A set of rules that denies by default. Deny beats approve beats allow, in any order of the rules."""
 
     def __init__(self, rules: Iterable[Rule], version: str, consultant: ExternalPolicy | None = None) -> None:
         self.version = version
@@ -86,10 +88,11 @@ class Policy:
         self._plans: dict[tuple[str, str, Effect, tuple[str, ...]], _Plan] = {}
 
     def covering(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> list[Rule]:
+        """Return the rules whose filters apply to this agent, tool and effect."""
         return self._plan(agent, tool, effect, callers).rules
 
     def judge(self, facts: Facts) -> Ruling:
-        """By the rules alone. Whoever can wait asks the consultant next, unless this denies."""
+        """Decide on a call by the rules alone. Unless that denies, the caller then asks any external policy."""
         plan = self._plan(facts.agent, facts.tool, facts.effect, facts.callers)
         if plan.constant:
             return plan.constant
@@ -100,7 +103,7 @@ class Policy:
         return _combine(_enforced(results), facts.tool, results)
 
     def _plan(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> "_Plan":
-        """What holds an agent back also holds back those that it delegates to."""
+        """Select and cache the rules for a kind of call. Limits on an agent also bind its delegates."""
         if (plan := self._plans.get((agent, tool, effect, callers))) is None:
             own = {rule.id for rule in self.rules if rule.covers(agent, tool, effect)}
             limiting = (rule for rule in self.rules if rule.decision != "allow" and rule.id not in own)
@@ -114,10 +117,10 @@ class Policy:
 
 
 class _Needs(NamedTuple):
-    """All that some rules use. Nothing else is converted for them."""
+    """The variables and functions that some rules use. Nothing else is converted for them."""
 
     variables: dict[str, str]
-    """The fact behind each."""
+    """For each variable, the name under which `Facts` supplies it."""
     functions: frozenset[str]
 
     @classmethod
@@ -130,23 +133,29 @@ class _Needs(NamedTuple):
 
 
 class _Plan(NamedTuple):
+    """The rules that apply to one combination of agent, tool, effect and delegating agents."""
+
     rules: list[Rule]
     needs: dict[tuple[bool, str | None], _Needs]
-    """Of the shadows apart, so that a value which only they cannot hold fails no other rule."""
+    """What each group of rules reads. Shadow rules are apart, so their bad values fail no other rule."""
     constant: Ruling | None
     inherited: dict[str, str]
-    """By rule: the nearest caller that it is about."""
+    """For each inherited rule's id, the nearest delegating agent that the rule covers."""
 
 
 def _constant_ruling(rules: list[Rule], tool: str) -> Ruling | None:
-    """The ruling for every call, where no rule looks at any."""
+    """Return the ruling that all calls get if no rule has an expression, or else None."""
     results = tuple(RuleResult(rule, True) for rule in rules)
     return None if any(rule.expressions for rule in rules) else _combine(_enforced(results), tool, results)
 
 
 class _Evaluation:
     def __init__(self, facts: Facts, needs: _Needs, caller: str | None) -> None:
-        """A caller's rule takes that for `agent`, or each delegate would get a total per agent of its own."""
+        """Prepare to evaluate rules against one call.
+
+        An inherited rule sees `caller` as `agent`, or each delegate would get a per-agent total of
+        its own.
+        """
         self._facts = facts
         self._caller = caller
         self._needs = needs
@@ -174,7 +183,7 @@ class _Evaluation:
         return Charge(rule.id, measure_of(rule), parties, Decimal(str(amount)), total.within, total.is_per_run)
 
     def _party(self, expression: Expression) -> str:
-        """A payee must not become a new one by a space or a capital letter. No model spells a user's name, though."""
+        """Evaluate what a total is kept per. Text from a model is normalised, so respelling makes no new payee."""
         value = expression.value(self._scope_for(expression))
         if isinstance(value, list | dict | bytes) or not isinstance(value, str | int | float | None):
             raise ExpressionError("what it is counted per is not a text or a number")

@@ -1,7 +1,7 @@
-"""What the rules could let through for one tool, whatever its arguments are.
+"""Works out whether the rules could let any call to a tool through, whatever its arguments.
 
-Each part of a condition is taken to be free to be true or false, unless the few things that are known settle it.
-That can find an opening that no real call fits, and cannot miss one.
+Each part of a condition may be true or false, unless the few known facts settle it. That can report
+a way through that no real call fits, and cannot miss one.
 """
 
 from collections.abc import Sequence
@@ -15,33 +15,35 @@ from pawl.policies import logic
 from pawl.workspace.rules import RULE_FUNCTIONS, RULE_VARIABLES, Rule
 
 MAX_FREE_PARTS = 12
-"""Each doubles the work. Past this, the conditions of the rules that forbid or ask are not credited."""
+"""The most unknown parts whose combinations are tried. With more, restricting rules are ignored."""
 
 _KNOWN = {("agent", None), ("tool", None), ("run", "tainted"), ("run", "classification")}
 
 
 @dataclass(frozen=True)
 class TaintedCall:
-    """Of a run that has read something untrusted."""
+    """A hypothetical tool call by a run that has read untrusted content."""
 
     agent: str
     tool: str
     classifications: Sequence[Classification]
-    """Those that it may have."""
+    """The data classifications that the run may have."""
 
 
 @dataclass(frozen=True)
 class Reachability:
+    """The circumstances in which the rules could let a tool call through."""
+
     unattended: bool
-    """Some call could start with no person involved. Otherwise each needs an approval."""
+    """Whether some call could start without a person's approval."""
     rules: tuple[str, ...]
-    """Those that could let it through."""
+    """The ids of the rules that could let a call through."""
     only_if: tuple[str, ...]
-    """What holds for every such call."""
+    """The conditions that hold for every call that gets through."""
 
 
 def find_reachability(rules: Sequence[Rule], situation: TaintedCall) -> Reachability | None:
-    """`rules` are those whose filters cover the call. None if every call is denied."""
+    """Find how a call could get through the `rules` that cover it. Return None if all are denied."""
     certain = [rule for rule in rules if not rule.shadow and not rule.total]  # a total may not have been reached
     formulas = {rule.id: logic.parse(rule.when or "true") for rule in certain}
     parts = list(dict.fromkeys(part for formula in formulas.values() for part in logic.parts(formula)))
@@ -68,7 +70,7 @@ def find_reachability(rules: Sequence[Rule], situation: TaintedCall) -> Reachabi
 
 
 def _settle(parts: list[str], situation: TaintedCall, classification: Classification) -> dict[str, bool]:
-    """Those that evaluate on what is known. One that asks whether a field exists would be misled."""
+    """Evaluate the parts that read only known facts. A test for a field's existence is left unknown."""
     run = {"tainted": True, "classification": classification}
     known, truths = scope({"agent": situation.agent, "tool": situation.tool, "run": run}), {}
     for part in parts:

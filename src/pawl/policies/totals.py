@@ -1,4 +1,4 @@
-"""What a rule's total measures, apart from the rule's name, limit, window and spelling."""
+"""Identifies the running total that a rule limits, and simulates totals in memory for replays."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from pawl.policies.logic import parse
 from pawl.workspace.rules import Rule
 
 CallKey: TypeAlias = tuple[str, str]
-"""A run's id and a call's."""
+"""A run's id and the id of one of its calls."""
 
 
 def measure_of(rule: Rule) -> str:
@@ -33,7 +33,7 @@ def _measure(filters: tuple[tuple[str, ...] | None, ...], expressions: tuple[str
 @dataclass(slots=True)
 class _Meter:
     shares: OrderedDict[CallKey, tuple[datetime, int]] = field(default_factory=OrderedDict)
-    """The oldest first."""
+    """The time and amount that each call added, oldest first."""
     parts: int = 0
 
     def remove(self, call: CallKey) -> None:
@@ -42,13 +42,13 @@ class _Meter:
 
 
 class SimulatedTotals:
-    """It has to be told of calls in the order of their admission."""
+    """Running totals in memory, counted as live ones are. Calls must be reserved in their original order."""
 
     def __init__(self) -> None:
         self._meters: defaultdict[tuple[str, tuple[str, ...]], _Meter] = defaultdict(_Meter)
 
     def spent(self, call: CallKey, now: datetime, charge: Charge) -> Decimal:
-        """By every call but this one."""
+        """Return the total of all calls in the charge's window, except this call."""
         if (meter := self._meters.get((charge.rule, charge.parties))) is None:
             return Decimal(0)
         if charge.within:
@@ -59,7 +59,7 @@ class SimulatedTotals:
         return from_parts(meter.parts - (own[1] if own else 0))
 
     def reserve(self, call: CallKey, now: datetime, charges: Iterable[Charge]) -> None:
-        """Another attempt at the same call replaces its reservation."""
+        """Add a call's amounts to the totals, replacing those of any earlier attempt at that call."""
         for charge in charges:
             meter, parts = self._meters[charge.rule, charge.parties], charge.parts
             meter.remove(call)

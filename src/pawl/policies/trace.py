@@ -1,4 +1,4 @@
-"""How each rule fared with one call, and why. An account holds truths and totals, and none of the call's values."""
+"""Explains how each rule was evaluated for a call. A trace holds none of the call's values."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -16,33 +16,35 @@ from pawl.workspace.rules import Rule
 class Part(Frozen):
     source: str
     holds: bool | None
-    """Absent if it cannot be evaluated on its own, which an earlier part may well guard against."""
+    """Whether the part is true. None if it fails on its own, which an earlier part may guard against."""
 
 
 class RuleAccount(Frozen):
+    """How one rule was evaluated for a tool call."""
+
     rule: str
     decision: Decision
     shadow: bool
     outcome: Literal["matched", "unmatched", "error", "erased", "filtered"]
-    """With `erased`, it needs a value that has been erased since. With `filtered`, its condition was never tried."""
+    """The rule's result. `erased` means that it needs an erased value, `filtered` that it did not apply."""
     stopped_by: dict[str, tuple[str, ...]] = {}
-    """The filters that keep the call out."""
+    """The rule's filters that exclude the call."""
     when: str | None = None
     holds: bool | None = None
     joined_by: Literal["&&", "||"] | None = None
     parts: list[Part] = []
     error: str | None = None
     total: float | None = None
-    """With this call. Absent if the call does not count, or if it would give a masked value away."""
+    """The running total with this call. None if the call does not count, or it would reveal a masked value."""
     limit: float | None = None
     closed: bool = False
-    """The total was not known, so the rule matched."""
+    """Whether the rule matched because its running total was not known."""
 
 
 def trace_rules(
     policy: Policy, facts: Facts, ruling: Ruling, blinded: Collection[str] = (), secret_totals: Collection[str] = ()
 ) -> list[RuleAccount]:
-    """Those that had a say come first."""
+    """Explain each rule's result for a call, starting with the rules that matched or failed."""
     tried = [_tried(result, facts, blinded, secret_totals) for result in ruling.results]
     evaluated = {result.rule.id for result in ruling.results}
     others = [rule for rule in policy.rules if rule.id not in evaluated]

@@ -1,1 +1,5 @@
-"""One attempt at one tool call. Whether to make it, or make it again, is the kernel's decision."""
+"""Makes single attempts at tool calls; the kernel decides whether to make or repeat them.
+
+Start reading at `toolbox`, then `attempt`. Each kind of tool has a folder, with its settings in
+`config` and its `Backend` in `backend`.
+"""

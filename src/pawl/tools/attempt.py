@@ -1,4 +1,4 @@
-"""What every kind of tool has in common: an attempt that can be started, interrupted and given up on."""
+"""What every kind of tool shares: backends, interruptible attempts at a call, and their outcomes."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _Service = TypeVar("_Service")
 
 GRACE_SECONDS = 0.08
-"""How long interrupted work has to say how it ended. It bounds the time that a kill takes."""
+"""How long an interrupted attempt has to report its outcome. It bounds the time that a kill takes."""
 
 KILLED = "The call was stopped."
 
@@ -33,6 +33,8 @@ class CannotSend(Exception):
 
 
 class ToolAttempt(Protocol):
+    """One try at a tool call, which can be interrupted."""
+
     def start(self) -> asyncio.Future[Outcome]:
         """Begin the work. Every failure is an outcome, though the future may end cancelled."""
 
@@ -40,12 +42,12 @@ class ToolAttempt(Protocol):
         """Ask the work to stop, without blocking. After this, what `cut_short` says stays true."""
 
     def cut_short(self, why: str) -> Outcome:
-        """What is known when the work has given no outcome of its own."""
+        """Return the best known outcome of an attempt that was stopped before it gave one."""
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What a backend is built from."""
+    """The shared objects from which a tool backend is built."""
 
     root: Path
     """The workspace's folder, at which relative paths start."""
@@ -73,7 +75,7 @@ class ToolProbe(NamedTuple):
 
 
 class Backend(ABC):
-    """What sends the calls of one kind of tool, and holds its connections."""
+    """Sends the calls of one kind of tool, and holds that kind's connections."""
 
     @classmethod
     def create(cls, resources: Resources) -> Self:
@@ -87,22 +89,22 @@ class Backend(ABC):
 
     @abstractmethod
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:
-        """Without blocking. Raises `CannotSend`."""
+        """Make an attempt at a call, without starting it or blocking. Raises `CannotSend`."""
 
     def release(self, run_id: str) -> None:  # noqa: B027 (most keep nothing)
-        """The run has ended. Let go of what was kept for it, without blocking."""
+        """Free whatever was kept for a run that has ended, without blocking."""
 
     async def close(self) -> None:  # noqa: B027
         pass
 
 
 def failed(error: str, *, retryable: bool = False) -> Outcome:
-    """Only for when nothing can have changed. With `retryable`, the service could not take the call."""
+    """Make the outcome of a call that surely changed nothing. `retryable` marks an outage of the service."""
     return Outcome(status="failed", error=error, retryable=retryable, cause="outage" if retryable else None)
 
 
 def doubtful(tool: Tool, error: str, *, retryable: bool = False, stopped: bool = True) -> Outcome:
-    """The call went out and did not end well. A read has simply failed; an effect may have happened."""
+    """Make the outcome of a sent call that went wrong: failed for a read, and otherwise unknown."""
     is_read = tool.effect == "read"
     return Outcome(status="failed" if is_read else "unknown", error=error, retryable=retryable, stopped=stopped)
 
@@ -161,7 +163,11 @@ async def _until_ended(work: asyncio.Future[Outcome], deadline: float, stop: Sto
 
 
 def in_thread(job: Callable[[], Outcome], name: str) -> asyncio.Future[Outcome]:
-    """`job` must not raise, and the future must not be cancelled: the thread would go on regardless."""
+    """Run a blocking job in a daemon thread of its own, and return its outcome as a future.
+
+    In a pool, hung jobs would starve the rest and hold up the process's exit. `job` must not raise,
+    and the future must not be cancelled: the thread would go on regardless.
+    """
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Outcome] = loop.create_future()
 
@@ -176,7 +182,7 @@ def in_thread(job: Callable[[], Outcome], name: str) -> asyncio.Future[Outcome]:
 
 
 def spawn(job: Callable[[], None], name: str) -> bool:
-    """False if the system has run out of threads."""
+    """Start a job in a daemon thread. Return False if the system has run out of threads."""
     thread = threading.Thread(target=contextvars.copy_context().run, args=(job,), name=f"tool {name}", daemon=True)
     try:
         thread.start()
@@ -186,8 +192,8 @@ def spawn(job: Callable[[], None], name: str) -> bool:
 
 
 def execution_seconds(tool: Tool) -> float:
-    """Seconds for code or a statement that the model wrote.
+    """Return how long code or SQL that a model wrote may run: a little less than the tool's timeout.
 
-    It is ended before the call times out. A timeout would be tried again, and would rest the tool for everyone.
+    A timeout would be retried, and would count towards the tool's circuit breaker.
     """
     return tool.deadline - min(tool.deadline / 4, _MAX_MARGIN_SECONDS)

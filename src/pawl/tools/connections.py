@@ -1,4 +1,4 @@
-"""How an HTTP tool or an MCP server is reached, and how a request to it proves who is calling."""
+"""Connects to HTTP tools and MCP servers, and authenticates the requests to them."""
 
 import hashlib
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from pawl.tools.http.config import Http
 from pawl.workspace.authentication import Authenticated, OAuth2
 
 Sign: TypeAlias = Callable[[str, JsonObject], str]
-"""From an audience and claims to a token. Raises `PawlError`."""
+"""A function that signs a JWT, given its audience and claims. Raises `PawlError`."""
 
 _REUSED = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=2)
 
@@ -31,7 +31,7 @@ def _cannot_sign(audience: str, claims: JsonObject) -> str:
 
 @dataclass(frozen=True)
 class SentToken:
-    """The access token that went with a request, if any did."""
+    """The OAuth access token that was sent with a request, if any."""
 
     tokens: AccessTokens | None = None
     token: str = field(default="", repr=False)
@@ -46,7 +46,7 @@ class SentToken:
 
 
 class Connections:
-    """Pools and access tokens are made on first use. Tools share one only if all that it depends on is the same."""
+    """The tools' connection pools and OAuth tokens. Tools share one only if their settings for it match."""
 
     def __init__(
         self,
@@ -68,7 +68,11 @@ class Connections:
         )
 
     def transport(self, http: Http, *, reusing: bool = False, anonymous: bool = False) -> GuardedTransport:
-        """Raises `TlsFault` and `httpx2.InvalidURL`."""
+        """Return a transport that is limited to a tool's hosts.
+
+        `reusing` keeps connections open, which is safe only for reads. `anonymous` leaves out the
+        client certificate. Raises `TlsFileError` and `httpx2.InvalidURL`.
+        """
         egress, tls = EgressPolicy.of(http.url, http.hosts, http.networks), self.tls(http)
         tls = replace(tls, cert_file=None, key_file=None) if anonymous else tls
         trust = tls.context() if http.hosts else tls.context(http.url)
@@ -79,7 +83,7 @@ class Connections:
         return self._pools[egress, trust]
 
     async def authenticate(self, http: Http, request: httpx2.Request, claims: Callable[[], JsonObject]) -> SentToken:
-        """Put the tokens into the request's headers. Raises `NoToken`."""
+        """Add the tool's OAuth token and signed JWT to a request's headers. Raises `NoToken`."""
         sent_token = SentToken()
         if tokens := self.access_tokens(http):
             sent_token = SentToken(tokens, *await tokens.get())
@@ -93,7 +97,11 @@ class Connections:
         return sent_token
 
     def access_tokens(self, section: Authenticated) -> AccessTokens | None:
-        """The authorization server is shown the tool's certificate, so that it can bind the token to it (RFC 8705)."""
+        """Return the source of a tool's OAuth tokens, or None if it uses none.
+
+        The authorization server is shown the tool's certificate, so that it can bind the token to
+        it (RFC 8705).
+        """
         if not (client := section.oauth2):
             return None
         tls = replace(self.tls(section), ca_file=client.ca_file)
@@ -107,7 +115,7 @@ class Connections:
         return self._tokens[client, tls]
 
     def recent_tokens(self, section: Authenticated) -> tuple[str, ...]:
-        """The access tokens that its server may repeat. A signed one is known by its form."""
+        """Return the access tokens that a tool's server may echo. Signed JWTs are recognised by their form."""
         return tuple(tokens.recent) if (tokens := self.access_tokens(section)) else ()
 
     async def close(self) -> None:
@@ -118,7 +126,7 @@ class Connections:
 
 
 def call_claims(tool: str, context: ToolContext) -> JsonObject:
-    """All of it is from the journal. None of it is the model's to choose, but for the tool."""
+    """Return the JWT claims that say who makes a call. The model chooses none of them but the tool."""
     assert isinstance(context, RunContext)
     claims: JsonObject = {
         "sub": context.user,
@@ -138,7 +146,7 @@ def call_claims(tool: str, context: ToolContext) -> JsonObject:
 
 
 def _request_claims(http: Http, request: httpx2.Request) -> JsonObject:
-    """Digests of the bytes as they are sent, so that an API can check them without agreeing on a form of JSON."""
+    """Return claims that bind a JWT to a request's exact bytes, so an API needs no canonical JSON."""
     bound: JsonObject = {
         "method": request.method,
         "target_sha256": _sha256(request.url.raw_path),

@@ -1,4 +1,4 @@
-"""Turning what a tool gave back into JSON that the journal can hold."""
+"""Turns a tool's results and errors into JSON and text for the journal, with credentials hidden."""
 
 import base64
 import dataclasses
@@ -24,7 +24,7 @@ MAX_BYTES = 1024 * 1024
 TOO_LARGE = "it is larger than 1 MiB"
 
 SHORTEST_HIDDEN = 6
-"""Hiding a shorter credential, like the cookie `lang=en`, would spoil results."""
+"""The shortest credential that is hidden in results. Hiding the cookie `lang=en` would spoil them."""
 
 MAX_CHARS = 500
 
@@ -53,7 +53,7 @@ def hidden_credentials(tool: Tool) -> list[str]:
 
 
 def unusable(tool: Tool, reason: str, *, retryable: bool = False) -> Outcome:
-    """The call went through, but its result is lost. An effect must not be sent again."""
+    """Make the outcome of a call that went through but whose result is lost. A write is never retried."""
     if tool.effect == "read":
         return failed(f"The result cannot be used: {reason}.", retryable=retryable)
     if tool.result.refusal:
@@ -62,12 +62,12 @@ def unusable(tool: Tool, reason: str, *, retryable: bool = False) -> Outcome:
 
 
 def describe_file(artifact: Artifact) -> JsonObject:
-    """Return what stands for a file in a result."""
+    """Return the name, type and size that stand for a file in a tool's result."""
     return {"file": artifact.name, "media_type": artifact.media_type, "size": artifact.size}
 
 
 def encode(value: Any) -> bytes:
-    """Raises `NotJson`."""
+    """Serialise a tool's return value as JSON. Raises `NotJson`."""
     try:
         return to_json(storable(_plain(value, MAX_DEPTH))).encode()
     except NotJson:
@@ -77,7 +77,7 @@ def encode(value: Any) -> bytes:
 
 
 def _is_refusal(tool: Tool, result: Json) -> bool:
-    """A condition that cannot be evaluated is no refusal: that would claim, without proof, that nothing changed."""
+    """Tell whether a result meets `refused_when`. An error counts as no: it cannot prove nothing changed."""
     try:
         return tool.result.refusal is not None and tool.result.refusal.holds(scope({"result": result}))
     except ExpressionError:
@@ -126,6 +126,6 @@ def _plain(value: Any, depth: int) -> Json:
 
 
 def excerpt(text: str, secrets: Iterable[str] = ()) -> str:
-    """One short line. Secrets go before the cut is made, which could otherwise leave half of one."""
+    """Shorten a text to one line, hiding the secrets first so that the cut cannot leave half of one."""
     line: str = storable(" ".join(pattern_for(secrets).sub(HIDDEN, text).replace("\0", " ").split()))
     return shortened(line, MAX_CHARS)

@@ -1,4 +1,4 @@
-"""The workspace's tools, behind the one method that the kernel needs."""
+"""The entry point for calling a tool of any kind."""
 
 import asyncio
 import pkgutil
@@ -26,7 +26,7 @@ class Toolbox:
     def __init__(
         self, root: Path, connections: Connections | None = None, services: tuple[object, ...] = (), **built: Backend
     ) -> None:
-        """`built` gives backends by kind, in place of those that the kinds would build from `Resources`."""
+        """Set the toolbox up. `built` gives ready backends by kind; the others are created on first use."""
         self._resources = Resources(root, connections or Connections(root), services)
         self._backends = built
 

@@ -1,4 +1,4 @@
-"""opa-python-client, held to one attempt at one address."""
+"""Adapts opa-python-client to make one attempt at one address."""
 
 import ssl
 from collections.abc import AsyncIterator
@@ -15,11 +15,11 @@ from pawl.net.tls import Tls, TlsFileError
 from pawl.workspace.sections.opa import Opa
 
 FAILURES = (aiohttp.ClientError, OSError, ValueError)
-"""What a request raises besides `OpaHttpError`."""
+"""The exceptions that a request to OPA raises, besides `OpaHttpError`."""
 
 
 class OpaHttpError(Exception):
-    """An answer other than 200. Its `errors` may quote a call's values."""
+    """OPA answered with a status other than 200. The `errors` may quote a call's values."""
 
     def __init__(self, status: int, body: Json) -> None:
         super().__init__(status)
@@ -29,7 +29,7 @@ class OpaHttpError(Exception):
 
 
 class OpaClient(AsyncOpaClient):  # type: ignore[misc]
-    """The library has no socket, private CA or path prefix, and it retries and follows redirects."""
+    """An OPA client that adds Unix sockets, private CAs and path prefixes, and never retries or redirects."""
 
     def __init__(self, settings: Opa, root: Path, socket: Path | None = None) -> None:
         super().__init__(token=settings.token and settings.token.get_secret_value())

@@ -1,4 +1,4 @@
-"""Asking Open Policy Agent about a call. Whatever goes wrong, the answer is to deny."""
+"""Runs Open Policy Agent and asks it about tool calls. Any failure denies the call."""
 
 import asyncio
 import os
@@ -41,9 +41,11 @@ _TETHER = 'exec 3<&0; (read -r _ <&3; rm -f "$0/socket"; rmdir "$0"; kill -s KIL
 
 @asynccontextmanager
 async def open_opa_policy(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator["OpaPolicy"]:
-    """Raises `WorkspaceError` for faults in the Rego, `PawlError` without OPA, and `Unavailable`.
+    """Load the workspace's Rego into OPA, and keep it loaded until the block ends.
 
-    With `may_be_down`, a server at a URL that cannot be had is no error: calls are denied until it can.
+    Raises `WorkspaceError` for errors in the Rego, `PawlError` if OPA is not installed, and
+    `Unavailable`. With `may_be_down`, an unreachable server at a URL is no error: calls are denied
+    until it answers.
     """
     consultant = OpaPolicy(workspace)
     try:
@@ -64,7 +66,7 @@ async def open_opa_policy(workspace: Workspace, *, may_be_down: bool = False) ->
 
 
 class OpaPolicy:
-    """Answers for one version of the Rego."""
+    """One version of the workspace's Rego, as an external policy that OPA evaluates."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._settings, self._root = workspace.settings.opa, workspace.root
@@ -73,7 +75,7 @@ class OpaPolicy:
         self._process: OpaProcess | None = None
         self._client = None if self._program else OpaClient(self._settings, self._root)
         self._is_vetted = False
-        """Nothing is asked of a module that might reach the network."""
+        """Whether the Rego was checked for network access. No call is evaluated until it has been."""
         self._failure: PawlError | None = None
 
     async def ask(self, document: JsonObject) -> Rule:
@@ -98,7 +100,7 @@ class OpaPolicy:
         return _denial("sent a malformed reply")
 
     async def load(self) -> None:
-        """Do whatever is missing: start the server, upload the module, vet it."""
+        """Start OPA, upload the Rego and check it, skipping the steps that are already done."""
         try:
             async with asyncio.timeout(_LOAD_SECONDS):
                 client = await self._running()
@@ -124,6 +126,7 @@ class OpaPolicy:
                 self.report(None)
 
     def report(self, failure: PawlError | None) -> None:
+        """Record why OPA is unusable, or None if it works, and log any change."""
         if failure and str(failure) != str(self._failure):
             log.error("opa unusable; every call is denied", error=str(failure))
         elif self._failure and not failure:
@@ -183,7 +186,7 @@ class OpaPolicy:
                 await client.delete_policy(self._module.package)
 
     def _cause(self, error: Exception, seconds: float) -> str:
-        """In our own words, because OPA's messages quote the values that it was given."""
+        """Describe a failure without quoting OPA, whose messages hold the values that it was given."""
         match error:
             case TimeoutError():
                 return f"did not answer within {seconds:g} s"
@@ -232,7 +235,7 @@ def find_opa() -> str:
 
 
 class OpaProcess:
-    """It listens only on a socket in a folder that no other user can enter. It gets no secrets, and has no log."""
+    """An OPA server that Pawl starts, with no secrets or log, on a socket that no other user can reach."""
 
     def __init__(self, program: str) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="pawl-opa-"))

@@ -14,7 +14,7 @@ from pawl.workspace.documents import ConfigError
 from pawl.workspace.sections.opa import Rego
 
 ANSWER = "pawl_answer"
-"""A list: empty if `decision` is undefined. If it is undefined itself, the module is not loaded."""
+"""The Rego rule that lists the decision. It is empty without one, and undefined if nothing is loaded."""
 PRESENCE = "pawl_loaded"
 
 _IMPORT = re.compile(r"import[ \t]+[\w.]+(?:[ \t]+as[ \t]+\w+)?(?=[ \t]*(?:#|$))")
@@ -66,22 +66,24 @@ exact_sum(numbers) := sum([round(n * s) | n := numbers[_]]) / s if {
     s > 1
 } else := sum(numbers)
 """)
-"""Asks a policy with exact operators in place of OPA's, which are binary floating point.
+"""A Rego module that evaluates the policy with exact decimals in place of OPA's binary floating point.
 
-It is a module of its own, because a policy's rule named `max` or `count` would hide the built-in function.
+It is separate, because a policy's rule named `max` or `count` would hide the built-in function.
 """
 
 
 class Module:
+    """A workspace's Rego files, joined into one module that remembers where each line came from."""
+
     def __init__(self, files: Sequence[Rego]) -> None:
         self.package = f"pawl_{secrets.token_hex(12)}"
-        """Its own, so that no other workspace or version on the same server can answer for it or remove it."""
+        """A random package name, so that no other workspace or version on the server can replace the module."""
         self._files = files
         self._lines = list(_joined(files))
         ours = [f"{PRESENCE} := true", f"{ANSWER} := [pawl_each | pawl_each := decision]"]
         self.text = "\n".join([f"package {self.package}", *(text for _, _, text in self._lines), *ours, ""])
         self.entry_package = f"{self.package}_exact"
-        """The one to ask. It is uploaded last and removed first."""
+        """The package that is queried for decisions. It is uploaded last and removed first."""
         self.entry_text = _EXACT.substitute(package=self.package)
 
     def lost_field(self, lost: Iterable[str]) -> str | None:
@@ -91,14 +93,14 @@ class Module:
         return None if _READS_LOST.search(code) else next(named, None)
 
     def place(self, error: Json) -> tuple[str, int] | None:
-        """The file and the line of one of OPA's errors, unless it lies in none of the files."""
+        """Return the file and line of one of OPA's errors, or None if it lies in none of the files."""
         match error:
             case {"location": {"file": self.package, "row": int(row)}} if 0 <= row - 2 < len(self._lines):
                 return self._lines[row - 2][:2]
         return None
 
     def fault(self, error: Json) -> ConfigError:
-        """From an error in compiling, which has seen no call's values."""
+        """Convert a compile error from OPA to a `ConfigError`. Such an error holds no call's values."""
         message = " ".join(str(error.get("message")).replace(f"data.{self.package}.", "").split())
         if place := self.place(error):
             return ConfigError(*place, f"OPA refuses this: {message.replace(self.package, 'pawl')}.")
@@ -108,7 +110,7 @@ class Module:
         return ConfigError(*self._lines[-1][:2], f"OPA refuses this: {message}.{advice}")
 
     def refusals(self, tree: Json, *, has_data: bool) -> Iterator[ConfigError]:
-        """From OPA's own syntax tree, in which every spelling of a name is the same."""
+        """Yield an error for each forbidden name in OPA's syntax tree, where all spellings are the same."""
         for path in set(_references(tree)):
             name = ".".join(path[:2])
             if why := _REFUSED.get(name):
@@ -119,14 +121,14 @@ class Module:
                 yield self._at(name, f"{name} is never defined in the OPA that Pawl starts. Put the data in a rule.")
 
     def _at(self, name: str, message: str) -> ConfigError:
-        """The tree has no line numbers."""
+        """Make an error at the first line that mentions `name`, since the syntax tree has no line numbers."""
         written = re.compile(r"[^#]*\b" + r"\W+".join(map(re.escape, name.split("."))))
         file, line, _ = next((each for each in self._lines if written.match(each[2])), self._lines[0])
         return ConfigError(file, line, message)
 
 
 def _joined(files: Sequence[Rego]) -> Iterator[tuple[str, int, str]]:
-    """Each line with its file and number. OPA refuses an import that is repeated."""
+    """Yield each line with its file and number, blanking repeated imports, which OPA refuses."""
     imported: set[tuple[str, ...]] = set()
     for rego in files:
         earlier = imported.copy()

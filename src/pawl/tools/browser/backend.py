@@ -1,4 +1,4 @@
-"""The open pages. A waiting run may be killed without a word to this process, so they also expire."""
+"""Carries out browser tool calls, and manages the pages that runs have open."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -26,21 +26,25 @@ _GONE = (
 
 
 class Owner(NamedTuple):
+    """The run and the browser tool to which a page belongs."""
+
     run_id: str
     toolset: str
 
 
 class PageLimitReached(Exception):
-    """Every page that there may be is in use."""
+    """The tool has `max_pages` pages open, and all of them are in use."""
 
 
 class BrowserBackend(Backend):
+    """Keeps each run's open page. Idle pages expire, since a waiting run may be killed elsewhere."""
+
     def __init__(self, root: Path, network_backend: NetworkBackend) -> None:
         self._root = root
         self._network_backend = network_backend
         self._chromiums: dict[str | None, Chromium] = {}
         self._pages: dict[Owner, BrowserPage] = {}
-        """The longest idle first."""
+        """The open pages, starting with the one that has been idle longest."""
         self._expiries: dict[Owner, asyncio.TimerHandle] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -58,7 +62,7 @@ class BrowserBackend(Backend):
         return self._pages.get(owner)
 
     def add(self, owner: Owner, settings: Browser, egress: EgressPolicy) -> BrowserPage:
-        """Raises `CannotSend` and `PageLimitReached`."""
+        """Open a page, closing idle ones to make room. Raises `CannotSend` and `PageLimitReached`."""
         others = [
             (each, page) for each in list(self._pages) if each.toolset == owner.toolset and (page := self.find(each))
         ]
@@ -74,6 +78,7 @@ class BrowserBackend(Backend):
         return page
 
     def used(self, owner: Owner, page: BrowserPage) -> None:
+        """Restart a page's idle timer."""
         if self._pages.get(owner) is page:
             self._forget(owner)
             self._pages[owner] = page
@@ -120,6 +125,8 @@ class BrowserBackend(Backend):
 
 
 class BrowserAttempt:
+    """One browser action. It tracks how far it got, which decides the outcome of a failure."""
+
     def __init__(
         self, tool: Tool, settings: Browser, arguments: JsonObject, pages: BrowserBackend, owner: Owner
     ) -> None:
@@ -136,7 +143,7 @@ class BrowserAttempt:
         return self._task
 
     def interrupt(self) -> None:
-        """The page goes too. It may be hung, and what it was told to do must not happen later."""
+        """Cancel the action and close the page, which may be hung and must not carry the action out later."""
         self._task.cancel()
         self._discard()
 
@@ -202,7 +209,7 @@ class BrowserAttempt:
         return ""
 
     async def _act(self, page: BrowserPage) -> str:
-        """Returns the document that it was done in."""
+        """Click, type or select, unless the page has changed. Return the id of the document acted in."""
         world, outline = await page.survey()
         if page.fingerprint(outline) != self._arguments.get("view"):
             raise CannotSend(_CHANGED)
@@ -241,7 +248,11 @@ class BrowserAttempt:
 
 
 def _egress_for(settings: Browser, address: str) -> EgressPolicy:
-    """The proxy has the last word. This spares a refused address a browser, and refuses what never meets a proxy."""
+    """Check an address against the tool's hosts, and return the tool's egress policy.
+
+    The proxy enforces the policy. This early check avoids starting a browser for a refused address,
+    and refuses schemes that never meet a proxy.
+    """
     try:
         egress = EgressPolicy.listing("browser", settings.hosts, settings.networks)
     except httpx2.InvalidURL:

@@ -21,15 +21,15 @@ if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, ProxySettings, ViewportSize
 
 VIEWPORT: "ViewportSize" = {"width": 1280, "height": 1600}
-"""Tall, so that most pages fit in one screenshot."""
+"""The window's size. It is tall, so that most pages fit in one screenshot."""
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _INHERITED = ("HOME", "TMPDIR", "LANG", "TZ")
 _SECONDS_TO_ANSWER = 20
 _ONE_REQUEST_A_CONNECTION = {"Connection": "close"}
-"""If a reused connection breaks, Chromium sends its request again, even a POST that the site has taken."""
+"""Headers that prevent connection reuse. If a reused one breaks, Chromium resends even a POST."""
 _NO_CONNECTING_AHEAD = {"net": {"network_prediction_options": 2}}
-"""It does the same if the connection was opened ahead of need. There is no switch for this."""
+"""Preferences that turn off preconnecting, which causes the same resending and has no switch."""
 _DISABLED = (
     # These would look for devices on the network, or ask Google.
     *("MediaRouter", "AutofillServerCommunication", "OptimizationHints", "NetworkTimeServiceQuerying"),
@@ -54,11 +54,11 @@ _SWITCHES = (
 
 
 class NoContext(Exception):
-    """Chromium gave none, and now counts as dead."""
+    """Chromium failed to create a browser context, and counts as dead from then on."""
 
 
 def find_program(root: Path, named: str | None) -> str:
-    """Raises `CannotSend`."""
+    """Return the path of the Chromium executable. Raises `CannotSend`."""
     candidates = (str(root / named) if "/" in named else named,) if named else _PROGRAMS
     if program := next(filter(None, map(shutil.which, candidates)), None):
         return program
@@ -67,7 +67,7 @@ def find_program(root: Path, named: str | None) -> str:
 
 
 class Chromium:
-    """One process. Once it is `dead`, another takes its place."""
+    """One Chromium process. Once it is `dead`, the backend starts another."""
 
     def __init__(self, program: str, network_backend: NetworkBackend) -> None:
         self._parts = AsyncExitStack()
@@ -83,7 +83,7 @@ class Chromium:
         return self._silent or self._launch.exception() is not None or not self._launch.result().is_connected()
 
     async def new_context(self, proxy: str) -> "BrowserContext":
-        """It shares no cookies, storage or cache with any other. Raises `CannotSend` and `NoContext`."""
+        """Create a context that shares no cookies, storage or cache. Raises `CannotSend` and `NoContext`."""
         browser = await asyncio.shield(self._launch)
         try:
             async with asyncio.timeout(_SECONDS_TO_ANSWER):
@@ -99,7 +99,7 @@ class Chromium:
             raise NoContext("Chromium does not answer") from error
 
     async def close_context(self, context: "BrowserContext") -> None:
-        """This ends a hung page too. If it hangs itself, the fault is not the page's."""
+        """Close a context, even with a hung page. If closing hangs too, Chromium counts as dead."""
         try:
             await asyncio.wait_for(context.close(), _SECONDS_TO_ANSWER)
         except Exception:
@@ -141,20 +141,23 @@ class Chromium:
 
 
 def reason_for(error: Exception) -> str:
-    """Playwright puts its own method's name before the reason, and its log after."""
+    """Extract the reason from a Playwright error, without the method's name and the log."""
     first = str(error).partition("\n")[0]
     return excerpt(first.partition(": ")[2] or first) or type(error).__name__
 
 
 def _profile(within: Path) -> Path:
-    """No page uses it, but each context inherits its preferences."""
+    """Create a Chromium profile folder. No page uses it, but each context inherits its preferences."""
     (folder := within / "profile" / "Default").mkdir(parents=True)
     (folder / "Preferences").write_text(json.dumps(_NO_CONNECTING_AHEAD))
     return folder.parent
 
 
 def _environment(stubs: Path) -> dict[str, str | float | bool]:
-    """None of Pawl's secrets, and no way to the host's programs: Chromium hands mailto: to one without asking."""
+    """Return Chromium's environment, without Pawl's secrets and with stubs for xdg-open and xdg-email.
+
+    Chromium hands a mailto: link to those programs without asking.
+    """
     for opener in ("xdg-open", "xdg-email"):
         (stubs / opener).symlink_to(shutil.which("true", path=os.defpath) or "/bin/true")
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}

@@ -1,4 +1,4 @@
-"""A page as `outline.js` reports it, in the parts in which a model is shown it. No I/O."""
+"""Reads a web page as an outline of text and numbered elements, by running `outline.js` in it."""
 
 import json
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from playwright.async_api import CDPSession
 
 PART_CHARS = 5000
-"""With the address, notices and marks, a part stays within what a model sees of a result by default."""
+"""The size of one part of an outline. With the rest of a result, it fits what a model sees by default."""
 
 Item: TypeAlias = str | JsonObject
-"""A run of text, or an element. No text on a page can pass for an element."""
+"""One entry of an outline: a run of text, or an element. No text on a page can pass for an element."""
 
 _SCRIPT = (Path(__file__).parent / "outline.js").read_text(encoding="utf-8")
 _CALL = "async function (name, values) { return JSON.stringify(await this[name](...values) ?? null) }"
@@ -25,19 +25,21 @@ _BOUNDED_CALL = f"async function (...given) {{ return (await ({_CALL}).apply(thi
 
 @dataclass(frozen=True)
 class PageOutline:
+    """A web page's text and interactive elements, as `outline.js` reports them."""
+
     document: str
-    """It differs after each navigation, and the numbers then start again."""
+    """The id of the loaded document. It changes with each navigation, and element numbers then restart."""
     address: str
     title: str
     items: list[Item]
     cut: bool
-    """The page goes on beyond the limits."""
+    """Whether the page was too large for the outline to hold all of it."""
     state: str
-    """All that must stay the same for an action to go ahead. It holds passwords, and never leaves the backend."""
+    """The page content that must be unchanged for an action to go ahead. It holds passwords: never show it."""
 
     @cached_property
     def parts(self) -> list[range]:
-        """Of `items`. There is always one."""
+        """Split `items` into ranges that are shown one at a time. There is always at least one."""
         starts, used = [0], 0
         for index, item in enumerate(self.items):
             size = len(to_text([item]))
@@ -59,11 +61,15 @@ def number_of(item: Item) -> int | None:
 
 
 class UnreadablePage(Exception):
-    """The document was replaced, or the script could not cope with it."""
+    """The page's document was replaced, or `outline.js` failed on it."""
 
 
 class IsolatedWorld:
-    """Of one document. Once that is replaced, every call fails."""
+    """`outline.js`, loaded where one document's own scripts cannot alter it.
+
+    Playwright's `evaluate` runs among those scripts. Once the document is replaced, every call
+    fails.
+    """
 
     def __init__(self, session: "CDPSession", script: str) -> None:
         self._session = session
@@ -82,7 +88,7 @@ class IsolatedWorld:
         return cls(session, _result(answer)["objectId"])
 
     async def call(self, name: str, *values: Json, gesture: bool = False) -> Any:
-        """With `gesture`, the page may do what it may after a person's click."""
+        """Call a function of `outline.js`. With `gesture`, the page treats it as a person's click."""
         call = {
             "objectId": self._script,
             "functionDeclaration": _BOUNDED_CALL,

@@ -1,4 +1,4 @@
-"""What happened on a page that its outline does not show, kept for the next result."""
+"""One run's browser page, with its own context and proxy, and what is observed of its requests."""
 
 import asyncio
 import base64
@@ -30,22 +30,22 @@ _MAX_HOSTS = 200
 
 _QUIET_SECONDS = 0.15
 _PATIENCE_SECONDS = 3.0
-"""For what only fills the page in. A page may poll for ever."""
+"""How long to wait for requests that only fill a page in, since a page may poll for ever."""
 _POLL_SECONDS = 0.02
 _NEVER_SENT = ("net::ERR_SOCKS_", "net::ERR_PROXY_", "net::ERR_CERT_", "net::ERR_UNSAFE_PORT", "csp")
 _HARMLESS = ("net::ERR_ABORTED", "net::ERR_UNSAFE_REDIRECT", "net::ERR_TOO_MANY_REDIRECTS")
-"""The first is how a download, an answer without content, and a request that the page gave up all end."""
+"""Errors that leave no doubt. A download, an empty answer and an abandoned request end in the first."""
 
 _MAX_SURVEYS = 3
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-"""Masking might take a fingerprint with digits for a secret."""
+"""Maps digits to letters, since masking might take a fingerprint with digits for a secret."""
 _KEEPS_CHANGING = (
     "The page keeps changing, so no action on it can go ahead. If it has a clock, list that in browser.ticking."
 )
 
 
 class Notices:
-    """A page can cause any number, so only the latest are kept."""
+    """The latest events on a page that its outline does not show, kept for the next result."""
 
     def __init__(self) -> None:
         self._texts: list[str] = []
@@ -63,7 +63,7 @@ class Notices:
         self._refusals = [*dict.fromkeys([*self._refusals, (host, str(refusal))])][-_MAX_HOSTS:]
 
     def take_refusals(self) -> list[str]:
-        """Of the page's requests. Chromium's own are refused too, and nobody should be advised to allow those."""
+        """Return and clear the denials of the page's own requests. Chromium's background ones are left out."""
         refusals, self._refusals = self._refusals, []
         return [text for host, text in refusals if host in self._asked]
 
@@ -74,7 +74,10 @@ class Notices:
 
 
 class Traffic:
-    """Since `begin`. A request is decisive if it loads the page itself or if an action submits it."""
+    """Tracks a page's requests since `begin`, to tell when it is idle and whether the site took an action.
+
+    A request is decisive if it loads the page itself or if an action submits it.
+    """
 
     def __init__(self, page: "Page", egress: EgressPolicy) -> None:
         self._page = page
@@ -87,11 +90,11 @@ class Traffic:
 
     def begin(self, *, acting: bool) -> None:
         self.status: int | None = None
-        """Of the latest answer to a decisive request, redirects included."""
+        """The HTTP status of the latest navigation or submission, redirects included."""
         self.doubt: str | None = None
-        """Why a decisive request may or may not have taken effect."""
+        """Why a navigation or submission may or may not have taken effect."""
         self.unsent: str | None = None
-        """Chromium's word for why a decisive request never left."""
+        """Chromium's error code for a navigation or submission that never left."""
         self._acting = acting
         self._loading: set[Request] = set()
         self._unanswered: set[Request] = set()
@@ -102,7 +105,7 @@ class Traffic:
         return not self._loading and time.monotonic() - self._last_activity > _QUIET_SECONDS
 
     async def settle(self) -> None:
-        """A decisive request is waited for as long as the call lasts."""
+        """Wait until the page's requests die down. A navigation or submission is awaited without a limit."""
         since = self._last_activity = time.monotonic()
         while not self._page.is_closed():
             await asyncio.sleep(_POLL_SECONDS)
@@ -116,7 +119,7 @@ class Traffic:
         return request.is_navigation_request() and request.frame is self._page.main_frame
 
     def _is_listed(self, request: "Request") -> bool:
-        """If not, it cannot have left, however its failure is reported."""
+        """Tell whether a request's host is allowed. If not, it never left, however its failure is reported."""
         try:
             self._egress.check_url(httpx2.URL(request.url))
         except (EgressDenied, httpx2.InvalidURL):
@@ -158,12 +161,14 @@ def _submits(request: "Request") -> bool:
 
 
 class PageView(NamedTuple):
+    """A page as a tool's result, with its screenshot."""
+
     result: JsonObject
     screenshot: bytes | None
 
 
 class BrowserPage:
-    """One call uses it at a time, under `lock`."""
+    """A run's open browser tab. One call uses it at a time, under `lock`."""
 
     traffic: Traffic
 
@@ -189,7 +194,7 @@ class BrowserPage:
         await asyncio.shield(self._opening)
 
     def cut_off(self) -> None:
-        """Nothing more leaves it."""
+        """Close the page's connections and allow no new ones."""
         self._gone = True
         self._proxy.shut()
 
@@ -199,12 +204,12 @@ class BrowserPage:
         await self._parts.aclose()
 
     async def navigate(self, url: str) -> None:
-        """`traffic` says how it went."""
+        """Start loading a URL. The result is recorded in `traffic`."""
         self.notices.take_refusals()  # they were the last page's
         await self._session.send("Page.navigate", {"url": url})
 
     async def survey(self) -> tuple[IsolatedWorld, PageOutline]:
-        """Raises `CannotSend` and `Unreadable`."""
+        """Read the page's outline, trying twice. Raises `CannotSend` and `UnreadablePage`."""
         try:
             return await self._survey()
         except CannotSend:
@@ -214,13 +219,14 @@ class BrowserPage:
             return await self._survey()
 
     def fingerprint(self, outline: PageOutline) -> str:
-        """Keyed, because it covers passwords and is kept in the journal."""
+        """Return an HMAC of the page's state. It is keyed, because it covers passwords and is journalled."""
         return hmac.digest(self._key, outline.state.encode(), "sha256").hex()[:20].translate(_AS_LETTERS)
 
     async def show(self, part: int = 1, element: int | None = None, *, acted_in: str | None = None) -> PageView:
-        """A part, or the one with `element`. If that was `acted_in` this same document, nothing is scrolled.
+        """Return one part of the page's outline, or the part with `element`, and a screenshot.
 
-        The page is surveyed again after the screenshot, so that a fingerprint speaks for picture and outline alike.
+        Nothing is scrolled if `acted_in` names this same document. The page is read again after the
+        screenshot, so that the fingerprint covers picture and outline alike.
         """
         for look in range(1, _MAX_SURVEYS + 1):
             world, outline = await self.survey()
@@ -287,7 +293,7 @@ class BrowserPage:
             await window.close()
 
     async def _dismiss(self, dialog: "Dialog") -> None:
-        """Nobody has approved a yes. Leaving a page is the exception, because that is what was approved."""
+        """Dismiss a dialog, as nobody approved a yes. One about leaving is accepted, as leaving was approved."""
         leaving = dialog.type == "beforeunload"
         if not leaving:
             self.notices.add(f"A dialog ({dialog.type}) was dismissed. It said: {dialog.message}")
@@ -298,7 +304,7 @@ class BrowserPage:
 async def _scroll_to(
     world: IsolatedWorld, outline: PageOutline, part: int, element: int | None, acted_in: str | None
 ) -> int:
-    """Returns the number of the part."""
+    """Scroll to an element or a part of the outline, and return the number of the part to show."""
     index = outline.index_of(element)
     if acted_in:
         return outline.part_with(await world.call("focal", index)) if acted_in == outline.document else 1

@@ -1,7 +1,8 @@
-"""HTTP tools: one request, with a read's redirects, and an exact account of how far it got.
+"""Sends the requests of HTTP tools, and probes their services for `pawl doctor`.
 
-Requests go straight to a transport. A client would add what must not happen here: unchecked redirects, proxies from
-the environment, cookies carried from one caller to the next, and the URL in a log.
+Requests go straight to a transport. A client would add what must not happen here: unchecked
+redirects, proxies from the environment, cookies carried from one caller to the next, and the URL in
+a log.
 """
 
 import asyncio
@@ -56,6 +57,8 @@ class HttpBackend(Backend):
 
 
 class HttpAttempt:
+    """One HTTP call. It tracks whether the request left, which decides the outcome of a failure."""
+
     def __init__(
         self, tool: Tool, http: Http, request: httpx2.Request, context: ToolContext, connections: Connections
     ) -> None:
@@ -123,7 +126,7 @@ class HttpAttempt:
         return rejected(self._tool, self._http, response, body)
 
     async def _follow(self, request: httpx2.Request) -> httpx2.Response:
-        """An effect is sent once, wherever the answer points, so only a read can be refused after sending."""
+        """Send a request, following redirects only for a read. Any other call is sent exactly once."""
         is_read, has_left = self._tool.effect == "read", False
         for _ in range(MAX_REDIRECTS + 1):
             has_left |= origin(request.url) != origin(self._request.url)  # tokens and the certificate stay behind
@@ -147,7 +150,7 @@ class HttpAttempt:
         return sent_token
 
     def _without_body(self, response: httpx2.Response, reason: str, *, retryable: bool = False) -> Outcome:
-        """The status alone says whether an effect happened."""
+        """Make an outcome from the status alone, which says whether a change happened."""
         if response.is_success:
             return accepted_without_body(self._tool, self._http, response, reason, retryable=retryable)
         return rejected(self._tool, self._http, response, b"")
@@ -164,7 +167,7 @@ class HttpAttempt:
 
 
 async def _read(response: httpx2.Response) -> bytes | None:
-    """None once it passes the limit. The decoder yields bounded pieces, so a compression bomb stops here too."""
+    """Read a body, or return None once it passes the size limit. This stops a compression bomb too."""
     body, limit = bytearray(), size_limit(response)
     async with contextlib.aclosing(response), contextlib.aclosing(response.aiter_bytes()) as pieces:
         async for piece in pieces:
@@ -193,14 +196,14 @@ def _is_worth_probing(http: Http, network: Network) -> bool:
 
 
 def _connection_key(http: Http) -> object:
-    """The same for tools that would be probed alike, as those from one OpenAPI document are."""
+    """Return a key that is equal for tools that connect alike, as those of one OpenAPI document do."""
     with suppress(httpx2.InvalidURL):
         return origin(httpx2.URL(http.url)), http.networks, http.ca_file, http.cert_file, http.key_file, http.oauth2
     return http.url
 
 
 async def _probe(connections: Connections, http: Http) -> tuple[bool, str]:
-    """Get its token, and open a connection on which nothing is sent."""
+    """Fetch a tool's access token, and open a connection to its service without sending a request."""
     try:
         if tokens := connections.access_tokens(http):
             await tokens.get()
@@ -230,7 +233,7 @@ async def _connect(connections: Connections, http: Http) -> None:
 
 
 async def _await_tls_alert(stream: httpcore2.AsyncNetworkStream) -> None:
-    """Under TLS 1.3, a refusal of Pawl's certificate comes only after the handshake."""
+    """Wait briefly for a refusal of Pawl's certificate, which under TLS 1.3 follows the handshake."""
     hung_up = OSError("It hung up after the handshake. If it needs a client certificate, check cert_file.")
     with suppress(httpcore2.ReadTimeout):
         try:

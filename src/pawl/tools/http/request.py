@@ -1,4 +1,4 @@
-"""From a call's arguments to an HTTP request. No I/O."""
+"""Builds an HTTP request from a tool call's arguments or from a redirect. No I/O."""
 
 import base64
 import binascii
@@ -36,7 +36,7 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 
 
 def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key: str) -> httpx2.Request:
-    """Raises `CannotSend`."""
+    """Place a call's arguments in a request's path, query, headers and body. Raises `CannotSend`."""
     method = http.method or ("GET" if tool.effect == "read" else "POST")
     address, _, fixed_query = http.url.partition("#")[0].partition("?")
     placed = {*PLACEHOLDER.findall(http.url), *http.header_arguments, http.body}
@@ -63,7 +63,7 @@ def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key
 
 
 def _segment(tool: Tool, written: str, arguments: JsonObject) -> str:
-    """Judged once it is filled in, since neighbouring placeholders and the text around them can spell '..' together."""
+    """Fill in one path segment, and check the result: neighbouring values can spell '..' together."""
     filled = PLACEHOLDER.sub(lambda match: _path_part(match[1], arguments.get(match[1])), written)
     if (placed := PLACEHOLDER.search(written)) and _may_climb(filled):
         raise CannotSend(
@@ -80,7 +80,7 @@ def _segment(tool: Tool, written: str, arguments: JsonObject) -> str:
 
 
 def _may_hold_a_slash(tool: Tool, name: str) -> bool:
-    """Many servers decode %2F before routing, so a slash reaches another resource. The tool's author must allow it."""
+    """Tell whether the tool's author allows a slash in an argument. Many servers decode %2F before routing."""
     schema = tool.properties.get(name)
     return name in tool.bind or (isinstance(schema, dict) and bool(schema.keys() & {"pattern", "enum", "const"}))
 
@@ -94,7 +94,7 @@ def _path_part(name: str, value: Json) -> str:
 
 
 def _may_climb(segment: str) -> bool:
-    """Encoding is not enough: each proxy on the way may decode once more, and resolve the dots afterwards."""
+    """Tell whether a path segment could be read as '.' or '..', even after proxies decode it repeatedly."""
     for _ in range(_MAX_DECODINGS):
         decoded = unicodedata.normalize("NFKC", unquote(segment))
         if _DOT_SEGMENT.search(decoded) or _CONTROL.search(decoded):
@@ -106,7 +106,7 @@ def _may_climb(segment: str) -> bool:
 
 
 def _fixed_pairs(query: str, arguments: JsonObject) -> list[str]:
-    """The URL's own query, filled in. A pair whose argument was not given is left out."""
+    """Fill in the query string of the tool's URL, leaving out pairs whose argument was not given."""
     return [
         PLACEHOLDER.sub(lambda match: _encode(arguments[match[1]]), pair)
         for pair in query.split("&")
@@ -153,7 +153,7 @@ def _basic_credentials(http: Http) -> str:
 
 
 def redirected(http: Http, request: httpx2.Request, response: httpx2.Response) -> httpx2.Request:
-    """Raises `EgressDenied`."""
+    """Build the request that follows a redirect; the transport checks its host. Raises `EgressDenied`."""
     try:
         url = request.url.join(response.headers["Location"]).copy_with(userinfo=b"", fragment=None)
     except (httpx2.InvalidURL, ValueError):

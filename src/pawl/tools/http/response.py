@@ -1,4 +1,4 @@
-"""Interpreting an HTTP response's content type and headers. No I/O."""
+"""Turns an HTTP response into a tool call's outcome. No I/O."""
 
 import codecs
 import mimetypes
@@ -37,9 +37,9 @@ _SUPERSETS = {
     "iso8859-1": "cp1252",
     "shift_jis": "cp932",
 }
-"""Services declare the first and send the second, because browsers read it that way."""
+"""Charsets that services declare, each with the superset that they really send and browsers assume."""
 _NOT_CHARSETS = ("idna", "punycode", "raw-unicode-escape", "unicode-escape")
-"""Python has codecs by these names. Punycode takes quadratic time."""
+"""Python codecs that a response must not choose as its charset. Punycode takes quadratic time."""
 
 _ADDRESS_HEADER = re.compile(r"(.*-)?location|link|azure-asyncoperation|odata-entityid")
 _PROGRESS_HEADER = re.compile(
@@ -107,7 +107,7 @@ def _as_file(tool: Tool, http: Http, response: httpx2.Response, body: bytes) -> 
 
 
 def _metadata(tool: Tool, http: Http, response: httpx2.Response, *, is_empty: bool = False) -> JsonObject | None:
-    """Return None for a plain 200 with a body, which says nothing more."""
+    """Return a response's status and headers for the model, or None for a plain 200 with a body."""
     # A header may repeat a field under `mask`, in a form that masking would not recognise.
     may_unmask = tool.result.mask and http.response_headers is None and not is_empty
     headers = {} if may_unmask else shown_headers(tool, http, response)
@@ -122,7 +122,7 @@ def _status(response: httpx2.Response) -> str:
 
 
 def rejected(tool: Tool, http: Http, response: httpx2.Response, body: bytes) -> Outcome:
-    """The outcome of any other status."""
+    """Make the outcome of a response whose status is not 2xx."""
     status = response.status_code
     error = f"The service answered {_status(response)}"
     if 300 <= status < 400 and tool.effect != "read":

@@ -1,4 +1,4 @@
-"""Keeping one MCP server connected, and knowing what it offers."""
+"""Keeps MCP servers connected, and sends a call only if the tool's definition matches the pinned one."""
 
 import asyncio
 import importlib
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from pawl.tools.mcp.session import Session
 
 ListingObserver: TypeAlias = Callable[[str, Listing], None]
-"""Is told of every listing, on another thread, before anything is done with it."""
+"""A callback that gets a server's name and list of tools, in a thread, before the list is used."""
 
 
 class Server:
-    """All calls share one session. One that has failed is replaced, and closed once its last call has ended."""
+    """The connection to one MCP server. Calls share a session; a failed one is replaced, then closed."""
 
     def __init__(self, name: str, mcp: Mcp, root: Path, connections: Connections, observer: ListingObserver) -> None:
         self._name = name
@@ -44,9 +44,10 @@ class Server:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def ask(self) -> tuple["Session", Listing]:
-        """What it offers now. Raises `ServerError`.
+        """Return the session and the tools that the server lists now.
 
-        Whoever gives up waiting leaves the question open, so a server that is slow to start still gets there.
+        Raises `ServerError`. The request goes on if the caller is cancelled, so a server that is
+        slow to start still gets there.
         """
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._ask(), context=Context())  # outside any run's context
@@ -55,6 +56,7 @@ class Server:
 
     @contextmanager
     def calling(self, session: "Session") -> Iterator[None]:
+        """Keep a session open until the block ends, even if it is replaced meanwhile."""
         self._calls[session] += 1
         try:
             yield
@@ -114,7 +116,7 @@ class Server:
         return session, listing
 
     def disconnect(self) -> None:
-        """Close the session once its last call has ended. The next question opens another."""
+        """Close the session once its last call has ended. The next request opens another."""
         session, self._session = self._session, None
         if session:
             self._close_if_idle(session)
@@ -126,7 +128,7 @@ class Server:
 
 
 class McpBackend(Backend):
-    """A server is started, or connected to, when it is first asked something."""
+    """Sends calls to MCP servers, each of which is started or connected to on first use."""
 
     def __init__(self, root: Path, observer: ListingObserver, connections: Connections | None = None) -> None:
         self._root = root
@@ -136,14 +138,14 @@ class McpBackend(Backend):
 
     @classmethod
     def create(cls, resources: Resources) -> Self:
-        """Build one that records nothing of what its servers list."""
+        """Build a backend that does not record the tools that its servers list."""
         return cls(resources.root, lambda server, listing: None, resources.connections)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "McpAttempt":
         return McpAttempt(self._server(tool), tool, arguments, context)
 
     async def survey(self, toolset: Tool) -> str | None:
-        """Have the server list its tools for the witness. Returns why it did not."""
+        """Fetch a server's list of tools for the observer. Return the reason if that fails."""
         server = self._server(toolset)
         try:
             await server.ask()
@@ -152,7 +154,7 @@ class McpBackend(Backend):
         return None
 
     def keep_only(self, toolsets: Iterable[Tool]) -> None:
-        """Disconnect from every server that these do not name, once its calls have ended."""
+        """Disconnect from every server that `toolsets` does not name, once its calls have ended."""
         wanted = [_address(toolset) for toolset in toolsets]
         for address, server in self._servers:
             if address not in wanted:
@@ -171,7 +173,7 @@ class McpBackend(Backend):
 
 
 def _address(tool: Tool) -> tuple[str, JsonObject]:
-    """Give a server's name and how it is reached. If a reload changes either, it is another server."""
+    """Identify a server by its name and settings. If a reload changes either, it is another server."""
     return tool.name.partition("__")[0], tool.config_as(Mcp).model_dump(exclude={"pin", "refusals"})
 
 

@@ -1,4 +1,4 @@
-"""One request to an MCP server, and how far it got. The SDK lies between an attempt and the wire, and does not say."""
+"""Tracks how far a request to an MCP server got, which the SDK does not report."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,17 +10,20 @@ from pawl.domain.values import JsonObject
 KEY_FIELD = "pawl/idempotencyKey"
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 MAX_MESSAGE_VALUES = 400_000
-"""A message is parsed on the event loop, which 8 MiB of small values would hold for over a second."""
+"""The most JSON values in a message. Parsing 8 MiB of small ones would block the event loop for a second."""
 OVERSIZED = "its answer is larger than 8 MiB or 400,000 values"
 
 
 def count_values(text: bytes) -> int:
-    """Without parsing, so a comma or a bracket inside a string counts too."""
+    """Estimate the number of values in JSON by counting commas and brackets, even those inside strings."""
     return sum(map(text.count, b",[{"))
 
 
 class ServerError(Exception):
-    """The message completes "The server 'NAME' failed:". It may quote the server, and so a credential."""
+    """A request to an MCP server failed.
+
+    The message completes "The server 'NAME' failed:". It may quote the server, and so a credential.
+    """
 
     def __init__(
         self,
@@ -37,14 +40,14 @@ class ServerError(Exception):
         self.retryable = retryable or stale_token
         self.stale_token = stale_token
         self.answered = answered
-        """The server is done with the request."""
+        """Whether the server has finished with the request."""
         self.refused = refused
-        """It was turned away before it could reach a tool."""
+        """Whether the request was turned away before it could reach a tool."""
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Whom one call is for."""
+    """The idempotency key and the JWT claims of one tool call."""
 
     key: str
     claims: Callable[[], JsonObject]
@@ -52,20 +55,22 @@ class Caller:
 
 @dataclass
 class McpExchange:
+    """The progress of one request to an MCP server, shared by the attempt and the transport."""
+
     caller: Caller | None = None
     sent: bool = False
-    """Some of it has left this process."""
+    """Whether any of the request has left this process."""
     withdrawn: bool = False
-    """If it has not been sent by now, it must never be."""
+    """Whether the request was cancelled. If it has not been sent yet, it must never be."""
     answer: JsonObject | None = None
     error: ServerError | None = None
-    """What the transport saw go wrong, of which the SDK passes on less."""
+    """The failure that the transport saw, in more detail than the SDK passes on."""
 
     def mark_sent(self) -> bool:
-        """Called by a transport just before it writes. False if it may not."""
+        """Record that a transport is about to write the request. Return False if it must not."""
         self.sent |= not self.withdrawn
         return self.sent
 
 
 current: ContextVar[McpExchange] = ContextVar("exchange")
-"""The SDK writes each message in the context of the task that asked."""
+"""The request that this task is making. The SDK writes each message in the asking task's context."""

@@ -1,4 +1,4 @@
-"""From what an MCP server wrote to a listing, or to an outcome. No I/O."""
+"""Parses an MCP server's list of tools and its results. No I/O."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ from pawl.workspace.tools import Tool
 MAX_DEFINITION_BYTES = 64 * 1024
 
 _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
-"""Annotations grant nothing, but a tool that stops calling itself read-only deserves a second look."""
+"""The fields of a tool that are pinned. Annotations grant nothing, but a change to them needs review."""
 _MAX_DEFINITION_DEPTH = 48
 _MAX_NAME_CHARS = 128
 _SHORTEST_HIDDEN = 8
@@ -28,6 +28,7 @@ _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,60}/[a-z0-9.+-]{1,100}")
 
 
 def read_listing(tools: list[Json], credentials: Collection[str]) -> Listing:
+    """Return each listed tool's definition by name, with credentials hidden and unusable ones marked."""
     hide = partial(pattern_for(secret for secret in credentials if len(secret) >= _SHORTEST_HIDDEN).sub, HIDDEN)
     listing: Listing = {}
     for tool in (tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str)):
@@ -44,6 +45,7 @@ def read_listing(tools: list[Json], credentials: Collection[str]) -> Listing:
 
 
 def read_result(tool: Tool, answer: JsonObject, quote: Callable[[str], str]) -> Outcome:
+    """Turn a server's answer to a call into an outcome. `quote` makes its error text safe to show."""
     if answer.get("resultType", "complete") != "complete":
         return doubtful(tool, "The server asked for more input, which Pawl never gives.")
     content = answer.get("content")
@@ -114,7 +116,7 @@ def _canonical(value: Json) -> str:
 
 
 def _part(block: JsonObject, artifacts: list[Artifact]) -> Json:
-    """A link is passed on as text, and never followed."""
+    """Convert one content block, adding any file to `artifacts`. A link stays text and is never followed."""
     kind = block["type"]
     inner = dict(block["resource"]) if kind == "resource" else block
     if (encoded := inner.get("data", inner.get("blob"))) is None:

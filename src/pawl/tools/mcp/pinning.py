@@ -1,4 +1,4 @@
-"""A workspace with its MCP servers' tools: as they are pinned, or as far as the files tell. No server is asked."""
+"""Adds MCP servers' pinned tool definitions to a workspace, and checks references to them. No server is asked."""
 
 import re
 from collections import Counter
@@ -38,6 +38,7 @@ _NOTES = {"title", "description", "default"}
 
 
 def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Workspace:
+    """Return the workspace with its MCP servers' pinned tools. The others are held back, with a reason."""
     for server in (server for server in servers_of(workspace) if server in pins):
         described, held = {}, {}
         named = Counter(pin.name for pin in pins[server] if pin.state == "pinned")
@@ -60,7 +61,7 @@ def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Worksp
 
 
 def _without_circles(workspace: Workspace) -> Workspace:
-    """A failing call would go round one for ever, and the loader cannot see those that pass through a server."""
+    """Hold back MCP tools whose fallbacks form a cycle, which the loader cannot see before pinning."""
     held = {}
     for tool in (tool for tool in workspace.tools.values() if isinstance(tool.config, Mcp) and tool.fallback):
         chain = [tool.name]
@@ -74,14 +75,14 @@ def _without_circles(workspace: Workspace) -> Workspace:
 
 
 def _keys(pinned: Described) -> JsonObject:
-    """All that a server has a say in."""
+    """Return the only keys of a tool that its server supplies: parameters, description and version."""
     description = pinned.definition.get("description") or pinned.definition.get("title")
     keys = {"parameters": parameters_from(pinned.definition.get("inputSchema")), "mcp": {"pin": pinned.version}}
     return keys | ({"description": description} if description else {})
 
 
 def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
-    """Each name of a server's tool that an agent or a tool gives, and where."""
+    """Yield each reference to an MCP server's tool in an agent's or a tool's file, with its location."""
     servers = servers_of(workspace)
     found: list[tuple[str | None, Source, KeyPath]] = []
     for name, agent in workspace.agents.items():
@@ -105,7 +106,10 @@ def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
 
 
 def unoffered(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> list[ConfigError]:
-    """A misspelt name leaves a rule with nothing to deny, or a tool with the effect of the rest."""
+    """Find references to tools that their server does not offer.
+
+    A misspelt name leaves a rule with nothing to deny, or a tool with its server's default effect.
+    """
     offered = {name: [pin.name for pin in pins[name] if pin.offered] for name in servers_of(workspace) if name in pins}
 
     def is_missing(name: str) -> bool:
@@ -126,7 +130,7 @@ def unoffered(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> list[C
 
 
 def _rule_sources(workspace: Workspace) -> Iterator[Source]:
-    """A workspace keeps its rules, but not where they are written."""
+    """Reread the policy files for the rules' locations, which a workspace does not keep."""
     for path in (path for folder in policy_folders(workspace.root) for path in policy_files(folder)):
         if path.suffix.lower() != ".rego":
             with suppress(Unreadable):
@@ -135,13 +139,14 @@ def _rule_sources(workspace: Workspace) -> Iterator[Source]:
 
 
 class UnsupportedSchema(ValueError):
-    """The message completes "Its schema cannot be used:"."""
+    """Pawl cannot enforce an MCP tool's schema. The message completes "Its schema cannot be used:"."""
 
 
 def parameters_from(schema: Json) -> JsonObject:
-    """References are written out, which small models follow better, but for those that lead back to themselves.
+    """Convert an MCP tool's input schema to one that Pawl can offer to a model and enforce.
 
-    What would check nothing here is left to the server: unknown keywords, and patterns that need backtracking.
+    References are inlined, which small models follow better, unless they are recursive. Unknown
+    keywords, and patterns that need backtracking, are left for the server to check.
     """
     if not isinstance(schema, dict):
         raise UnsupportedSchema("it is not an object")
@@ -158,7 +163,11 @@ def parameters_from(schema: Json) -> JsonObject:
 
 
 class _Inliner:
-    """`level` counts steps into the value, `nesting` those into the schema. `trail` has each open $ref's level."""
+    """Replaces the references in a schema with their targets.
+
+    `level` counts steps into the value, `nesting` those into the schema. `trail` has each open
+    $ref's level.
+    """
 
     def __init__(self, root: JsonObject) -> None:
         self.definitions: JsonObject = {}

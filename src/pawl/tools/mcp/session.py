@@ -32,7 +32,7 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Session:
-    """The SDK's client has to be entered and left in one task, so each session has its own."""
+    """An open MCP client. It has a task of its own, as the SDK must be entered and left in one task."""
 
     def __init__(self, mcp: Mcp, root: Path, connections: Connections) -> None:
         self._client = Client(
@@ -75,7 +75,7 @@ class Session:
         raise ServerError(f"it lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages")
 
     async def call_tool(self, exchange: McpExchange, name: str, arguments: JsonObject, key: str) -> JsonObject:
-        """Cancelling this tells the server. Raises `ServerError`."""
+        """Call a tool and return the raw answer. Cancelling notifies the server. Raises `ServerError`."""
         meta: Any = {KEY_FIELD: key}
         return await self._ask(exchange, lambda: self._client.session.call_tool(name, arguments, meta=meta))
 
@@ -125,7 +125,10 @@ def _is_past_the_end(page: JsonObject, earlier: list[Json]) -> bool:
 
 
 async def _take_answer(message: Any, send: Callable[[Any], Awaitable[JsonObject]]) -> JsonObject:
-    """Pawl reads it as it came. The SDK would refuse a whole page for one odd tool, and check a result on the loop."""
+    """Capture a server's raw answer before the SDK validates it.
+
+    The SDK would refuse a whole page for one odd tool, and would check a result on the event loop.
+    """
     answer = await send(message)
     if message.method == "tools/call":
         current.get().answer = answer
@@ -137,7 +140,7 @@ async def _take_answer(message: Any, send: Callable[[Any], Awaitable[JsonObject]
 
 
 def _sound_part(page: JsonObject, protocol: str) -> JsonObject:
-    """From it the SDK learns which arguments a server wants repeated as headers."""
+    """Keep the valid tools of a page, from which the SDK learns which arguments to repeat as headers."""
 
     def is_sound(tool: Json) -> bool:
         try:

@@ -1,4 +1,8 @@
-"""An MCP server at an address. The SDK speaks the protocol, over connections that Pawl opens and watches."""
+"""The HTTP and stdio transports for MCP servers, which limit messages and track what was sent.
+
+The SDK's own stdio transport would read a line of any length, pass the child's standard error on,
+and leave the child running if Pawl were killed.
+"""
 
 import asyncio
 import json
@@ -43,7 +47,7 @@ from pawl.tools.mcp.exchange import (
 )
 
 _REFUSALS = {401, 403, 404, 405, 413, 429}
-"""Not 400, which the protocol also gives for an error that a tool raised."""
+"""The statuses that prove that no tool ran. MCP also uses 400 for an error that a tool raised."""
 _TRANSIENT_STATUSES = {404, 408, 425, 429, 500, 502, 503, 504}
 _GATEWAY_GAVE_UP = {502, 504}
 
@@ -58,7 +62,7 @@ _EDGE = 100
 
 @asynccontextmanager
 async def streamable_http(http: Http, connections: Connections) -> AsyncIterator[Any]:
-    """The SDK follows a redirect only within the same origin, and the transport would refuse any other."""
+    """Connect to an MCP server by URL. Redirects are followed only within the same origin."""
     with suppress(TlsFileError):  # the first request reports it. This only keeps the slow loading off the loop.
         await asyncio.to_thread(connections.tls(http).context, http.url)
     transport = _TrackingTransport(http, connections)
@@ -75,7 +79,7 @@ async def streamable_http(http: Http, connections: Connections) -> AsyncIterator
 
 
 class _TrackingTransport(httpx2.AsyncBaseTransport):
-    """Whatever goes wrong is a `RequestError`, which costs one request. Anything else would end the session."""
+    """Authenticates and tracks MCP requests. It raises only `RequestError`, as others end the session."""
 
     def __init__(self, http: Http, connections: Connections) -> None:
         self._http, self._connections = http, connections
@@ -111,7 +115,7 @@ class _TrackingTransport(httpx2.AsyncBaseTransport):
 
 
 def _claims(request: httpx2.Request, exchange: McpExchange) -> JsonObject:
-    """All users share the session, so only the message that is their very call names one. The rest are Pawl's own."""
+    """Return the caller's JWT claims if the request is their own tool call. All users share the session."""
     message = json.loads(request.content or "{}")
     caller, is_call = exchange.caller, message.get("method") == "tools/call"
     return caller.claims() if caller and is_call and message["params"]["_meta"].get(KEY_FIELD) == caller.key else {}
@@ -143,7 +147,7 @@ def _rejected(status: int, is_stale: bool) -> ServerError | None:
 
 
 class _ExactNumbers(httpx2.AsyncByteStream):
-    """Keeps the MCP library from rounding numbers. It works line by line, since no JSON string spans two."""
+    """A stream that keeps the SDK from rounding numbers. It works by line, as no JSON string spans two."""
 
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
@@ -185,7 +189,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
 @asynccontextmanager
 async def stdio(mcp: Mcp, root: Path) -> AsyncIterator[tuple["_StdioReader", "_StdioWriter"]]:
-    """Raises `ServerError`."""
+    """Start an MCP server as a child process, and yield its message streams. Raises `ServerError`."""
     assert mcp.command
     opening = current.get()
     env = get_default_environment() | mcp.env
@@ -236,7 +240,7 @@ def _find(name: str, env: dict[str, str], root: Path, folder: Path) -> str:
 
 
 async def _stop(child: Process, tether: Process) -> None:
-    """As the protocol has it: the end of its input, then SIGTERM, then SIGKILL."""
+    """Stop a server as MCP prescribes: close its input, then send SIGTERM, then SIGKILL."""
     assert child.stdin
     child.stdin.close()
     for last_resort in (signal.SIGTERM, signal.SIGKILL):
@@ -250,7 +254,7 @@ async def _stop(child: Process, tether: Process) -> None:
 
 
 async def _stderr_tail(stderr: asyncio.StreamReader) -> str:
-    """Its last few lines, whole, since half a credential would not be recognised. The rest is thrown away."""
+    """Return the last lines of standard error, whole, since half a credential would not be recognised."""
     tail = b"\n"
     while chunk := await stderr.read(256 * 1024):
         tail = (tail + chunk)[-_LAST_BYTES:]
@@ -278,7 +282,7 @@ class _StdioWriter(ObjectSendStream[SessionMessage]):
 
 
 class _StdioReader(ObjectReceiveStream[SessionMessage | Exception]):
-    """An answer that cannot be read fails its own request, if its id can be made out. Other lines are passed over."""
+    """Reads a server's messages. A bad line fails its own request if its id is legible, or is skipped."""
 
     def __init__(self, stdout: asyncio.StreamReader) -> None:
         self._stdout = stdout
@@ -298,7 +302,7 @@ class _StdioReader(ObjectReceiveStream[SessionMessage | Exception]):
                 return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=error))
 
     async def _line(self) -> tuple[bytes, bool]:
-        """Of one that is too long, only its two ends."""
+        """Read a line, and say whether it is whole. Only the two ends of an overlong line are kept."""
         ends = b""
         while True:
             try:

@@ -85,5 +85,5 @@ class PythonAttempt:
 
 
 def _describe(error: BaseException) -> str:
-    """Client libraries put the address that they were calling, credentials and all, in their messages."""
+    """Describe an exception with URLs hidden, since client libraries quote them with their credentials."""
     return _URL.sub(HIDDEN, f"{type(error).__name__}: {error}".removesuffix(": "))

@@ -1,4 +1,4 @@
-"""Tools with `query`: one statement that the model wrote, checked, and then confined by the connection too."""
+"""Runs a SELECT that a model wrote, after checking it, on a connection that is restricted too."""
 
 import contextlib
 import time
@@ -36,19 +36,19 @@ _STREAMED = {"stream_results": True, "max_row_buffer": 50}
 
 @runtime_checkable
 class ColumnScanner(Protocol):
-    """What masking a result needs of the gateway's detector. A label is the name under which it sees a value."""
+    """Finds personal data in a table's columns. A label is the name under which it judges a value."""
 
     def labels(self, table: str, columns: Sequence[str]) -> Sequence[str]:
         """Return a label for each column."""
 
     def is_telling(self, name: str) -> bool:
-        """Whether a column's name says anything about its values."""
+        """Tell whether a column's name suggests what kind of values it holds."""
 
     def kind_named(self, label: str) -> str | None:
         """Return the kind of a column, if its label leaves no doubt."""
 
     def is_name_of_thing(self, label: str) -> bool:
-        """Whether a column holds the names of products, companies or the like."""
+        """Tell whether a column holds the names of products, companies or the like."""
 
     def as_figure(self, number: int) -> Json:
         """Mark a number to be left readable, whatever its column is called."""
@@ -64,7 +64,7 @@ class ColumnScanner(Protocol):
 
 class QueryBackend(DatabaseBackend):
     def __init__(self, root: Path, scanner: ColumnScanner | None = None) -> None:
-        """Without a scanner, results are returned as they are."""
+        """Set the backend up. Without a scanner, results are not masked by their source columns."""
         super().__init__(root)
         self._scanner = scanner
 
@@ -77,7 +77,7 @@ class QueryBackend(DatabaseBackend):
 
 
 class QueryAttempt(DatabaseAttempt):
-    """The modules that need sqlglot are imported in its thread."""
+    """One run of a model's SELECT. The modules that need sqlglot are slow, so its thread imports them."""
 
     def __init__(
         self, tool: Tool, query: Query, text: str, databases: Databases, scanner: ColumnScanner | None
@@ -134,7 +134,7 @@ class QueryAttempt(DatabaseAttempt):
         return GUARDS[self._query.database].sample(connection, self._sources[table], quoted(column, self._query))
 
     def _collect(self, found: Iterator[JsonObject]) -> Outcome:
-        """The warning comes first, where no cut of the result can lose it."""
+        """Gather rows up to the limits. Any warning precedes them, so shortening the result cannot lose it."""
         rows: list[JsonObject] = []
         size = 0
         warning = {"warning": _STILL_MASKED} if placeholders_in(self._text) else {}

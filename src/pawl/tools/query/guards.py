@@ -1,7 +1,7 @@
-"""What the connection enforces, in case a statement was misread.
+"""Restricts a database connection to the listed tables, in case sqlglot misread a statement.
 
-A view reads other tables. So the database is first asked what selecting from the listed tables touches, and the
-statement may touch that and no more.
+A view reads other tables. So the database is first asked what selecting from the listed tables
+touches, and the statement may touch that and no more.
 """
 
 import re
@@ -30,15 +30,18 @@ _TOO_WIDE_MARK = "pawl: too wide "
 
 
 class Guard(ABC):
+    """Has one kind of database enforce a query tool's limits."""
+
     @abstractmethod
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
-        """Returns what to run. The transaction is already read-only, and `until` is by the monotonic clock.
+        """Restrict a read-only connection, and return the SQL to run.
 
-        It has the database plan the statement. So a mistake in the statement raises here, before any row is read.
+        `until` is by the monotonic clock. The database plans the statement here, so a mistake in it
+        raises before any row is read.
         """
 
     def sample(self, connection: Connection, source: str, column: str) -> list[str]:
-        """Return the first values of a column that are not empty, as text. The statement has been run."""
+        """Return the first non-empty values of a column, as text. Call this after running the statement."""
         text = f"substr(CAST({column} AS text), 1, {_SAMPLE_CHARS})"
         statement = f"SELECT {text} FROM ({source}) AS sampled WHERE length({text}) > 0 LIMIT {_SAMPLE_ROWS}"
         return list(connection.exec_driver_sql(statement).scalars())
@@ -49,11 +52,11 @@ class Guard(ABC):
 
     @abstractmethod
     def limit_met(self, error: DBAPIError) -> str | None:
-        """What to tell the model, if the error is this guard's doing."""
+        """Return a message for the model if the error comes from a limit that this guard set."""
 
 
 class SqliteGuard(Guard):
-    """Each call has a connection of its own, so nothing is undone."""
+    """Enforces limits with SQLite's authorizer. Each call has its own connection, so nothing is undone."""
 
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
         driver = connection.connection.driver_connection
@@ -127,14 +130,14 @@ class PostgresGuard(Guard):
         return TOO_SLOW if PostgresDialect.state(error) == "57014" else None
 
     def without_values(self, error: DBAPIError) -> str:
-        """The driver names its exceptions after the SQLSTATE, as in InvalidTextRepresentation."""
+        """Describe an error by its exception's name, which follows the SQLSTATE and quotes no value."""
         if PostgresDialect.state(error).startswith(("21", "25")):  # too many rows, or a write: these quote nothing
             return str(error.orig).partition("\n")[0]
         return re.sub("(?<=[a-z])(?=[A-Z])", " ", type(error.orig).__name__).lower()
 
 
 def _scanned(connection: Connection, statement: str, parameters: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """The tables, and the functions that stand for tables, in a statement's plan."""
+    """Yield the tables and table functions in a statement's query plan."""
     steps: list[Json] = [
         connection.exec_driver_sql(f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}", parameters).scalar_one()[0]["Plan"]
     ]

@@ -17,14 +17,14 @@ from pawl.tools.query.statement import Confined, cte_named_by, listed_name
 _MAX_STEPS = 100_000
 _POSTGRES_NAME_BYTES = 63
 _MAX_BRANCHES = 8
-"""Of a CASE that sorts rows into groups. One with more could spell a value out, with a branch for each digit."""
+"""The most branches of a CASE that only groups rows. With more, it could spell a value digit by digit."""
 
 _WRAPPERS = (exp.Alias, exp.Paren, exp.Filter, exp.Window, exp.Ordered, exp.Collate, exp.IgnoreNulls, exp.RespectNulls)
 _CHOOSING = (
     *(exp.Min, exp.Max, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least, exp.Distinct, exp.Case, exp.If),
     *(exp.FirstValue, exp.LastValue, exp.NthValue, exp.Lag, exp.Lead),
 )
-"""Each returns one of its arguments as it is."""
+"""The expressions that return one of their arguments unchanged."""
 _JOINING = (exp.DPipe, exp.Concat, exp.ConcatWs, exp.GroupConcat, exp.ArrayAgg)
 _BEFORE_A_KEYWORD = (TokenType.ALIAS, TokenType.DCOLON)
 
@@ -34,7 +34,7 @@ class Alteration(IntEnum):
 
     NONE = 0
     JOINED = 1
-    """It is whole, but may be part of a longer text. Or it was only trimmed or measured."""
+    """The value is intact, but may be part of a longer text. Or it was only trimmed or measured."""
     ALTERED = 2
 
 
@@ -48,11 +48,13 @@ class TableColumn(NamedTuple):
 
 
 class ColumnOrigin(NamedTuple):
+    """One source of a result column's values, and what the statement did to it."""
+
     source: TableColumn | str
-    """A column, or the kind of a masked value that was put into the statement."""
+    """The table column, or the kind of a masked value that was put into the statement."""
     change: Alteration = Alteration.NONE
     is_tested: bool = False
-    """Only the outcome of a condition on it went into the value, as in `CASE WHEN email LIKE '%.de' THEN 'de' END`."""
+    """Whether only a condition on the source shaped the value, as in `CASE WHEN email LIKE '%.de' …`."""
 
 
 Origins: TypeAlias = frozenset[ColumnOrigin]
@@ -60,21 +62,21 @@ Origins: TypeAlias = frozenset[ColumnOrigin]
 
 class _Column(NamedTuple):
     name: str | None
-    """None if the database makes one up."""
+    """The column's name, or None if the database makes one up."""
     origins: Origins
 
 
 class _From(NamedTuple):
-    """What a FROM clause makes visible."""
+    """The tables and columns that a FROM clause makes visible."""
 
     tables: list[tuple[str | None, list[_Column]]]
-    """Each with its alias."""
+    """Each table's alias and columns."""
     star: list[_Column]
-    """What `*` selects."""
+    """The columns that `*` selects."""
 
 
 _Scope: TypeAlias = Sequence[_From]
-"""From the innermost query outwards."""
+"""The FROM clauses that an expression can see, from the innermost query outwards."""
 
 
 class _Unknown(Exception):
@@ -126,7 +128,7 @@ class _Tracer:
         }
         self._ctes: dict[int, list[_Column]] = {}
         self._met = [column for columns in self._tables.values() for column in columns]
-        """Every column of a table or a subquery."""
+        """Every column of a table or a subquery that has been seen so far."""
         self._steps = 0
         kinds = (ColumnOrigin(kind) for kinds in self._revealed.values() for kind in kinds)
         self.everything = _changed([*_origins_of(self._met), *kinds], Alteration.ALTERED)
@@ -166,7 +168,7 @@ class _Tracer:
         return _changed(found, Alteration.ALTERED)
 
     def _trace_cte(self, cte: exp.CTE, scope: _Scope) -> None:
-        """A recursive one starts from its first SELECT, and is traced again until it gains no origin."""
+        """Trace a WITH query. A recursive one is traced repeatedly, until it gains no more origins."""
         is_recursive = any(cte_named_by(table, self._query) is cte for table in cte.this.find_all(exp.Table))
         first = cte.this
         while is_recursive and isinstance(first, exp.SetOperation):
@@ -251,7 +253,7 @@ class _Tracer:
         return [_Column(self._name(named) if named else None, self._origins(node, scope))]
 
     def _origins(self, node: exp.Expr, scope: _Scope, *, is_summed: bool = False) -> Origins:
-        """Within a sum, a condition only chooses rows, as in `sum(CASE WHEN email LIKE '%.de' THEN 1 END)`."""
+        """Return an expression's origins. Within a sum, a condition only chooses rows and is no origin."""
         self._step()
 
         def of(parts: Iterable[exp.Expr], change: Alteration = Alteration.NONE, is_summed: bool = is_summed) -> Origins:
@@ -296,7 +298,7 @@ class _Tracer:
         return of(parts, Alteration.JOINED if is_whole else Alteration.ALTERED)
 
     def _resolve(self, column: exp.Column, scope: _Scope) -> Origins:
-        """A column whose name the database made up may be the one that is meant, so those on the way count too."""
+        """Return the origins of a column reference, including unnamed columns on the way that it may mean."""
         qualifier = column.args.get("table")
         table = self._table_named(qualifier, scope) if qualifier else None
         if column.is_star:
@@ -334,7 +336,7 @@ class _Tracer:
 
 
 def _is_a_result_of(node: exp.Expr, part: exp.Expr) -> bool:
-    """Whether `node` may return this argument, which is otherwise a condition or an offset."""
+    """Tell whether `node` may return this argument, which is otherwise a condition or an offset."""
     if isinstance(node, exp.Case | exp.If):
         return part.arg_key != "this"
     return part.arg_key in ("this", "expressions", "default")

@@ -16,18 +16,20 @@ from pawl.tools.query.lineage import Alteration, ColumnOrigin, Origins, TableCol
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _LEAST_SHARE = 0.2
-"""Of a column's values. Fewer may look personal by chance, as some order numbers look like phones."""
+"""The share of values that makes a column personal. Fewer may be chance, like ids that look like phones."""
 
 
 class _Content(NamedTuple):
-    """What the detector makes of a column."""
+    """The kinds of personal data that were detected in a column."""
 
     kinds: frozenset[str] = frozenset()
     is_whole: bool = False
-    """Its values are personal as a whole, and are not free text that mentions something personal."""
+    """Whether each value is personal as a whole, and not free text that mentions something personal."""
 
 
 class ResultMasker:
+    """Marks the personal values in a query's rows, going by the table columns that they come from."""
+
     def __init__(
         self,
         scanner: ColumnScanner,
@@ -82,7 +84,7 @@ class ResultMasker:
         return mark
 
     def _whole(self, value: Json, kinds: set[str]) -> Json:
-        """A value that mixes kinds gets one of its own, so that nobody who may see one of them sees the others."""
+        """Mark a whole value for masking. Mixed kinds get a kind of their own, so access to one shows no other."""
         value = to_json(value) if isinstance(value, dict) else value
         # A row may hold kinds that the sample lacked, and names and addresses reach tools and the requester.
         if kinds.issubset(NAME_AND_ADDRESS):
@@ -91,7 +93,7 @@ class ResultMasker:
         return self._scanner.scan_whole(value, kind, declared=not kinds.isdisjoint(self._mask.values()))
 
     def _kinds_hidden_in(self, origin: ColumnOrigin) -> Collection[str]:
-        """Return the kinds of what came from there and could not be found by looking at the result."""
+        """Return the kinds of personal data from an origin that scanning the result could not detect."""
         source, change, is_tested = origin
         if isinstance(source, str):
             return [] if is_tested else [source]

@@ -1,8 +1,8 @@
-"""From the model's text to a statement that can read only what is listed. No I/O, but sqlglot is slow to import.
+"""Checks a model's SELECT, and rewrites it so that it can read only what is listed.
 
-Each table is replaced by a selection of its listed columns, and each WITH name by one of our own, so a name that is
-taken for the wrong one of the two finds nothing. The rest runs as it was written: sqlglot's own rendering would
-change what some functions mean.
+No I/O. Each table is replaced by a selection of its listed columns, and each WITH name by a
+generated one, so a name that is taken for the wrong one of the two finds nothing. The rest runs as
+it was written: sqlglot's own rendering would change what some functions mean.
 """
 
 import logging
@@ -22,7 +22,7 @@ from pawl.tools.query.config import Query
 from pawl.tools.results import excerpt
 
 Edits: TypeAlias = dict[tuple[int, int], str]
-"""What to write in place of the text from one character to another."""
+"""Replacement texts, by the first and last position of the span that each replaces."""
 
 OWN_NAME = "pawl_with_"
 
@@ -83,19 +83,21 @@ _OPENS_TEXT_OR_COMMENT = re.compile(r"""--|/\*|['"`\\$]""")
 
 
 class Confined(NamedTuple):
+    """A model's statement, rewritten to read only the listed tables and columns."""
+
     statement: str
     sources: dict[str, str]
-    """For each listed table that it uses, the statement that selects what may be read there."""
+    """For each listed table in use, the SELECT of the columns that may be read."""
     parameters: dict[str, str]
-    """The literals that hold restored values. They are sent apart from the statement."""
+    """The string literals that hold unmasked values. They are sent as bound parameters."""
     revealed: Mapping[int, frozenset[str]]
-    """As in `Statement`. Like `tree` and `tokens`, it is about the text as the model wrote it."""
+    """The kinds of unmasked values by position. Like `tree` and `tokens`, it describes the original text."""
     tree: exp.Expr
     tokens: list[Token]
 
 
 def confine(text: str, query: Query) -> Confined:
-    """Raises `CannotSend`, in words by which the model can correct itself."""
+    """Check and rewrite a model's statement. Raises `CannotSend`, saying how to correct it."""
     tokens, tree = _parse(text, query)
     for node in tree.walk():
         _check(node)
@@ -198,14 +200,18 @@ def _bind(tokens: list[Token], tree: exp.Expr, revealed: Container[int], query: 
 
 
 def _span(name: exp.Expr | None) -> tuple[int, int]:
-    """Its first and last characters' places in the text."""
+    """Return the positions of a name's first and last characters in the statement."""
     if name is None or "start" not in name.meta:
         raise CannotSend("A table or an alias has a name that cannot be checked. Use a plain one.")
     return name.meta["start"], name.meta["end"]
 
 
 def cte_named_by(table: exp.Table, query: Query) -> exp.CTE | None:
-    """Within a WITH, only earlier names are in sight, unless it is recursive. SQLite needs no keyword for that."""
+    """Return the WITH query that a table name refers to, if any.
+
+    Within a WITH, only earlier names are visible, unless it is recursive. SQLite needs no keyword
+    for that.
+    """
     inner: exp.Expr = table
     while not table.db and (outer := inner.parent):
         visible = outer.ctes if isinstance(outer, exp.Query) and not isinstance(inner, exp.With) else []
@@ -237,7 +243,10 @@ def functions_of(query: Query) -> set[str]:
 
 
 def check_words(tokens: list[Token], aliases: Container[int], query: Query) -> None:
-    """Whatever precedes a parenthesis is taken for a function, unless an alias starts there. Raises `CannotSend`."""
+    """Raise `CannotSend` for a function or keyword that is not allowed.
+
+    Whatever precedes a parenthesis is taken for a function, unless an alias starts there.
+    """
     functions, syntax = functions_of(query), _SYNTAX.split()
     for token, following in pairwise(tokens):
         if following.token_type != TokenType.L_PAREN or token.start in aliases:
@@ -253,7 +262,7 @@ def check_words(tokens: list[Token], aliases: Container[int], query: Query) -> N
 
 
 def respell(text: str, tokens: list[Token], edits: Edits, query: Query) -> str:
-    """Without comments and with every quote written anew, so the database finds the same words. Raises `CannotSend`."""
+    """Apply edits, drop comments and requote everything, so that the database reads the same tokens."""
     starting = {start: (end, written) for (start, end), written in edits.items()}
     pieces = []
     code = []
@@ -281,6 +290,6 @@ def respell(text: str, tokens: list[Token], edits: Edits, query: Query) -> str:
 
 
 def quoted(name: str, query: Query) -> str:
-    """SQLite takes an unknown "name" for text, and would answer with nonsense."""
+    """Quote an identifier. SQLite gets backticks, since it takes an unknown "name" for a string."""
     mark = "`" if query.database == "SQLite" else '"'
     return mark + name.replace(mark, mark * 2) + mark

@@ -1,4 +1,4 @@
-"""Tools with `sandbox`: Python that the model wrote, run under bubblewrap or not at all."""
+"""Runs Python that a model wrote, under bubblewrap or not at all."""
 
 import asyncio
 import signal
@@ -19,11 +19,11 @@ from pawl.workspace.tools import Tool
 _MAX_TRACEBACK_CHARS = 3000
 _QUEUE_POLL_SECONDS = 0.02
 _KILLED_BY = 128
-"""Bubblewrap's exit status is this plus the number of the signal."""
+"""What bubblewrap adds to a signal's number to make its exit status."""
 
 
 def probe(root: Path, sandbox: Sandbox | None = None) -> str | None:
-    """Why code cannot be run here, with the remedy, or None if it can. It starts a real sandbox, and blocks."""
+    """Start a real sandbox, and return why it fails, with the remedy, or None if it works. This blocks."""
     try:
         with run(root, sandbox or Sandbox(), "", {}, time.monotonic() + Sandbox.seconds, threading.Event()) as ending:
             return _failure(ending, sandbox or Sandbox())

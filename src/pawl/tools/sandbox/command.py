@@ -1,4 +1,8 @@
-"""The bubblewrap command: what a sandbox sees of the host, and as whom it runs."""
+"""Builds the bubblewrap command and the seccomp filter that confine a sandbox.
+
+Limits on memory and processor time bind one process, and count only its address space. So the
+filter allows no second process, and no memory that can be held without being mapped.
+"""
 
 import ctypes
 import errno
@@ -64,7 +68,10 @@ class Interpreter(NamedTuple):
 
 
 def command(root: Path, sandbox: Sandbox, inputs: Mapping[str, int], call_filter: int) -> list[str]:
-    """Up to the interpreter's own arguments. The numbers are open files. Blocks, and raises `CannotSend`."""
+    """Return the command line that starts Python in a sandbox.
+
+    The numbers are file descriptors. This blocks, and raises `CannotSend`.
+    """
     bwrap = _program("bwrap", "bubblewrap")
     python = _interpreter(root / sandbox.python if sandbox.python else Path(sys.executable))
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (never raises)
@@ -85,10 +92,12 @@ def command(root: Path, sandbox: Sandbox, inputs: Mapping[str, int], call_filter
 
 
 def _as_nobody(bwrap: str, view: list[str]) -> list[str]:
-    """The limit on threads does not bind root, even in a namespace, so root becomes nobody first.
+    """Return the command prefix that drops root's privileges.
 
-    It does so in an outer sandbox, where nobody can reach an interpreter that is kept under /root. The kernel lets
-    the inner one mount a /proc only if a whole one is in sight.
+    The limit on threads does not bind root, even in a namespace, so root becomes nobody first.
+
+    It does so in an outer sandbox, where nobody can reach an interpreter that is kept under /root.
+    The kernel lets the inner one mount a /proc only if a whole one is in sight.
     """
     setpriv = _program("setpriv", "util-linux")
     return [
@@ -104,7 +113,7 @@ def _as_nobody(bwrap: str, view: list[str]) -> list[str]:
 
 
 def _view(python: Interpreter, hidden: tuple[Path, ...]) -> list[str]:
-    """Libraries, read-only. Whatever is to be hidden and lies among them is covered with an empty folder."""
+    """Return the options that mount libraries read-only, with empty folders over any `hidden` among them."""
     binary = python.executable.resolve()
     wanted = (*map(Path, _SYSTEM), *python.libraries, *(path.resolve() for path in python.libraries), binary)
     shown = {path for path in wanted if path.exists()}
@@ -130,7 +139,7 @@ def _view(python: Interpreter, hidden: tuple[Path, ...]) -> list[str]:
 
 
 def _parent_dir(path: Path) -> tuple[str, str]:
-    """The folders that bubblewrap makes unasked are for their owner alone."""
+    """Return the option that creates a path's parent. Those that bubblewrap makes unasked are private."""
     return "--dir", str(path.parent)
 
 
@@ -163,7 +172,7 @@ class _Argument(ctypes.Structure):
 
 @cache
 def compiled_filter() -> bytes:
-    """A call made as for another architecture kills the thread. Raises `CannotSend`."""
+    """Compile the seccomp filter. A foreign architecture's call kills the thread. Raises `CannotSend`."""
     try:
         seccomp = ctypes.CDLL("libseccomp.so.2")
     except OSError:

@@ -15,7 +15,7 @@ NAME = "code.py"
 
 
 def confine(limits: dict[str, list[int]], channel: int) -> None:
-    """The folder goes to Pawl as a descriptor, which keeps its files readable once the sandbox is gone."""
+    """Set resource limits, and send Pawl a descriptor of the folder, which outlives the sandbox."""
     for name, (soft, hard) in limits.items():
         resource.setrlimit(getattr(resource, name), (soft, hard))
     os.nice(5)
@@ -29,7 +29,7 @@ def confine(limits: dict[str, list[int]], channel: int) -> None:
 
 
 def run(code: str) -> None:
-    """As in a notebook, the value of a last expression is printed."""
+    """Execute the code and, as a notebook does, print the value of a final expression."""
     linecache.cache[NAME] = (len(code), None, code.splitlines(keepends=True), NAME)
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     sys.argv = [NAME]

@@ -1,4 +1,4 @@
-"""From the folder that a sandbox left to artifacts. Nothing runs there any more, so nothing changes meanwhile."""
+"""Runs one sandbox and collects its files. This blocks, and the sandbox dies with the calling thread."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ _UNSAFE = re.compile(r"^-|[^\w.-]")
 _MAX_NAME_CHARS = 80
 _MAX_NAMED = 10
 MAX_FILES = 2000
-"""Empty files take none of the folder's size, but each takes some of the kernel's memory."""
+"""The most files that code may create. Empty ones take no disk space, but do take kernel memory."""
 
 _POLL_SECONDS = 0.02
 _OPEN_FILES = 128
@@ -40,12 +40,14 @@ _REMEDY = (
 
 @dataclass
 class SandboxExit:
+    """The output, folder and exit status of a sandbox."""
+
     output: bytearray = field(default_factory=bytearray)
     folder: int | None = None
-    """Where the code works. Absent if it never began."""
+    """A descriptor of the code's working folder, or None if the code never began."""
     status: int = 0
     stopped: str = ""
-    """Why Pawl ended it, if it did."""
+    """Why Pawl killed the sandbox, or empty if it ended by itself."""
 
     def close(self) -> None:
         if self.folder is not None:
@@ -56,7 +58,7 @@ class SandboxExit:
 def run(
     root: Path, sandbox: Sandbox, code: str, inputs: Mapping[str, bytes], until: float, stop: threading.Event
 ) -> Iterator[SandboxExit]:
-    """Yields once the code has ended. `until` is by the monotonic clock. Raises `CannotSend`."""
+    """Run code in a sandbox, and yield once it ends. `until` is monotonic time. Raises `CannotSend`."""
     with contextlib.ExitStack() as opened:
         ours, theirs = map(opened.enter_context, socket.socketpair())
 
@@ -116,7 +118,7 @@ def _watch(
     until: float,
     stop: threading.Event,
 ) -> None:
-    """Until the output ends. Bubblewrap holds it open to the last, whatever the code closes."""
+    """Collect output and enforce limits until the output ends. Bubblewrap holds it open to the last."""
     assert process.stdout
     with selectors.PollSelector() as waiting:
         waiting.register(process.stdout, selectors.EVENT_READ)
@@ -159,7 +161,7 @@ def _reason_to_stop(ending: SandboxExit, sandbox: Sandbox, until: float, stop: t
 
 
 def collect(folder: int, inputs: Container[str], *, unmasked: bool) -> tuple[list[Artifact], list[str]]:
-    """The artifacts, and what to say of the files that are left out. Hidden files are the code's own business."""
+    """Return a finished sandbox's files as artifacts, with notes on those left out. Dot files are ignored."""
     kept: dict[str, Artifact] = {}
     left_out = []
     os.fchmod(folder, 0o700)

@@ -1,4 +1,9 @@
-"""From a statement's rows to an outcome, reading no more of them than can be kept."""
+"""Runs one SQL statement in one transaction, in a thread.
+
+Arguments travel only as bound parameters. An interrupted attempt never begins its commit. So, on a
+database that rolls back, the only outcome that can be unknown is that of a commit already on its
+way.
+"""
 
 import asyncio
 import contextlib
@@ -43,6 +48,7 @@ def collect(tool: Tool, sql: Sql, result: CursorResult[Any]) -> Outcome:
 
 
 def named(result: CursorResult[Any]) -> Iterator[JsonObject]:
+    """Return a result's rows as dictionaries. Raises `WrongShape` if two columns share a name."""
     columns = list(result.keys())
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise WrongShape(f"The statement returns two columns named '{repeated[0]}'. Rename one with AS.")
@@ -57,7 +63,7 @@ def _one(tool: Tool, found: Iterator[JsonObject]) -> Outcome:
 
 
 def _all(tool: Tool, found: Iterator[JsonObject], max_rows: int) -> Outcome:
-    """Too many rows never become a shorter list: a total over some of them would look like the truth."""
+    """Return all rows, or fail if there are too many: a total over some of them would look like the truth."""
     rows: list[JsonObject] = []
     size = 0
     for row in found:
@@ -93,7 +99,7 @@ class DatabaseBackend(Backend):
 
     @classmethod
     async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:
-        """Send each tool's database a query of no consequence."""
+        """Check that each tool's database answers `SELECT 1`."""
         toolbox = Toolbox(resources.root)
         context = ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
         probes = []
@@ -112,6 +118,8 @@ class DatabaseBackend(Backend):
 
 
 class DatabaseAttempt(ABC):
+    """One interruptible transaction. Its stage decides whether a failure may have changed anything."""
+
     def __init__(self, tool: Tool, url: str, databases: Databases) -> None:
         self._tool = tool
         self._url = url
@@ -136,7 +144,7 @@ class DatabaseAttempt(ABC):
         return self._ended(why)
 
     def _ended(self, error: str, *, retryable: bool = False) -> Outcome:
-        """The outcome of stopping at the present stage."""
+        """Return the outcome of stopping at the transaction's present stage."""
         rolls_back = self._database is not None and self._database.dialect.rolls_back
         if self._stage is TransactionStage.UNSENT or (self._stage is TransactionStage.EXECUTING and rolls_back):
             return failed(error, retryable=retryable)
@@ -171,7 +179,7 @@ class DatabaseAttempt(ABC):
 
     @abstractmethod
     def _transact(self, database: ToolDatabase) -> Outcome:
-        """Use `_connect`, and `_advance` before each stage."""
+        """Run the statement. Implementations use `_connect`, and call `_advance` before each stage."""
 
     def _explain(self, database: ToolDatabase, error: DBAPIError) -> Outcome:
         opening = "The commit was not confirmed" if self._stage is TransactionStage.COMMITTING else "The database said"
@@ -183,7 +191,7 @@ class DatabaseAttempt(ABC):
 
     @contextlib.contextmanager
     def _connect(self, database: ToolDatabase) -> Iterator[Connection]:
-        """A connection that `_cancel` can reach. Whatever is not committed on it is rolled back."""
+        """Open a connection that `_cancel` can reach. Whatever is not committed on it is rolled back."""
         connection = database.engine.connect()
         self._driver_connection = connection.connection.driver_connection
         clean = False
@@ -200,7 +208,7 @@ class DatabaseAttempt(ABC):
                 connection.close()
 
     def _cancel(self) -> None:
-        """More than once, because a cancellation that arrives just before its statement is ignored."""
+        """Cancel the statement repeatedly, as a cancellation that arrives just before it is ignored."""
         for pause in _CANCEL_PAUSES:
             with self._cancel_lock:
                 if self._database is None or self._driver_connection is None:
@@ -210,7 +218,7 @@ class DatabaseAttempt(ABC):
             time.sleep(pause)
 
     def _quote(self, error: BaseException) -> str:
-        """The driver's first line. The rest, and SQLAlchemy's wrapping, show the statement and other rows' values."""
+        """Return the first line of a driver's error. The rest shows the statement and other rows' values."""
         if isinstance(error, StatementError) and error.orig:
             error = error.orig
         first_line = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -251,7 +259,7 @@ class SqlAttempt(DatabaseAttempt):
 
 
 def bind(statement: str, arguments: JsonObject, dialect: str) -> tuple[sqlalchemy.TextClause, dict[str, Any]]:
-    """The values are kept apart from the clause, or SQLAlchemy would cast "2026-11-01" to VARCHAR."""
+    """Return a statement's clause and values, kept apart lest SQLAlchemy cast "2026-11-01" to VARCHAR."""
     lists: dict[str, list[Any]] = {}
 
     def stand_in(match: re.Match[str]) -> str:

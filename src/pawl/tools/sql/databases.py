@@ -1,4 +1,4 @@
-"""What differs between databases: opening, read-only transactions, cancelling, and what an error proves."""
+"""Opens the databases of SQL tools, and covers how they differ in transactions and errors."""
 
 import re
 import sqlite3
@@ -26,11 +26,14 @@ _READ_ONLY = {
 
 
 class SqlDialect:
-    """Any database, assuming the least."""
+    """The behaviour of an unknown database, with the most cautious assumptions. Subclasses know more."""
 
     rolls_back = False
-    """True if a transaction that is not committed surely changes nothing. Not so with MyISAM tables, with DDL in
-    MySQL and Oracle, or with a procedure that commits for itself."""
+    """Whether an uncommitted transaction surely changes nothing.
+
+    That is not so with MyISAM tables, with DDL in MySQL and Oracle, or with a procedure that
+    commits for itself.
+    """
 
     def open(self, url: URL, root: Path, *, read_only: bool) -> Engine:
         # Unbounded, so that stuck statements cannot starve other calls. Pinged, so that none starts on a dead link.
@@ -47,21 +50,21 @@ class SqlDialect:
         return result.rowcount if result.rowcount >= 0 else None
 
     def cancel(self, driver_connection: Any) -> None:
-        """Called from another thread. It may block."""
+        """Cancel the running statement. This is called from another thread, and may block."""
         for name in ("cancel_safe", "cancel", "interrupt"):
             if method := getattr(driver_connection, name, None):
                 method()
                 return
 
     def should_wait(self, error: DBAPIError) -> bool:
-        """True if the transaction met a lock, changed nothing, and should start over within the same attempt."""
+        """Tell whether the transaction met a lock, changed nothing, and should restart within this attempt."""
         return False
 
     def is_transient(self, error: DBAPIError) -> bool:
         return error.connection_invalidated or isinstance(error, OperationalError)
 
     def refused_commit(self, error: DBAPIError) -> bool:
-        """True if this error from COMMIT proves a rollback."""
+        """Tell whether an error from COMMIT proves that the transaction was rolled back."""
         return False
 
     def remedy(self, error: DBAPIError) -> str:
@@ -144,11 +147,11 @@ class ToolDatabase:
     engine: sqlalchemy.Engine
     dialect: SqlDialect
     secrets: frozenset[str]
-    """The parts of its URL that no error may repeat."""
+    """The parts of the database's URL that no error may repeat."""
 
 
 class Databases:
-    """Safe to use from any thread."""
+    """A thread-safe cache of SQLAlchemy engines, one for reads and one for writes to each URL."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -156,7 +159,7 @@ class Databases:
         self._lock = threading.Lock()
 
     def get(self, url: str, *, read_only: bool) -> ToolDatabase:
-        """Makes no connection yet. Reads never share one with effects. Raises `CannotSend`."""
+        """Return the database at a URL, without connecting yet. Raises `CannotSend`."""
         with self._lock:
             if (url, read_only) not in self._opened:
                 self._opened[url, read_only] = self._open(url, read_only)
