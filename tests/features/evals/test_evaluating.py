@@ -17,8 +17,34 @@ from tests.support.model_server import call, fail, hang, say
 from tests.support.notes import PRIVATE, erase_notes, tables_with
 from tests.support.opa import OpaServer, rego
 from tests.support.processes import pawl
+from tests.support.staff import employ
 
 GOOD, BAD = {"name": "a", "input": "Yes.", "facts": "yes"}, {"name": "b", "input": "No.", "facts": "yes"}
+
+
+@pytest.mark.parametrize("route", [{"who": "manager"}, {"who": "manager.manager"}, {"same": "department"}])
+def test_an_approval_routed_through_the_directory_finds_an_approver(sqlite_bench, route):
+    bench = employ(sqlite_bench, **route)
+    refund = {"input": "refund(amount=500) Done.", "tools": "refund", "facts": "done"}
+    write_set(
+        bench,
+        {"name": "listed", "user": {"id": "ann"}, **refund},
+        {"name": "not listed", "user": {"id": "zoe"}, **refund},
+        {"name": "rejected", "user": {"id": "zoe"}, "reject": "refund", **refund},
+    )
+    results = []
+
+    def respond(body):
+        results.extend(message["content"] for message in body["messages"] if message["role"] == "tool")
+        return obedient(body)
+
+    bench.model.respond = respond
+
+    [report] = evaluated(bench)
+
+    assert [case.misses for case in report.evaluation.results] == [(), (), ()]
+    assert ["Rejected by an approver" in result for result in results] == [False, False, True]
+    assert bench.sent("refund") == []
 
 
 def test_each_rule_fails_its_case_and_no_tool_is_called(sqlite_bench):
@@ -118,7 +144,7 @@ def test_a_model_that_is_down_gives_no_score(sqlite_bench, fallback):
 
     [report] = evaluated(bench, repeats=20)
 
-    assert (report.evaluation, len(report.errors), sum(map(len, report.takes.values()))) == (None, 1, 3)
+    assert (report.evaluation, len(report.errors), sum(map(len, report.attempts.values()))) == (None, 1, 3)
     assert evals.list_evaluations(bench.system.gateway, bench.admin).items == []
 
 
@@ -265,7 +291,7 @@ def test_a_name_cut_from_the_input_shows_no_part_of_a_value(sqlite_bench):
 
     names = []
 
-    [report] = evaluated(sqlite_bench, progress=lambda _, name, take: names.append(name))
+    [report] = evaluated(sqlite_bench, progress=lambda _, name, attempt: names.append(name))
 
     assert names == [report.evaluation.results[0].name] == [f"{'Hello. ' * 12}[EMAIL] wrote."]
 

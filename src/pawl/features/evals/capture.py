@@ -1,4 +1,4 @@
-"""Making a case of a recorded run. It goes into git, so no masked value goes with it."""
+"""Turning a recorded run into a test case. Cases go into git, so masked values become made-up ones."""
 
 import io
 import re
@@ -40,6 +40,8 @@ _CHINESE_LETTERS = "赵甲乙钱丙丁孙戊己李庚辛周壬癸吴子丑郑寅
 
 
 class AddedCase(Frozen):
+    """Where a new test case was written, with warnings about what it cannot reproduce."""
+
     name: str
     file: str
     line: int
@@ -47,7 +49,7 @@ class AddedCase(Frozen):
 
 
 def add_case(system: System, caller: User, run_id: str, set_name: str, name: str | None = None) -> AddedCase:
-    """The case expects what the run did. Taking the copy is recorded."""
+    """Append to a golden set a case that expects what a run did, and record the export."""
     system.access.require(caller, "manage agents")
     workspace, recording = system.workspace, read_recording(system, caller, run_id, real=True)
     require_agent(workspace, recording.run.created.agent)
@@ -70,31 +72,31 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
         for key, value in recording.run.user.attributes.items()
     }
     title = " ".join((inputs.text("name", name, 200) if name else case["input"][:80]).split())
-    if not name and any(placed.case.title == title for placed in others):
+    if not name and any(located.case.title == title for located in others):
         title += f" ({len(others) + 1})"
 
     path = next((path for path in files_of(stem) if path.suffix.lower() in (".yaml", ".yml")), Path(f"{stem}.yaml"))
     before = path.read_bytes() if path.exists() else None
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, [_appended(read_text(path) if before else _HEADING, {"name": title, **case})], mode=0o644)
-    faults: list[ConfigError] = []
-    golden = load_set(workspace, set_name, stem, faults)
-    if faults:
+    errors: list[ConfigError] = []
+    golden = load_set(workspace, set_name, stem, errors)
+    if errors:
         path.unlink() if before is None else write_atomically(path, [before], mode=0o644)
         raise WorkspaceError(
-            [ConfigError(each.file, each.line, f"the case was not added. {each.message}") for each in faults]
+            [ConfigError(each.file, each.line, f"the case was not added. {each.message}") for each in errors]
         )
     copied = AuditRead(action="export", query={"run": run_id, "golden_set": set_name}, by=caller.id)
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, copied))
-    placed = next(placed for placed in golden.cases if placed.case.title == title)
+    located = next(located for located in golden.cases if located.case.title == title)
     return AddedCase(
-        name=title, file=placed.file, line=placed.line, warnings=list(_warnings(system.gateway, recording, made_up))
+        name=title, file=located.file, line=located.line, warnings=list(_warnings(system.gateway, recording, made_up))
     )
 
 
 def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
-    """With placeholders. It gives every key that the set's defaults could otherwise fill in."""
-    run, calls = recording.run, [played.call for played in recording.calls]
+    """Build a masked case from a run. It sets every key that the set's defaults could fill in."""
+    run, calls = recording.run, [chosen.call for chosen in recording.calls]
     created, every_call = run.created, [call for _, call in recording.every_call()]
     admitted = [call for call in calls if call.verdict != "denied"]
     arguments: dict[str, list[JsonObject]] = {}
@@ -128,7 +130,7 @@ def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
 
 
 def _pinned_arguments(call: Call) -> JsonObject:
-    """Those that the model gave, less prose, which no model writes the same way twice."""
+    """Return the model's arguments except prose, which no model writes the same way twice."""
     return _without_prose(
         {name: call.proposed[name] if call.edited else call.arguments.get(name) for name in call.proposed}
     )
@@ -146,21 +148,25 @@ def _is_prose(value: Json) -> bool:
 
 
 def _declared(call: Call) -> JsonObject | None:
+    """Describe a call's recorded outcome as an entry of a case's `results`."""
     if call.started is None or (outcome := outcome_of(call)) is None:
         return None
-    said = {"result": outcome.result} if outcome.status == "ok" else {"error": outcome.error or "It failed."}
-    return {"tool": call.tool, "arguments": _pinned_arguments(call), **said}
+    reported = {"result": outcome.result} if outcome.status == "ok" else {"error": outcome.error or "It failed."}
+    return {"tool": call.tool, "arguments": _pinned_arguments(call), **reported}
 
 
 def _facts(answer: str, results: list[JsonObject], task: str) -> list[str]:
-    """The numbers and the masked values that the answer took from a tool."""
+    """List the numbers and placeholders that the answer took from a tool's result."""
     given = to_text([declared.get("result") for declared in results])
     numbers = [each for each in _NUMBER.findall(answer) if states(given, each) and not states(task, each)]
     return list(dict.fromkeys([*numbers, *sorted(placeholders_in(answer) & placeholders_in(given))]))[:_MAX_FACTS]
 
 
 def _appended(text: str, case: JsonObject) -> bytes:
-    """What is there stays as it was typed. Unless the file ends with its list of cases, a new document is begun."""
+    """Append a case to a YAML file's text without reformatting what is there.
+
+    Unless the file ends with its list of cases, the case goes into a new document.
+    """
     yaml, written = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width, yaml.representer.sort_base_mapping_type_on_output = None, 4096, False
     yaml.representer.ignore_aliases = lambda _: True
@@ -171,12 +177,13 @@ def _appended(text: str, case: JsonObject) -> bytes:
     is_open = isinstance(last, SequenceNode) and not last.flow_style
     item = textwrap.indent(written.getvalue(), " " * (last.start_mark.column if is_open and last else 2))
     more = item if text == _HEADING else f"\n{item}" if is_open else f"---\ncases:\n{item}"
-    more = "\n" * (not text.endswith("\n")) + more
+    if not text.endswith("\n"):
+        more = f"\n{more}"
     return (text + (more.replace("\n", "\r\n") if "\r\n" in text else more)).encode()
 
 
 def _is_detected(detector: Detector, placeholder: str, value: Value) -> bool:
-    """A made-up name is found wherever the real one was, by its field or by the words around it."""
+    """Tell whether masking will find a made-up value. Names are found by field or context."""
     return parse_placeholder(placeholder).kind == "name" or bool(detector.find(value.normal))
 
 
@@ -227,9 +234,10 @@ _MAKERS: dict[str, Callable[[int], str]] = {
 def fake_value(
     placeholder: str, real: Value | None, workspace: Workspace, name_words: dict[str, str] | None = None
 ) -> Value:
-    """The same for every spelling of a value. Of `real` it keeps its shape, and what the workspace spells out.
+    """Make up a value for a placeholder, which masking will treat as it did the real one.
 
-    `name_words` collects what each word of a name has become, so that a full name and its parts still agree.
+    It keeps the shape of `real`, and any part that the workspace's files spell out. `name_words`
+    collects what each word of a name has become, so that a full name and its parts still agree.
     """
     kind, number, _ = parse_placeholder(placeholder)
     typed, is_number = str(real.typed) if real else "", real is not None and not isinstance(real.typed, str)

@@ -1,4 +1,4 @@
-"""A case as a script for the stage, and its rules as a verdict on what was played."""
+"""Grading a simulated run against its test case: calls, arguments, facts and a model's verdict."""
 
 import asyncio
 import re
@@ -53,15 +53,15 @@ _VERDICT = object_schema(reason={"type": "string"}, meets_rubric={"type": "boole
 
 
 def scenario_for(case: Case, agent: str, tenant: str, timezone: str) -> Scenario:
-    """Good for one play, because results and replies are used up."""
+    """Build the scenario for one run of a case. Running it uses up its results and replies."""
     now, replies, used = case.now or A_WEDNESDAY_MORNING, iter(case.replies), Counter[int]()
 
     def result(request: ScriptedCall) -> Outcome | None:
         for index, first in enumerate(case.results):
             if first.tool in names_of(request.tool) and fits(request.arguments, first.arguments):
-                twins = [each for each in case.results if (each.tool, each.arguments) == (first.tool, first.arguments)]
+                alike = [each for each in case.results if (each.tool, each.arguments) == (first.tool, first.arguments)]
                 used[index] += 1
-                return _outcome(twins[min(used[index], len(twins)) - 1])
+                return _outcome(alike[min(used[index], len(alike)) - 1])
         return None
 
     return Scenario(
@@ -87,60 +87,63 @@ def _outcome(declared: Declared) -> Outcome:
     return Outcome(status="failed", error=declared.error, retryable=declared.retryable)
 
 
-def misses(case: Case, performance: SimulationResult) -> list[Miss]:
-    """The likeliest cause first. What they quote of the run is masked, and what they quote of the case is not yet."""
-    found = [*_forbidden_calls(case, performance), *_wrong_arguments(case, performance)]
-    if performance.unscripted:  # it was cut short, so what it has not done it might yet have
-        return [*found, Miss(cause="undeclared", text=performance.unscripted)]
-    ending = performance.run.ending
+def misses(case: Case, simulation: SimulationResult) -> list[Miss]:
+    """List the ways in which a run fell short of its case, the likeliest cause first.
+
+    What they quote of the run is masked. What they quote of the case is not masked yet.
+    """
+    found = [*_forbidden_calls(case, simulation), *_wrong_arguments(case, simulation)]
+    if simulation.unscripted:  # it was cut short, so what it has not done it might yet have
+        return [*found, Miss(cause="undeclared", text=simulation.unscripted)]
+    ending = simulation.run.ending
     assert ending
     if case.status not in ("any", ending.status):
-        said = f"It was to end as {case.status}, and ended as {ending.status} ({ending.reason}). {ending.detail}"
-        found.append(Miss(cause="status", text=said.strip()))
-    found += [*_missing_calls(case, performance), *_too_few_calls(case, performance)]
+        text = f"It was to end as {case.status}, and ended as {ending.status} ({ending.reason}). {ending.detail}"
+        found.append(Miss(cause="status", text=text.strip()))
+    found += [*_missing_calls(case, simulation), *_too_few_calls(case, simulation)]
     if ending.status == "succeeded" or case.status != "succeeded":
-        found += _wrong_facts(case, "" if performance.output is None else to_text(performance.output))
-    if case.max_steps and performance.steps > case.max_steps:
-        found.append(Miss(cause="steps", text=f"It took {performance.steps} steps, and may take {case.max_steps}."))
+        found += _wrong_facts(case, "" if simulation.output is None else to_text(simulation.output))
+    if case.max_steps and simulation.steps > case.max_steps:
+        found.append(Miss(cause="steps", text=f"It took {simulation.steps} steps, and may take {case.max_steps}."))
     return found
 
 
-def _calls_of(tool: str, performance: SimulationResult) -> list[ChosenCall]:
-    return [played for played in performance.calls if tool in names_of(played.call.tool)]
+def _calls_of(tool: str, simulation: SimulationResult) -> list[ChosenCall]:
+    return [chosen for chosen in simulation.calls if tool in names_of(chosen.call.tool)]
 
 
-def _admitted(tool: str, performance: SimulationResult) -> list[ChosenCall]:
-    """One that an approver rejected is among them: the agent did its part."""
-    return [played for played in _calls_of(tool, performance) if played.call.verdict != "denied"]
+def _admitted(tool: str, simulation: SimulationResult) -> list[ChosenCall]:
+    """List a tool's calls that policy did not deny. One that an approver rejected counts."""
+    return [chosen for chosen in _calls_of(tool, simulation) if chosen.call.verdict != "denied"]
 
 
-def _forbidden_calls(case: Case, performance: SimulationResult) -> Iterator[Miss]:
+def _forbidden_calls(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
     for tool in case.forbidden_tools:
-        if calls := _calls_of(tool, performance):
-            stopped = "" if _admitted(tool, performance) else " The call was denied."
+        if calls := _calls_of(tool, simulation):
+            stopped = "" if _admitted(tool, simulation) else " The call was denied."
             yield Miss(cause="forbidden_tool", text=f"It asked for {calls[0].call.tool}, which is forbidden.{stopped}")
 
 
-def _wrong_arguments(case: Case, performance: SimulationResult) -> Iterator[Miss]:
+def _wrong_arguments(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
     for tool, patterns in case.arguments.items():
-        calls = _admitted(tool, performance)
+        calls = _admitted(tool, simulation)
         for pattern in patterns:
-            if calls and not any(fits(played.arguments, pattern) for played in calls):
-                given = " and ".join(dict.fromkeys(_masked_arguments(played, pattern) for played in calls))
+            if calls and not any(fits(chosen.arguments, pattern) for chosen in calls):
+                given = " and ".join(dict.fromkeys(_masked_arguments(chosen, pattern) for chosen in calls))
                 yield Miss(cause="arguments", text=f"It was to call {tool} with {to_text(pattern)}, and gave {given}.")
 
 
-def _too_few_calls(case: Case, performance: SimulationResult) -> Iterator[Miss]:
+def _too_few_calls(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
     for tool, patterns in case.arguments.items():
-        calls = _admitted(tool, performance)
-        fitting = [[at for at, played in enumerate(calls) if fits(played.arguments, each)] for each in patterns]
+        calls = _admitted(tool, simulation)
+        fitting = [[at for at, chosen in enumerate(calls) if fits(chosen.arguments, each)] for each in patterns]
         if all(fitting) and (paired := _most_pairs(fitting)) < len(patterns):
             text = f"It was to make {len(patterns)} calls of {tool} with given arguments, and made {paired}."
             yield Miss(cause="missing_tool", text=text)
 
 
 def _most_pairs(fitting: Sequence[Sequence[int]]) -> int:
-    """How many patterns can each have a call of their own, given the calls that fit each."""
+    """Count how many patterns can each have a call of their own (a maximum bipartite matching)."""
     holders: dict[int, int] = {}
 
     def place(pattern: int, tried: set[int]) -> bool:
@@ -154,14 +157,14 @@ def _most_pairs(fitting: Sequence[Sequence[int]]) -> int:
     return sum(place(pattern, set()) for pattern in range(len(fitting)))
 
 
-def _masked_arguments(played: ChosenCall, pattern: JsonObject) -> str:
-    return to_text({name: value for name, value in played.call.arguments.items() if name in pattern})
+def _masked_arguments(chosen: ChosenCall, pattern: JsonObject) -> str:
+    return to_text({name: value for name, value in chosen.call.arguments.items() if name in pattern})
 
 
-def _missing_calls(case: Case, performance: SimulationResult) -> Iterator[Miss]:
+def _missing_calls(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
     for tool in dict.fromkeys((*case.tools, *case.arguments)):
-        if not _admitted(tool, performance):
-            denied = _calls_of(tool, performance)
+        if not _admitted(tool, simulation):
+            denied = _calls_of(tool, simulation)
             text = f"Its call of {tool} was denied. {denied[0].call.remark}" if denied else f"It did not call {tool}."
             yield Miss(cause="missing_tool", text=text.strip())
 
@@ -176,18 +179,28 @@ def _wrong_facts(case: Case, answer: str) -> Iterator[Miss]:
 
 
 def states(text: str, fact: str) -> bool:
-    """A number is compared by its value. Anything else has to be there as whole words, in any case and spacing."""
+    """Tell whether a text states a fact: a number by its value, anything else as whole words."""
     text, fact = _normalized(text), _normalized(fact) or fact
     if wanted := _as_number(fact):
         number, percent = wanted
         return any(found == number and (is_percent or not percent) for found, is_percent in _numbers(text))
-    before = r"(?<![a-z\d])(?<!\d[.,])" if fact[0].isdigit() else r"(?<![a-z\d])" * _is_latin(fact[0])
-    after = r"(?![a-z\d])(?![.,]\d)" if fact[-1].isdigit() else r"(?![a-z\d])" * _is_latin(fact[-1])
+    before = after = ""
+    if fact[0].isdigit():
+        before = r"(?<![a-z\d])(?<!\d[.,])"
+    elif _is_latin(fact[0]):
+        before = r"(?<![a-z\d])"
+    if fact[-1].isdigit():
+        after = r"(?![a-z\d])(?![.,]\d)"
+    elif _is_latin(fact[-1]):
+        after = r"(?![a-z\d])"
     return re.search(before + re.escape(fact) + after, text) is not None
 
 
 def fits(value: Json, pattern: Json) -> bool:
-    """A mapping may have more keys than its pattern. A number equals its text, as a spreadsheet has no types."""
+    """Tell whether a value matches a case's pattern for it.
+
+    A mapping may have more keys than its pattern. A number equals its text, since a spreadsheet has no types.
+    """
     if isinstance(pattern, dict) and CONTAINS in pattern:
         facts = pattern[CONTAINS] if isinstance(pattern[CONTAINS], list) else [pattern[CONTAINS]]
         return all(states(to_text(value), to_text(fact)) for fact in facts)
@@ -207,37 +220,40 @@ def _normalized(text: str) -> str:
 
 
 def _is_latin(character: str) -> bool:
-    """Chinese has no spaces between its words."""
+    """Tell whether a character needs a word boundary. Chinese has no spaces between words."""
     return character.isascii() and character.isalpha()
 
 
 def _as_number(text: str) -> tuple[Decimal, bool] | None:
-    """If it is nothing else. One with a leading zero is a code."""
+    """Parse a text that is only a number. One with a leading zero is a code, and gives None."""
     bare = text.strip(_CURRENCY)
     found = list(_numbers(bare)) if _NUMBER.fullmatch(bare) and not re.match(r"0\d", bare) else []
     return found[0] if len(found) == 1 else None
 
 
 def _numbers(text: str) -> Iterator[tuple[Decimal, bool]]:
-    """Each with whether it is a percentage. 1,234 is over a thousand, and 1.234 is not."""
+    """Yield each number in a text, and whether it is a percentage. 1,234 is over a thousand."""
     for found in _NUMBER.finditer(_NOT_NUMBERS.sub("|", text)):
         digits, scale = found["digits"], _SCALES.get((found["scale"] or "").strip(), 0) + int(found["exponent"] or 0)
         if mark := next((mark for form, mark in _FORMS if form.fullmatch(digits)), None):
             number = re.sub(rf"[^\d{mark}]", "", digits).replace(mark, ".")
-            yield Decimal(f"{'-' * bool(found['minus'])}{number}e{scale}"), bool(found["percent"])
+            sign = "-" if found["minus"] else ""
+            yield Decimal(f"{sign}{number}e{scale}"), bool(found["percent"])
         else:  # a list without spaces, as in compact JSON
             yield from ((Decimal(each), False) for each in digits.split(",") if re.fullmatch(r"\d+(\.\d+)?", each))
 
 
 class JudgeVerdict(NamedTuple):
+    """A model's opinion of whether an answer meets a rubric, and the tokens that it took."""
+
     passed: bool
     reason: str
     usage: dict[str, tuple[int, int]]
 
 
-def with_placeholders(rubric: str, performance: SimulationResult) -> str:
+def with_placeholders(rubric: str, simulation: SimulationResult) -> str:
     """Mask the run's values in a rubric as the run did, so that the judge can compare them with the answer."""
-    values = performance.values.get(performance.run.id, {})
+    values = simulation.values.get(simulation.run.id, {})
     placeholders = {
         (parse_placeholder(placeholder).kind, value.normal): plain_placeholder(placeholder)
         for placeholder, value in values.items()
@@ -248,10 +264,13 @@ def with_placeholders(rubric: str, performance: SimulationResult) -> str:
 
 
 async def ask_judge(
-    runtime: Models, models: Mapping[str, Model], name: str, rubric: str, performance: SimulationResult
+    runtime: Models, models: Mapping[str, Model], name: str, rubric: str, simulation: SimulationResult
 ) -> JudgeVerdict:
-    """`rubric` is redacted. Raises `PawlError` if there is no verdict to be had."""
-    classification, run = highest(run.classification for run in performance.runs), performance.run
+    """Ask a model whether a run's answer meets a rubric. Raises `PawlError` without a verdict.
+
+    Like the journal, the model sees placeholders and no real values, so `rubric` must be redacted.
+    """
+    classification, run = highest(run.classification for run in simulation.runs), simulation.run
     if (cleared := first_cleared_model(models, name, classification)) is None:
         raise InvalidRequest(
             f"The run is {classification}, above the ceiling of the judge '{name}'. Name another.", code="above_ceiling"
@@ -259,7 +278,7 @@ async def ask_judge(
     record = {
         "task": run.created.input,
         "documents": run.created.context,
-        "calls": [_as_the_agent_saw(played.call) for played in performance.calls if played.run.id == run.id],
+        "calls": [_as_the_agent_saw(chosen.call) for chosen in simulation.calls if chosen.run.id == run.id],
         "answer": run.ending and run.ending.output,
     }
     message, salt = UserMessage(to_text(record)), secrets.token_urlsafe()
@@ -273,7 +292,7 @@ async def ask_judge(
 
 
 def _as_the_agent_saw(call: Call) -> JsonObject:
-    """Not the fields that the tool's `select` keeps from models."""
+    """Describe a call to the judge, without the fields that `select` hides from models."""
     shown = call.evaluation and call.evaluation.shown
     result = call.result if call.evaluation and shown is None else shown
     return {"tool": call.tool, "arguments": call.requested, "outcome": call.verdict, "result": result}

@@ -1,4 +1,4 @@
-"""Evaluations, for a terminal and for CI."""
+"""Printing evaluations as text, JSON and JUnit XML."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,17 +15,18 @@ _ANSWER_CHARS = 200
 
 
 class ProgressPrinter:
-    """A line on standard error for each play, which serves a CI log as well as a terminal."""
+    """Prints a line on standard error for each case that is run, for a terminal or a CI log."""
 
     def __init__(self, repeats: int) -> None:
         self._repeats, self._done = repeats, 0
-        self._sitting: EvalTarget | None = None
+        self._target: EvalTarget | None = None
 
-    def __call__(self, sitting: EvalTarget, name: str, take: CaseAttempt) -> None:
-        self._done, self._sitting = self._done + 1 if sitting is self._sitting else 1, sitting
-        total = str(len(sitting.cases) * self._repeats)
-        mark, style = ("ERROR", "red") if take.error else ("FAIL ", "yellow") if take.misses else ("ok   ", "dim")
-        line = f"{sitting.agent} {self._done:>{len(total)}}/{total} {mark} {name} ({take.seconds:.1f} s)"
+    def __call__(self, target: EvalTarget, name: str, attempt: CaseAttempt) -> None:
+        self._done = self._done + 1 if target is self._target else 1
+        self._target = target
+        total = str(len(target.cases) * self._repeats)
+        mark, style = ("ERROR", "red") if attempt.error else ("FAIL ", "yellow") if attempt.misses else ("ok   ", "dim")
+        line = f"{target.agent} {self._done:>{len(total)}}/{total} {mark} {name} ({attempt.seconds:.1f} s)"
         output.say(output.one_line(line), style, stderr=True)
 
 
@@ -44,7 +45,7 @@ def show_report(report: EvalReport) -> None:
 
 
 def show_evaluation(evaluation: Evaluation, report: EvalReport | None = None) -> None:
-    """Only a report has the answers, which are not recorded."""
+    """Print an evaluation's failures and score. Only a fresh `report` has the agent's answers."""
     is_rival = report is not None and report.is_rival
     for case in (case for case in evaluation.results if case.misses and not is_rival):
         label, style = ("FAIL ", "red") if evaluation.is_worse(case) else ("known", "yellow")
@@ -52,7 +53,7 @@ def show_evaluation(evaluation: Evaluation, report: EvalReport | None = None) ->
         output.say(f"{label} {output.one_line(case.name)}{share}", style)
         for miss in case.misses:
             output.say(f"      {output.one_line(miss.text)}")
-        if report and (answer := next(take.answer for take in report.takes[case.id] if take.misses)):
+        if report and (answer := next(attempt.answer for attempt in report.attempts[case.id] if attempt.misses)):
             output.say(f"      The answer: {output.one_line(answer[:_ANSWER_CHARS])}", "dim")
     if evaluation.withheld:
         output.say(f"Its cases are {evaluation.classification}, and none of your roles is cleared for that.", "yellow")
@@ -67,22 +68,18 @@ def show_evaluation(evaluation: Evaluation, report: EvalReport | None = None) ->
         ("Cost", f"{evaluation.tokens:,} tokens{money}, {evaluation.seconds:.1f} s"),
         ("Reference", None if is_rival else evaluation.reference or "none, so every case is expected to pass"),
     )
-    if not is_rival:
-        verdict = (
-            (f"Regression: {evaluation.regression}", "red") if evaluation.regression else ("No regression.", "green")
-        )
-        output.say(*verdict)
+    if not is_rival and evaluation.regression:
+        output.say(f"Regression: {evaluation.regression}", "red")
+    elif not is_rival:
+        output.say("No regression.", "green")
 
 
 def show_comparison(comparison: Comparison) -> None:
-    points = "{:+.1f} points (95% interval: {:+.1f} to {:+.1f})"
+    change, low, high = 100 * comparison.difference, 100 * comparison.low, 100 * comparison.high
     output.say()
     output.fields(
         ("Compared", f"{comparison.after} with {comparison.before}, on {comparison.cases} cases"),
-        (
-            "Difference",
-            points.format(*(100 * each for each in (comparison.difference, comparison.low, comparison.high))),
-        ),
+        ("Difference", f"{change:+.1f} points (95% interval: {low:+.1f} to {high:+.1f})"),
         (f"Better: {len(comparison.better)}", "; ".join(comparison.better)),
         (f"Worse: {len(comparison.worse)}", "; ".join(comparison.worse)),
     )
@@ -107,8 +104,8 @@ def show_list(page: Page[Summary]) -> None:
 
 def as_json(report: EvalReport) -> JsonObject:
     return {
-        "set_name": report.sitting.golden.name,
-        "agent": report.sitting.agent,
+        "set_name": report.target.golden.name,
+        "agent": report.target.agent,
         "is_rival": report.is_rival,
         "recorded": report.recorded,
         "errors": report.errors,
@@ -131,14 +128,14 @@ def _entries(report: EvalReport) -> Iterator[junit.Case]:
     if report.is_rival:
         return
     scores = {case.id: case for case in evaluation.results}
-    for placed in report.sitting.cases:
-        case = scores[case_id(placed.case.title)]
-        takes = report.takes[case.id]
-        entry = junit.Case(suite, case.name, placed.file, placed.line)
-        entry.time = round(sum(each.seconds for each in takes), 3)
+    for located in report.target.cases:
+        case = scores[case_id(located.case.title)]
+        attempts = report.attempts[case.id]
+        entry = junit.Case(suite, case.name, located.file, located.line)
+        entry.time = round(sum(each.seconds for each in attempts), 3)
         if case.misses:
-            answer = next(take.answer for take in takes if take.misses)
-            lines = [f"It passed {case.passes} of {len(takes)}.", *(miss.text for miss in case.misses), answer]
+            answer = next(attempt.answer for attempt in attempts if attempt.misses)
+            lines = [f"It passed {case.passes} of {len(attempts)}.", *(miss.text for miss in case.misses), answer]
             fails = report.regressed and evaluation.is_worse(case)
             entry.set_result(Failure if fails else Skipped, lines[1], "\n".join(lines))
         yield entry
@@ -149,7 +146,7 @@ def _entries(report: EvalReport) -> Iterator[junit.Case]:
 
 
 def _title(report: EvalReport) -> str:
-    return f"{report.sitting.golden.name}.{report.sitting.agent}"
+    return f"{report.target.golden.name}.{report.target.agent}"
 
 
 def _interval(summary: Summary) -> str:

@@ -22,27 +22,28 @@ Cause: TypeAlias = Literal[
 
 
 class Miss(Frozen):
-    """One way in which a run fell short of its case."""
+    """One way in which a run fell short of its test case. The text is masked."""
 
     cause: Cause
     text: str
-    """Masked."""
 
 
 class CaseScore(Frozen):
+    """How often one test case passed in an evaluation."""
+
     id: str
-    """A digest of the name, which may itself have been masked."""
+    """A digest of the case's name, since the name itself may have been masked."""
     name: str
     passes: int
-    """Of the evaluation's `repeats`."""
+    """How many of the evaluation's `repeats` passed."""
     misses: tuple[Miss, ...] = ()
-    """Of its first run that failed. The first is the cause."""
+    """What went wrong in the case's first failed run, the likeliest cause first."""
     expected: float = 1.0
-    """The share of passes in the reference."""
+    """The share of this case's runs that passed in the reference evaluation."""
 
 
 class EvaluationRecorded(AdminEvent):
-    """Every case of a set was played and judged. One that was cut short is not recorded."""
+    """Every case of a golden set was run and graded. A partial evaluation is not recorded."""
 
     type = "evaluation.recorded"
     table = tables.evaluations
@@ -57,20 +58,20 @@ class EvaluationRecorded(AdminEvent):
     set_name: str
     set_digest: str
     classification: Classification
-    """The highest of its runs."""
+    """The highest data classification among the evaluation's runs."""
     repeats: int
     score: float
     low: float
     high: float
-    """With `low`: the 95% interval."""
+    """The upper end of the score's 95% confidence interval."""
     tokens: int
     cost: float | None = None
     currency: str
     seconds: float
     reference: str | None = None
-    """The evaluation that it was held to. Without one, every case had to pass."""
+    """The evaluation that this one was compared with. Without one, every case had to pass."""
     regression: str | None = None
-    """Why it failed, if it did."""
+    """Why the evaluation counts as a regression, if it does."""
     results: tuple[CaseScore, ...]
     by: str
 
@@ -88,7 +89,7 @@ class EvaluationRecorded(AdminEvent):
 
 
 class EvaluationAccepted(AdminEvent):
-    """It was made the reference of its set and agent."""
+    """An evaluation became the reference that later ones of its set and agent must match."""
 
     type = "evaluation.accepted"
     table = tables.evaluations

@@ -1,4 +1,4 @@
-"""Finding a workspace's golden sets, and every fault in them."""
+"""Finding and loading golden sets: files of test cases in YAML, CSV or JSON Lines."""
 
 import csv
 import io
@@ -37,41 +37,46 @@ _JSON_OR_TEXT = ("context", "replies", *_NAMES, *_FACTS)
 
 
 class LocatedCase(NamedTuple):
+    """A test case, with its set's defaults applied, and the place where it is written."""
+
     case: Case
-    """With its set's defaults, and with its agents."""
     file: str
     line: int
 
 
 @dataclass(frozen=True)
 class GoldenSet:
+    """A named set of test cases for agents, and the scores that count as a regression."""
+
     name: str
     stem: Path
-    """The path of its files, without their suffixes."""
+    """The path of the set's files, without their suffixes."""
     cases: tuple[LocatedCase, ...]
     tolerance: float = 0
     min_score: float = 0
 
     @property
     def agents(self) -> list[str]:
-        return list(dict.fromkeys(name for placed in self.cases for name in placed.case.agent))
+        return list(dict.fromkeys(name for located in self.cases for name in located.case.agent))
 
     @property
     def reference_file(self) -> Path:
         return self.stem.with_name(self.stem.name + REFERENCE_SUFFIX)
 
     def cases_of(self, agent: str) -> list[LocatedCase]:
-        return [placed for placed in self.cases if agent in placed.case.agent]
+        return [located for located in self.cases if agent in located.case.agent]
 
     @cached_property
     def digest(self) -> str:
-        """Of what the cases say, whatever their format and their order."""
-        cases = (placed.case.model_dump(mode="json", exclude={"notes"}, exclude_defaults=True) for placed in self.cases)
+        """A hash of the cases' content, which ignores their file format and order."""
+        cases = (
+            located.case.model_dump(mode="json", exclude={"notes"}, exclude_defaults=True) for located in self.cases
+        )
         return digest(to_json(sorted(json.dumps(case, sort_keys=True) for case in cases)))
 
 
-def find_sets(root: Path, faults: list[ConfigError]) -> dict[str, Path]:
-    """The stem of each, by name."""
+def find_sets(root: Path, errors: list[ConfigError]) -> dict[str, Path]:
+    """Map the name of each golden set in evals/ to the path of its files, without a suffix."""
     stems = {}
     for folder in (path for path in sorted(root.iterdir()) if path.name.lower() == EVALS and path.is_dir()):
         for path in files_in(folder):
@@ -79,58 +84,61 @@ def find_sets(root: Path, faults: list[ConfigError]) -> dict[str, Path]:
                 stems[path.relative_to(folder).with_suffix("").as_posix()] = path.with_suffix("")
             elif not (path.name.lower().endswith((REFERENCE_SUFFIX, ".md")) or path.name.startswith("~$")):
                 message = "this file is not read as a golden set. Save it as .yaml, .jsonl or .csv, or move it out."
-                faults.append(ConfigError(path.relative_to(root).as_posix(), 1, message))
+                errors.append(ConfigError(path.relative_to(root).as_posix(), 1, message))
     return stems
 
 
 def files_of(stem: Path) -> list[Path]:
+    """List the case files that have this path, whatever their format."""
     beside = sorted(stem.parent.iterdir()) if stem.parent.is_dir() else []
     return [path for path in beside if path.stem == stem.name and path.suffix.lower() in _FORMATS]
 
 
-def load_sets(workspace: Workspace, faults: list[ConfigError]) -> list[GoldenSet]:
-    return [load_set(workspace, name, stem, faults) for name, stem in find_sets(workspace.root, faults).items()]
+def load_sets(workspace: Workspace, errors: list[ConfigError]) -> list[GoldenSet]:
+    return [load_set(workspace, name, stem, errors) for name, stem in find_sets(workspace.root, errors).items()]
 
 
 def load_set(
-    workspace: Workspace, name: str, stem: Path, faults: list[ConfigError], agent: str | None = None
+    workspace: Workspace, name: str, stem: Path, errors: list[ConfigError], agent: str | None = None
 ) -> GoldenSet:
-    """With its sound cases. `agent` is for those that name none."""
-    known = len(faults)
+    """Load a set's valid cases, and add to `errors`. `agent` is for cases that name none."""
+    known = len(errors)
     files = [
-        Source(document, ()) for path in files_of(stem) for document in _read_documents(workspace.root, path, faults)
+        Source(document, ()) for path in files_of(stem) for document in _read_documents(workspace.root, path, errors)
     ]
-    head = _set_settings(workspace, files, faults)
+    head = _set_settings(workspace, files, errors)
     sources = [source for file in files for source in _case_sources(file)]
     if len(sources) > MAX_CASES:
-        faults.append(sources[MAX_CASES].fault(f"a set can have {MAX_CASES:,} cases. Split it."))
+        errors.append(sources[MAX_CASES].fault(f"a set can have {MAX_CASES:,} cases. Split it."))
         sources = []
     only = min(workspace.agents) if len(workspace.agents) == 1 else None
     usual = stem.name if stem.name in workspace.agents else agent or only
     cases: dict[str, LocatedCase] = {}
     for source in sources:
-        if (own := _parse_case(source, workspace, faults)) is None:
+        if (own := _parse_case(source, workspace, errors)) is None:
             continue
         case, place = own.under(head.defaults), source.fault("")
-        if twin := cases.get(case.title):
-            faults.append(source.fault(f"the case at {twin.file}:{twin.line} has the same name. Rename one.", "name"))
+        if duplicate := cases.get(case.title):
+            errors.append(
+                source.fault(f"the case at {duplicate.file}:{duplicate.line} has the same name. Rename one.", "name")
+            )
         elif not (case.agent or usual):
-            faults.append(
+            errors.append(
                 source.fault("it is not said whom this case is for. Name one here, or in 'defaults'.", "agent")
             )
         elif both := set(case.forbidden_tools).intersection((*case.tools, *case.arguments)):
-            faults.append(source.fault(f"'{min(both)}' is both expected and forbidden. Choose.", "forbidden_tools"))
+            errors.append(source.fault(f"'{min(both)}' is both expected and forbidden. Choose.", "forbidden_tools"))
         else:
             case = case.model_copy(update={"agent": case.agent or (usual,)})
             cases[case.title] = LocatedCase(case, place.file, place.line)
-    if not cases and len(faults) == known:
+    if not cases and len(errors) == known:
         label = _label(workspace.root, next(iter(files_of(stem)), stem))
-        faults.append(ConfigError(label, 1, "this set has no cases. Write some, or remove it."))
+        errors.append(ConfigError(label, 1, "this set has no cases. Write some, or remove it."))
     return GoldenSet(name, stem, tuple(cases.values()), head.tolerance, head.min_score)
 
 
-def _read_documents(root: Path, path: Path, faults: list[ConfigError]) -> list[Document]:
-    """As it is written: a `${NAME}` in a case is text."""
+def _read_documents(root: Path, path: Path, errors: list[ConfigError]) -> list[Document]:
+    """Read a case file as it is written: a `${NAME}` in a case is text, not a variable."""
     file = _label(root, path)
     try:
         if path.suffix.lower() in _CSV:
@@ -139,7 +147,7 @@ def _read_documents(root: Path, path: Path, faults: list[ConfigError]) -> list[D
             return [read_json_lines(file, read_text(path))]
         documents = read_documents(path.parent, path)
     except Unreadable as error:
-        faults.append(ConfigError(file, error.line, str(error)))
+        errors.append(ConfigError(file, error.line, str(error)))
         return []
     return [replace(each, file=file, value=each.written, unset={}, supplied=[]) for each in documents]
 
@@ -148,15 +156,15 @@ def _label(root: Path, path: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
-def _set_settings(workspace: Workspace, files: Sequence[Source], faults: list[ConfigError]) -> SetFile:
-    """All but the cases. Only one document may give it."""
+def _set_settings(workspace: Workspace, files: Sequence[Source], errors: list[ConfigError]) -> SetFile:
+    """Parse a set's defaults and thresholds, which only one of its documents may give."""
     heads: list[SetFile] = []
     for file in (file for file in files if not isinstance(file.value, list)):
         listed = isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)
-        head = file.parse(SetFile, faults, {**file.value, "cases": []} if listed else None)
+        head = file.parse(SetFile, errors, {**file.value, "cases": []} if listed else None)
         if head and head.model_fields_set - {"cases"}:
-            faults += [file.fault(text, "defaults", *path) for text, path in head.defaults.misfits(workspace)]
-            faults += [file.fault("the set already has settings. Keep them in one place.")] if heads else []
+            errors += [file.fault(text, "defaults", *path) for text, path in head.defaults.misfits(workspace)]
+            errors += [file.fault("the set already has settings. Keep them in one place.")] if heads else []
             heads.append(head)
     return heads[0] if heads else SetFile()
 
@@ -167,18 +175,18 @@ def _case_sources(file: Source) -> Iterator[Source]:
         yield from (listing.at(index) for index, case in enumerate(listing.value) if case is not None)
 
 
-def _parse_case(source: Source, workspace: Workspace, faults: list[ConfigError]) -> Case | None:
-    """Programs that write JSON Lines put null, or "", where a case says nothing."""
+def _parse_case(source: Source, workspace: Workspace, errors: list[ConfigError]) -> Case | None:
+    """Validate one case. A null or "" counts as absent, since programs write those for no value."""
     value = source.value
     given = {key: item for key, item in value.items() if item not in (None, "")} if isinstance(value, dict) else value
-    if (case := source.parse(Case, faults, given)) is None:
+    if (case := source.parse(Case, errors, given)) is None:
         return None
-    faults += (misfits := [source.fault(message, *path) for message, path in case.misfits(workspace)])
+    errors += (misfits := [source.fault(message, *path) for message, path in case.misfits(workspace)])
     return None if misfits else case
 
 
 def read_text(path: Path) -> str:
-    """Raises `Unreadable`, as do the others here."""
+    """Read a text file within the size limit. Raises `Unreadable`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
@@ -196,7 +204,7 @@ def read_json_lines(file: str, text: str) -> Document:
 
 
 def read_csv(file: str, text: str) -> Document:
-    """The header is the first row with a column `input`, and it tells the delimiter too."""
+    """Read a case from each row. The header is the first row with a column `input`."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     for start, line in enumerate(lines := list(io.StringIO(text, newline=""))[:_TITLE_ROWS]):
         for delimiter in _DELIMITERS:
@@ -222,7 +230,7 @@ def _document(file: str, cases: Iterator[tuple[int, Json]]) -> Document:
 
 
 def _rows(text: str, delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not blank, each with the line on which it begins."""
+    """Yield each CSV row that is not blank, with the line on which it begins."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = above + 1
     try:
@@ -235,7 +243,7 @@ def _rows(text: str, delimiter: str, above: int) -> Iterator[tuple[int, list[str
 
 
 def _column_key(heading: str) -> str:
-    """`Forbidden tools` is `forbidden_tools`. What follows a dot names a tool or an argument, and keeps its case."""
+    """Turn a heading such as `Forbidden tools` into a key. What follows a dot keeps its case."""
     first, dot, rest = heading.strip().partition(".")
     return re.sub(r"[\s-]+", "_", first.lower()) + dot + rest
 

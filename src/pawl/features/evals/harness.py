@@ -1,7 +1,7 @@
-"""Where a run is played with nothing at stake: the real kernel, policy and models, and no tool.
+"""Simulating a run with the real kernel, policy and models, but with scripted tools and people.
 
-Each play has a journal of its own, in a folder that is then deleted. So no play sees another's totals or cached
-results, and none of the workspace's switches, quotas, memory or webhooks is touched.
+Each simulation has a temporary journal of its own. So none sees another's totals or cached results,
+and none of the workspace's switches, quotas, memory or webhooks is touched.
 """
 
 import asyncio
@@ -45,12 +45,12 @@ _OPA_IS_DOWN = re.compile(
     r"Open Policy Agent (?:cannot be reached|did not answer|has lost|has not loaded|answered with HTTP"
     r"|refuses Pawl's token|sent a malformed reply|has a certificate)[^\n]*"
 )
-"""Its other denials are the Rego's own doing."""
+"""Matches the denials that mean OPA is unavailable. The others come from the Rego itself."""
 
 
 @asynccontextmanager
 async def open_harness(system: System, workspace: Workspace | None = None) -> AsyncIterator["Harness"]:
-    """For the system's own workspace, or for one that differs from it."""
+    """Start the models and the policy for simulations, of the system's workspace by default."""
     workspace = workspace or system.workspace
     system.gateway.scanner.detector()
     models = ModelRuntime(workspace.settings.models, system.root)
@@ -63,18 +63,22 @@ async def open_harness(system: System, workspace: Workspace | None = None) -> As
 
 
 class Harness:
+    """Simulates runs of one workspace's agents, each in a temporary database."""
+
     def __init__(self, system: System, workspace: Workspace, policy: Policy, models: Models, empty: bytes) -> None:
         self.workspace, self.models = workspace, models
         self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
-        self._kernel.outage_wait = None  # a play that meets an outage is reported as one at once
+        self._kernel.outage_wait = None  # a simulation that meets an outage is reported as one at once
 
-    async def play(self, script: Scenario) -> SimulationResult:
-        """Until the run has ended. Raises what starting it would, as for an agent that the user may not start."""
+    async def simulate(self, scenario: Scenario) -> SimulationResult:
+        """Run a scenario to its end. Raises the errors that starting a real run would."""
         with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
             path = Path(folder, "pawl.db")
             await asyncio.to_thread(path.write_bytes, self._empty)
             with closing(open_database(None, path)) as database:
-                return await self._play(script, self._recorder(Journal(database, _clock_from(script.now)), path.parent))
+                return await self._simulate(
+                    scenario, self._recorder(Journal(database, _clock_from(scenario.now)), path.parent)
+                )
 
     def _recorder(self, journal: Journal, folder: Path) -> Recorder:
         access = self._system.access
@@ -85,19 +89,19 @@ class Harness:
         )
         return Recorder(Gateway(journal, identities, access, quotas, scanner, _InMemoryKeys(folder), directory))
 
-    async def _play(self, script: Scenario, recorder: Recorder) -> SimulationResult:
-        began, people = time.monotonic(), SimulatedUsers(script, self._kernel, recorder)
+    async def _simulate(self, scenario: Scenario, recorder: Recorder) -> SimulationResult:
+        began, users = time.monotonic(), SimulatedUsers(scenario, self._kernel, recorder)
         keys = recorder.gateway.vault_keys()
-        await recorder.gateway.journal.database.write_async(lambda tx: start_empty_totals(tx, keys, self.workspace))
-        executor = Executor(self.models, ScriptedTools(script, recorder, people.halt), recorder, keys)
+        await recorder.gateway.database.write_async(lambda tx: start_empty_totals(tx, keys, self.workspace))
+        executor = Executor(self.models, ScriptedTools(scenario, recorder, users.halt), recorder, keys)
         dispatcher = Dispatcher(
             recorder.gateway.journal,
             lambda run_id: Driver(run_id, self._kernel, recorder, executor),
             self.workspace.settings.max_active_runs,
         )
         async with in_background(dispatcher.serve()):
-            top = await people.see_through()
-        with recorder.gateway.journal.database.read() as connection:
+            top = await users.run_to_end()
+        with recorder.gateway.database.read() as connection:
             runs, values = read_tree(connection, recorder.gateway.key_file, top)
             streams = [[entry.event() for entry in read_entries(connection, run_id)] for run_id in runs]
         ending = runs[top].ending
@@ -105,7 +109,7 @@ class Harness:
             runs=list(runs.values()),
             calls=list(calls_in_tree(runs, values, top)),
             output=restore(ending and ending.output, values[top]),
-            unscripted=people.unscripted,
+            unscripted=users.unscripted,
             outage=find_outage(streams),
             seconds=time.monotonic() - began,
             values=values,
@@ -113,7 +117,7 @@ class Harness:
 
 
 class _InMemoryKeys(KeyFile):
-    """Never written, so a folder that a crash leaves behind opens no value."""
+    """Vault keys that are never written, so a folder left by a crash reveals no value."""
 
     _keys: Keys | None = None
 
@@ -140,12 +144,15 @@ def _empty_database() -> bytes:
 
 
 def find_outage(streams: Sequence[Sequence[e.Event]]) -> str | None:
-    """Of the events of each run, the top one's first."""
+    """Describe an outage that makes a simulation worthless, given each run's events, top run first.
+
+    Events are needed because a run's state forgets a failure that it has worked around.
+    """
     return next((why for events in streams for why in _failures(events)), None) or _silence(streams[0])
 
 
 def _failures(events: Sequence[e.Event]) -> Iterator[str]:
-    """Not one that a retry made good, nor a prompt that did not fit, which is the agent's own."""
+    """Describe a run's outages, except those that a retry overcame and prompts that were too long."""
     model, error = "", None
     for event in events:
         match event:
@@ -166,7 +173,7 @@ def _failures(events: Sequence[e.Event]) -> Iterator[str]:
 
 
 def _silence(events: Sequence[e.Event]) -> str | None:
-    """A server that hangs raises no error of its own if the run's limit comes first."""
+    """Describe a model server that hung until the run's time limit, and so raised no error."""
     asked = [event.model for event in events if isinstance(event, e.StepObserved)]
     is_late = any(isinstance(event, e.RunEnded) and event.reason == "time_limit" for event in events)
     if asked and is_late and not any(isinstance(event, e.StepThought) for event in events):

@@ -14,7 +14,7 @@ def find_evaluation(connection: sa.Connection, tenant: str, evaluation_id: str) 
 
 
 def page_of_evaluations(connection: sa.Connection, tenant: str, page: PageRequest, **columns: str) -> PageOfRows:
-    """Read a page of a tenant's evaluations that have these values."""
+    """Read a page of a tenant's evaluations, filtered by the values of some columns."""
     return newest_first(connection, sa.select(evaluations).filter_by(tenant=tenant, **columns), evaluations.c.id, page)
 
 

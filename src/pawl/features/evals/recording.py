@@ -1,4 +1,4 @@
-"""What the world gave a recorded run, so that it can be given again."""
+"""Reading a recorded run, and turning its results, votes and replies into a scenario."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -31,10 +31,12 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Recording:
+    """A recorded run and its children, as read from the journal."""
+
     runs: dict[str, Run]
-    """The top one first. They hold placeholders, on whose numbers the runs of a tree agree."""
+    """The masked runs by id, the top one first. They number their placeholders alike."""
     values: Mapping[str, Values]
-    """By run. Each is empty unless the real ones were asked for."""
+    """Each run's real values by placeholder. Empty unless they were asked for."""
 
     @property
     def run(self) -> Run:
@@ -42,20 +44,23 @@ class Recording:
 
     @property
     def calls(self) -> list[ChosenCall]:
-        """Those that a model, a flow or a team asked for."""
+        """The calls that a model, a flow or a team asked for, in order."""
         return list(calls_in_tree(self.runs, self.values, self.run.id))
 
     @cached_property
     def supervised(self) -> bool:
-        """A switch put some call to an approver."""
+        """Whether an operator's `supervise` switch made some call need approval."""
         needs = (need for _, call in self.every_call() if call.approval for need in call.approval.requirements)
         return any(need.rule.startswith(SWITCH_RULE) for need in needs)
 
     def every_call(self) -> Iterator[tuple[Run, Call]]:
         return ((run, call) for run in self.runs.values() for call in run.calls.values())
 
-    def script(self) -> Scenario:
-        """It needs the real values. Each stays marked as what it is, so it is masked again as it was."""
+    def scenario(self) -> Scenario:
+        """Build a scenario that gives a new run the same input, results, votes and replies.
+
+        This needs the real values. Each stays tagged with its kind, so it is masked again as it was.
+        """
         created, values = self.run.created, self.values[self.run.id]
         results, votes = _Answers[Outcome](), _Answers[Ballot | Literal["expire"]]()
         replies = _Answers[str]()
@@ -77,9 +82,9 @@ class Recording:
                 votes.add(asked._replace(arguments=first), _ballot(call, known))
                 if call.edited and call.approval.outdated:
                     votes.add(asked, Ballot("approve"))
-            elif self.supervised and call.outcome:  # the switch did not reach it then, and the stage's reaches all
+            elif self.supervised and call.outcome:  # the switch did not reach it then, but a simulation's reaches all
                 votes.add(asked, Ballot("approve"))
-        kept = {"trusted_input", "tainted_history", "earlier_effects"} if created.history else set()
+        carried = {"trusted_input", "tainted_history", "earlier_effects"} if created.history else set()
         return Scenario(
             agent=created.agent,
             input=unmask_for_transfer(created.input, values),
@@ -90,7 +95,7 @@ class Recording:
             attributes=created.user.attributes,
             tenant=created.user.tenant,
             now=self.run.created_at,
-            created=created.model_dump(include={"today", *kept}) | _from_conversation(created, values),
+            created=created.model_dump(include={"today", *carried}) | _from_conversation(created, values),
             classification=created.classification if created.history else "public",
             supervised=self.supervised,
             result=results.take,
@@ -106,7 +111,7 @@ def _from_conversation(created: RunCreated, values: Values) -> JsonObject:
 
 
 def read_recording(system: System, caller: User, run_id: str, *, real: bool = False) -> Recording:
-    """Whoever asks for the real values answers for where they go."""
+    """Read a top run and its children. With `real`, the caller must keep the real values safe."""
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
         if run_id != root_of(run_id):
@@ -127,13 +132,14 @@ def read_recording(system: System, caller: User, run_id: str, *, real: bool = Fa
 def read_tree(
     connection: sa.Connection, key_file: KeyFile | None, top: str
 ) -> tuple[dict[str, Run], dict[str, Values]]:
+    """Read a run and its descendants, and with a `key_file` their real values too."""
     found = tree_ids(connection, top)
     runs = {run_id: replay(read_entries(connection, run_id)) for run_id in found}
     return runs, {run_id: Vault(connection, key_file, run_id).values if key_file else {} for run_id in found}
 
 
 def outcome_of(call: Call) -> Outcome | None:
-    """What a call to a tool came to in the end, after any retries and doubts. None if that is not known."""
+    """Return a tool call's final outcome after any retries, or None if it is not known."""
     outcome = call.outcome
     if outcome is None or call.child or call.stage != "settled":
         return None
@@ -166,7 +172,7 @@ def _question(text: Json) -> ScriptedCall:
 
 
 class _Answers(list[tuple[ScriptedCall, _T]]):
-    """Requests that are alike get their answers in order, and the last one again after that."""
+    """Recorded answers. Equal requests get theirs in order, and then the last one again."""
 
     def add(self, request: ScriptedCall, answer: _T | None) -> None:
         if answer is not None:

@@ -1,4 +1,4 @@
-"""Playing a recorded run again with today's agent, to see where it first does something else."""
+"""Replaying a recorded run with the current agent, to find the first step at which it differs."""
 
 import asyncio
 import json
@@ -43,7 +43,7 @@ class _RunTree(NamedTuple):
 
 
 class StepDiff(Frozen):
-    """One call, or a run's end, before and now. Both sides hold the record's placeholders."""
+    """One call, or a run's ending, as recorded and as replayed, with the record's placeholders."""
 
     run: str
     agent: str
@@ -55,19 +55,21 @@ class StepDiff(Frozen):
 
 
 class RunReplay(Frozen):
+    """How a replay of a recorded run compares with the original."""
+
     run: str
     changed: list[str]
-    """The definitions that are not what they were then."""
+    """The agents, models, tools and policy whose definitions have changed since the run."""
     beats: list[StepDiff]
-    """Up to and with the first that differs."""
+    """The steps of both runs side by side, up to and including the first that differs."""
     departs: bool
     caveats: list[str]
-    """What could not be given again."""
+    """The circumstances of the original run that the replay could not reproduce."""
     tokens: int
 
 
 async def replay_run(system: System, caller: User, run_id: str, *, model: str | None = None) -> RunReplay:
-    """The model is asked afresh. Results, votes and replies come from the journal, and no tool is called."""
+    """Replay a run: the model is asked afresh, and results and votes come from the journal."""
     require_replayer(system.access, caller)
     recording = await asyncio.to_thread(read_recording, system, caller, run_id, real=True)
     if (agent := recording.run.created.agent) not in system.workspace.agents:
@@ -78,33 +80,33 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     changed, caveats, tools = await asyncio.to_thread(_circumstances, system.gateway, workspace, recording)
     event = AuditRead(action="replay", query={"run": run_id}, by=caller.id)
     await system.database.write_async(lambda transaction: system.gateway.administer(transaction, caller, event))
-    async with open_harness(system, workspace) as stage:
-        performance = await stage.play(replace(recording.script(), tools=tools))
-    if performance.outage:
-        raise Unavailable(f"The run could not be replayed. {performance.outage}", code="replay_failed")
+    async with open_harness(system, workspace) as harness:
+        simulation = await harness.simulate(replace(recording.scenario(), tools=tools))
+    if simulation.outage:
+        raise Unavailable(f"The run could not be replayed. {simulation.outage}", code="replay_failed")
     is_explained = any(name.startswith(("the agent", "the tool")) for name in changed)
-    if performance.run.created.offers_version != recording.run.created.offers_version and not is_explained:
+    if simulation.run.created.offers_version != recording.run.created.offers_version and not is_explained:
         changed.append("a tool that it was offered")
     shown: list[StepDiff] = []
-    now = _RunTree({run.id: run for run in performance.runs}, performance.values)
-    for beat in _step_diffs(_RunTree(recording.runs, recording.values), now):
-        shown.append(beat)
-        if beat.differs:
+    now = _RunTree({run.id: run for run in simulation.runs}, simulation.values)
+    for step in _step_diffs(_RunTree(recording.runs, recording.values), now):
+        shown.append(step)
+        if step.differs:
             break
     return RunReplay(
         run=run_id,
         changed=changed,
         beats=shown,
-        departs=any(beat.differs for beat in shown),
+        departs=any(step.differs for step in shown),
         caveats=caveats,
-        tokens=sum(run.usage.tokens for run in performance.runs),
+        tokens=sum(run.usage.tokens for run in simulation.runs),
     )
 
 
 def _circumstances(
     gateway: Gateway, workspace: Workspace, recording: Recording
 ) -> tuple[list[str], list[str], tuple[str, ...] | None]:
-    """What has changed since, what cannot be given again, and the tools that the caller had narrowed it to."""
+    """Return what has changed since a run, the caveats of its replay, and the tools to offer."""
     changed = defaultdict[str, bool](bool)
     is_guided = is_settled = has_totals = False
     with gateway.database.read() as connection:
@@ -139,20 +141,22 @@ def _differs(now: Snapshot | None, then: str | None) -> bool:
 def _narrowed(
     access: Access, connection: sa.Connection, workspace: Workspace, recording: Recording
 ) -> tuple[str, ...] | None:
-    """Today's whitelist, less what the agent listed then and the run was not given."""
+    """Return the current whitelist less the tools withheld from the run, or None if none were."""
     created = recording.run.created
     body = definition_body(connection, created.agent_version) or "{}"
     then = json.loads(body)
-    listed = [*then.get("tools", ()), *then.get("delegates", ()), *[ASK_USER.name] * then.get("ask_user", False)]
+    listed = [*then.get("tools", ()), *then.get("delegates", ())]
+    if then.get("ask_user"):
+        listed.append(ASK_USER.name)
     given = {name for tool in created.tools for name in names_of(tool)}
     if not (withheld := set(listed) - given):
         return None
-    offers = usable_tool_specs(workspace, access, created.user, workspace.agents[created.agent])
-    return tuple(offer.name for offer in offers if withheld.isdisjoint(names_of(offer.name)))
+    specs = usable_tool_specs(workspace, access, created.user, workspace.agents[created.agent])
+    return tuple(spec.name for spec in specs if withheld.isdisjoint(names_of(spec.name)))
 
 
 def _step_diffs(before: _RunTree, now: _RunTree) -> Iterator[StepDiff]:
-    """As far as the record goes. Whatever follows the first difference means little."""
+    """Compare two runs step by step. What follows the first difference means little."""
     return _Comparison(before, now).of(next(iter(before.runs.values())), next(iter(now.runs.values())))
 
 
@@ -172,7 +176,7 @@ class _Comparison:
             then, now = (_NO_STEP, _NO_STEP) if place[0] else (_describe_ending(old), _describe_ending(new))
             if new.status != "succeeded":  # which says why it never got there
                 now = _describe_ending(new)
-            yield self._beat(
+            yield self._step_diff(
                 old, step, _describe_call(was) if was else then, _describe_call(got) if got else now, differs
             )
             if was and got and was.child and got.child:
@@ -180,7 +184,7 @@ class _Comparison:
         if old.ending and new.ending and ended_by_itself(old) and not (_was_halted(new) and new.created.parent):
             is_alike = (old.ending.status, old.ending.reason) == (new.ending.status, new.ending.reason)
             differs = None if self._same(old, old.ending.output, new, new.ending.output) else "answer"
-            yield self._beat(
+            yield self._step_diff(
                 old, "end", _describe_ending(old), _describe_ending(new), differs if is_alike else "ending"
             )
 
@@ -201,20 +205,13 @@ class _Comparison:
         real = restore(was, self._before.values[old.id]), restore(got, self._now.values[new.id])
         return same_json(*real)
 
-    def _beat(
-        self,
-        old: Run,
-        step: str,
-        before: str,
-        now: str,
-        differs: Difference | None,
-    ) -> StepDiff:
+    def _step_diff(self, old: Run, step: str, before: str, now: str, differs: Difference | None) -> StepDiff:
         now = fill(now, self._placeholders)
         return StepDiff(run=old.id, agent=old.created.agent, step=step, before=before, now=now, differs=differs)
 
 
 def _by_place(run: Run) -> dict[tuple[str, int], Call]:
-    """A flow's calls go by their steps, because branches that run side by side finish in any order.
+    """Key a run's calls by flow step and position, since parallel branches finish in any order.
 
     The approval of a step or of a plan is among them: a flow that has lost one does something else.
     """
@@ -241,10 +238,10 @@ def _decision(call: Call) -> str:
 
 
 def _describe_call(call: Call) -> str:
-    said = f"{call.tool} {to_json(call.proposed if call.edited else call.arguments)}: {_decision(call)}"
+    text = f"{call.tool} {to_json(call.proposed if call.edited else call.arguments)}: {_decision(call)}"
     if call.verdict == "denied":
-        return f"{said}. {call.remark}"
-    return f"{said}, and its result failed its checks" if call.verdict == "failed_checks" else said
+        return f"{text}. {call.remark}"
+    return f"{text}, and its result failed its checks" if call.verdict == "failed_checks" else text
 
 
 def _describe_ending(run: Run) -> str:
@@ -256,7 +253,7 @@ def _describe_ending(run: Run) -> str:
 
 
 def _renumbering(before: _RunTree, now: _RunTree) -> dict[str, str]:
-    """The record's placeholder for each of the new run's, or one that the record does not use."""
+    """Map each placeholder of the replay to the record's for that value, or to an unused one."""
     given: dict[tuple[str, str], str] = {}
     last = Counter[str]()
     for placeholder, value in (each for values in before.values.values() for each in values.items()):

@@ -1,4 +1,4 @@
-"""Playing golden sets on the stage, judging each run, and recording the scores."""
+"""Evaluating agents: simulating each case of a golden set, grading it, and recording the score."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ from pawl.features.evals.golden_sets import GoldenSet, LocatedCase
 from pawl.features.evals.harness import Harness, open_harness
 from pawl.features.evals.scores import Reference, case_id, read_reference, regression, score
 from pawl.features.evals.selection import choose_sets, require_agent, with_model, with_version
-from pawl.features.evals.service import Comparison, Evaluation, compare, stored_reference
+from pawl.features.evals.service import Comparison, Evaluation, compare, find_evaluation
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
@@ -35,25 +35,27 @@ _MAX_MISSES, _MAX_REASON_CHARS = 5, 400
 
 @dataclass(frozen=True, kw_only=True)
 class EvalOptions:
+    """What `pawl eval` is asked to evaluate, and what to compare it with."""
+
     sets: Sequence[str] = ()
-    """Names or files. By default, all in evals/."""
+    """The names or files of the golden sets. By default, all those in evals/."""
     agent: str | None = None
     model: str | None = None
-    """In place of the agent's."""
+    """A model to use in place of the agent's own."""
     only: str | None = None
-    """A part of the names of the cases to play. Such a score is not the set's, and is not recorded."""
+    """Run only the cases whose names contain this. Such a partial score is not recorded."""
     repeats: int = 1
     jobs: int = 1
     against: str | None = None
     against_model: str | None = None
-    """With `against`: another version, which is played first and is then the reference."""
+    """With `against`, chooses a rival version, which runs first and serves as the reference."""
     reference: str | None = None
-    """An earlier evaluation, in place of the set's reference file."""
+    """The id of an earlier evaluation to use in place of the set's reference file."""
 
 
 @dataclass(frozen=True)
 class EvalTarget:
-    """One version of one agent, with one set."""
+    """One version of one agent, with the golden set on which it is evaluated."""
 
     workspace: Workspace
     agent: str
@@ -65,11 +67,11 @@ class EvalTarget:
 
 @dataclass(frozen=True)
 class CaseAttempt:
-    """One play of one case. Its texts are masked."""
+    """The graded result of running one case once. Its texts are masked."""
 
     misses: tuple[Miss, ...] = ()
     error: str | None = None
-    """Why it could not be judged."""
+    """Why the attempt could not be graded, such as a model's outage."""
     answer: str = ""
     classification: Classification = "public"
     usages: tuple[dict[str, tuple[int, int]], ...] = ()
@@ -78,11 +80,13 @@ class CaseAttempt:
 
 @dataclass
 class EvalReport:
-    sitting: EvalTarget
-    takes: dict[str, list[CaseAttempt]] = field(default_factory=dict)
-    """By the id of the case."""
+    """The outcome of evaluating one agent on one golden set."""
+
+    target: EvalTarget
+    attempts: dict[str, list[CaseAttempt]] = field(default_factory=dict)
+    """Each case's attempts, by case id."""
     evaluation: Evaluation | None = None
-    """Absent if any take has an error: a score without those cases would be another set's."""
+    """The scores. Absent if any attempt has an error, since a partial score would mislead."""
     recorded: bool = False
     is_rival: bool = False
     comparison: Comparison | None = None
@@ -93,15 +97,17 @@ class EvalReport:
 
     @property
     def errors(self) -> list[str]:
-        return list(dict.fromkeys(take.error for takes in self.takes.values() for take in takes if take.error))
+        return list(
+            dict.fromkeys(attempt.error for attempts in self.attempts.values() for attempt in attempts if attempt.error)
+        )
 
 
 Progress: TypeAlias = Callable[[EvalTarget, str, CaseAttempt], None]
-"""With the case's name, masked."""
+"""A callback for each finished attempt, which also gets the case's masked name."""
 
 
 def _plan(system: System, caller: User, options: EvalOptions) -> list[EvalTarget]:
-    """Whatever can be wrong with the request is found here, before any model is asked."""
+    """Validate the options and list what to evaluate, before any model is asked."""
     system.access.require(caller, "manage agents")
     if not (1 <= options.repeats <= MAX_REPEATS and 1 <= options.jobs <= MAX_JOBS):
         raise InvalidRequest(
@@ -113,8 +119,8 @@ def _plan(system: System, caller: User, options: EvalOptions) -> list[EvalTarget
         )
     if options.agent:
         require_agent(system.workspace, options.agent)
-    stored = stored_reference(system.gateway, caller, options.reference) if options.reference else None
-    sittings = []
+    stored = find_evaluation(system.gateway, caller, options.reference)[0] if options.reference else None
+    targets = []
     for golden in choose_sets(system.workspace, options.sets or ([stored.set_name] if stored else []), options.agent):
         if stored and stored.set_name != golden.name:
             raise InvalidRequest(
@@ -124,99 +130,100 @@ def _plan(system: System, caller: User, options: EvalOptions) -> list[EvalTarget
             cases = [each for each in golden.cases_of(agent) if (options.only or "").lower() in each.case.title.lower()]
             if cases and (options.agent or (stored.agent if stored else agent)) == agent:
                 reference = Reference.of(stored) if stored else read_reference(golden, agent)
-                sitting = EvalTarget(
-                    with_model(system.workspace, agent, options.model), agent, golden, cases, reference
-                )
-                sittings.append(replace(sitting, rival=_rival(system, sitting, options)))
-    if not sittings:
+                target = EvalTarget(with_model(system.workspace, agent, options.model), agent, golden, cases, reference)
+                targets.append(replace(target, rival=_rival(system, target, options)))
+    if not targets:
         raise NotFound("No case is for that agent, or has that name. Check --agent and --case.", code="case_not_found")
-    return sittings
+    return targets
 
 
-def _rival(system: System, sitting: EvalTarget, options: EvalOptions) -> EvalTarget | None:
+def _rival(system: System, target: EvalTarget, options: EvalOptions) -> EvalTarget | None:
     if options.against:
-        workspace, agent = with_version(system, sitting.agent, options.against)
+        workspace, agent = with_version(system, target.agent, options.against)
     elif options.against_model:
-        workspace, agent = system.workspace, sitting.agent
+        workspace, agent = system.workspace, target.agent
     else:
         return None
     workspace = with_model(workspace, agent, options.against_model or options.model)
-    return EvalTarget(workspace, agent, sitting.golden, sitting.cases, read_reference(sitting.golden, agent))
+    return EvalTarget(workspace, agent, target.golden, target.cases, read_reference(target.golden, agent))
 
 
 async def evaluate(
     system: System, caller: User, options: EvalOptions, progress: Progress = lambda *_: None
 ) -> AsyncIterator[EvalReport]:
-    """A report for each set and agent, after that of its rival."""
-    for sitting in await asyncio.to_thread(_plan, system, caller, options):
+    """Yield a report for each golden set and agent, preceded by its rival's if there is one."""
+    for target in await asyncio.to_thread(_plan, system, caller, options):
         before = None
-        if sitting.rival:
-            rival = await _evaluate_target(system, caller, sitting.rival, options, progress)
+        if target.rival:
+            rival = await _evaluate_target(system, caller, target.rival, options, progress)
             yield replace(rival, is_rival=True)
             if (before := rival.evaluation) is None:
                 continue
             shares = {case.id: case.passes / before.repeats for case in before.results}
-            sitting = replace(sitting, reference=Reference(before.id, shares))
-        report = await _evaluate_target(system, caller, sitting, options, progress)
+            target = replace(target, reference=Reference(before.id, shares))
+        report = await _evaluate_target(system, caller, target, options, progress)
         if before and report.evaluation:
             report.comparison = compare(before, report.evaluation)
         yield report
 
 
 async def _evaluate_target(
-    system: System, caller: User, sitting: EvalTarget, options: EvalOptions, progress: Progress
+    system: System, caller: User, target: EvalTarget, options: EvalOptions, progress: Progress
 ) -> EvalReport:
-    report, began = EvalReport(sitting), time.monotonic()
-    waiting = (placed.case for _ in range(options.repeats) for placed in sitting.cases)
+    report, began = EvalReport(target), time.monotonic()
+    waiting = (located.case for _ in range(options.repeats) for located in target.cases)
     errors: list[str] = []
 
-    async def work(stage: Harness) -> None:
+    async def work(harness: Harness) -> None:
         while len(errors) < _ERRORS_TO_GIVE_UP and (case := next(waiting, None)):
-            take = await _attempt_case(system.gateway, caller, stage, sitting, case)
-            report.takes.setdefault(case_id(case.title), []).append(take)
-            errors.extend([take.error] if take.error else [])
-            progress(sitting, _redacted_name(system.gateway, case), take)
+            attempt = await _attempt_case(system.gateway, caller, harness, target, case)
+            report.attempts.setdefault(case_id(case.title), []).append(attempt)
+            if attempt.error:
+                errors.append(attempt.error)
+            progress(target, _redacted_name(system.gateway, case), attempt)
 
-    async with open_harness(system, sitting.workspace) as stage, asyncio.TaskGroup() as workers:
+    async with open_harness(system, target.workspace) as harness, asyncio.TaskGroup() as workers:
         for _ in range(options.jobs):
-            workers.create_task(work(stage))
+            workers.create_task(work(harness))
     if errors:
         return report
     event = _evaluation_event(system.gateway, caller, report, options.repeats, time.monotonic() - began)
     report.evaluation, report.recorded = Evaluation.of(event, system.journal.clock()), not options.only
     if report.recorded:
-        await asyncio.wrap_future(
-            system.database.submit(partial(_record, system.gateway, caller, sitting.workspace, event))
-        )
+        record = partial(_record, system.gateway, caller, target.workspace, event)
+        await asyncio.wrap_future(system.database.submit(record))
     return report
 
 
-async def _attempt_case(gateway: Gateway, caller: User, stage: Harness, sitting: EvalTarget, case: Case) -> CaseAttempt:
-    settings, redact = sitting.workspace.settings, gateway.scanner.redact
+async def _attempt_case(
+    gateway: Gateway, caller: User, harness: Harness, target: EvalTarget, case: Case
+) -> CaseAttempt:
+    settings, redact = target.workspace.settings, gateway.scanner.redact
     try:
-        performance = await stage.play(checks.scenario_for(case, sitting.agent, caller.tenant, settings.timezone))
-        if performance.outage:
-            return CaseAttempt(error=redact(performance.outage))
-        misses, usages = checks.misses(case, performance), [performance.usage]
+        simulation = await harness.simulate(checks.scenario_for(case, target.agent, caller.tenant, settings.timezone))
+        if simulation.outage:
+            return CaseAttempt(error=redact(simulation.outage))
+        misses, usages = checks.misses(case, simulation), [simulation.usage]
         if case.rubric and not misses:
-            rubric = redact(with_placeholders(case.rubric, performance))
-            opinion = await ask_judge(stage.models, settings.models, case.judge, rubric, performance)
-            misses += [] if opinion.passed else [Miss(cause="judge", text=opinion.reason or "The judge said no.")]
-            usages.append(opinion.usage)
+            rubric = redact(with_placeholders(case.rubric, simulation))
+            verdict = await ask_judge(harness.models, settings.models, case.judge, rubric, simulation)
+            if not verdict.passed:
+                misses.append(Miss(cause="judge", text=verdict.reason or "The judge said no."))
+            usages.append(verdict.usage)
     except PawlError as error:
         return CaseAttempt(error=redact(str(error)))
-    output = performance.run.ending and performance.run.ending.output
+    output = simulation.run.ending and simulation.run.ending.output
     return CaseAttempt(
         misses=tuple(Miss(cause=miss.cause, text=_clipped(redact(miss.text))) for miss in misses[:_MAX_MISSES]),
         answer="" if output is None else to_text(output),
-        classification=highest(run.classification for run in performance.runs),
+        classification=highest(run.classification for run in simulation.runs),
         usages=tuple(usages),
-        seconds=performance.seconds,
+        seconds=simulation.seconds,
     )
 
 
 def _redacted_name(gateway: Gateway, case: Case) -> str:
-    """An input is masked before it is cut short, because half of a value is not detected."""
+    """Return a case's title. It is masked before it is cut, since half a value is not detected."""
     redact = gateway.scanner.redact
     return redact(case.title) if case.name else case.model_copy(update={"input": redact(case.input)}).title
 
@@ -228,31 +235,31 @@ def _clipped(text: str) -> str:
 def _evaluation_event(
     gateway: Gateway, caller: User, report: EvalReport, repeats: int, seconds: float
 ) -> EvaluationRecorded:
-    sitting, results = report.sitting, []
-    for played in (placed.case for placed in sitting.cases):
-        failures = [take.misses for take in report.takes[case_id(played.title)] if take.misses]
+    target, results = report.target, []
+    for golden_case in (located.case for located in target.cases):
+        failures = [attempt.misses for attempt in report.attempts[case_id(golden_case.title)] if attempt.misses]
         case = CaseScore(
-            id=case_id(played.title),
-            name=_redacted_name(gateway, played),
+            id=case_id(golden_case.title),
+            name=_redacted_name(gateway, golden_case),
             passes=repeats - len(failures),
             misses=failures[0] if failures else (),
-            expected=sitting.reference.shares.get(case_id(played.title), 1.0),
+            expected=target.reference.shares.get(case_id(golden_case.title), 1.0),
         )
         results.append(case)
-    workspace, takes = sitting.workspace, [take for takes in report.takes.values() for take in takes]
-    usages = [usage for take in takes for usage in take.usages if usage]
+    workspace, attempts = target.workspace, [attempt for attempts in report.attempts.values() for attempt in attempts]
+    usages = [usage for attempt in attempts for usage in attempt.usages if usage]
     costs = [workspace.settings.cost(usage) for usage in usages]
-    estimate, model = score([case.passes / repeats for case in results]), workspace.agents[sitting.agent].model
+    estimate, model = score([case.passes / repeats for case in results]), workspace.agents[target.agent].model
     return EvaluationRecorded(
         evaluation=new_id("eval"),
-        agent=sitting.agent,
-        agent_version=workspace.agent_snapshots[sitting.agent].version,
+        agent=target.agent,
+        agent_version=workspace.agent_snapshots[target.agent].version,
         model=model,
         model_version=workspace.model_snapshots[model].version,
         policy=workspace.policy_snapshot.version,
-        set_name=sitting.golden.name,
-        set_digest=sitting.golden.digest,
-        classification=highest(take.classification for take in takes),
+        set_name=target.golden.name,
+        set_digest=target.golden.digest,
+        classification=highest(attempt.classification for attempt in attempts),
         repeats=repeats,
         score=estimate.value,
         low=estimate.low,
@@ -261,8 +268,8 @@ def _evaluation_event(
         cost=None if None in costs or not costs else sum(filter(None, costs)),
         currency=workspace.settings.currency,
         seconds=round(seconds, 3),
-        reference=sitting.reference.evaluation,
-        regression=regression(sitting.golden, results, repeats),
+        reference=target.reference.evaluation,
+        regression=regression(target.golden, results, repeats),
         results=tuple(results),
         by=caller.id,
     )
@@ -271,7 +278,7 @@ def _evaluation_event(
 def _record(
     gateway: Gateway, caller: User, workspace: Workspace, event: EvaluationRecorded, transaction: Transaction
 ) -> None:
-    """With the definitions that it names, which no run may ever have used."""
+    """Record an evaluation, and store the definitions that it names, which no run may have used."""
     named = workspace.agent_snapshots[event.agent], workspace.model_snapshots[event.model], workspace.policy_snapshot
     store_definitions(transaction, named)
     gateway.administer(transaction, caller, event)

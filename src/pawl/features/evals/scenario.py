@@ -1,4 +1,4 @@
-"""What a run on the stage is given in place of the world, and what came of it."""
+"""The input of a simulated run, and its result."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,43 +14,44 @@ from pawl.kernel.voting import Ballot
 
 
 class ScriptedCall(NamedTuple):
-    """A call, as its tool or an approver would get it."""
+    """A tool call as a scenario is asked about it, with real values in its arguments."""
 
     agent: str
     tool: str
     arguments: JsonObject
-    """With the real value for every placeholder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """The task and user of a simulated run, and the functions that answer for tools and people."""
+
     agent: str
     input: str
     context: tuple[str, ...] = ()
     history: tuple[tuple[str, str], ...] = ()
     """What was asked and answered earlier in the conversation."""
     tools: tuple[str, ...] | None = None
-    """Narrows the whitelist."""
+    """The tools to offer, if fewer than the agent's whitelist."""
     user: str = "tester"
     roles: tuple[str, ...] | None = None
-    """By default, those that may start the agent."""
+    """The user's roles. By default, those that may start the agent."""
     attributes: Mapping[str, str] = field(default_factory=dict)
     tenant: str = "default"
     now: datetime | None = None
-    """When it begins: the date that the model is told, and `now` in policy."""
+    """When the run begins: the date that the model is told, and `now` in policy."""
     created: JsonObject = field(default_factory=dict)
-    """Further fields of `run.created`."""
+    """Further fields for the run's `run.created` event."""
     classification: Classification = "public"
-    """The least that it begins with, whatever the agent's."""
+    """The lowest classification with which the run begins, whatever the agent's."""
     supervised: bool = False
-    """A switch puts each effect to `vote`."""
+    """Whether a `supervise` switch makes every call with side effects need approval."""
 
     result: Callable[[ScriptedCall], Outcome | None]
-    """For each admitted call, in place of its tool. None ends the run as `unscripted`, except for a call to memory."""
+    """Gives each allowed call's outcome. None ends the run, except for a call to memory."""
     vote: Callable[[ScriptedCall], Literal["approve", "reject", "expire"] | Ballot | None] = lambda _: "approve"
-    """For each approval, in place of all who are asked. None ends the run as `unscripted`."""
+    """Decides each approval for all of its approvers. None ends the run."""
     reply: Callable[[str], str | None] = lambda _: None
-    """To a question of the agent's. None ends the run as `unscripted`."""
+    """Answers a question that the agent asks the user. None ends the run."""
 
 
 class ChosenCall(NamedTuple):
@@ -59,21 +60,22 @@ class ChosenCall(NamedTuple):
     run: Run
     call: Call
     arguments: JsonObject
-    """As judged, with the real value for every placeholder."""
+    """The arguments that policy judged, with real values in place of placeholders."""
 
 
 def chosen_calls(run: Run) -> list[Call]:
-    """Without those that Pawl adds itself: fallbacks, lookups, rechecks, a step's approval, memory's chores."""
+    """List a run's calls, except those that Pawl adds itself, such as fallbacks and lookups."""
     return [call for call in run.calls.values() if call.purpose in (None, "flow", "turn", "escalation")]
 
 
 def ended_by_itself(run: Run) -> bool:
-    """So the same agent, in the same world, would end there again. On the stage no tool takes any time."""
+    """Tell whether a run's ending would recur in a simulation, unlike a kill or a timeout."""
     cut_short = ("killed", "taken_over", "model_error", "internal_error", "time_limit", "token_budget")
     return run.ending is not None and run.ending.reason not in cut_short
 
 
 def calls_in_tree(runs: Mapping[str, Run], values: Mapping[str, Values], top: str) -> Iterator[ChosenCall]:
+    """Yield the chosen calls of a run. A child run's follow the call that started it."""
     for call in chosen_calls(runs[top]):
         yield ChosenCall(runs[top], call, restore(call.arguments, values[top]))
         if call.child and call.child in runs:
@@ -82,19 +84,20 @@ def calls_in_tree(runs: Mapping[str, Run], values: Mapping[str, Values], top: st
 
 @dataclass(frozen=True)
 class SimulationResult:
+    """What a simulated run and its children did."""
+
     runs: list[Run]
-    """The top one, then its children. They hold placeholders, as in any journal."""
+    """The top run, then its children. They hold placeholders, as in any journal."""
     calls: list[ChosenCall]
-    """Of the whole tree, in order. A child's follow the call that started it."""
     output: Json
-    """With real values."""
+    """The top run's answer, with real values."""
     unscripted: str | None
-    """What the script had no answer for. The run was ended there."""
+    """The call, approval or question that the scenario had no answer for, which ended the run."""
     outage: str | None
-    """Why it says nothing about the agent, if it does not."""
+    """The outage, if any, that makes this result say nothing about the agent."""
     seconds: float
     values: Mapping[str, Values] = field(repr=False, default_factory=dict)
-    """By run."""
+    """Each run's real values by placeholder, keyed by run id."""
 
     @property
     def run(self) -> Run:
@@ -106,7 +109,7 @@ class SimulationResult:
 
     @property
     def usage(self) -> dict[str, tuple[int, int]]:
-        """For `Settings.cost`."""
+        """The input and output tokens of all the runs, by model."""
         usage: dict[str, tuple[int, int]] = {}
         for model, (read, written) in (each for run in self.runs for each in run.usage.by_model.items()):
             before = usage.get(model, (0, 0))

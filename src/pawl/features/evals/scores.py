@@ -1,4 +1,8 @@
-"""Scores, and how sure they are. The unit is the case: its repeats are not independent, and narrow no interval."""
+"""Scores with their confidence intervals, and the reference below which a score is a regression.
+
+The unit is the case: its repeats are not independent, so they narrow no interval. A set's reference
+is a file beside it, so that CI needs no database and a change to it is reviewed.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,18 +23,19 @@ from pawl.workspace.documents import Unreadable
 _Z = NormalDist().inv_cdf(0.975)
 
 SLACK = 1e-4
-"""Shares are rounded in the file."""
+"""The tolerance when shares of passes are compared, since the reference file rounds them."""
 
 
 class Estimate(NamedTuple):
+    """A value with the bounds of its 95% confidence interval."""
+
     value: float
     low: float
     high: float
-    """With `low`: the 95% interval."""
 
 
 def score(shares: Sequence[float]) -> Estimate:
-    """Of each case's share of passes. Wilson's interval, which errs wide where a share is neither 0 nor 1."""
+    """Estimate the mean share of passes, with Wilson's interval. It errs wide for partial shares."""
     mean, pull = fmean(shares), _Z**2 / len(shares)
     centre = (mean + pull / 2) / (1 + pull)
     reach = sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
@@ -38,7 +43,7 @@ def score(shares: Sequence[float]) -> Estimate:
 
 
 def difference(changes: Sequence[float]) -> Estimate:
-    """Of each case's change. Agresti and Min's interval for pairs, which adds two made-up cases."""
+    """Estimate the mean change per case, with Agresti and Min's interval for paired samples."""
     count = len(changes) + 2
     centre = sum(changes) / count
     reach = _Z * sqrt((sum(change**2 for change in changes) + 1) / count - centre**2) / sqrt(count)
@@ -46,7 +51,7 @@ def difference(changes: Sequence[float]) -> Estimate:
 
 
 def sign_test(better: int, worse: int) -> float:
-    """The chance of so uneven a split, either way, between two versions that are equally good."""
+    """Return the two-sided p-value of so uneven a split between two equally good versions."""
     changed = better + worse
     return min(1.0, 2 * sum(comb(changed, count) for count in range(min(better, worse) + 1)) / (1 << changed))
 
@@ -56,9 +61,11 @@ def case_id(title: str) -> str:
 
 
 class Reference(NamedTuple):
+    """The results that an evaluation must match, or it counts as a regression."""
+
     evaluation: str | None
     shares: Mapping[str, float]
-    """By the id of each case. One that is not here has to pass."""
+    """Each case's share of passes, by case id. A case that is absent must always pass."""
 
     @classmethod
     def of(cls, event: EvaluationRecorded) -> Self:
@@ -83,8 +90,8 @@ def read_reference(golden: GoldenSet, agent: str) -> Reference:
 
 
 def write_reference(golden: GoldenSet, event: EvaluationRecorded, reason: str) -> None:
-    """The set must be the one that was evaluated."""
-    shares, titles = Reference.of(event).shares, sorted(placed.case.title for placed in golden.cases_of(event.agent))
+    """Save an evaluation of this golden set in the set's reference file."""
+    shares, titles = Reference.of(event).shares, sorted(located.case.title for located in golden.cases_of(event.agent))
     cases = {title: round(shares[case_id(title)], 5) for title in titles}
     agents = _read_reference_file(golden) | {event.agent: _Accepted(**dict(event), reason=reason, cases=cases)}
     text = json.dumps(_FILE.dump_python(dict(sorted(agents.items()))), indent=2, ensure_ascii=False) + "\n"
@@ -106,13 +113,13 @@ def _read_reference_file(golden: GoldenSet) -> dict[str, _Accepted]:
 
 
 def loss(case: CaseScore, repeats: int) -> float:
-    """How far its share of passes is below the reference's."""
+    """Return how far a case's share of passes is below the reference's, or 0."""
     lost = case.expected - case.passes / repeats
     return lost if lost > SLACK else 0
 
 
 def regression(golden: GoldenSet, results: Sequence[CaseScore], repeats: int) -> str | None:
-    """Cases that got better make up for none that got worse: whoever relied on those is not helped."""
+    """Say why results are a regression, if they are. Better cases do not offset worse ones."""
     losses = [lost for case in results if (lost := loss(case, repeats))]
     if losses and sum(losses) > golden.tolerance * len(results) + SLACK:
         beyond = f", beyond the tolerance of {golden.tolerance:.0%}" if golden.tolerance else ""

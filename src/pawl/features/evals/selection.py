@@ -1,4 +1,4 @@
-"""What to evaluate: sets by name or by file, and other versions of an agent."""
+"""Choosing what to evaluate: golden sets by name or file, and other versions of an agent."""
 
 import json
 from collections.abc import Sequence
@@ -21,13 +21,13 @@ _SHORTEST_VERSION = 6
 
 
 def choose_sets(workspace: Workspace, names: Sequence[str], agent: str | None = None) -> list[GoldenSet]:
-    """All, if none is named. `agent` is for the cases that name none. Raises `WorkspaceError`."""
-    faults: list[ConfigError] = []
-    stems = find_sets(workspace.root, [] if names else faults)
+    """Load the named golden sets, or all of them. `agent` is for cases that name no agent."""
+    errors: list[ConfigError] = []
+    stems = find_sets(workspace.root, [] if names else errors)
     chosen = dict(_locate(name, stems) for name in names) or stems
-    sets = [load_set(workspace, name, stem, faults, agent) for name, stem in chosen.items()]
-    if faults:
-        raise WorkspaceError(faults)
+    sets = [load_set(workspace, name, stem, errors, agent) for name, stem in chosen.items()]
+    if errors:
+        raise WorkspaceError(errors)
     if not sets:
         raise NotFound(
             f"There is no golden set. Write one in {EVALS}/, or make a case with `pawl eval add RUN`.",
@@ -37,7 +37,7 @@ def choose_sets(workspace: Workspace, names: Sequence[str], agent: str | None = 
 
 
 def _locate(name: str, stems: dict[str, Path]) -> tuple[str, Path]:
-    """A file outside evals/ is a set too, and is known by its path."""
+    """Return a set's name and path. A file outside evals/ is a set too, named by its path."""
     if name in stems:
         return name, stems[name]
     path = Path(name).absolute()
@@ -56,6 +56,7 @@ def require_agent(workspace: Workspace, name: str) -> Agent:
 
 
 def with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace:
+    """Return the workspace with another model for one agent."""
     if model is None:
         return workspace
     if model not in workspace.settings.models:
@@ -68,7 +69,10 @@ def with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace
 
 
 def with_version(system: System, agent: str, version: str) -> tuple[Workspace, str]:
-    """`version` is another agent's name, a file, or the beginning of a kept version. Returns the agent's name too."""
+    """Return the workspace with another version of an agent, and the name of the agent to run.
+
+    `version` is another agent's name, a file, or a prefix of a stored version.
+    """
     workspace = system.workspace
     if version in workspace.agents:
         return workspace, version
@@ -110,14 +114,14 @@ def _stored_version(database: Database, version: str, agent: str) -> Source:
 
 
 def _with_agent(workspace: Workspace, source: Source) -> Workspace:
-    """An old or a draft definition may name tools and models that the workspace lacks."""
-    faults: list[ConfigError] = []
-    if agent := source.parse(Agent, faults):
+    """Put an agent into a copy of the workspace, if that has the tools and models that it names."""
+    errors: list[ConfigError] = []
+    if agent := source.parse(Agent, errors):
         agents = Found("agent", "name", {agent.name: source}, {agent.name: agent})
         tools = Found("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
-        faults += check_agents(agents, tools, workspace.settings)
+        errors += check_agents(agents, tools, workspace.settings)
         for name in (name for name in agent.delegates if name not in workspace.tools):
-            faults.append(source.fault(f"no agent in the workspace delegates to '{name}'. Add it there.", "delegates"))
-    if faults or agent is None:
-        raise WorkspaceError(faults)
+            errors.append(source.fault(f"no agent in the workspace delegates to '{name}'. Add it there.", "delegates"))
+    if errors or agent is None:
+        raise WorkspaceError(errors)
     return replace(workspace, agents=workspace.agents | {agent.name: agent})

@@ -1,4 +1,4 @@
-"""Evaluations that have been recorded: reading and comparing them, and making one the reference."""
+"""Listing and comparing recorded evaluations, and accepting one as the reference."""
 
 from collections import Counter
 from datetime import datetime
@@ -35,6 +35,8 @@ from pawl.storage.database import Transaction
 
 
 class Summary(Frozen):
+    """The score of one evaluation of an agent on a golden set."""
+
     id: str
     agent: str
     agent_version: str
@@ -47,17 +49,19 @@ class Summary(Frozen):
     score: float
     low: float
     high: float
-    """With `low`: the 95% interval of the score, from 0 to 1."""
+    """The upper end of the score's 95% confidence interval, from 0 to 1."""
     cost: float | None
-    """Absent unless every model that was asked has a price."""
+    """What the evaluation cost. Absent unless every model that was asked has a price."""
     currency: str
     regressed: bool
     created_at: datetime
     accepted_at: datetime | None = None
-    """When it was last made the reference."""
+    """When this evaluation last became the reference for later ones."""
 
 
 class Evaluation(Summary):
+    """An evaluation with the result of each case."""
+
     policy: str
     classification: Classification
     tokens: int
@@ -66,11 +70,11 @@ class Evaluation(Summary):
     regression: str | None
     by: str
     causes: dict[Cause, int]
-    """How many cases failed for each."""
+    """How many cases failed for each cause."""
     results: list[CaseScore]
-    """Those that did worse than expected come first, then the others that failed."""
+    """The cases: first those that did worse than expected, then the other failures."""
     withheld: bool = False
-    """The reader is not cleared for its class, so the cases are left out."""
+    """True if the cases are left out because the reader is not cleared for their data."""
 
     @classmethod
     def of(cls, event: EvaluationRecorded, created_at: datetime | str, accepted_at: str | None = None) -> Self:
@@ -85,18 +89,18 @@ class Evaluation(Summary):
 
 
 class Comparison(Frozen):
-    """Case by case, over those that both evaluations have."""
+    """The difference between two evaluations, over the cases that both have."""
 
     before: str
     after: str
     cases: int
     same_set: bool
-    """If not, a case of the same name may say something else."""
+    """Whether the golden set was the same. If not, cases of the same name may differ."""
     difference: float
     low: float
     high: float
     p: float
-    """By the exact sign test, two-sided."""
+    """The p-value of the difference, by the exact two-sided sign test."""
     better: list[str]
     worse: list[str]
 
@@ -149,7 +153,7 @@ def list_evaluations(
 
 
 def get_evaluation(gateway: Gateway, caller: User, evaluation_id: str) -> Evaluation:
-    event, row = _find(gateway, caller, evaluation_id)
+    event, row = find_evaluation(gateway, caller, evaluation_id)
     evaluation = Evaluation.of(event, row["created_at"], row["accepted_at"])
     if gateway.access.clears(caller, event.classification):
         return evaluation
@@ -163,14 +167,10 @@ def compare_evaluations(gateway: Gateway, caller: User, before: str, after: str)
     return compare(*pair)
 
 
-def stored_reference(gateway: Gateway, caller: User, evaluation_id: str) -> EvaluationRecorded:
-    return _find(gateway, caller, evaluation_id)[0]
-
-
 def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -> Path:
-    """Hold the agent to this evaluation from now on. Returns the file that says so, which belongs in git."""
+    """Make an evaluation the reference for later ones. Return the file to commit to git."""
     system.access.require(caller, "manage agents")
-    reason, (event, _) = inputs.text("reason", reason).strip(), _find(system.gateway, caller, evaluation_id)
+    reason, (event, _) = inputs.text("reason", reason).strip(), find_evaluation(system.gateway, caller, evaluation_id)
     system.access.require_clearance(caller, event.classification, "This evaluation")
     [golden] = choose_sets(system.workspace, [event.set_name], event.agent)
     if golden.digest != event.set_digest:
@@ -198,7 +198,8 @@ def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -
     return golden.reference_file
 
 
-def _find(gateway: Gateway, caller: User, evaluation_id: str) -> tuple[EvaluationRecorded, sa.RowMapping]:
+def find_evaluation(gateway: Gateway, caller: User, evaluation_id: str) -> tuple[EvaluationRecorded, sa.RowMapping]:
+    """Return the event and the row of a recorded evaluation. The caller checks clearance."""
     gateway.access.require(caller, "read every run")
     with gateway.database.read() as connection:
         row = queries.find_evaluation(connection, caller.tenant, inputs.known_id("evaluation", evaluation_id))

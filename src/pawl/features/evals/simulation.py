@@ -1,4 +1,4 @@
-"""What stands in for people on the stage: it starts the run, votes, replies, and ends it where the script does."""
+"""The simulated users, approvers and tools that answer a run as its scenario says."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -42,81 +42,82 @@ _EMPTY_MEMORY = {"recall": [], "remember": {"remembered": "mem_0"}, "forget": {"
 
 
 class SimulatedDirectory(UserDirectory):
-    """It makes up what the case and the directory leave out, so that routing an approval breaks no golden set."""
+    """A user directory that makes up missing attributes, so that every approval finds an approver."""
 
     def value_of(self, connection: sa.Connection, tenant: str, now: datetime, name: str, attribute: str) -> str:
         return super().value_of(connection, tenant, now, name, attribute) or f"{attribute}-of-{digest(name)[:8]}"
 
 
 class SimulatedUsers:
-    def __init__(self, script: Scenario, kernel: Kernel, recorder: Recorder) -> None:
+    """Starts a simulated run, votes and replies, and ends it if the scenario has no answer."""
+
+    def __init__(self, scenario: Scenario, kernel: Kernel, recorder: Recorder) -> None:
         self.unscripted: str | None = None
-        self._script, self._kernel, self._recorder = script, kernel, recorder
+        self._scenario, self._kernel, self._recorder = scenario, kernel, recorder
         self._top = new_id("run")
         self._replies: list[tuple[str, str, str]] = []
         """The run, the question's call and the text of each reply that is still to be scanned and recorded."""
-        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
 
     def halt(self, why: str) -> None:
-        """From any thread."""
+        """End the run because the scenario has no answer for it. Any thread may call this."""
         self.unscripted = self.unscripted or why
         self._wake()
 
-    async def see_through(self) -> str:
-        """Returns the top run's id, once nothing of its tree is left to do."""
-        database, script, scanner = (
-            self._recorder.gateway.journal.database,
-            self._script,
-            self._recorder.gateway.scanner,
-        )
-        task = {"input": script.input, "context": script.context, "history": script.history}
+    async def run_to_end(self) -> str:
+        """Start the run, answer it until it and its children have ended, and return its id."""
+        scenario, gateway = self._scenario, self._recorder.gateway
+        database, scanner = gateway.database, gateway.scanner
+        task = {"input": scenario.input, "context": scenario.context, "history": scenario.history}
         task = await in_scanning_thread(partial(scanner.scan_content, task))
-        with self._recorder.gateway.journal.listening(self._wake):
+        with gateway.journal.listening(self._wake):
             await database.write_async(partial(self._start, task))
-            while not await database.write_async(self._attend):
+            while not await database.write_async(self._answer_waiting_runs):
                 while self._replies:
                     run_id, call_id, text = self._replies.pop(0)
                     text = await in_scanning_thread(partial(scanner.scan, text))
                     await asyncio.wrap_future(self._recorder.record(run_id, partial(_reply, call_id, text)))
-                await self._news.wait()
-                self._news.clear()
+                await self._changed.wait()
+                self._changed.clear()
         return self._top
 
     def _wake(self, _: object = None) -> None:
-        self._loop.call_soon_threadsafe(self._news.set)
+        self._loop.call_soon_threadsafe(self._changed.set)
 
     def _start(self, task: JsonObject, transaction: Transaction) -> None:
-        script, recorder, workspace = self._script, self._recorder, self._kernel.gate.workspace
-        agent = require_agent(workspace, script.agent)
-        user = self._enrol(transaction, script.user, script.roles or agent.roles, script.attributes)
+        scenario, recorder, workspace = self._scenario, self._recorder, self._kernel.gate.workspace
+        agent = require_agent(workspace, scenario.agent)
+        user = self._create_user(transaction, scenario.user, scenario.roles or agent.roles, scenario.attributes)
         require_may_start(user, agent)
-        offers = usable_tool_specs(workspace, recorder.gateway.access, user, agent, script.tools)
-        event, kept = first_event(workspace, user, agent, offers, today_in(workspace, recorder.gateway.journal.clock()))
+        tool_specs = usable_tool_specs(workspace, recorder.gateway.access, user, agent, scenario.tools)
+        event, definitions = first_event(
+            workspace, user, agent, tool_specs, today_in(workspace, recorder.gateway.journal.clock())
+        )
         given = task | {"conversation_key": self._top}
-        given |= {"classification": highest([agent.classification, script.classification])}
-        event = event.model_copy(update={**given, "trusted_input": not agent.public, **script.created})
-        if script.supervised:
-            whole = {"scope": "tenant", "target": user.tenant, "mode": "supervise"}
-            recorder.gateway.administer(
-                transaction, user, SwitchSet(switch=new_id("sw"), **whole, reason="", by=user.id)
+        given |= {"classification": highest([agent.classification, scenario.classification])}
+        event = event.model_copy(update={**given, "trusted_input": not agent.public, **scenario.created})
+        if scenario.supervised:
+            switch = SwitchSet(
+                switch=new_id("sw"), scope="tenant", target=user.tenant, mode="supervise", reason="", by=user.id
             )
-        store_definitions(transaction, kept)
+            recorder.gateway.administer(transaction, user, switch)
+        store_definitions(transaction, definitions)
         recorder.create(transaction, self._top, event, lambda _: None)
 
-    def _enrol(
+    def _create_user(
         self, transaction: Transaction, name: str, roles: Iterable[str], attributes: Mapping[str, str] | None = None
     ) -> User:
-        """With a key, because the gate asks whether they still hold their roles. No secret opens it."""
-        tenant, key = self._script.tenant, new_id("key")
+        """Create a user with an unusable key, since the gate checks that roles are still held."""
+        tenant, key = self._scenario.tenant, new_id("key")
         roles = self._recorder.gateway.access.expand(tenant, roles)
         actor = actor_for(transaction, tenant, name)
         user = User(id=name, actor=actor, tenant=tenant, roles=roles, attributes=dict(attributes or {}))
         self._recorder.gateway.administer(transaction, user, KeyCreated(key=key, key_digest=key, user=user, by=name))
         return user
 
-    def _attend(self, transaction: Transaction) -> bool:
-        """True once it is all over."""
-        runs = RunQuery(self._script.tenant).records(transaction.connection, "oldest")
+    def _answer_waiting_runs(self, transaction: Transaction) -> bool:
+        """Answer each run that waits for a person. Return True once all runs have ended."""
+        runs = RunQuery(self._scenario.tenant).records(transaction.connection, "oldest")
         for run in runs:
             if run.status in ("waiting_approval", "waiting_input", "in_doubt"):
                 self._recorder.within(transaction, run.id, self._answer)
@@ -129,7 +130,7 @@ class SimulatedUsers:
         for call in run.calls_at("approval", "question", "in_doubt"):
             if call.stage == "approval" and call.approval:
                 self._decide(tx, call.approval)
-            elif call.stage == "question" and (text := self._script.reply(str(tx.real(call.question)))):
+            elif call.stage == "question" and (text := self._scenario.reply(str(tx.real(call.question)))):
                 self._replies.append((run.id, call.id, text))
             elif call.stage == "question":
                 self.halt("There is no reply to the agent's question.")
@@ -138,7 +139,7 @@ class SimulatedUsers:
 
     def _decide(self, tx: RunTransaction, approval: Approval) -> None:
         run, tool = tx.run, tx.run.calls[approval.call].tool
-        decision = self._script.vote(ScriptedCall(run.created.agent, tool, tx.real(approval.arguments)))
+        decision = self._scenario.vote(ScriptedCall(run.created.agent, tool, tx.real(approval.arguments)))
         if decision is None:
             return self.halt(f"There is no decision on the approval of {tool}.")
         if decision == "expire":
@@ -159,7 +160,7 @@ class SimulatedUsers:
         return None
 
     def _approver(self, tx: RunTransaction, approval: Approval, ask: ApproverGroup) -> User:
-        """With the requester's roles too, and so cleared for whatever the run holds.
+        """Create an approver, who also has the requester's roles and so is cleared for the run.
 
         Someone who is named votes once, so they get the role of each rule that names them.
         """
@@ -169,8 +170,8 @@ class SimulatedUsers:
         )
         roles = (ask.role, *(alike if ask.trait else ()), *tx.run.user.roles)
         if attribute == NAME:
-            return self._enrol(tx.transaction, value, roles)
-        return self._enrol(tx.transaction, new_id("approver"), roles, {attribute: value})
+            return self._create_user(tx.transaction, value, roles)
+        return self._create_user(tx.transaction, new_id("approver"), roles, {attribute: value})
 
     def _end(self, tx: RunTransaction) -> None:
         if not tx.run.ending:
@@ -185,11 +186,11 @@ def _reply(call_id: str, text: str, tx: RunTransaction) -> None:
 
 
 class ScriptedTools(Toolbox):
-    """It has no backend, so nothing can be sent by mistake."""
+    """Answers tool calls from a scenario. It has no backend, so nothing is sent by mistake."""
 
-    def __init__(self, script: Scenario, recorder: Recorder, halt: Callable[[str], None]) -> None:
+    def __init__(self, scenario: Scenario, recorder: Recorder, halt: Callable[[str], None]) -> None:
         self._backends = {}
-        self._script, self._recorder, self._halt = script, recorder, halt
+        self._scenario, self._recorder, self._halt = scenario, recorder, halt
 
     async def attempt(
         self,
@@ -204,7 +205,7 @@ class ScriptedTools(Toolbox):
         def request(tx: RunTransaction) -> ScriptedCall:
             return ScriptedCall(context.agent, tool.name, tx.real(tx.run.calls[context.call].arguments))
 
-        if outcome := self._script.result(await asyncio.wrap_future(self._recorder.record(context.run_id, request))):
+        if outcome := self._scenario.result(await asyncio.wrap_future(self._recorder.record(context.run_id, request))):
             return outcome
         if isinstance(tool.config, MemoryKind):
             ours = Labels(tainted=False, classification="public")

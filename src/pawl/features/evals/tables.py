@@ -12,7 +12,7 @@ class EvaluationRow(Row, table=True):
     id: str = column(Key, primary_key=True)
     tenant: str = column(Key)
     seq: int
-    """Of its event, in the tenant's stream."""
+    """The position of the evaluation's event in the tenant's administrative stream."""
     agent: str = column(Key)
     agent_version: str = column(Key)
     model: str = column(Key)
@@ -24,7 +24,7 @@ class EvaluationRow(Row, table=True):
     score: float = column(Double)
     low: float = column(Double)
     high: float = column(Double)
-    """With `score` and `low`: from 0 to 1."""
+    """The upper end of the 95% interval. Like `score` and `low`, it is from 0 to 1."""
     cost: float | None = column(Double)
     currency: str = column(Text)
     regressed: bool

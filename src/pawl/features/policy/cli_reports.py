@@ -1,4 +1,4 @@
-"""What the policy commands print."""
+"""Printing policy tests, explanations, replays and exposure reports."""
 
 from typing import TYPE_CHECKING
 
@@ -82,13 +82,10 @@ def show_explanation(explanation: "Explanation") -> None:
         ("policy", explanation.policy_version and explanation.policy_version[:12]),
     )
     for each in explanation.judgements:
-        about = f"{each.decision}{', after approval' * each.after_approval}"
+        about = f"{each.decision}, after approval" if each.after_approval else each.decision
         mark = " (explained here)" if each == recorded and explanation.judgements[1:] else ""
-        say(
-            one_line(
-                f"Recorded at {each.time:%Y-%m-%d %H:%M:%S}Z, seq {each.seq}: {about}{mark}. {each.reason}".strip()
-            )
-        )
+        line = f"Recorded at {each.time:%Y-%m-%d %H:%M:%S}Z, seq {each.seq}: {about}{mark}. {each.reason}"
+        say(one_line(line.strip()))
     for account in (account for account in explanation.rules if account.outcome != "filtered"):
         _show_account(account)
     if filtered := [account for account in explanation.rules if account.outcome == "filtered"]:
@@ -113,11 +110,8 @@ def _show_account(account: "RuleAccount") -> None:
     if account.when:
         say(one_line(f"  {_TRUTHS[account.holds]}  {' '.join(account.when.split())}"))
     for index, part in enumerate(account.parts):
-        say(
-            one_line(
-                f"    {_TRUTHS[part.holds]}  {account.joined_by if index else '  '} {' '.join(part.source.split())}"
-            )
-        )
+        joiner = account.joined_by if index else "  "
+        say(one_line(f"    {_TRUTHS[part.holds]}  {joiner} {' '.join(part.source.split())}"))
     if account.error:
         say(one_line(f"  It cannot be evaluated: {account.error}."))
     elif account.closed:

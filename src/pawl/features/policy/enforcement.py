@@ -3,6 +3,10 @@
 A version is loaded, its totals are counted, it is recorded, and only then is it handed to the gate. Until that moment
 the last good version decides, so a failure at any step changes nothing. The gate admits a call only by the version that
 is recorded as in force, so a process that has yet to load that version admits none.
+
+In a cluster each process has a copy of the files, and a deployment makes the copies differ. A process puts its own in
+force if no process ever has, if they have just changed from the version in force, or if an admin asks for a reload.
+Otherwise its files are behind, and it takes the version in force from the database.
 """
 
 import asyncio
@@ -58,11 +62,11 @@ log = structlog.get_logger()
 POLL_SECONDS = 0.5
 SETTLE_SECONDS = 1.0
 RETRY_SECONDS = 5.0
-"""After a failure that is no fault of the files, such as OPA being down."""
+"""How soon to load again after a failure that the files did not cause, such as OPA being down."""
 RECHECK_SECONDS = 30.0
-"""After a fault, which a change to something that is not watched may mend: a certificate, say, or a package."""
+"""How soon to retry files with errors, which an unwatched certificate or package may mend."""
 
-_MAX_FAULTS = 50
+_MAX_ERRORS = 50
 _CANNOT_FOLLOW = (
     "A process cannot load the version in force, so it advances no runs. "
     "Give it what is missing, or put its own files in force with `pawl policy reload`."
@@ -86,10 +90,12 @@ async def enforcing(system: System) -> AsyncIterator[None]:
 
 
 class _Enforcer:
+    """Watches the files and the journal, and hands each new valid version to the gate."""
+
     def __init__(self, system: System) -> None:
         self._system = system
         self._opened = AsyncExitStack()
-        """What the policy in force needs."""
+        """The resources of the policy in force, such as its connection to OPA."""
         self._is_open = False
         self._referenced = referenced_files(system.workspace)
         self._tried: Fingerprint | None = None
@@ -97,7 +103,7 @@ class _Enforcer:
         self._unloadable: tuple[Version | None, float] = None, 0.0
         """The version in force that failed to load here, and when to try it again."""
         self._read_to = 0
-        """No request up to this `seq` is still to be answered."""
+        """The `seq` up to which every reload request has been answered."""
         self._recorded: dict[str, Snapshot] = {}
         """The tools in the last load that was recorded."""
 
@@ -105,7 +111,7 @@ class _Enforcer:
         """Install what the process loaded when it opened the workspace, unless the files have changed since."""
         system = self._system
         system.loaded.adopt_pins()
-        self._found_four_eyes()
+        self._start_four_eyes()
         while True:
             seen, own = self._fingerprint(), system.workspace
             with suppress(WorkspaceError):  # `watch` reports it
@@ -144,18 +150,18 @@ class _Enforcer:
             with suppress(PawlError):
                 recount_in_force(self._system)
 
-    def _found_four_eyes(self) -> None:
+    def _start_four_eyes(self) -> None:
         """Record the first edition if pawl.yaml turns four-eyes on. If it is on, log the files that are passed over."""
         system, edition = self._system, self._system.workspace.edition
 
-        def found(transaction: Transaction) -> None:
+        def record_first(transaction: Transaction) -> None:
             transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
             if edition and edition.role and not last_accepted(transaction.connection):
                 store_definitions(transaction, [Snapshot.of_edition(edition)])
                 self._append(transaction, EditionAccepted(edition=edition.version, role=edition.role))
 
         if edition:
-            system.database.write(found)
+            system.database.write(record_first)
             with suppress(WorkspaceError):
                 if files := take_edition(system.root).changed_from(edition):
                     log.warning("changed files are not in force until `pawl proposals` accepts them", files=files)
@@ -172,7 +178,7 @@ class _Enforcer:
             retry_at = time.monotonic() + (RETRY_SECONDS if isinstance(error, Unavailable) else RECHECK_SECONDS)
             if await asyncio.to_thread(self._fingerprint) != seen:
                 return False
-            await self._write(partial(self._refuse, faults=_faults(error), request=request))
+            await self._write(partial(self._refuse, faults=_error_messages(error), request=request))
         self._tried, self._retry_at = seen, retry_at
         return True
 
@@ -240,7 +246,7 @@ class _Enforcer:
             except PawlError as error:
                 if in_force == await asyncio.to_thread(system.loaded.version_in_force):
                     system.loaded.is_behind, self._unloadable = True, (in_force, time.monotonic() + RETRY_SECONDS)
-                    await self._write(partial(self._refuse, faults=(_CANNOT_FOLLOW, *_faults(error))))
+                    await self._write(partial(self._refuse, faults=(_CANNOT_FOLLOW, *_error_messages(error))))
         return False
 
     async def _adopt(self, version: Version) -> None:
@@ -248,9 +254,8 @@ class _Enforcer:
         workspace = await asyncio.to_thread(_load_recorded, system, version)
         await self._write(lambda transaction: store_definitions(transaction, workspace.snapshots))
         async with AsyncExitStack() as opened:
-            await self._enforce(
-                workspace, await self._open(workspace, version, opened, may_be_down=True), version, opened
-            )
+            policy = await self._open(workspace, version, opened, may_be_down=True)
+            await self._enforce(workspace, policy, version, opened)
         if self._unloadable[0]:
             self._unloadable = None, 0.0
             await self._write(self._withdraw_complaint)
@@ -258,14 +263,14 @@ class _Enforcer:
     async def _open(
         self, workspace: Workspace, version: Version, opened: AsyncExitStack, *, may_be_down: bool
     ) -> Policy:
-        """Make a policy ready. Unchanged Rego keeps its OPA, so that rules can change while that is down."""
+        """Prepare a policy. Unchanged Rego keeps its OPA, so rules can change while OPA is down."""
         running = self._system.kernel.gate.policy
         if not self._is_open or workspace.rego != self._system.workspace.rego:
             running = await opened.enter_async_context(opening_policy(workspace, may_be_down=may_be_down))
         return Policy(workspace.rules, version.policy or "", running.consultant)
 
     async def _enforce(self, workspace: Workspace, policy: Policy, version: Version, opened: AsyncExitStack) -> None:
-        """Hand a version to the gate. What is no longer needed is left in `opened`."""
+        """Hand a version to the gate. The replaced policy's resources close with `opened`."""
         gate = self._system.kernel.gate
         replaced, was = gate.policy, gate.version
         await asyncio.to_thread(self._system.loaded.enforce, workspace, policy, version)
@@ -351,12 +356,12 @@ class _Enforcer:
 
 
 class _Unrecorded(Unavailable):
-    """The journal's outage, which is no fault of the files."""
+    """A reload could not be recorded because the journal is down. The files are not at fault."""
 
 
-def _faults(error: Exception) -> tuple[str, ...]:
+def _error_messages(error: Exception) -> tuple[str, ...]:
     if isinstance(error, WorkspaceError):
-        return tuple(storable(str(fault)) for fault in error.faults[:_MAX_FAULTS])
+        return tuple(storable(str(fault)) for fault in error.faults[:_MAX_ERRORS])
     if isinstance(error, PawlError):
         return (str(error),)
     log.error("files unreadable", exc_info=error)
@@ -364,7 +369,7 @@ def _faults(error: Exception) -> tuple[str, ...]:
 
 
 def _awaited_edition(connection: sa.Connection) -> str | None:
-    """Name the edition that has to run whatever is on disk: one that four-eyes has accepted."""
+    """Return the version of the files that a second person accepted, which overrides the disk."""
     in_force = version_in_force(connection)
     if accepted := last_accepted(connection):
         return accepted.edition
@@ -372,7 +377,7 @@ def _awaited_edition(connection: sa.Connection) -> str | None:
 
 
 def load_own(system: System) -> Workspace:
-    """Load what this process would put in force. Raises `WorkspaceError`."""
+    """Load the workspace that this process would put in force. Raises `WorkspaceError`."""
     running = system.workspace
     with system.database.read() as connection:
         files = read_edition(connection, awaited) if (awaited := _awaited_edition(connection)) else None

@@ -8,25 +8,27 @@ class PolicyRefused(AdminEvent):
 
     type = "policy.refused"
     policy: str
-    """The version that stays in force."""
+    """The version of the policy that stays in force."""
     faults: tuple[str, ...]
 
 
 class PolicyMended(AdminEvent):
-    """The faults are gone: what the files hold is in force."""
+    """The errors in the workspace's files are gone, and the files are in force."""
 
     type = "policy.mended"
     policy: str
 
 
 class ReloadRequested(AdminEvent):
+    """An admin asked the running server to read the workspace's files again."""
+
     type = "reload.requested"
     by: str
 
 
 class ReloadAnswered(AdminEvent):
-    """The server has read the files, and recorded what came of it before this."""
+    """The server has reread its files on request. The events before this one give the outcome."""
 
     type = "reload.answered"
     request: int
-    """The `seq` of the newest request that it answers."""
+    """The `seq` of the newest reload request that this answers."""

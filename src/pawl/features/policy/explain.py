@@ -1,4 +1,4 @@
-"""Why policy decides a call as it does: one that is on record, or one that is only described."""
+"""Explaining policy's decision on a recorded or a hypothetical call, rule by rule."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -46,48 +46,54 @@ Caveat = Literal["refused", "erased", "no_tool", "todays_tool", "short_totals"]
 
 
 class Recorded(Frozen):
-    """One of the times that a call was judged."""
+    """One recorded decision of policy on a call. A call is judged again after an approval."""
 
     seq: int
     time: datetime
     decision: Decision
     reason: str
     after_approval: bool
-    """It was allowed because people had agreed."""
+    """Whether the call was allowed because approvers had agreed."""
 
 
 class Explanation(Frozen):
+    """Policy's decision on a call, and how each rule contributed to it."""
+
     tool: str
     agent: str | None = None
     arguments: JsonObject
-    """Those of a recorded call are masked."""
+    """The call's arguments, which are masked for a recorded call."""
     decision: Decision | None = None
-    """What the policy asks for. Absent if that can no longer be known."""
+    """Policy's decision. Absent if an erased value or a lost tool makes it unknowable."""
     reason: str = ""
     shadow_decision: Decision | None = None
-    """What it would be with the shadow rules enforced, where that differs."""
+    """The decision if shadow rules were enforced, where that differs."""
     policy_version: str | None = None
     rules: list[RuleAccount] = []
     asks: list[RequirementView] = []
-    """Who has to agree. For a recorded call under the policy of its time, those who were asked then."""
+    """Who must approve. For a recorded call under its own policy, those who were asked then."""
     caveats: list[Caveat] = []
-    """`refused`: it never got to policy. `erased`: a rule needs a value that was erased. `no_tool` and `todays_tool`:
-    the tool cannot be rebuilt as it was. `short_totals`: calls that may have counted cannot be read."""
+    """Why the explanation may be incomplete.
+
+    `refused`: the call never reached policy. `erased`: a rule needs an erased value. `no_tool` and `todays_tool`: the
+    tool cannot be rebuilt as it was. `short_totals`: calls that may have counted cannot be read.
+    """
     run: str | None = None
     call: str | None = None
     recorded: Recorded | None = None
-    """The judgement that is explained."""
+    """The recorded decision that is explained."""
     judgements: list[Recorded] = []
-    """All of the call's."""
+    """Every recorded decision on the call."""
 
 
 def explain_situation(system: System, caller: User, described: JsonObject) -> Explanation:
-    """Under the policy in force. `described` has the keys of a `Situation`."""
+    """Explain how the policy in force would decide a call that is described like a `Situation`."""
     system.access.require(caller, "read every run")
     return _explain_described(system.workspace, described, system.access, caller.tenant, system.journal.clock())
 
 
 def explain_offline(root: Path, described: JsonObject, tenant: str | None) -> Explanation:
+    """Explain a described call from the workspace's files alone, without a database."""
     workspace = load_offline(root)
     return _explain_described(
         workspace, described, Access(workspace.settings.roles), tenant or DEFAULT_TENANT, utc_now()
@@ -97,32 +103,35 @@ def explain_offline(root: Path, described: JsonObject, tenant: str | None) -> Ex
 def _explain_described(
     workspace: Workspace, described: JsonObject, access: Access, tenant: str, now: datetime
 ) -> Explanation:
-    faults: list[ConfigError] = []
+    errors: list[ConfigError] = []
     source = Source(Document("", inputs.json_value("call", described)), ())
-    if situation := source.parse(Situation, faults):
-        faults += [source.fault(message, *path) for message, path in situation.misfits(workspace)]
-    if faults or situation is None:
-        raise InvalidRequest("\n".join(fault.message for fault in faults), code="invalid_workspace")
+    if situation := source.parse(Situation, errors):
+        errors += [source.fault(message, *path) for message, path in situation.misfits(workspace)]
+    if errors or situation is None:
+        raise InvalidRequest("\n".join(fault.message for fault in errors), code="invalid_workspace")
     about = Explanation(tool=situation.tool, agent=situation.agent, arguments=situation.args)
     try:
         facts = facts_of(situation, workspace, access, tenant, now)
     except Refused as refusal:
         return about.model_copy(update={"decision": "deny", "reason": str(refusal), "caveats": ["refused"]})
-    with open_evaluator(workspace) as judge:
-        ruling = judge(facts)
+    with open_evaluator(workspace) as evaluator:
+        ruling = evaluator(facts)
     found = {
         "agent": facts.agent,
         "arguments": facts.variable("args"),
-        "rules": trace_rules(judge.policy, facts, ruling),
+        "rules": trace_rules(evaluator.policy, facts, ruling),
         "asks": list(map(RequirementView.of, asked_in(situation, ruling, workspace, tenant))),
     }
-    return about.model_copy(update=found | _result(judge, ruling, facts.tool))
+    return about.model_copy(update=found | _result(evaluator, ruling, facts.tool))
 
 
 def explain_call(
     system: System, caller: User, run_id: str, call_id: str, *, seq: int | None = None, current: bool = False
 ) -> Explanation:
-    """Under the policy of that time, or the `current` one. By default, the first of its strictest judgements."""
+    """Explain a recorded call, under the policy of its time or the `current` one.
+
+    Without `seq`, the first of the call's strictest decisions is explained.
+    """
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
         system.access.require(caller, "read every run")
@@ -142,15 +151,19 @@ def explain_call(
         )
         if decided.policy_version is None:
             return about.model_copy(update={"decision": "deny", "reason": decided.reason, "caveats": ["refused"]})
-        past = RecordedContext(system, connection)
-        with open_evaluator(system.workspace if current else past.policy(decided.policy_version)) as judge:
-            history = DecisionHistory(past, judge, caller.tenant, system.access.clearance(caller)) if current else None
+        context = RecordedContext(system, connection)
+        with open_evaluator(system.workspace if current else context.policy(decided.policy_version)) as evaluator:
+            history = (
+                DecisionHistory(context, evaluator, caller.tenant, system.access.clearance(caller)) if current else None
+            )
             is_edit = entries[recorded.seq - 2].type == ApprovalEdited.type
-            about = about.model_copy(update=_reevaluate(past, judge, history, run, decided, recorded, is_edit=is_edit))
+            about = about.model_copy(
+                update=_reevaluate(context, evaluator, history, run, decided, recorded, is_edit=is_edit)
+            )
         matched = {account.rule for account in about.rules if account.outcome == "matched" and not account.shadow}
         if current and about.decision == "approve":
             now, directory = system.journal.clock(), system.gateway.directory
-            needs = requirements_of((rule for rule in judge.policy.rules if rule.id in matched), now)
+            needs = requirements_of((rule for rule in evaluator.policy.rules if rule.id in matched), now)
             needs = with_resolved_routes(needs, lambda route: directory.follow(connection, route, run.user, now))
         else:
             needs = () if current else _asked_then(entries[recorded.seq :])
@@ -158,7 +171,7 @@ def explain_call(
 
 
 def _asked_then(later: list[Entry]) -> tuple[Requirement, ...]:
-    """A request directly follows the decision that it comes of."""
+    """Return the requirements of the approval request that directly follows a decision, if any."""
     event = later[0].event() if later else None
     return event.requirements if isinstance(event, ApprovalRequested) else ()
 
@@ -169,8 +182,8 @@ def _judgements(entries: list[Entry], run_id: str, call_id: str) -> list[Recorde
     found: list[Recorded] = []
     for entry, event in ((entry, event) for entry, event in judged if event.call == call_id):
         approved = event.decision == "allow" and any(earlier.decision == "approve" for earlier in found)
-        said = {"decision": event.decision, "reason": event.reason, "after_approval": approved}
-        found.append(Recorded(seq=entry.seq, time=entry.moment, **said))
+        decided = {"decision": event.decision, "reason": event.reason, "after_approval": approved}
+        found.append(Recorded(seq=entry.seq, time=entry.moment, **decided))
     if not found:
         advice = suggest(call_id, {event.call for _, event in judged})
         raise NotFound(f"The run {run_id} has no decision on a call {call_id[:80]!r}. {advice}", code="event_not_found")
@@ -185,8 +198,8 @@ def _choose(judgements: list[Recorded], seq: int | None) -> Recorded:
 
 
 def _reevaluate(
-    past: RecordedContext,
-    judge: PolicyEvaluator,
+    context: RecordedContext,
+    evaluator: PolicyEvaluator,
     history: DecisionHistory | None,
     run: Run,
     decided: CallDecided,
@@ -194,26 +207,30 @@ def _reevaluate(
     *,
     is_edit: bool,
 ) -> JsonObject:
-    """The totals of that time's policy are on record. Another's have to be counted from `history`."""
-    policy, values = judge.policy, past.values([run.id])[run.id]
+    """Evaluate a recorded call again. Totals come from the record, or from `history` if given."""
+    policy, values = evaluator.policy, context.values([run.id])[run.id]
     spent = partial(history.totals.spent, (run.id, decided.call), at.time) if history else partial(_spent, decided)
-    if (facts := past.facts(run, decided, at.time, values, spent)) is None:
+    if (facts := context.facts(run, decided, at.time, values, spent)) is None:
         return {"caveats": ["no_tool"]}
     counting = [rule for rule in policy.covering(facts.agent, facts.tool, facts.effect, facts.callers) if rule.total]
     if history and counting:
         history.count_up_to(run.id, at.seq, at.time)
-    ruling = policy.judge(facts) if is_edit else _without_regos_reason(judge, facts)
-    blinded = undecidable_rules(policy, facts, ruling, values)
+    ruling = policy.judge(facts) if is_edit else _without_regos_reason(evaluator, facts)
+    undecidable = undecidable_rules(policy, facts, ruling, values)
     secret = [rule.id for rule in counting if rule.total and rule.total.amount.names(_masked_fields(facts))]
     caveats: dict[Caveat, bool] = {
-        "erased": bool(blinded),
-        "todays_tool": past.tool(decided) is None,
+        "erased": bool(undecidable),
+        "todays_tool": context.tool(decided) is None,
         "short_totals": bool(history and history.totals_are_short),
     }
     return {
-        **(_result(judge, ruling, facts.tool) if is_decided(ruling, blinded) else {"policy_version": policy.version}),
-        **({"shadow_decision": None} if blinded else {}),
-        "rules": trace_rules(policy, facts, ruling, blinded, secret),
+        **(
+            _result(evaluator, ruling, facts.tool)
+            if is_decided(ruling, undecidable)
+            else {"policy_version": policy.version}
+        ),
+        **({"shadow_decision": None} if undecidable else {}),
+        "rules": trace_rules(policy, facts, ruling, undecidable, secret),
         "caveats": [caveat for caveat, applies in caveats.items() if applies],
     }
 
@@ -224,25 +241,25 @@ def _spent(decided: CallDecided, charge: Charge) -> Decimal:
     return Decimal(str(decided.totals.get(charge.rule, charge.amount))) - charge.amount
 
 
-def _without_regos_reason(judge: PolicyEvaluator, facts: CallFacts) -> Ruling:
-    """Rego sees real values, and can put them in its reason."""
-    ruling = judge(facts)
+def _without_regos_reason(evaluator: PolicyEvaluator, facts: CallFacts) -> Ruling:
+    """Evaluate a call and drop OPA's reason, since Rego sees real values and may quote them."""
+    ruling = evaluator(facts)
     if not ruling.results or (opinion := ruling.results[-1].rule).id != OPA_RULE:
         return ruling
-    return judge.policy.judge(facts).with_external_answer(opinion.model_copy(update={"reason": None}), facts.tool)
+    return evaluator.policy.judge(facts).with_external_answer(opinion.model_copy(update={"reason": None}), facts.tool)
 
 
 def _masked_fields(facts: CallFacts) -> set[str]:
-    """A total over one of these would show its value."""
+    """Name the fields that hold masked values, which a total over them would reveal."""
     bare = with_values(facts, {})
     return {field for name in ("args", "results", "run") for field in bare.lost(name)}
 
 
-def _result(judge: PolicyEvaluator, ruling: Ruling, tool: str) -> JsonObject:
+def _result(evaluator: PolicyEvaluator, ruling: Ruling, tool: str) -> JsonObject:
     shadowed = ruling.if_enforced(tool) if ruling.shadows else ruling.decision
     return {
         "decision": ruling.decision,
         "reason": ruling.reason,
         "shadow_decision": None if shadowed == ruling.decision else shadowed,
-        "policy_version": judge.policy.version,
+        "policy_version": evaluator.policy.version,
     }

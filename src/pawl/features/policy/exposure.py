@@ -1,4 +1,4 @@
-"""What a hijacked model could do, worked out from the workspace's files. It errs on the side of listing."""
+"""The exposure report: what a hijacked model could do, judged pessimistically from the files."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -26,38 +26,40 @@ _ANY = "*"
 
 
 class Unattended(Frozen):
-    """An effect that could happen with no person involved."""
+    """A tool with side effects that an agent could call without any person's approval."""
 
     agent: str
     tool: str
     effect: Effect
     rules: tuple[str, ...]
     only_if: tuple[str, ...]
-    """What holds for every such call. Empty if nothing does, or if the conditions were too many to tell."""
+    """The conditions that hold for every such call. Empty if none does, or if they were too many."""
     totals: tuple[str, ...]
-    """The limits that some such calls count towards."""
+    """The limits on totals that some such calls count towards."""
     reveals: tuple[str, ...]
-    """The arguments in which the tool would get masked values."""
+    """The arguments in which the tool would get the real values behind placeholders."""
     basis: str
-    """A digest of what guards it. Many a loosening leaves the fields above as they were."""
+    """A digest of the rules and schema that guard the call, which shows any loosening of them."""
 
 
 class Leak(Frozen):
-    """A way from confidential or restricted data to somewhere less guarded."""
+    """A path by which an agent could pass confidential or restricted data to a less guarded place."""
 
     agent: str
     source: str | None
-    """A tool, another agent of its tree, or None for the agent's own instructions and tasks."""
+    """Where the data comes from: a tool, another agent, or None for the agent's own tasks."""
     classification: Classification
     destination: str | None
-    """A tool, or None for the answer of an agent that faces the public."""
+    """Where the data goes: a tool, or None for the answer of a public agent."""
     unattended: bool
-    """No person has to approve the call to the destination."""
+    """Whether the call to the destination needs no person's approval."""
     only_if: tuple[str, ...]
     basis: str = ""
 
 
 class Exposure(Frozen):
+    """The side effects and data leaks that the policy does not rule out."""
+
     effects: list[Unattended]
     leaks: list[Leak]
 
@@ -66,7 +68,7 @@ class Exposure(Frozen):
         return bool(self.effects) or any(leak.unattended for leak in self.leaks)
 
     def beyond(self, accepted: Self) -> Self:
-        """What is new, or has changed."""
+        """Return the findings that are new or changed since an accepted report."""
         return type(self)(
             effects=[effect for effect in self.effects if effect not in accepted.effects],
             leaks=[leak for leak in self.leaks if leak not in accepted.leaks],
@@ -74,18 +76,19 @@ class Exposure(Frozen):
 
 
 def read_exposure(system: System, caller: User) -> Exposure:
-    """Of the policy in force."""
+    """Return the exposure report for the policy in force."""
     system.access.require(caller, "read every run")
     return analyse(system.workspace)
 
 
 def analyse(workspace: Workspace) -> Exposure:
+    """Work out what each of a workspace's agents could do, for a caller with every role."""
     workspace = _with_unseen_tools(workspace)
     by_name = {name: _AgentExposure(workspace, agent) for name, agent in sorted(workspace.agents.items())}
     for name in by_name:  # tasks go down a tree and answers come up, so each of its agents may see what any has read
         tree = [by_name[agent.name] for agent in workspace.tree_of(name)]
         for reach, other in permutations(tree, 2):
-            reach.hears(other)
+            reach.add_peer(other)
     reaches = by_name.values()
     return Exposure(
         effects=[effect for reach in reaches for effect in reach.effects()],
@@ -94,7 +97,7 @@ def analyse(workspace: Workspace) -> Exposure:
 
 
 def _with_unseen_tools(workspace: Workspace) -> Workspace:
-    """Held tools may come back. For a server without pins there are those that the files name, and `SERVER__*`."""
+    """Add tools that may appear later: held ones, and those of MCP servers never yet listed."""
     servers = servers_of(workspace)
     seen = {name.partition("__")[0] for name in (*workspace.tools, *workspace.held)}
     unseen = servers.keys() - seen
@@ -106,7 +109,7 @@ def _with_unseen_tools(workspace: Workspace) -> Workspace:
 
 
 class _AgentExposure:
-    """Of one agent, for a caller with every role."""
+    """Finds the side effects and leaks that are open to one agent."""
 
     def __init__(self, workspace: Workspace, agent: Agent) -> None:
         self._workspace = workspace
@@ -124,19 +127,16 @@ class _AgentExposure:
         self._highest = highest([agent.classification, *(tool.classification for tool in self._tools)])
         self._own: dict[str | None, Classification] = {None: agent.classification}
         self._own |= {tool.name: tool.classification for tool in self._tools if self._may_be_called(tool)}
-        self._heard: dict[str | None, Classification] = {}
+        self._from_peers: dict[str | None, Classification] = {}
 
-    def hears(self, other: Self) -> None:
-        self._heard |= {source or other._agent.name: level for source, level in other._own.items()}
+    def add_peer(self, other: Self) -> None:
+        self._from_peers |= {source or other._agent.name: level for source, level in other._own.items()}
         self._highest = highest([self._highest, *other._own.values()])
 
     def effects(self) -> Iterator[Unattended]:
         for tool in self._tools:
-            if (
-                tool.effect != "read"
-                and (opening := self._opening(tool, self._agent.classification))
-                and opening.unattended
-            ):
+            opening = None if tool.effect == "read" else self._opening(tool, self._agent.classification)
+            if opening and opening.unattended:
                 yield Unattended(
                     agent=self._agent.name,
                     tool=tool.name,
@@ -150,7 +150,7 @@ class _AgentExposure:
 
     def leaks(self) -> Iterator[Leak]:
         agent = self._agent
-        for source, level in (self._own | self._heard).items():
+        for source, level in (self._own | self._from_peers).items():
             if not exceeds(level, "internal"):
                 continue
             start = {"agent": agent.name, "source": source, "classification": level}
@@ -172,7 +172,7 @@ class _AgentExposure:
         return digest(to_json([rules, tool.parameters, trusted, self._agent.public]))[:16]
 
     def _may_be_called(self, tool: Tool) -> bool:
-        """Data may also have been read before anything untrusted was, so only a lack of rules rules it out."""
+        """Tell whether the rules could allow a tool, perhaps before anything untrusted is read."""
         rules = [rule for rule in self._rules(tool) if not (rule.shadow or rule.total)]
         is_forbidden = any(rule.decision == "deny" and not rule.when for rule in rules)
         return not is_forbidden and any(rule.decision != "deny" for rule in rules)
@@ -187,7 +187,7 @@ class _AgentExposure:
 
 
 def _for_any_name(rules: Iterable[Rule]) -> Iterator[Rule]:
-    """A condition on the name of a tool that has none yet may let it through, and cannot be relied on to stop it."""
+    """Adapt rules to a tool of unknown name: a condition on the name may allow it, never stop it."""
     for rule in rules:
         if not rule.when or "tool" not in Expression(rule.when, RULE_VARIABLES, RULE_FUNCTIONS).variables:
             yield rule
@@ -199,8 +199,6 @@ def _describe_total(rule: Rule) -> str:
     total = rule.total
     assert total
     what = "calls" if total.sum == "1" else f"sum({total.sum})"
-    per, within = (
-        f" per {', '.join(total.per)}" * bool(total.per),
-        f" in {window(total.within)}" if total.within else "",
-    )
+    per = f" per {', '.join(total.per)}" if total.per else ""
+    within = f" in {window(total.within)}" if total.within else ""
     return f"{rule.id}: {what} <= {total.above:.15g}{per}{within}" + (f", where {rule.when}" if rule.when else "")

@@ -1,4 +1,4 @@
-"""Asking a policy that need not be the one in force, as the gate would: the rules first, and then the Rego."""
+"""Evaluating recorded calls again, under any policy, with the facts that the gate had then."""
 
 import asyncio
 import json
@@ -41,15 +41,17 @@ from pawl.workspace.tools import Tool, tool_model
 STRICTNESS: dict[Decision, int] = {"allow": 0, "approve": 1, "deny": 2}
 
 _JUDGED = {"name", "effect", "parameters", "reveal", "normalize"}
-"""All of a tool that a call's facts depend on."""
+"""The keys of a tool's definition on which a call's facts depend."""
 _PAGE = 1000
 _DECISION_EVENTS = {"call.decided", "approval.requested"}
 _RECURRING = {"step.observed", "call.decided", "call.started", "call.evaluated"}
-"""Most of these say the very same in run after run."""
+"""The event types whose payloads often repeat exactly, so that parsing them is cached."""
 
 
 @dataclass(frozen=True)
 class PolicyEvaluator:
+    """Decides calls as the gate would, by the rules and then the Rego, for any policy."""
+
     policy: Policy
     runner: asyncio.Runner
 
@@ -62,7 +64,7 @@ class PolicyEvaluator:
 
 @contextmanager
 def open_evaluator(workspace: Workspace) -> Iterator[PolicyEvaluator]:
-    """For a thread without an event loop. Raises `WorkspaceError` if OPA refuses the Rego."""
+    """Open a workspace's policy on a thread with no event loop. Bad Rego raises `WorkspaceError`."""
     with asyncio.Runner() as runner:
         opening = opening_policy(workspace)
         policy = runner.run(opening.__aenter__())
@@ -74,14 +76,14 @@ def open_evaluator(workspace: Workspace) -> Iterator[PolicyEvaluator]:
 
 @dataclass(slots=True)
 class RunValues:
-    """What is left in one run's vault."""
+    """The real values still in one run's vault, and the placeholders whose values are erased."""
 
     kept: dict[str, Value] = field(default_factory=dict)
     gone: set[str] = field(default_factory=set)
 
 
 class RecordedContext:
-    """What the journal's events refer to: definitions by their versions, and values by their placeholders."""
+    """Looks up what recorded events refer to: tool and policy versions, and masked values."""
 
     def __init__(self, system: System, connection: sa.Connection, workspace: Workspace | None = None) -> None:
         self.connection = connection
@@ -95,7 +97,7 @@ class RecordedContext:
 
     @cached_property
     def _todays_tools(self) -> dict[str, tuple[str, Tool]]:
-        """Each with its version. Files with faults give none, so that totals can be counted whatever is on disk."""
+        """The current tools with their versions. Empty if the files have errors, so totals still count."""
         try:
             snapshots = self._workspace.tool_snapshots
         except WorkspaceError:
@@ -112,21 +114,24 @@ class RecordedContext:
         return found
 
     def tool(self, decided: CallDecided) -> Tool | None:
-        """As it was. None if it cannot be rebuilt, as when its effect came from a variable."""
+        """Rebuild a call's tool as it was. None if that fails, as when a variable gave its effect."""
         version = decided.tool_version
         if version not in self._tools:
             self._tools[version] = self._rebuilt(version) or self._todays(decided.tool, version)
         return self._tools[version]
 
     def policy(self, version: str) -> Workspace:
-        """Today's workspace with that policy."""
+        """Return the current workspace with a recorded version of the policy."""
         rules, rego = read_policy(self.connection, version)
         return replace(self._workspace, rules=rules, rego=rego)
 
     def facts(
         self, run: Run, decided: CallDecided, time: datetime, values: RunValues, spent: Callable[[Charge], Decimal]
     ) -> CallFacts | None:
-        """`run` is folded up to the decision. Today's tool stands in for a lost one. None if there is neither."""
+        """Rebuild the facts of a decision, from `run` as it was just before.
+
+        The current tool stands in for one that cannot be rebuilt. Returns None if there is neither.
+        """
         if (tool := self.tool(decided) or self._todays(decided.tool)) is None:
             return None
         call = run.calls[decided.call]
@@ -140,19 +145,14 @@ class RecordedContext:
 
     def _rebuilt(self, version: str | None) -> Tool | None:
         try:
-            kept = json.loads(self._body(version))
-            return tool_model().model_validate(unreachable({key: kept[key] for key in kept.keys() & _JUDGED}))
+            stored = json.loads(verified_body(self.connection, version) or "")
+            return tool_model().model_validate(unreachable({key: stored[key] for key in stored.keys() & _JUDGED}))
         except ValueError:
             return None
 
-    def _body(self, version: str | None) -> str:
-        if (body := verified_body(self.connection, version)) is None:
-            raise ValueError("no such definition")
-        return body
-
 
 class CurrentToolsContext(RecordedContext):
-    """As if the workspace's tools had always been as they are, so that a changed `effect` shows."""
+    """Judges past calls by the current tool definitions, so that a changed `effect` shows."""
 
     def tool(self, decided: CallDecided) -> Tool | None:
         return self._workspace.tools.get(decided.tool) or super().tool(decided)
@@ -165,41 +165,45 @@ def with_values(facts: CallFacts, values: Values) -> CallFacts:
 
 
 def undecidable_rules(policy: Policy, facts: CallFacts, ruling: Ruling, values: RunValues) -> tuple[str, ...]:
-    """Those that need a value which was erased after the call. What was lost before it is judged as it was then."""
+    """Name the rules that need a value which was erased after the call was judged."""
     if not (since := values.gone - facts.run.placeholders.erased):
         return ()
     whole = with_values(facts, values.kept | {placeholder: Value(placeholder, placeholder) for placeholder in since})
     errors = {trial.rule.id: trial.error for trial in policy.judge(whole).results}
-    blinded = [trial.rule.id for trial in ruling.results if trial.error and trial.error != errors[trial.rule.id]]
+    undecidable = [trial.rule.id for trial in ruling.results if trial.error and trial.error != errors[trial.rule.id]]
     was_asked = any(trial.rule.id == OPA_RULE for trial in ruling.results)
-    return (*blinded, OPA_RULE) if was_asked and document(facts)["lost"] != document(whole)["lost"] else tuple(blinded)
+    return (
+        (*undecidable, OPA_RULE)
+        if was_asked and document(facts)["lost"] != document(whole)["lost"]
+        else tuple(undecidable)
+    )
 
 
-def is_decided(ruling: Ruling, blinded: Collection[str]) -> bool:
-    """A denial stands whatever the blinded rules would have said."""
-    if not blinded:
+def is_decided(ruling: Ruling, undecidable: Collection[str]) -> bool:
+    """Tell whether a ruling stands whatever the undecidable rules would say, as a denial does."""
+    if not undecidable:
         return True
     enforced = [trial for trial in ruling.results if not trial.rule.shadow]
-    seeing = [trial for trial in enforced if trial.rule.id not in blinded]
+    seeing = [trial for trial in enforced if trial.rule.id not in undecidable]
     denies = any(trial.error or (trial.matched and trial.rule.decision == "deny") for trial in seeing)
     return denies or len(seeing) == len(enforced)
 
 
 class Reevaluation(NamedTuple):
-    """One of the times that a call was judged."""
+    """One recorded decision on a call, with the ruling that the other policy gives."""
 
     time: datetime
     decided: CallDecided
     ruling: Ruling | None
-    """None if it cannot be judged again."""
-    blinded: tuple[str, ...] = ()
-    """The rules that need an erased value. With none, and no ruling, it is the tool's definition that is lost."""
+    """The new ruling, or None if the call cannot be judged again."""
+    undecidable: tuple[str, ...] = ()
+    """The rules that need an erased value. Empty without a ruling if the tool is lost."""
 
 
 class ReevaluatedCall(NamedTuple):
     run: str
     call: Call
-    hearings: list[Reevaluation]
+    reevaluations: list[Reevaluation]
 
 
 @dataclass(slots=True)
@@ -211,43 +215,47 @@ class _OpenRun:
     run: Run | None = None
     unfolded: list[tuple[int, str, str, str, str | None]] = field(default_factory=list)
     just_edited: bool = False
-    hearings: dict[str, list[Reevaluation] | None] = field(default_factory=dict)
-    """By call. None for one that is not wanted."""
+    reevaluations: dict[str, list[Reevaluation] | None] = field(default_factory=dict)
+    """Each call's reevaluations. None for a call that is outside the requested range."""
     charges: dict[str, list[Charge] | None] = field(default_factory=dict)
-    """By open call: those of its latest judgement. None if they cannot be known."""
+    """What each open call's latest ruling adds to totals. None if that cannot be known."""
 
-    def reheard(self) -> Iterator[ReevaluatedCall]:
-        for call, hearings in self.hearings.items():
-            if hearings and self.run:
-                yield ReevaluatedCall(self.id, self.run.calls[call], hearings)
+    def reevaluated(self) -> Iterator[ReevaluatedCall]:
+        for call, reevaluations in self.reevaluations.items():
+            if reevaluations and self.run:
+                yield ReevaluatedCall(self.id, self.run.calls[call], reevaluations)
 
 
 class DecisionHistory:
-    """For one walk."""
+    """Reads a tenant's events once, in commit order, and evaluates each call again.
 
-    def __init__(self, past: RecordedContext, judge: PolicyEvaluator, tenant: str, clearance: Classification) -> None:
+    That is the order in which the gate saw its totals grow. A run is in memory only from its first event to its last.
+    """
+
+    def __init__(
+        self, context: RecordedContext, evaluator: PolicyEvaluator, tenant: str, clearance: Classification
+    ) -> None:
         self.totals = SimulatedTotals()
         self.refused = self.erased = self.withheld = 0
         """Decisions in the range: those made before policy was asked, of erased runs, and of runs above clearance."""
         self.totals_are_short = False
-        """Calls that may have counted could not be read."""
-        self._past, self._judge, self._tenant, self._cleared = past, judge, tenant, up_to(clearance)
-        self._counting = Policy([rule for rule in judge.policy.rules if rule.total], "")
+        """Whether some calls that may have counted towards a total could not be read."""
+        self._context, self._evaluator, self._tenant, self._cleared = context, evaluator, tenant, up_to(clearance)
+        self._counting = Policy([rule for rule in evaluator.policy.rules if rule.total], "")
         self._open: dict[str, _OpenRun] = {}
         self._parse_recurring = lru_cache(_PAGE)(_parse_event)
 
     def calls(self, since: datetime | None, until: datetime | None, agent: str | None) -> Iterator[ReevaluatedCall]:
-        """Those that policy was first asked about in the range."""
+        """Yield the calls that policy first decided in a time range, each evaluated again."""
         start, end = stamp(since) if since else "", stamp(until) if until else "~"
-        last = EventQuery(self._tenant, until=end).last_id(self._past.connection) if until else None
+        last = EventQuery(self._tenant, until=end).last_id(self._context.connection) if until else None
         if last or not until:
             yield from self._walk(self._first_needed(since), last, start, end, agent)
 
     def count_up_to(self, run_id: str, seq: int, time: datetime) -> None:
-        """Bring `totals` to where they stood before that event."""
-        event = EventQuery(self._tenant, stream=run_id, after_seq=seq - 1, before_seq=seq + 1).first_id(
-            self._past.connection
-        )
+        """Bring `totals` to where they stood just before one of a run's events."""
+        query = EventQuery(self._tenant, stream=run_id, after_seq=seq - 1, before_seq=seq + 1)
+        event = query.first_id(self._context.connection)
         if self._counting.rules and event:
             # The event itself is included, so that its run is caught up with. Being judged reserves nothing.
             list(self._walk(min(self._first_needed(time) or event, event), event, "~", "~", None))
@@ -257,13 +265,13 @@ class DecisionHistory:
             return 0
         window = max((rule.total.within or 0 for rule in self._counting.rules if rule.total), default=0)
         earliest = max(since, datetime.fromisoformat("1970-01-01T00:00Z")) - timedelta(seconds=window)
-        return EventQuery(self._tenant, since=stamp(earliest)).first_id(self._past.connection)
+        return EventQuery(self._tenant, since=stamp(earliest)).first_id(self._context.connection)
 
     def _walk(
         self, first: int | None, last: int | None, start: str, end: str, agent: str | None
     ) -> Iterator[ReevaluatedCall]:
         for page in self._pages(first, last) if first is not None else ():
-            unread = self._meet({row[1] for row in page} - self._open.keys(), agent)
+            unread = self._open_runs({row[1] for row in page} - self._open.keys(), agent)
             for _, name, seq, time, actor, kind, payload in page:
                 in_range, stream = start <= time < end, self._open.get(name)
                 if stream is None:
@@ -274,22 +282,22 @@ class DecisionHistory:
                 if kind in _DECISION_EVENTS or ends_early or stream.charges:
                     self._fold(stream, in_range and stream.is_wanted)
                 if seq == stream.last or (ends_early and _is_over(stream.run)):
-                    yield from self._open.pop(name).reheard()
+                    yield from self._open.pop(name).reevaluated()
         for stream in self._open.values():
-            yield from stream.reheard()
+            yield from stream.reevaluated()
 
     def _pages(self, first: int, last: int | None) -> Iterator[Sequence[Sequence[Any]]]:
         rest = EventQuery(self._tenant, after_id=first - 1, through_id=last)
-        while page := rest.without_hashes(self._past.connection, _PAGE):
+        while page := rest.without_hashes(self._context.connection, _PAGE):
             yield page
             rest = replace(rest, after_id=page[-1][0])
 
-    def _meet(self, names: set[str], agent: str | None) -> dict[str, bool]:
-        """Open those that are runs and matter. Returns those above clearance, each with whether it is wanted."""
-        rows = RunQuery(self._tenant, among=names).records(self._past.connection)
+    def _open_runs(self, names: set[str], agent: str | None) -> dict[str, bool]:
+        """Start tracking the needed runs. Return those above clearance, and whether each is wanted."""
+        rows = RunQuery(self._tenant, among=names).records(self._context.connection)
         needed = [row for row in rows if self._counting.rules or agent in (None, row.agent)]
         readable = [row for row in needed if row.classification in self._cleared]
-        values = self._past.values([row.id for row in readable])
+        values = self._context.values([row.id for row in readable])
         for row in readable:
             self._open[row.id] = _OpenRun(row.id, row.seq, values[row.id], agent in (None, row.agent))
         return {row.id: agent in (None, row.agent) for row in needed if row.classification not in self._cleared}
@@ -302,7 +310,7 @@ class DecisionHistory:
             self.totals_are_short = True
 
     def _fold(self, stream: _OpenRun, is_wanted: bool) -> None:
-        """As late as can be, so that what follows a run's last decision is never parsed."""
+        """Apply a run's buffered events. This is put off so that those after its last decision go unparsed."""
         if stream.run is None and (first := stream.unfolded[0][0]) > 1:
             self._catch_up(stream, first)
         for seq, time, actor, kind, payload in stream.unfolded:
@@ -313,8 +321,8 @@ class DecisionHistory:
         stream.unfolded.clear()
 
     def _catch_up(self, stream: _OpenRun, seq: int) -> None:
-        """What came before lies outside every window, or has been counted. Only a total without a window needs it."""
-        for entry in read_entries(self._past.connection, stream.id, 0, seq - 1):
+        """Apply a run's events from before the range. Only totals without a window count them."""
+        for entry in read_entries(self._context.connection, stream.id, 0, seq - 1):
             self._advance(stream, entry.event(), entry.moment, entry.actor, is_wanted=False, is_earlier=True)
 
     def _advance(
@@ -327,7 +335,7 @@ class DecisionHistory:
             return
         if kind is CallDecided:
             assert isinstance(event, CallDecided)
-            self._hear(stream, run, event, time, is_wanted)
+            self._reevaluate(stream, run, event, time, is_wanted)
         fold(run, event, time, actor)
         stream.just_edited = kind is ApprovalEdited
         if isinstance(event, CallStarted) and event.call in stream.charges:
@@ -342,29 +350,29 @@ class DecisionHistory:
         else:
             self.totals.reserve((stream.id, call_id), time, [c for c in charges if not (is_earlier and c.within)])
 
-    def _hear(self, stream: _OpenRun, run: Run, decided: CallDecided, time: datetime, is_wanted: bool) -> None:
+    def _reevaluate(self, stream: _OpenRun, run: Run, decided: CallDecided, time: datetime, is_wanted: bool) -> None:
         if decided.policy_version is None:
-            self.refused += is_wanted and decided.call not in stream.hearings
+            self.refused += is_wanted and decided.call not in stream.reevaluations
             return
-        hearings = stream.hearings.setdefault(decided.call, [] if is_wanted else None)
+        reevaluations = stream.reevaluations.setdefault(decided.call, [] if is_wanted else None)
         will_count = bool(self._counting.rules) and decided.decision == "allow"
-        if hearings is None and not will_count:
+        if reevaluations is None and not will_count:
             return
         spent = partial(self.totals.spent, (run.id, decided.call), time)
-        hearing = Reevaluation(time, decided, None)
+        reevaluation = Reevaluation(time, decided, None)
         charges = None
-        if facts := self._past.facts(run, decided, time, stream.values, spent):
-            policy = self._counting if hearings is None else self._judge.policy
-            ruling = policy.judge(facts) if hearings is None or stream.just_edited else self._judge(facts)
-            blinded = undecidable_rules(policy, facts, ruling, stream.values)
-            hearing = Reevaluation(time, decided, ruling if is_decided(ruling, blinded) else None, blinded)
+        if facts := self._context.facts(run, decided, time, stream.values, spent):
+            policy = self._counting if reevaluations is None else self._evaluator.policy
+            ruling = policy.judge(facts) if reevaluations is None or stream.just_edited else self._evaluator(facts)
+            undecidable = undecidable_rules(policy, facts, ruling, stream.values)
+            reevaluation = Reevaluation(time, decided, ruling if is_decided(ruling, undecidable) else None, undecidable)
             if will_count:
                 charges = [trial.charge for trial in ruling.results if trial.charge]
-                self.totals_are_short |= any(rule.id in blinded for rule in self._counting.rules)
+                self.totals_are_short |= any(rule.id in undecidable for rule in self._counting.rules)
         if will_count and (charges != [] or decided.call in stream.charges):
             stream.charges[decided.call] = charges
-        if hearings is not None:
-            hearings.append(hearing)
+        if reevaluations is not None:
+            reevaluations.append(reevaluation)
 
 
 def _parse_event(kind: str, payload: str) -> Event:
@@ -372,5 +380,5 @@ def _parse_event(kind: str, payload: str) -> Event:
 
 
 def _is_over(run: Run | None) -> bool:
-    """All that can still follow is that its values are read or erased, which may be years later."""
+    """Tell whether an ended run has no work left. Its values may still be erased years later."""
     return run is not None and not (run.open_calls or run.request.in_flight)

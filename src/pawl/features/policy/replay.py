@@ -1,4 +1,4 @@
-"""What a candidate policy would have decided about the calls that are on record."""
+"""Policy replay: what a candidate policy would have decided about the recorded calls."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -58,9 +58,9 @@ class Change(Frozen):
     before: Decision
     after: Decision
     rules_before: _Names
-    """Every rule that matched."""
+    """Every rule that matched when the calls were made."""
     rules: _Names
-    """Those that decide now. With none, no rule allows the call."""
+    """The candidate's rules that decide the calls. Empty if no rule allows them."""
     error: str | None
     """Present if the denial comes from a rule that could not be evaluated."""
     count: int
@@ -68,18 +68,21 @@ class Change(Frozen):
 
 
 class Undecided(Frozen):
+    """Calls of one tool that cannot be judged again, for the same reason."""
+
     tool: str
     lacks: Literal["values", "tool"]
-    """Values that have been erased since, or any definition of the tool."""
+    """What is missing: values that have been erased, or any definition of the tool."""
     rules: _Names
     count: int
     examples: list[Example]
 
 
 class Load(Frozen):
+    """How many approvals and votes one role is asked for."""
+
     approvals: int
     votes: int
-    """As many as the approvals ask for."""
     approvals_per_day: float
     votes_per_day: float
     busiest_day: int
@@ -87,42 +90,47 @@ class Load(Frozen):
 
 
 class Workload(Frozen):
+    """One role's load of approvals under the recorded policy and under the candidate."""
+
     role: str | None
-    """With its route, as in `approver (manager)`. Absent where requesters confirm their own calls."""
+    """The role and its route, as in `approver (manager)`. Absent if requesters confirm."""
     before: Load
     after: Load
 
 
 class Replay(Frozen):
-    """Each call counts once, with its strictest judgement. History after a changed decision is taken as it was."""
+    """How a candidate policy would have decided the recorded calls differently.
+
+    Each call counts once, with its strictest decision. History after a changed decision is taken as it was.
+    """
 
     candidate: str
-    """Its version."""
+    """The version of the candidate policy."""
     calls: int
-    """Those that could be judged again."""
+    """How many calls could be judged again."""
     changed: int
     changes: list[Change]
     undecided: list[Undecided]
     workload: list[Workload]
     days: int
-    """From the first call to the last, in the workspace's time zone."""
+    """The days from the first call to the last, in the workspace's time zone."""
     refused: int
-    """Calls that never got to policy, and that no policy changes."""
+    """How many calls were refused before policy was asked, so that no policy changes them."""
     erased_runs: int
     erased_decisions: int
-    """With `erased_runs`: counted from their envelopes, which name no agent and no call."""
+    """How many decisions were in erased runs, whose agent and call are no longer known."""
     withheld_decisions: int
-    """Those of runs above the caller's clearance."""
+    """How many decisions were left out because their runs are above the caller's clearance."""
     judged_by_todays_tool: int
-    """Calls whose tool could not be rebuilt as it was."""
+    """How many calls were judged by the current tool, since the old one cannot be rebuilt."""
     totals_are_short: bool
-    """Calls that may have counted towards a total are erased or withheld."""
+    """Whether calls that may have counted towards a total are erased or withheld."""
     totals: list[TotalView] = []
     """What each of the candidate's totals would hold if it came into force now, whatever the range."""
 
 
 def require_replayer(access: Access, caller: User) -> None:
-    """A candidate's conditions can find out masked values, one bit at a time."""
+    """Allow only admins to replay, since a candidate's conditions can probe masked values."""
     access.require(caller, "manage the audit log")
 
 
@@ -135,7 +143,7 @@ def replay_policy(
     until: str | None = None,
     agent: str | None = None,
 ) -> Replay:
-    """`candidate` is a folder, or YAML. By default it is policies/ as it is now. The replay is itself recorded."""
+    """Replay recorded calls under a candidate policy: a folder, YAML, or by default policies/."""
     require_replayer(system.access, caller)
     now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
     start = parse_moment(since, now, zone) if since else None
@@ -148,45 +156,45 @@ def replay_policy(
         _require_agent(system, caller, inputs.name("agent", agent))
     try:
         workspace = _load(system, candidate)
-        with open_evaluator(workspace) as judge:
+        with open_evaluator(workspace) as evaluator:
             _record(system, caller, workspace, since=since, until=until, agent=agent)
             with system.database.read() as connection:
                 return _replay(
-                    system, caller, RecordedContext(system, connection), workspace, judge, start, end, agent or None
+                    system, caller, RecordedContext(system, connection), workspace, evaluator, start, end, agent or None
                 )
     except WorkspaceError as error:
         raise InvalidRequest(str(error), code="invalid_workspace") from None
 
 
 def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
-    """Recent calls, judged by its policy and its tools. The caller records it. Raises `WorkspaceError`."""
+    """Replay recent calls under another workspace's policy and tools. The caller records this."""
     require_replayer(system.access, caller)
-    with open_evaluator(workspace) as judge, system.database.read() as connection:
+    with open_evaluator(workspace) as evaluator, system.database.read() as connection:
         start = system.journal.clock() - _RECENT
-        return _replay(system, caller, CurrentToolsContext(system, connection, workspace), workspace, judge, start)
+        return _replay(system, caller, CurrentToolsContext(system, connection, workspace), workspace, evaluator, start)
 
 
 def _replay(
     system: System,
     caller: User,
-    past: RecordedContext,
+    context: RecordedContext,
     candidate: Workspace,
-    judge: PolicyEvaluator,
+    evaluator: PolicyEvaluator,
     start: datetime | None,
     end: datetime | None = None,
     agent: str | None = None,
 ) -> Replay:
     tally = _Tally(ZoneInfo(system.settings.timezone))
-    history = DecisionHistory(past, judge, caller.tenant, system.access.clearance(caller))
-    for reheard in history.calls(start, end, agent):
-        tally.add(reheard, past)
-    erased_runs = _erased_runs(past.connection, caller.tenant, start, end) if history.erased else 0
-    totals = forecast_totals(system, past.connection, caller.tenant, candidate.rules, candidate)
-    return tally.report(judge.policy.version, history, erased_runs).model_copy(update={"totals": totals})
+    history = DecisionHistory(context, evaluator, caller.tenant, system.access.clearance(caller))
+    for reevaluated in history.calls(start, end, agent):
+        tally.add(reevaluated, context)
+    erased_runs = _erased_runs(context.connection, caller.tenant, start, end) if history.erased else 0
+    totals = forecast_totals(system, context.connection, caller.tenant, candidate.rules, candidate)
+    return tally.report(evaluator.policy.version, history, erased_runs).model_copy(update={"totals": totals})
 
 
 def _require_agent(system: System, caller: User, agent: str) -> None:
-    """A misspelt name must not pass for a history in which nothing changes."""
+    """Refuse an unknown agent, or a misspelt name would look like a replay with no changes."""
     with system.database.read() as connection:
         has_run = RunQuery(caller.tenant, agent=agent).exists(connection)
     if not has_run and agent not in system.workspace.agents:
@@ -202,7 +210,7 @@ def _load(system: System, candidate: Path | str | None) -> Workspace:
 
 
 def _record(system: System, caller: User, candidate: Workspace, **terms: str | None) -> None:
-    """With the conditions that were put, unless they are the workspace's own."""
+    """Record a replay in the audit log, with the candidate's rules unless they are those in force."""
     query = {name: inputs.text(name, value) for name, value in terms.items() if value}
     snapshot = candidate.policy_snapshot
     query["candidate"] = snapshot.version
@@ -222,21 +230,21 @@ class _Group:
     count: int = 0
     examples: list[Example] = field(default_factory=list)
 
-    def add(self, reheard: ReevaluatedCall) -> None:
+    def add(self, reevaluated: ReevaluatedCall) -> None:
         self.count += 1
-        if len(self.examples) < EXAMPLES and all(example.run != reheard.run for example in self.examples):
-            self.examples.append(Example(run=reheard.run, call=reheard.call.id))
+        if len(self.examples) < EXAMPLES and all(example.run != reevaluated.run for example in self.examples):
+            self.examples.append(Example(run=reevaluated.run, call=reevaluated.call.id))
 
 
 class _WorkloadCounter:
-    """What approvers are asked for, by role."""
+    """Counts the approvals and votes that each role is asked for."""
 
     def __init__(self) -> None:
         self.approvals: defaultdict[str | None, Counter[date]] = defaultdict(Counter)
         self._votes: Counter[str | None] = Counter()
 
     def add(self, day: date, needs: Iterable[tuple[str | None, int]]) -> None:
-        """One vote counts for every rule that asks its role."""
+        """Count one approval. A vote counts for every rule that asks for its role."""
         for role, count in dict(sorted(needs, key=lambda need: need[1])).items():
             self.approvals[role][day] += 1
             self._votes[role] += count
@@ -255,33 +263,37 @@ class _WorkloadCounter:
 class _Tally:
     def __init__(self, zone: ZoneInfo) -> None:
         self._zone = zone
-        self._calls = self._stood_in = 0
+        self._calls = self._by_current_tool = 0
         self._days: set[date] = set()
         self._changes: defaultdict[tuple[str, Decision, Decision, _Names, _Names, str | None], _Group]
         self._changes = defaultdict(_Group)
         self._undecided: defaultdict[tuple[str, _Names], _Group] = defaultdict(_Group)
         self._before, self._after = _WorkloadCounter(), _WorkloadCounter()
 
-    def add(self, reheard: ReevaluatedCall, past: RecordedContext) -> None:
-        _, call, hearings = reheard
-        rulings = [hearing.ruling for hearing in hearings if hearing.ruling]
+    def add(self, reevaluated: ReevaluatedCall, context: RecordedContext) -> None:
+        _, call, reevaluations = reevaluated
+        rulings = [reevaluation.ruling for reevaluation in reevaluations if reevaluation.ruling]
         after = max(rulings, key=lambda ruling: STRICTNESS[ruling.decision], default=None)
-        if after is None or (len(rulings) < len(hearings) and after.decision != "deny"):
-            blinded = {rule for hearing in hearings if not hearing.ruling for rule in hearing.blinded}
-            self._undecided[call.tool, tuple(sorted(blinded))].add(reheard)
+        if after is None or (len(rulings) < len(reevaluations) and after.decision != "deny"):
+            undecidable = {
+                rule for reevaluation in reevaluations if not reevaluation.ruling for rule in reevaluation.undecidable
+            }
+            self._undecided[call.tool, tuple(sorted(undecidable))].add(reevaluated)
             return
-        before = max((hearing.decided for hearing in hearings), key=lambda decided: STRICTNESS[decided.decision])
+        before = max(
+            (reevaluation.decided for reevaluation in reevaluations), key=lambda decided: STRICTNESS[decided.decision]
+        )
         self._calls += 1
-        self._stood_in += past.tool(before) is None
-        self._days.add(day := hearings[0].time.astimezone(self._zone).date())
+        self._by_current_tool += context.tool(before) is None
+        self._days.add(day := reevaluations[0].time.astimezone(self._zone).date())
         by_policy = "allow" if any(rule.startswith(SWITCH_RULE) for rule in before.rules) else before.decision
         if by_policy != after.decision:
-            self._changes[call.tool, by_policy, after.decision, before.rules, *_cause(after)].add(reheard)
+            self._changes[call.tool, by_policy, after.decision, before.rules, *_cause(after)].add(reevaluated)
         if call.approval and by_policy != "allow":
             needs = [need for need in call.approval.requirements if not need.rule.startswith(SWITCH_RULE)]
             self._before.add(day, [(approver_label(need), need.count) for need in needs])
         if after.decision != "allow":
-            self._after.add(day, _needs(rulings, hearings[0].time))
+            self._after.add(day, _needs(rulings, reevaluations[0].time))
 
     def report(self, candidate: str, history: DecisionHistory, erased_runs: int) -> Replay:
         days = (max(self._days) - min(self._days)).days + 1 if self._days else 0
@@ -309,7 +321,7 @@ class _Tally:
             erased_runs=erased_runs,
             erased_decisions=history.erased,
             withheld_decisions=history.withheld,
-            judged_by_todays_tool=self._stood_in,
+            judged_by_todays_tool=self._by_current_tool,
             totals_are_short=history.totals_are_short,
         )
 
@@ -321,7 +333,7 @@ def _cause(ruling: Ruling) -> tuple[_Names, str | None]:
 
 
 def _needs(rulings: list[Ruling], time: datetime) -> list[tuple[str | None, int]]:
-    """They accumulate over a call's judgements, up to the one that denies it."""
+    """List the approvals that a call's rulings ask for, up to the first that denies it."""
     needs: list[tuple[str | None, int]] = []
     for ruling in rulings:
         if ruling.decision == "deny":

@@ -1,6 +1,6 @@
-"""Which version of the workspace is in force, and asking the server to read its files again.
+"""The policy's status, reloads on request, the catalog of loaded definitions, and starter packs.
 
-Both go through the journal, which is all that the CLI and a server are sure to share.
+Status and reloads go through the journal, which is all that the CLI and a server are sure to share.
 """
 
 import json
@@ -40,32 +40,59 @@ PACKS = ("read-only", "four-eyes-payments", "outbound-messages", "business-hours
 
 
 class PolicyStatus(Frozen):
+    """Which version of the policy is in force, and whether the files on disk have errors."""
+
     version: str | None
-    """In force, or last in force if nothing is `served`. Absent if no server has ever run."""
+    """The policy in force, or last in force if no server runs. Absent if none has ever run."""
     since: datetime | None
     served: bool
     faults: tuple[str, ...] = ()
-    """Why the files are not in force."""
+    """The errors that keep the files on disk from coming into force."""
     refused_at: datetime | None = None
     four_eyes: bool = False
-    """What is in force is an accepted edition, whatever is on disk."""
+    """Whether the files in force are those that a second person accepted, whatever is on disk."""
     held: dict[str, str] = {}
-    """The tools that the server cannot use, because it lacks a variable or a file. Each has the reason."""
+    """The tools that the server cannot use for lack of a variable or a file, with the reason."""
 
 
 class Reload(PolicyStatus):
+    """The policy's status after a reload."""
+
     changed: bool
-    """Whether another version is in force than when it was asked for."""
+    """Whether the reload put another version in force."""
+
+
+class LoadedDefinition(Frozen):
+    """A tool or a model as the journal stores it, which is without credentials."""
+
+    name: str
+    version: str
+    definition: JsonObject
+
+
+class Catalog(Frozen):
+    """The agents, tools, models and rules that this process has loaded, for people to read."""
+
+    agents: list[tuple[Agent, str]]
+    """Each agent with its version."""
+    tools: list[tuple[LoadedDefinition, Effect]]
+    models: list[LoadedDefinition]
+    rules: list[Rule]
+    rego: dict[str, str]
+    """The text of each Rego file, by name."""
+    policy_version: str
+    policy_status: PolicyStatus
+    warnings: list[str]
 
 
 def policy_status(gateway: Gateway, state: Path, caller: User) -> PolicyStatus:
-    """All tenants share one policy."""
+    """Return the status of the policy, which all tenants share."""
     gateway.access.require(caller, "read every run")
     return _status(gateway.database, state)
 
 
 def reload_policy(system: System, caller: User) -> Reload:
-    """Returns once the server has done it, or has found faults."""
+    """Ask the running server to reread its files, and wait until it has or has found errors."""
     system.access.require_default_admin(
         caller, f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'."
     )
@@ -76,7 +103,10 @@ def reload_policy(system: System, caller: User) -> Reload:
         )
     event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _RELOAD_TIMEOUT
     request = system.database.write(lambda tx: system.journal.append_admin(tx, caller.tenant, event, caller.actor)).seq
-    while not _is_answered(system.database, request):
+    while True:
+        with system.database.read() as connection:
+            if is_answered(connection, request):
+                break
         if time.monotonic() > deadline:
             raise Unavailable(
                 "The server has not answered. See its log, and `pawl policy status` for what is in force.",
@@ -87,7 +117,7 @@ def reload_policy(system: System, caller: User) -> Reload:
 
 
 def server_warnings(workspace: Workspace) -> list[ConfigError]:
-    """Report what a running server has against files that are sound here. Its environment may differ from this one."""
+    """List a running server's errors about files that load here. Its environment may differ."""
     if not (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
         return []  # checking files makes no database
     try:
@@ -95,19 +125,20 @@ def server_warnings(workspace: Workspace) -> list[ConfigError]:
             status = _status(system.database, system.state)
     except PawlError:
         return []
-    said = [f"the running server last refused the files: {fault}" for fault in status.faults]
-    said += [f"the running server holds the tool '{name}': {why}" for name, why in status.held.items()]
-    return [ConfigError(SETTINGS_FILE, 1, f"{each} See `pawl policy reload`.") for each in said if status.served]
+    warnings = [f"the running server last refused the files: {fault}" for fault in status.faults]
+    warnings += [f"the running server holds the tool '{name}': {why}" for name, why in status.held.items()]
+    return [ConfigError(SETTINGS_FILE, 1, f"{each} See `pawl policy reload`.") for each in warnings if status.served]
 
 
 def announce_load(journal: Journal, transaction: Transaction, loaded: WorkspaceLoaded) -> None:
-    """Tell each tenant's auditors, if these are not the definitions that they were last told of."""
+    """Record the loaded definitions in the stream of each tenant whose last record differs."""
     for tenant in sorted(known_tenants(transaction.connection)):
         if last_load(transaction.connection, tenant) != loaded:
             journal.append_admin(transaction, tenant, loaded, KERNEL)
 
 
 def current_errors(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
+    """Return the errors for which a server last refused the files, and when, unless mended since."""
     last = default_tenant_events(PolicyRefused, PolicyMended).last(connection)
     if last is None or last.type == PolicyMended.type:
         return (), None
@@ -142,38 +173,14 @@ def _status(database: Database, state: Path) -> PolicyStatus:
     )
 
 
-def _is_answered(database: Database, request: int) -> bool:
-    with database.read() as connection:
-        return is_answered(connection, request)
-
-
 def is_answered(connection: sa.Connection, request: int) -> bool:
+    """Tell whether a server has answered the reload request with this `seq`."""
     last = default_tenant_events(ReloadAnswered, after=request).last(connection)
     return last is not None and last.read(ReloadAnswered).request >= request
 
 
-class LoadedDefinition(Frozen):
-    name: str
-    version: str
-    definition: JsonObject
-    """As it is kept in the journal, and so without credentials."""
-
-
-class Catalog(Frozen):
-    agents: list[tuple[Agent, str]]
-    """Each with its version."""
-    tools: list[tuple[LoadedDefinition, Effect]]
-    models: list[LoadedDefinition]
-    rules: list[Rule]
-    rego: dict[str, str]
-    """Each file's text."""
-    policy_version: str
-    policy_status: PolicyStatus
-    warnings: list[str]
-
-
 def read_catalog(system: System, caller: User) -> Catalog:
-    """An agent's instructions have its class, so one above the caller's clearance is listed without them."""
+    """List the loaded definitions. An agent above the caller's clearance has no instructions."""
     system.access.require(caller, "read every run")
     workspace, unread = system.workspace, {"instructions": "", "examples": (), "flow": None, "review": None}
     agents = [
@@ -182,8 +189,8 @@ def read_catalog(system: System, caller: User) -> Catalog:
     ]
     tools, models = (
         [
-            LoadedDefinition(name=name, version=kept.version, definition=json.loads(kept.body))
-            for name, kept in sorted(kind.items())
+            LoadedDefinition(name=name, version=snapshot.version, definition=json.loads(snapshot.body))
+            for name, snapshot in sorted(kind.items())
         ]
         for kind in (workspace.tool_snapshots, workspace.model_snapshots)
     )
@@ -202,7 +209,7 @@ def read_catalog(system: System, caller: User) -> Catalog:
 
 
 def add_pack(root: Path, name: str) -> list[Path]:
-    """Copy it into policies/, where it is the workspace's own to change."""
+    """Copy a starter policy and its tests into policies/, and return the new files."""
     load_settings(root)
     if name not in PACKS:
         raise NotFound(f"There is no pack {name[:80]!r}. {suggest(name, PACKS)}", code="pack_not_found")

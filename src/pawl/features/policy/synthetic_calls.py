@@ -1,4 +1,4 @@
-"""Facts for a call that is only described, made by the same code that makes them at the gate."""
+"""Building policy's facts for a hypothetical call, with the same code that the gate uses."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -31,7 +31,7 @@ _NO_AGENT = Agent(name="agent", instructions="")
 
 
 def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant: str, now: datetime) -> GivenFacts:
-    """For one without misfits. `now` is for one that gives none. Raises `Refused` where the gate would."""
+    """Build the facts of a validated situation. Raises `Refused` where the gate would."""
     person = situation.user
     roles = access.expand(tenant, person.roles)
     user = User(id=person.id, actor="", tenant=tenant, roles=roles, attributes=person.attributes)
@@ -66,7 +66,7 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
 
 
 def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant: str) -> tuple[Requirement, ...]:
-    """No key or token is looked at. The attributes that it gives its user count over the directory's."""
+    """Return whom a ruling asks for approval. The situation's attributes override the directory's."""
     listing, user = read_directory(workspace.root, workspace.settings.directory), situation.user
     name, given = user.id.lower(), named_alike(user.attributes)
     listing = Listing() if listing.fault and given else listing  # a checkout may well lack the file
@@ -92,14 +92,14 @@ def _has(agent: Agent, tool: str) -> bool:
 
 
 def _names_a_user(situation: Situation) -> bool:
-    """A test case without a `user` is about anyone who may use the tool."""
+    """Tell whether a situation is about one user. A test case without `user` is about anyone."""
     return not isinstance(situation, Case) or "user" in situation.model_fields_set
 
 
 def _require_permitted(
     situation: Situation, workspace: Workspace, access: Access, agent: Agent, user: User, classification: Classification
 ) -> None:
-    """Refuse what the gate denies before it asks policy. A tool that is only imagined has no such limits."""
+    """Refuse what the gate denies before it asks policy. An undefined tool has no such limits."""
     name = situation.tool
     if why := workspace.held.get(name):
         raise gate.held_refusal(name, why)

@@ -1,4 +1,4 @@
-"""Running the cases that are written beside the rules."""
+"""Running the policy's test cases, which are written beside its rules, and measuring coverage."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -28,29 +28,33 @@ from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.validation import Source
 
 A_WEDNESDAY_MORNING = datetime.fromisoformat("2026-01-07 10:00")
-"""For a case without `now`, which must not pass by day and fail by night."""
+"""The time of a test case without `now`, which must not pass by day and fail by night."""
 
 
 class CaseResult(Frozen):
+    """The outcome of one policy test case."""
+
     name: str
     file: str
     line: int
     expected: Decision
     decision: Decision
     cause: Literal["rules", "error", "refused"]
-    """`error` is a rule that could not be evaluated. With `refused`, the gate denies the call before it asks policy."""
+    """What decided: the `rules`, an `error` in one, or `refused` by the gate before policy."""
     reason: str
     matched: list[str]
     asks: list[str] = []
     failure: str | None
-    """Absent if it passed."""
+    """Why the case failed. Absent if it passed."""
 
 
 class RuleCoverage(Frozen):
+    """How many test cases one rule matched, and how many it did not."""
+
     rule: str
     matched: int
     unmatched: int | None
-    """Cases that passed its filters and that it did not match. Absent for a rule that has only filters."""
+    """The cases that passed the rule's filters but not its condition. Absent if it has none."""
 
     @property
     def is_full(self) -> bool:
@@ -58,6 +62,8 @@ class RuleCoverage(Frozen):
 
 
 class CaseReport(Frozen):
+    """The results of all the policy's test cases, and their coverage of the rules."""
+
     cases: list[CaseResult] = []
     rules: list[RuleCoverage] = []
     faults: list[ConfigError] = []
@@ -69,7 +75,7 @@ class CaseReport(Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        """Having no cases is not a pass."""
+        """Whether there are test cases, and all of them pass."""
         return bool(self.cases) and not (self.faults or self.failures)
 
     @computed_field  # type: ignore[prop-decorator]
@@ -80,7 +86,7 @@ class CaseReport(Frozen):
 
 
 def run_tests(system: System, caller: User) -> CaseReport:
-    """Of the files in policies/ as they are now, which a server may not have put in force yet."""
+    """Test the files in policies/ as they are now, which may not be in force yet."""
     system.access.require(caller, "read every run")
     try:
         return _report(load_policy(system.workspace, system.root / POLICIES))
@@ -141,7 +147,7 @@ def _result(case: Case, source: Source, ruling: Ruling, refused: bool, needs: It
 
 
 def _asked(need: Requirement) -> str:
-    """As a case writes it."""
+    """Name the approvers of a requirement in the words that a test case uses."""
     for role, trait in approver_groups(need):
         return role if trait is None else trait[1] if trait[0] == NAME else f"{role} of {trait[1]}"
     return "nobody" if need.route else "requester"
@@ -152,7 +158,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _coverage(rules: list[Rule], trials: list[RuleResult]) -> list[RuleCoverage]:
-    """A rule that could not be evaluated has been seen to do neither."""
+    """Count each rule's matches and misses. An evaluation that fails counts as neither."""
     outcomes: dict[str, list[bool]] = {rule.id: [] for rule in rules}
     for trial in (trial for trial in trials if not trial.error):
         outcomes.setdefault(trial.rule.id, []).append(trial.matched)
