@@ -112,7 +112,7 @@ class Gate:
         """Collect the facts that policy needs. Return a denial instead if the call fails an earlier check."""
         user = tx.requester()
         try:
-            tool = permitted_tool(workspace, tx.run, agent, user, call)
+            tool = _permitted_tool(workspace, tx.run, agent, user, call)
             if exceeds(tool.classification, tx.run.classification):
                 require_cleared_user(tx.access, user, tool)
                 require_cleared_model(workspace.settings.models, tx.run.model, tool, "this run's")
@@ -253,9 +253,8 @@ def _start(
     """Record which values the tool will see, reserve the call's amounts, and record the intent to send it."""
     tx.classify(tool.classification, call.id)
     revealed = placeholders_in([call.arguments[name] for name in call.reveal])
-    if (
-        call.unrestricted and not child and tool.config.masked_values != "kept"
-    ):  # a child run and memory keep values masked
+    stays_masked = child or tool.config.masked_values == "kept"  # in a child run and in memory
+    if call.unrestricted and not stays_masked:
         revealed.update(_unrestricted_in_call(workspace, tx, tool, call.arguments))
     if revealed:
         tx.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
@@ -277,7 +276,7 @@ def _start(
     tx.admitted[call.id] = tool
 
 
-def permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, call: Call) -> Tool:
+def _permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, call: Call) -> Tool:
     """Return the definition of a call's tool, if the run's whitelist and the user's roles allow it."""
     # A fallback, lookup or recheck is named by a file, not chosen by the model, so no whitelist applies.
     if call.tool not in run.created.tools and not call.serves:

@@ -54,10 +54,7 @@ def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:
 
 
 def _are_alike(steps: list[Step]) -> bool:
-    """Tell whether the steps all make the same calls.
-
-    Numbers are compared first, since that is cheap and usually enough.
-    """
+    """Tell whether the steps all make the same calls. Numbers are compared first, as that is cheap."""
     if _numeric_arguments(steps[-1]) != _numeric_arguments(steps[-2]):
         return False
     return len({_fingerprint(step) for step in steps}) == 1
@@ -75,11 +72,8 @@ def _numeric_arguments(step: Step) -> set[tuple[object, ...]]:
 
 def _fingerprint(step: Step) -> frozenset[str]:
     """Describe a step's calls without regard to order, case, spacing or punctuation."""
-    return (
-        frozenset(to_json([call.tool, _normalized(call.arguments)]) for call in step.turn.calls)
-        if step.turn
-        else frozenset()
-    )
+    calls = step.turn.calls if step.turn else ()
+    return frozenset(to_json([call.tool, _normalized(call.arguments)]) for call in calls)
 
 
 def _normalized(value: Json) -> Json:

@@ -34,14 +34,12 @@ def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
     run, tool = ctx.run, _memory_tool(ctx, "remember")
     if not (tool and tool.config_as(MemoryKind).history):
         return None
-    if "history" in run.memory_calls or run.created.parent:
-        return None
-    if _was_about_memory(ctx):
+    if "history" in run.memory_calls or run.created.parent or _was_about_memory(ctx):
         return None
     done = [
         f"{call.tool} {_shortened(to_text(call.requested), 120)}"
         for call in run.calls.values()
-        if call.verdict == "ok" and call.sent_effect and _is_not_memory(ctx, call.tool)
+        if call.verdict == "ok" and call.sent_effect and not _is_memory(ctx, call.tool)
     ]
     outcome = (
         f"{ending.detail} {to_text(ending.output)}" if ending.status == "succeeded" else f"It failed. {ending.detail}"
@@ -59,8 +57,8 @@ def _memory_tool(ctx: StrategyContext, member: str) -> Tool | None:
 
     Turning memory off must not stop runs whose models never asked for it.
     """
-    tools = (ctx.tools.get(name) for name in ctx.run.created.tools)
-    if (tool := next((tool for tool in tools if tool and _is_memory(tool) and tool.member == member), None)) is None:
+    tools = (ctx.tools[name] for name in ctx.run.created.tools if _is_memory(ctx, name))
+    if (tool := next((tool for tool in tools if tool.member == member), None)) is None:
         return None
     calling = replace(RunScope.of(ctx.run), tools=frozenset(names_of(tool.name)))
     return None if strongest(ctx.switches, calling) else tool
@@ -72,19 +70,15 @@ def _was_about_memory(ctx: StrategyContext) -> bool:
     A note of such a run would repeat what was to be forgotten, or copy an item and outlive its replacement.
     """
     calls = ctx.run.calls.values()
-    inward = [call for call in calls if not _is_not_memory(ctx, call.tool)]
+    inward = [call for call in calls if _is_memory(ctx, call.tool)]
     if any(ctx.tools[call.tool].member == "forget" for call in inward):
         return True
-    did_more = any(call.verdict == "ok" and _is_not_memory(ctx, call.tool) for call in calls)
+    did_more = any(call.verdict == "ok" and not _is_memory(ctx, call.tool) for call in calls)
     return not did_more and any(call.verdict == "ok" and call.result for call in inward)
 
 
-def _is_memory(tool: Tool) -> bool:
-    return isinstance(tool.config, MemoryKind)
-
-
-def _is_not_memory(ctx: StrategyContext, name: str) -> bool:
-    return name not in ctx.tools or not _is_memory(ctx.tools[name])
+def _is_memory(ctx: StrategyContext, name: str) -> bool:
+    return name in ctx.tools and isinstance(ctx.tools[name].config, MemoryKind)
 
 
 def _shortened(text: str, limit: int) -> str:

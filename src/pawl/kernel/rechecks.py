@@ -87,10 +87,7 @@ def _is_fresh(tx: KernelTransaction, read: Call) -> bool:
 
 
 def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> Reading:
-    """Pick a recheck's fields from its result.
-
-    A value keeps its placeholder, so masked facts compare as real ones do.
-    """
+    """Pick a recheck's fields from its result. Equal values have equal placeholders, so they compare."""
     paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
     found = {field: value_at(read.result, path) for field, path in paths}
     if all(value is ABSENT for value in found.values()):

@@ -152,10 +152,8 @@ def _opening_messages(run: Run) -> Iterator[Message]:
 def _messages_of(run: Run, step: Step) -> list[Message]:
     messages: list[Message] = [*map(UserMessage, step.notes)]
     if step.turn:
-        longest, texts = (
-            run.prompt.cut and run.prompt.cut.max_chars,
-            {call.id: observe(run, call) for call in step.calls},
-        )
+        longest = run.prompt.cut and run.prompt.cut.max_chars
+        texts = {call.id: observe(run, call) for call in step.calls}
         observations = (Observation(id, clip(text, longest or len(text))) for id, text in texts.items())
         messages.append(ModelMessage(step.turn, tuple(observations)))
     return messages

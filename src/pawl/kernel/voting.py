@@ -1,7 +1,4 @@
-"""Recording one person's vote on an approval.
-
-Repeating a vote is harmless; contradicting a closed one is a conflict.
-"""
+"""Recording a vote on an approval. Repeating a vote is harmless; contradicting a closed one is not."""
 
 from dataclasses import dataclass
 from typing import Literal

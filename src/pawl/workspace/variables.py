@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pawl.domain.text import decode
+from pawl.domain.values import Json
 from pawl.workspace.credentials import names_a_credential
 
 VARIABLE = re.compile(
@@ -27,6 +29,20 @@ class Supplied:
 
 class Unset(Exception):
     """An environment variable or a file that a workspace file needs is missing. The message gives the remedy."""
+
+
+def replace_variables(value: Json, replacement: Callable[[re.Match[str]], str]) -> Json:
+    """Replace each `${…}` in the texts of a JSON value. Keys are left alone, as the loader leaves them."""
+    if isinstance(value, dict):
+        return {key: replace_variables(item, replacement) for key, item in value.items()}
+    if isinstance(value, list):
+        return [replace_variables(item, replacement) for item in value]
+    return VARIABLE.sub(replacement, value) if isinstance(value, str) else value
+
+
+def escape_variables(value: Json) -> Json:
+    """Escape each `${…}` in a JSON value, so that loading it from a file fills nothing in."""
+    return replace_variables(value, lambda variable: f"${variable[0]}")
 
 
 def supply(variable: re.Match[str], root: Path) -> Supplied:

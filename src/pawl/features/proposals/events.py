@@ -8,7 +8,7 @@ from pawl.domain.values import JsonObject
 
 
 class EditionProposed(AdminEvent):
-    """With all that the second person is shown beside the diff."""
+    """An admin proposed a change to the workspace's files. It holds the impact shown to reviewers."""
 
     type = "edition.proposed"
     typed_fields = ("reason",)
@@ -16,19 +16,21 @@ class EditionProposed(AdminEvent):
     proposal: str
     edition: str
     base: str
-    """The edition that it would replace."""
+    """The version of the accepted files that the proposal would replace."""
     changed: tuple[str, ...]
     classification: Classification
-    """The highest among the agents in the changed files."""
+    """The highest data classification among the agents in the changed files."""
     replay: JsonObject
     opened: JsonObject
-    """The exposure that is new, or differently guarded."""
+    """The findings of the exposure report that the change would add or alter."""
     closed: JsonObject
     reason: str
     by: str
 
 
 class EditionDeclined(AdminEvent):
+    """A proposed change to the workspace's files was rejected, or withdrawn by its author."""
+
     type = "edition.declined"
     typed_fields = ("reason",)
     proposal: str

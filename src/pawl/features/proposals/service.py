@@ -1,4 +1,8 @@
-"""Four-eyes: one person proposes the workspace's files, and another accepts them."""
+"""Four-eyes review: one person proposes a change to the workspace's files, and another accepts it.
+
+An edition is a snapshot of those files. A proposal shows what its edition would change: in the
+files, in recorded decisions, and in the exposure report.
+"""
 
 import difflib
 import time
@@ -54,7 +58,7 @@ _CONTEXT = 6
 class FileDiff(Frozen):
     file: str
     lines: list[str]
-    """Behind '+', '-' or a space, and '…' where some that are alike are left out."""
+    """The lines of the diff, each after '+', '-' or a space. '…' stands for unchanged lines."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,11 @@ class Impact:
 
 
 class ProposalSummary(Frozen):
+    """A proposed change to the workspace's files, and what has been decided about it."""
+
     id: str
     status: Status
-    """`outdated` once another has been accepted, because its diff is then against the wrong edition."""
+    """`outdated` means that another proposal was accepted first, so this diff no longer applies."""
     edition: str
     base: str
     changed: tuple[str, ...]
@@ -82,26 +88,30 @@ class ProposalSummary(Frozen):
 
 
 class Proposal(ProposalSummary):
+    """A proposed change to the workspace's files, with its diff and its expected impact."""
+
     diffs: list[FileDiff]
     replay: Replay
-    """Of the default tenant's calls in the 30 days before it was proposed."""
+    """How the change would have decided the default tenant's calls of the previous 30 days."""
     opened: Exposure
-    """What is new, or differently guarded."""
+    """The findings of the exposure report that the change would add or alter."""
     closed: Exposure
     needs_restart: bool
-    """It reads new environment variables. A server that lacks one holds the tools that need it until a restart."""
+    """Whether the change reads new environment variables, which a server gets only by a restart."""
 
 
 class Proposals(Page[ProposalSummary]):
+    """A page of proposals, with the state of four-eyes review."""
+
     role: str | None
-    """Who accepts. Absent while four-eyes is off."""
+    """The role that may accept proposals. Absent while four-eyes review is off."""
     accepted: str | None
     awaits_restart: bool
-    """No server has loaded the accepted edition: none has run since, or one has found faults."""
+    """True if no server has loaded the accepted files: none has run since, or it found errors."""
     unaccepted: list[str]
-    """The files on disk that differ from it."""
+    """The files on disk that differ from the accepted ones."""
     faults: list[str]
-    """Why those on disk cannot be read."""
+    """Why the files on disk cannot be read, if they cannot."""
 
 
 def may_read(gateway: Gateway, caller: User) -> bool:
@@ -115,7 +125,7 @@ def may_read(gateway: Gateway, caller: User) -> bool:
 def list_proposals(
     gateway: Gateway, root: Path, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Proposals:
-    """Newest first."""
+    """List the proposals, newest first, and the files on disk that have not been accepted."""
     _require_reader(gateway, caller)
     with gateway.database.read() as connection:
         accepted, load, history = accepted_edition(connection), last_load(connection), _history(connection)
@@ -142,7 +152,7 @@ def get_proposal(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
 
 
 def propose(system: System, caller: User, reason: str) -> Proposal:
-    """The files as they are on disk. What is done to them afterwards is no part of it."""
+    """Propose the workspace's files as they are on disk. Later edits are no part of the proposal."""
     system.access.require_default_admin(
         caller, f"All tenants share the workspace. Proposing a change takes an admin of '{DEFAULT_TENANT}'."
     )
@@ -216,14 +226,15 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
         exclude_admissions(transaction)  # so that no call is admitted, and no key revoked, meanwhile
         transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         summary = check(transaction.connection)
-        said = {"proposal": summary.id, "reason": comment, "by": caller.id}
+        fields = {"proposal": summary.id, "reason": comment, "by": caller.id}
         if decision == "reject":
-            declined = EditionDeclined(**said, outcome="withdrawn" if summary.proposed_by == caller.id else "rejected")
+            declined = EditionDeclined(
+                **fields, outcome="withdrawn" if summary.proposed_by == caller.id else "rejected"
+            )
             system.gateway.administer(transaction, caller, declined)
         else:
-            system.gateway.administer(
-                transaction, caller, EditionAccepted(**said, edition=files.version, role=files.role)
-            )
+            accepted = EditionAccepted(**fields, edition=files.version, role=files.role)
+            system.gateway.administer(transaction, caller, accepted)
             put_in_force(transaction, Version(files.version, None))
 
     with system.database.read() as connection:
@@ -261,7 +272,7 @@ def _wait_until_loaded(system: System, files: Edition) -> None:
 
 
 def require_second_person(database: Database, caller: User) -> None:
-    """For a change that someone outside made, such as an MCP server's owner. Anyone will do while four-eyes is off."""
+    """Require the four-eyes role, if that is on, to accept a change made by an outsider."""
     with database.read() as connection:
         accepted = last_accepted(connection)
     if accepted:
@@ -279,7 +290,7 @@ def _require_reader(gateway: Gateway, caller: User) -> None:
 
 
 def _require_named(caller: User) -> None:
-    """Someone at the shell and the holder of a key could be one person."""
+    """Require a personal key, since someone at the shell and a key's holder could be one person."""
     if caller.via or caller.id.startswith(LOCAL_PREFIX):
         raise Forbidden(
             "Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY.",
@@ -313,23 +324,30 @@ def _base_for(connection: sa.Connection, edition: Edition) -> Edition:
 
 
 def _history(connection: sa.Connection) -> dict[str, tuple[ProposalSummary, EditionProposed]]:
-    """By id, newest first. Going backwards, a decision is met before its proposal."""
+    """Return every proposal by id, newest first. Read backwards, a decision precedes its proposal."""
     history = {}
     decided: dict[str | None, dict[str, object]] = {}
     unless_decided: Status = "pending"
     types = [EditionProposed.type, EditionAccepted.type, EditionDeclined.type]
     for row in reversed(EventQuery(DEFAULT_TENANT, types).entries(connection)):
         if row.type == EditionProposed.type:
-            made = with_texts(connection, DEFAULT_TENANT, row.read(EditionProposed))
-            facts = {"id": made.proposal, "proposed_by": made.by, "proposed_at": row.time, "status": unless_decided}
-            summary = ProposalSummary.model_validate(dict(made) | facts | decided.get(made.proposal, {}))
-            history[made.proposal] = summary, made
+            proposed = with_texts(connection, DEFAULT_TENANT, row.read(EditionProposed))
+            facts = {
+                "id": proposed.proposal,
+                "proposed_by": proposed.by,
+                "proposed_at": row.time,
+                "status": unless_decided,
+            }
+            summary = ProposalSummary.model_validate(dict(proposed) | facts | decided.get(proposed.proposal, {}))
+            history[proposed.proposal] = summary, proposed
             continue
         event: EditionAccepted | EditionDeclined
         if row.type == EditionAccepted.type:
-            event, status, unless_decided = row.read(EditionAccepted), "accepted", "outdated"
+            event, status = row.read(EditionAccepted), "accepted"
+            unless_decided = "outdated"
         else:
-            status = (event := row.read(EditionDeclined)).outcome
+            event = row.read(EditionDeclined)
+            status = event.outcome
         decided[event.proposal] = {
             "status": status,
             "decided_by": event.by,
@@ -352,10 +370,10 @@ def _find(
 
 def _show(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
     with gateway.database.read() as connection:
-        summary, made = _find(gateway.access, connection, caller, proposal_id)
-        before, after = read_edition(connection, made.base), read_edition(connection, made.edition)
+        summary, proposed = _find(gateway.access, connection, caller, proposal_id)
+        before, after = read_edition(connection, proposed.base), read_edition(connection, proposed.edition)
     shown = {"diffs": _file_diffs(before, after), "needs_restart": bool(_variables(after) - _variables(before))}
-    return Proposal.model_validate(dict(made) | dict(summary) | shown)
+    return Proposal.model_validate(dict(proposed) | dict(summary) | shown)
 
 
 def _variables(edition: Edition) -> set[str]:
@@ -365,7 +383,8 @@ def _variables(edition: Edition) -> set[str]:
 
 
 def _changed_files(before: Edition, after: Edition) -> list[str]:
-    return after.changed_from(before) + [SETTINGS_FILE] * (before.role != after.role)
+    changed = after.changed_from(before)
+    return changed if before.role == after.role else [*changed, SETTINGS_FILE]
 
 
 def _file_diffs(before: Edition, after: Edition) -> list[FileDiff]:
@@ -376,7 +395,7 @@ def _file_diffs(before: Edition, after: Edition) -> list[FileDiff]:
 
 
 def _assess(system: System, caller: User, accepted: Edition, proposed: Edition) -> Impact:
-    """Raises `WorkspaceError` if the proposed edition has faults. None of its new code is run."""
+    """Work out a proposal's impact without running its new code. Raises `WorkspaceError`."""
     pins = system.loaded.pins().by_server
     after = with_pins(load_edition(system.root, proposed, accepted), pins)
     loaded, was, now = [after], Exposure(effects=[], leaks=[]), analyse(after)

@@ -4,8 +4,10 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class IssuerKeyRotated(AdminEvent):
+    """An admin replaced the key that signs the tokens which Pawl sends to internal APIs."""
+
     type = "issuer_key.rotated"
     current: str
     revoked: bool
-    """The earlier keys stopped being published at once."""
+    """Whether the earlier keys stopped being published at once."""
     by: str

@@ -1,4 +1,4 @@
-"""Turning an OpenAPI document's operations into tool files. It grants nothing: no agent lists them, and no rule."""
+"""Importing an OpenAPI document's operations as tool files. No agent or rule is given the tools."""
 
 import re
 from collections.abc import Sequence
@@ -22,17 +22,21 @@ from pawl.workspace.variables import VARIABLE
 
 
 class ListedOperation(Frozen):
+    """An operation of an OpenAPI document, and whether it can become a tool."""
+
     name: str
     operation: str
-    """Its method and path."""
+    """The HTTP method and the path."""
     effect: str | None
     tags: list[str]
     summary: str
     unsupported: str | None
-    """Why it cannot be imported."""
+    """Why the operation cannot be imported, if it cannot."""
 
 
 class WrittenTool(Frozen):
+    """A tool file that an import has written, and what to review in it."""
+
     name: str
     effect: str
     method: str
@@ -43,14 +47,14 @@ class WrittenTool(Frozen):
     reveal: list[str] = []
     """The arguments that plainly take personal data. The file lets them have real values."""
     may_need_reveal: list[str] = []
-    """Those that can hold some among other things. A call with a masked value in one is denied until it is listed."""
+    """The arguments that might take personal data. Until listed in `reveal`, they get none."""
 
 
 class ImportResult(Frozen):
     written: list[WrittenTool]
     skipped: list[ListedOperation]
     variables: dict[str, str]
-    """Those that the files read, each with what to put in it."""
+    """The environment variables that the new files read, each with what to put in it."""
 
 
 def list_operations(path: Path) -> list[ListedOperation]:
@@ -75,7 +79,10 @@ def import_operations(
     force: bool = False,
     refused_when: str | None = None,
 ) -> ImportResult:
-    """With nothing named and no tags, all of them. Nothing is written unless every named one can be."""
+    """Write tool files for the named or tagged operations, or else for all of them.
+
+    Nothing is written unless every named operation can be imported.
+    """
     load_settings(root)
     if base_url is not None and not re.fullmatch(
         r"https?://[^\s/?#{}][^\s?#{}]*", _without_variables(base_url), re.IGNORECASE

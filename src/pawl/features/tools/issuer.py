@@ -1,4 +1,4 @@
-"""Seeing and replacing the keys that sign tokens for internal APIs. All tenants share them."""
+"""Listing and rotating the keys that sign tokens for internal APIs. All tenants share them."""
 
 from datetime import datetime
 from functools import partial
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class KeySet(Frozen):
-    """RFC 7517."""
+    """The public signing keys as a JSON Web Key Set (RFC 7517)."""
 
     keys: list[JsonObject]
 
@@ -26,7 +26,7 @@ class IssuerKey(Frozen):
     id: str
     algorithm: str
     state: Literal["signing", "next", "retired", "listed"]
-    """`listed` is for those under issuer.also_publish."""
+    """The key's stage of rotation. `listed` is for keys under issuer.also_publish."""
     published_until: datetime | None
 
 
@@ -36,7 +36,7 @@ class IssuerKeys(Frozen):
 
 
 def key_set(system: System) -> KeySet:
-    """For anyone."""
+    """Return the public signing keys, which anyone may read."""
     return KeySet(keys=[key.public for key in system.issuer.published()])
 
 

@@ -1,4 +1,4 @@
-"""The workspace's tools, the changes that MCP servers have made to theirs, and accepting those."""
+"""Listing the workspace's tools, and accepting the changes that MCP servers make to theirs."""
 
 from typing import Literal
 
@@ -24,37 +24,39 @@ from pawl.workspace.toolsets import presume, servers_of
 
 
 class ToolView(Frozen):
+    """A tool, and any change to it that awaits an admin's acceptance."""
+
     name: str
     kind: str
     effect: Effect
-    """What the workspace says, and never what a server claims."""
+    """The kind of side effect that the workspace declares, never what a server claims."""
     description: str = ""
     state: State | Literal["defined", "unusable"]
-    """`defined` is for a tool that no MCP server describes."""
+    """How the tool compares with its MCP server's listing. `defined` means it is not from MCP."""
     held: str | None = None
-    """Why it cannot be called."""
+    """Why the tool cannot be called, if it cannot."""
     version: str | None = None
-    """Of its pinned definition."""
+    """The version of the tool's pinned definition."""
     revision: str | None = None
-    """Present if there is a diff to accept, and stands for exactly that one."""
+    """Identifies the diff that awaits acceptance, if there is one."""
     diff: list[str] = []
     refusals_marked_by: str | None = None
-    """The operator who marked its errors as refusals in this tenant."""
+    """The operator who declared, for this tenant, that the tool's errors mean nothing was changed."""
 
 
 class Tools(Page[ToolView]):
-    """Those that wait for an admin come first."""
+    """The workspace's tools, with those that await an admin first."""
 
     unseen: list[str]
     """The MCP servers that have never listed their tools."""
     unreachable: dict[str, str] = {}
-    """Those that were asked just now and failed, each with the reason."""
+    """The MCP servers that were asked just now and failed, each with the reason."""
     warnings: list[str]
-    """Names in the workspace's files that a server does not offer."""
+    """The tools that the workspace's files name and their MCP server does not offer."""
 
 
 def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
-    """With `ask`, the servers list theirs first. That can pin them, so it is done only for those who may accept."""
+    """List the tools. With `ask`, query the MCP servers first: for admins only, as that can pin tools."""
     system.access.require(caller, "read every run")
     servers = servers_of(system.workspace)
     unreachable = discover_tools(system, list(servers)) if ask and system.access.is_default_admin(caller) else {}
@@ -98,7 +100,7 @@ def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
 
 
 def unmark_refusals(gateway: Gateway, caller: User, name: str) -> None:
-    """Undo the mark that an operator made from a doubt, so that the tool's errors put its calls in doubt again."""
+    """Stop treating a tool's errors as proof that nothing was changed, which an operator declared."""
     gateway.access.require(caller, "control every run")
 
     def record(transaction: Transaction) -> None:

@@ -1,4 +1,4 @@
-"""Working out from the journal what a running total's window holds."""
+"""Deriving the entries of running totals from the calls that the journal has recorded."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -35,14 +35,14 @@ class CallCounter:
 
     def __init__(
         self,
-        past: RecordedContext,
+        context: RecordedContext,
         keys: Keys,
         tenant: str,
         totals: Sequence[RunningTotal],
         now: datetime,
         upcoming: Workspace | None = None,
     ) -> None:
-        self._past, self._connection, self._keys, self._tenant = past, past.connection, keys, tenant
+        self._context, self._connection, self._keys, self._tenant = context, context.connection, keys, tenant
         self._totals = {total.rule.id: total for total in totals}
         self._policy = Policy([total.rule_for_past_calls for total in totals], "")
         self._starts = {total.id: window_start(now, total.seconds) for total in totals}
@@ -72,7 +72,7 @@ class CallCounter:
             starts = [event for event in events if event.type == CallStarted.type]
             found = [self._unknown(t, run_id, f"#{e.seq}", e.time) for t in self._totals.values() for e in starts]
             return [entry for entry in found if entry]
-        values, created = self._past.values([run_id])[run_id], events[0].event()
+        values, created = self._context.values([run_id])[run_id], events[0].event()
         assert isinstance(created, RunCreated)
         if values.gone:
             self.partly_erased.add(run_id)
@@ -85,7 +85,7 @@ class CallCounter:
                 break  # nothing later can add an amount or give one back
             event = recorded.event()
             if isinstance(event, CallDecided) and event.decision == "allow" and self._totals_about(event.tool):
-                facts = self._past.facts(run, event, recorded.moment, values, lambda _: Decimal(0))
+                facts = self._context.facts(run, event, recorded.moment, values, lambda _: Decimal(0))
                 judged[event.call] = self._try_rules(facts, recorded.time) if facts else None
             elif isinstance(event, CallStarted) and event.call in judged:
                 own = self._entries(run, event, recorded.time, judged[event.call])
@@ -104,7 +104,7 @@ class CallCounter:
         return [entry for entry in found if entry]
 
     def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[RuleResult, bool]]:
-        """Try the rules on a call under each of its labels. Each trial comes with whether it sums a masked value."""
+        """Evaluate the rules under each of a call's labels, and note which sum a masked value."""
         later = self._renames.later_labels(CallLabels(facts.agent, facts.callers, facts.tool, facts.effect), time)
         trials = [*self._policy.judge(facts).results]
         trials += [trial for labels in later for trial in self._policy.judge(relabelled(facts, labels)).results]
@@ -113,7 +113,7 @@ class CallCounter:
     def _entries(
         self, run: Run, started: CallStarted, time: str, trials: list[tuple[RuleResult, bool]] | None
     ) -> Iterator[TotalEntry]:
-        """Give the entries of one attempt. Without `trials`, its tool's definition is lost."""
+        """Yield what one attempt adds to the totals. `trials` is None if its tool's definition is lost."""
         unknown = partial(self._unknown, run_id=run.id, call=started.call, time=time)
         if trials is None:
             self.partly_erased.add(run.id)
@@ -142,13 +142,13 @@ class CallCounter:
         return not total.total.is_per_run or root_of(run_id) in self.unfinished
 
     def _totals_about(self, tool: str | None) -> list[RunningTotal]:
-        """Select the totals whose filter of tools lets this one through. An erased call's tool is None."""
+        """Select the totals whose filters include a tool. An erased call's tool is None."""
         names = {name for each in self._renames.names_of_tool(tool) for name in names_of(each)} if tool else set()
         filters = ((total, total.rule_for_past_calls.tools) for total in self._totals.values())
         return [total for total, tools in filters if not (tool and tools) or not names.isdisjoint(tools)]
 
 
 def unfinished_runs(connection: sa.Connection, tenant: str) -> dict[str, str]:
-    """Find when each unfinished top run began. A total per run matters for no other run."""
+    """Return when each unfinished top run began. A total per run matters only for these."""
     unfinished = RunQuery(tenant, statuses=UNFINISHED).records(connection)
     return {run.id: run.created_at for run in unfinished if run.id == root_of(run.id)}

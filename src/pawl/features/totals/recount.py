@@ -1,4 +1,4 @@
-"""Bringing the running totals in line with a policy, before that policy comes into force.
+"""Updating the running totals for a new policy, before that policy comes into force.
 
 Reading the journal can take a while, so a `Recount` does that outside any transaction. The transaction that puts the
 policy in force then reads only the runs that have changed since.
@@ -20,7 +20,7 @@ from pawl.domain.values import stamp
 from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalCounted
-from pawl.features.totals.renames import Renames
+from pawl.features.totals.renames import Renames, former_names, is_name_reused
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
@@ -49,23 +49,22 @@ _OVERLAP = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class _RequiredTotal:
-    """A running total that the policy needs."""
+    """A running total that the policy needs, with the stored one that it continues, if any."""
 
     total: RunningTotal
-    kept: RunningTotal | None
-    """What is stored of it already."""
+    stored_total: RunningTotal | None
 
     @property
     def is_lengthened(self) -> bool:
-        return self.kept is not None and not covers(self.kept.seconds, self.total.seconds)
+        return self.stored_total is not None and not covers(self.stored_total.seconds, self.total.seconds)
 
     @property
     def needs_counting(self) -> bool:
-        return self.kept is None or not self.kept.is_counted or self.is_lengthened
+        return self.stored_total is None or not self.stored_total.is_counted or self.is_lengthened
 
 
 class Recount:
-    """What has to be added to the stored totals so that they answer for some rules."""
+    """Works out and stores the entries that the running totals lack for a set of rules."""
 
     def __init__(
         self,
@@ -78,10 +77,10 @@ class Recount:
         """Read the journal. `workspace` tells which tools and agents have gone, and stands in for lost definitions."""
         self._system, self._rules, self._workspace = system, [rule for rule in rules if rule.total], workspace
         self._began = system.journal.clock()
-        self._kept = read_running_totals(connection, self._keys(connection)) if self._rules else []
-        renamed = Renames(connection, "~", workspace).upcoming if self._kept and workspace else set()
-        self._wanted = _match(self._rules, self._kept, workspace, system.settings.timezone, renamed)
-        self._restored = _restored_tenants(connection) if any(each.needs_counting for each in self._wanted) else set()
+        self._stored = read_running_totals(connection, self._keys(connection)) if self._rules else []
+        renamed = Renames(connection, "~", workspace).upcoming if self._stored and workspace else set()
+        self._required = _match(self._rules, self._stored, workspace, system.settings.timezone, renamed)
+        self._restored = _restored_tenants(connection) if any(each.needs_counting for each in self._required) else set()
         self._by_run: dict[str, dict[str, list[TotalEntry]]] = {}
         """By tenant, then by run."""
         self._heads: dict[str, int] = {}
@@ -92,38 +91,40 @@ class Recount:
             self._partly_erased |= counter.partly_erased
 
     def apply(self, transaction: Transaction) -> None:
-        """Store the totals. The caller has excluded admissions, so no call can be missed."""
+        """Store the totals. The caller must hold the lock that stops calls from starting."""
         connection = transaction.connection
         if not (self._rules or has_running_totals(connection)):
             return
         keys = self._keys(connection)
-        if self._rules and read_running_totals(connection, keys) != self._kept:  # another process came first
+        if self._rules and read_running_totals(connection, keys) != self._stored:  # another process came first
             Recount(self._system, connection, self._rules, self._workspace).apply(transaction)
             return
-        replace_running_totals(transaction, keys, [wanted.total for wanted in self._wanted])
+        replace_running_totals(transaction, keys, [required.total for required in self._required])
         for tenant, counter in self._counters(connection):
             self._catch_up(connection, tenant, counter)
-            for wanted in (each for each in self._wanted if each.needs_counting):
-                added = self._additions(connection, tenant, counter, wanted)
+            for required in (each for each in self._required if each.needs_counting):
+                added = self._additions(connection, tenant, counter, required)
                 write_entries(transaction, added)
-                self._record(transaction, tenant, wanted.total, added)
+                self._record(transaction, tenant, required.total, added)
 
     def forecast(self, connection: sa.Connection, tenant: str) -> Iterator[tuple[RunningTotal, list[TotalEntry]]]:
-        """Give each total with the entries that it would hold, and store nothing."""
+        """Yield each total with the entries that it would hold, and store nothing."""
         counter = next((counter for _, counter in self._counters(connection, [tenant])), None)
-        for wanted in self._wanted:
-            total = wanted.total
+        for required in self._required:
+            total = required.total
             stored = read_entries_of(connection, tenant, total.id, window_start(self._began, total.seconds))
-            added = self._additions(connection, tenant, counter, wanted) if counter and wanted.needs_counting else []
+            added = (
+                self._additions(connection, tenant, counter, required) if counter and required.needs_counting else []
+            )
             yield total, list({entry.key: entry for entry in (*stored, *added)}.values())
 
     def _counters(
         self, connection: sa.Connection, tenants: Collection[str] | None = None
     ) -> Iterator[tuple[str, CallCounter]]:
-        if totals := [wanted.total for wanted in self._wanted if wanted.needs_counting]:
-            past, keys = RecordedContext(self._system, connection, self._workspace), self._keys(connection)
+        if totals := [required.total for required in self._required if required.needs_counting]:
+            context, keys = RecordedContext(self._system, connection, self._workspace), self._keys(connection)
             for tenant in sorted(tenants or known_tenants(connection) | self._restored):
-                yield tenant, CallCounter(past, keys, tenant, totals, self._began, self._workspace)
+                yield tenant, CallCounter(context, keys, tenant, totals, self._began, self._workspace)
 
     def _catch_up(self, connection: sa.Connection, tenant: str, counter: CallCounter) -> None:
         """Count again each run that has grown since it was read, and each that has made its first call."""
@@ -134,21 +135,21 @@ class Recount:
             by_run[run_id] = counter.count_run(run_id)
 
     def _additions(
-        self, connection: sa.Connection, tenant: str, counter: CallCounter, wanted: _RequiredTotal
+        self, connection: sa.Connection, tenant: str, counter: CallCounter, required: _RequiredTotal
     ) -> list[TotalEntry]:
         """Choose the entries to write for one total, given what is stored of it."""
-        total = wanted.total
+        total = required.total
         calls = [entry for own in self._by_run[tenant].values() for entry in own if entry.total == total.id]
         restores = [entry for entry in counter.count_restores() if entry.total == total.id]
-        if wanted.kept is None:
+        if required.stored_total is None:
             return calls + restores
         # The gate counted the calls in the old window when it could still read them.
-        complete_after = window_start(self._began, wanted.kept.seconds)
+        complete_after = window_start(self._began, required.stored_total.seconds)
         erased = self._partly_erased | counter.partly_erased
         calls = [e for e in calls if e.kind == "call" or e.time <= complete_after or e.run_id not in erased]
         stored = read_entries_of(connection, tenant, total.id, "")
         settled = [entry for entry in stored if entry.kind == "settled"]
-        if wanted.is_lengthened:  # an operator's figure was for the shorter window
+        if required.is_lengthened:  # an operator's figure was for the shorter window
             return calls + restores + [entry._replace(kind="unknown") for entry in settled]
         known = {entry.key for entry in stored if entry.kind != "call"}
         return [entry for entry in calls + restores if entry.key not in known]
@@ -166,7 +167,7 @@ class Recount:
 
 
 def recount_in_force(system: System) -> None:
-    """Count whatever the policy in force lacks, as after a restore or the loss of the vault's key."""
+    """Count what the totals in force lack, as after a restore or the loss of the vault's key."""
     with system.database.read() as connection:
         rules = rules_in_force(connection)
         recount = Recount(system, connection, rules, None)
@@ -181,8 +182,8 @@ def recount_in_force(system: System) -> None:
 
 def start_empty_totals(transaction: Transaction, keys: Keys, workspace: Workspace) -> None:
     """Create the workspace's totals in a journal that has no calls yet."""
-    wanted = _match([rule for rule in workspace.rules if rule.total], [], None, workspace.settings.timezone)
-    replace_running_totals(transaction, keys, [each.total for each in wanted])
+    required = _match([rule for rule in workspace.rules if rule.total], [], None, workspace.settings.timezone)
+    replace_running_totals(transaction, keys, [each.total for each in required])
 
 
 def _restored_tenants(connection: sa.Connection) -> set[str]:
@@ -192,31 +193,31 @@ def _restored_tenants(connection: sa.Connection) -> set[str]:
 
 def _match(
     rules: Sequence[Rule],
-    kept: list[RunningTotal],
+    existing: list[RunningTotal],
     workspace: Workspace | None,
     zone: str,
     renamed: Collection[str] = (),
 ) -> list[_RequiredTotal]:
-    """Pair each measure among the rules with the stored total that has it, if any does.
+    """Pair each total that the rules need with the stored total that measures the same, if any.
 
     After a rename every total is counted again. One that reads a `renamed` variable is made anew, because the entries
     of erased calls cannot follow.
     """
     longest_last = sorted((RunningTotal.new(rule, zone) for rule in rules), key=_length)
     needed = {measure_of(total.rule): total for total in longest_last}
-    stored = {measure_of(total.rule): total for total in sorted(kept, key=_length)}
+    stored = {measure_of(total.rule): total for total in sorted(existing, key=_length)}
     replaced = [total for measure, total in stored.items() if measure not in needed]
     found = []
     for measure, total in needed.items():
         old = stored.get(measure)
         is_affected = any(not each.variables.isdisjoint(renamed) for each in total.rule.expressions)
-        if old and old.zone in (None, total.zone) and not (is_affected or _is_name_reused(old, workspace)):
+        if old and old.zone in (None, total.zone) and not (is_affected or is_name_reused(old, workspace)):
             seconds = max(old, total, key=_length).seconds
             old = replace(old, is_counted=False) if renamed else old
             found.append(_RequiredTotal(replace(old, rule=total.rule, seconds=seconds, zone=total.zone), old))
         else:
             earlier = [each for each in (*replaced, old) if each and _is_earlier_form(each, total)]
-            found.append(_RequiredTotal(replace(total, former_names=_former_names(earlier, workspace)), None))
+            found.append(_RequiredTotal(replace(total, former_names=former_names(earlier, workspace)), None))
     return found
 
 
@@ -226,21 +227,3 @@ def _length(total: RunningTotal) -> float:
 
 def _is_earlier_form(old: RunningTotal, new: RunningTotal) -> bool:
     return old.rule.id == new.rule.id or (old.total.sum, old.total.per) == (new.total.sum, new.total.per)
-
-
-def _is_name_reused(total: RunningTotal, workspace: Workspace | None) -> bool:
-    """Say whether a former name exists again. New calls under it do not count, so the total has to be made anew."""
-    gone = _former_names([total], workspace)
-    return bool(workspace) and any(set(names) - set(gone.get(key, ())) for key, names in total.former_names.items())
-
-
-def _former_names(earlier: list[RunningTotal], workspace: Workspace | None) -> dict[str, list[str]]:
-    """Find the tools and agents that those totals named and that no longer exist. A rename must not reopen a limit."""
-    if workspace is None:
-        return {}
-    existing = {"tools": {*workspace.tools, *workspace.toolsets, *workspace.held}, "agents": set(workspace.agents)}
-    gone = {
-        key: sorted({name for total in earlier for name in getattr(total.rule_for_past_calls, key) or ()} - names)
-        for key, names in existing.items()
-    }
-    return {key: names for key, names in gone.items() if names}

@@ -1,6 +1,9 @@
-"""Following past calls through renamed tools and agents and relabelled effects, so that none of those reopens a limit.
+"""Keeping past calls in their totals when tools or agents are renamed, so that no limit reopens.
 
-No file says what a thing used to be called. So each recorded load is compared with the one before it.
+No file says what a thing used to be called, so two things are inferred. `Renames` compares each
+recorded load with the one before, and gives a past call the names and effect that it would have
+now. `former_names` covers what has no recognisable successor, such as an MCP tool: it keeps the
+vanished names in the filters of the rule that used to list them.
 """
 
 import json
@@ -18,6 +21,7 @@ from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import JsonObject
 from pawl.kernel.facts import CallFacts
 from pawl.runtime.events import WorkspaceLoaded
+from pawl.runtime.totals import RunningTotal
 from pawl.workspace.model import Workspace
 from pawl.workspace.tool_kind import tool_kinds
 
@@ -26,7 +30,7 @@ _NOT_YET = "~"
 
 
 class CallLabels(NamedTuple):
-    """What the filters of a rule see of a call."""
+    """The properties of a call on which a rule's filters select."""
 
     agent: str
     callers: tuple[str, ...]
@@ -38,13 +42,13 @@ class _Load(NamedTuple):
     time: str
     agents: Mapping[str, str]
     tools: Mapping[str, str]
-    """Each version, by name."""
+    """The version of each tool, by name."""
     held: Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class _Relabelling:
-    """What one load renamed or relabelled."""
+    """The agents and tools that one load of the workspace renamed or gave another effect."""
 
     time: str
     agents: dict[str, list[str]]
@@ -61,7 +65,7 @@ class _Relabelling:
 
 
 class Renames:
-    """The changes since some time, and those that an `upcoming` workspace would make."""
+    """The renames of tools and agents since some time, and those in an `upcoming` workspace."""
 
     def __init__(self, connection: sa.Connection, since: str, upcoming: Workspace | None = None) -> None:
         self._connection = connection
@@ -75,7 +79,7 @@ class Renames:
 
     @property
     def upcoming(self) -> set[str]:
-        """The variables of rules, `agent` and `tool`, whose subjects the upcoming workspace renames or relabels."""
+        """Which of the rule variables `agent` and `tool` the upcoming workspace's renames affect."""
         changes = (change for change in self._changes if change.time == _NOT_YET)
         return {name for each in changes for name, some in (("agent", each.agents), ("tool", each.tools)) if some}
 
@@ -94,7 +98,7 @@ class Renames:
         return names
 
     def _change(self, before: _Load, after: _Load) -> _Relabelling:
-        """Take any new agent for one that went, and a new tool for one that went if the two are alike."""
+        """Infer a load's renames. Any new agent may replace one that went; a new tool must be alike."""
         new_agents = sorted(after.agents.keys() - before.agents.keys())
         agents = {name: new_agents for name in before.agents.keys() - after.agents.keys() if new_agents}
         # A toolset's members also come and go with what its server lists, so a rule's filter has to tell of those.
@@ -127,6 +131,24 @@ def relabelled(facts: CallFacts, labels: CallLabels) -> CallFacts:
     run = replace(facts.run, created=created, calls=facts.run.calls | {call.id: call})
     tool = facts.definition.model_copy(update={"effect": labels.effect})
     return CallFacts(run, call, tool, facts.arguments, facts.user, facts.values, facts.now, facts.spent)
+
+
+def former_names(earlier: list[RunningTotal], workspace: Workspace | None) -> dict[str, list[str]]:
+    """Find the tools and agents that these totals' rules named, and that no longer exist."""
+    if workspace is None:
+        return {}
+    existing = {"tools": {*workspace.tools, *workspace.toolsets, *workspace.held}, "agents": set(workspace.agents)}
+    gone = {
+        key: sorted({name for total in earlier for name in getattr(total.rule_for_past_calls, key) or ()} - names)
+        for key, names in existing.items()
+    }
+    return {key: names for key, names in gone.items() if names}
+
+
+def is_name_reused(total: RunningTotal, workspace: Workspace | None) -> bool:
+    """Tell whether a total's former name exists again. New calls under it must not count."""
+    gone = former_names([total], workspace)
+    return bool(workspace) and any(set(names) - set(gone.get(key, ())) for key, names in total.former_names.items())
 
 
 def _loads(connection: sa.Connection, since: str) -> list[_Load]:

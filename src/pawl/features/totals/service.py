@@ -48,7 +48,7 @@ _AMOUNT = re.compile(r"[0-9]{1,16}(\.[0-9]{1,12})?")
 
 
 class TotalView(Frozen):
-    """What one rule's window holds."""
+    """The current state of one rule's limit on a sum or a count of calls."""
 
     rule: str
     decision: Decision
@@ -58,17 +58,17 @@ class TotalView(Frozen):
     """The window, in seconds."""
     per: tuple[str, ...]
     spent: Decimal | None
-    """With `per`, by the party that has spent most. Absent if it would show a masked value."""
+    """The amount used, by the highest party if there is `per`. Absent if it would show a masked value."""
     entered: Decimal
     """The part of every party's total that an operator entered."""
     parties: int
     parties_at_limit: int
     closed: bool
-    """Some amounts are unknown, so the rule matches every call that it counts."""
+    """True if some amounts are unknown, so that the rule treats its limit as exceeded."""
     unknown_calls: int
-    """Calls that were erased, or for which the rule cannot be evaluated."""
+    """How many calls have no known amount: they were erased, or the rule fails on them."""
     restored: bool
-    """A restore has lost the calls made after its backup."""
+    """Whether a restore from backup has lost calls that may have counted."""
     closed_until: datetime | None
     """When the last unknown amount leaves the window."""
 
@@ -133,14 +133,15 @@ def enter_figure(
         )
         system.gateway.administer(transaction, caller, event)
         write_entries(transaction, entered_entries(tenant, event))
-        write_entries(transaction, () if parties else (entry._replace(kind="settled") for entry in gaps))
+        if not parties:
+            write_entries(transaction, (entry._replace(kind="settled") for entry in gaps))
 
     system.database.write(record)
     return next(view for view in list_totals(system, caller).items if view.rule == rule.id)
 
 
 def entered_entries(tenant: str, event: TotalEntered) -> list[TotalEntry]:
-    """Give the entries that an operator's figure stands for."""
+    """Return the entries that an operator's figure adds to a total."""
     stream, time, parts = admin_stream(tenant), event.spent_at, to_parts(Decimal(event.amount))
     return [TotalEntry(stream, time, meter, tenant, time, "entered", event.total, parts) for meter in event.meters]
 
@@ -148,7 +149,7 @@ def entered_entries(tenant: str, event: TotalEntered) -> list[TotalEntry]:
 def _gaps(
     journal: Journal, connection: sa.Connection, tenant: str, rule: Rule, total: RunningTotal
 ) -> list[TotalEntry]:
-    """Find the entries that a figure is for: those that are unknown, or else those that the last figure was for."""
+    """Find the unknown entries that a figure stands for, or else those of the last figure."""
     assert rule.total
     entries = read_entries_of(connection, tenant, total.id, window_start(journal.clock(), rule.total.within))
     unknown = [entry for entry in entries if entry.kind == "unknown"]
@@ -188,7 +189,7 @@ def _read_amount(text: str) -> Decimal:
 def _read_party(
     gateway: Gateway, connection: sa.Connection, tenant: str, rule: Rule, party: Sequence[str]
 ) -> list[str]:
-    """Spell each value as the gate does when it finds it in a call."""
+    """Normalise the values that identify a party, as the gate does when it finds them in a call."""
     assert rule.total
     if len(party) != len(rule.total.per):
         kept_per = f"is kept per {' and '.join(rule.total.per)}" if rule.total.per else "is the whole tenant's"
@@ -244,6 +245,7 @@ def _describe(rule: Rule, entries: list[TotalEntry]) -> TotalView:
     spent = [from_parts(parts + entered) for parts in by_meter.values()]
     limit, last = Decimal(str(rule.total.above)), max((entry.time for entry in unknown), default=None)
     restores = sum(entry.is_restore for entry in unknown)
+    window = rule.total.within
     return TotalView(
         rule=rule.id,
         decision=rule.decision,
@@ -258,7 +260,5 @@ def _describe(rule: Rule, entries: list[TotalEntry]) -> TotalView:
         closed=bool(unknown),
         unknown_calls=len(unknown) - restores,
         restored=bool(restores),
-        closed_until=(
-            datetime.fromisoformat(last) + timedelta(seconds=rule.total.within) if last and rule.total.within else None
-        ),
+        closed_until=datetime.fromisoformat(last) + timedelta(seconds=window) if last and window else None,
     )

@@ -12,9 +12,9 @@ class AgentRestored(AdminEvent):
     agent: str
     version: str
     replaced: str | None = None
-    """Absent if the files had no sound definition of it."""
+    """The version that the file held before. Absent if it had no valid definition of the agent."""
     file: str
     written_out: tuple[str, ...] = ()
-    """The references, such as ${NAME}, that gave way to the version's own values."""
+    """The references, such as ${NAME}, that were replaced by the version's literal values."""
     reason: str = ""
     by: str

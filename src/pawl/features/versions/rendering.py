@@ -1,4 +1,4 @@
-"""A version as a person would write it: YAML, without the defaults."""
+"""Showing and comparing an agent's versions as a person would write them: YAML, without defaults."""
 
 import difflib
 import io
@@ -21,7 +21,7 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def without_defaults(body: str) -> JsonObject:
-    """A version that this release cannot read is given whole."""
+    """Parse a stored agent and drop its default values. One that does not validate is kept whole."""
     try:
         agent = Agent.model_validate_json(body)
     except ValidationError:
@@ -39,7 +39,7 @@ def as_yaml(value: JsonObject) -> str:
 
 
 def diff(before: str, after: str) -> list[str]:
-    """Lines behind '+', '-' or a space, and '…' where some that are alike are left out."""
+    """Compare two stored agents as YAML. '…' stands for unchanged lines that are left out."""
     old, new = (as_yaml(without_defaults(body)).removesuffix("\n").split("\n") for body in (before, after))
     lines = list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[3:]
     return ["…" if line.startswith("@@") else line for line in lines]
@@ -51,7 +51,7 @@ def changed_keys(before: str, after: str) -> list[str]:
 
 
 def _with_units(value: object, dumped: Json) -> Json:
-    """300.0 becomes 5m. It follows the model, so that a tool's argument called `timeout` stays as it is."""
+    """Write an agent's durations with units, as 5m. A tool's argument named `timeout` is left alone."""
     if isinstance(value, tuple):
         return [_with_units(*pair) for pair in zip(value, dumped, strict=True)]
     if not isinstance(value, BaseModel):

@@ -33,30 +33,33 @@ from pawl.workspace.files import Edition
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.validation import Source
+from pawl.workspace.variables import escape_variables
 
 _ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Restoration(Frozen):
+    """The outcome of putting an agent's file back to an earlier version."""
+
     agent: str
     version: str
     file: str
     changed: bool
-    """False if the file already said this."""
+    """False if the file already held this version."""
     replaced: str | None
-    """The version that the file had. Null if it had no sound one."""
+    """The version that the file held before. Null if it had no valid definition."""
     kept_at: str | None
-    """A copy of the file as it was."""
+    """The path of a backup copy of the file as it was."""
     written_out: list[str]
-    """The references, such as ${NAME}, that gave way to the version's own values."""
+    """The references, such as ${NAME}, that were replaced by the version's literal values."""
     in_force: bool
     """Whether a server last loaded this version."""
     four_eyes: bool
-    """Before that, the file has to be proposed and accepted."""
+    """Whether the restored file must be proposed and accepted before it comes into force."""
 
 
 @dataclass(frozen=True)
-class _Rewrite:
+class _FileRewrite:
     file: str
     before: bytes | None
     after: bytes
@@ -66,25 +69,28 @@ class _Rewrite:
 def restore(
     system: System, caller: User, agent: str, version: str, *, reason: str = "", write_out: bool = False
 ) -> Restoration:
-    """Nothing is changed unless the workspace would then load, with exactly that version and no other difference."""
+    """Rewrite an agent's file to an earlier version, and record that.
+
+    Nothing is changed unless the workspace would then load, with exactly that version and no other difference.
+    """
     system.access.require_default_admin(
         caller, f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'."
     )
     reason = inputs.text("reason", reason)
     with system.database.read() as connection:
-        shelf, loaded = VersionStore.read(system.root, connection), last_load(connection)
+        store, loaded = VersionStore.read(system.root, connection), last_load(connection)
         accepted = accepted_edition(connection)
-    version, replaced, bodies = shelf.resolve(agent, version), shelf.in_file(agent), shelf.bodies(agent)
+    version, replaced, bodies = store.resolve(agent, version), store.in_file(agent), store.bodies(agent)
     system.access.require_clearance(
         caller, highest(classification_of(bodies[each]) for each in (version, replaced) if each), "This agent"
     )
     outcome = {"agent": agent, "version": version, "replaced": replaced}
-    standing = {"in_force": bool(loaded and loaded.agents.get(agent) == version), "four_eyes": accepted is not None}
+    state = {"in_force": bool(loaded and loaded.agents.get(agent) == version), "four_eyes": accepted is not None}
     if version == replaced:
-        file = shelf.agents.sources[agent].document.file
-        return Restoration(**outcome, file=file, changed=False, kept_at=None, written_out=[], **standing)
+        file = store.agents.sources[agent].document.file
+        return Restoration(**outcome, file=file, changed=False, kept_at=None, written_out=[], **state)
     try:
-        rewrite = _plan(system.root, shelf, agent, version, accepted)
+        rewrite = _plan(system.root, store, agent, version, accepted)
         if rewrite.written_out and not write_out:
             raise Conflict(
                 f"{rewrite.file} reads {', '.join(rewrite.written_out)} where this version differs, so restoring it "
@@ -94,7 +100,7 @@ def restore(
         event = AgentRestored(
             **outcome, file=rewrite.file, written_out=rewrite.written_out, reason=reason, by=caller.id
         )
-        kept_at = _keep_replaced(system.database, system.state, shelf.agents.sound.get(agent), rewrite)
+        kept_at = _keep_replaced(system.database, system.state, store.agents.sound.get(agent), rewrite)
         _commit(system.gateway, system.root, caller, event, rewrite)
     except OSError as error:
         problem = f"The file of '{agent}' cannot be rewritten: {error.strerror}"
@@ -102,25 +108,25 @@ def restore(
             f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/.", code="file_unwritable"
         ) from None
     return Restoration(
-        **outcome, file=rewrite.file, changed=True, kept_at=kept_at, written_out=rewrite.written_out, **standing
+        **outcome, file=rewrite.file, changed=True, kept_at=kept_at, written_out=rewrite.written_out, **state
     )
 
 
-def _plan(root: Path, shelf: VersionStore, agent: str, version: str, accepted: Edition | None) -> _Rewrite:
-    source, body = shelf.agents.sources.get(agent), shelf.bodies(agent)[version]
-    if not shelf.agents.complete:  # the agent may be in the file that cannot be read
-        raise _unloadable(WorkspaceError(shelf.faults))
+def _plan(root: Path, store: VersionStore, agent: str, version: str, accepted: Edition | None) -> _FileRewrite:
+    source, body = store.agents.sources.get(agent), store.bodies(agent)[version]
+    if not store.agents.complete:  # the agent may be in the file that cannot be read
+        raise _unloadable(WorkspaceError(store.faults))
     wanted = _readable(body, version)
     file = source.document.file if source else f"agents/{agent}.yaml"
     before = (root / file).read_bytes() if (root / file).exists() else None
     text = decode(before or b"").replace("\r\n", "\n")
-    versions = {name: shelf.in_file(name) for name in shelf.agents.sound} | {agent: version}
+    versions = {name: store.in_file(name) for name in store.agents.sound} | {agent: version}
     refusal = Conflict(
         f"{file} cannot be rewritten so that only '{agent}' changes; YAML anchors may tie others to it. Nothing was "
         f"changed. Edit it by hand, from `pawl agents show {agent} {version[:12]}`.",
         code="version_not_restorable",
     )
-    for candidate in _candidates(text, source, shelf.agents.sound.get(agent), wanted):
+    for candidate in _candidates(text, source, store.agents.sound.get(agent), wanted):
         after = _encoded(candidate, like=before or b"")
         try:
             workspace = _load_with(root, file, after, accepted)
@@ -128,7 +134,7 @@ def _plan(root: Path, shelf: VersionStore, agent: str, version: str, accepted: E
             refusal = _unloadable(error)
             continue
         if {name: snapshot.version for name, snapshot in workspace.agent_snapshots.items()} == versions:
-            return _Rewrite(
+            return _FileRewrite(
                 file, before, after, sorted(_references(source) - _references(workspace.agent_sources[agent]))
             )
     raise refusal
@@ -150,7 +156,7 @@ def _readable(body: str, version: str) -> Agent:
 def _candidates(text: str, source: Source | None, current: Agent | None, wanted: Agent) -> Iterator[str]:
     target = rendering.without_defaults(snapshot_of(wanted).body)
     if source is None:
-        yield (f"{text.rstrip()}\n---\n" if text.strip() else "") + rendering.as_yaml(yaml_editing.literally(target))
+        yield (f"{text.rstrip()}\n---\n" if text.strip() else "") + rendering.as_yaml(escape_variables(target))
         return
     # A faulty definition has no meaning to compare, so its values are compared as they stand.
     now: JsonObject = rendering.without_defaults(snapshot_of(current).body) if current else source.value
@@ -167,7 +173,7 @@ def _encoded(text: str, like: bytes) -> bytes:
 
 
 def _load_with(root: Path, file: str, content: bytes, accepted: Edition | None) -> Workspace:
-    """Loads a mirror of the workspace, made of links, in which only this file differs.
+    """Load the workspace with other content in one file, from a mirror made of symbolic links.
 
     The folders above are mirrored too, for a path such as ../secrets/key.
     """
@@ -195,8 +201,8 @@ def _unloadable(error: WorkspaceError) -> Conflict:
     )
 
 
-def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewrite: _Rewrite) -> str | None:
-    """The version, and also the file, since a version has no comments, no references and no faults."""
+def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewrite: _FileRewrite) -> str | None:
+    """Store the replaced version, and back up its file, which alone has comments and variables."""
     if replaced:
         database.write(lambda transaction: store_definitions(transaction, [snapshot_of(replaced)]))
     if rewrite.before is None:
@@ -207,8 +213,8 @@ def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewr
     return f".pawl/replaced/{copy.name}"
 
 
-def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, rewrite: _Rewrite) -> None:
-    """The file is written inside the transaction of its event, and put back if that cannot commit."""
+def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, rewrite: _FileRewrite) -> None:
+    """Write the file in the transaction of its event, and put it back if that cannot commit."""
     path = (root / rewrite.file).resolve()
     mode = 0o644 if rewrite.before is None else stat.S_IMODE(path.stat().st_mode)
     is_written = False

@@ -1,4 +1,7 @@
-"""An agent's versions. All tenants share the definitions; the runs and the scores are the caller's tenant's."""
+"""Listing, showing and comparing agents' versions, from the journal and the workspace's files.
+
+All tenants share the definitions. The runs and the scores are those of the caller's tenant.
+"""
 
 import re
 from collections import defaultdict
@@ -40,18 +43,20 @@ _PREFIX = re.compile(r"[0-9a-f]{4,64}")
 
 
 class Term(Frozen):
-    """From when a server put a version in force until one put another there, whether or not it ran all that time."""
+    """A period in which a version was in force, whether or not a server ran all that time."""
 
     since: datetime
     until: datetime | None
 
 
 class Score(Frozen):
+    """The result of one evaluation of an agent's version."""
+
     id: str
-    """The evaluation's."""
+    """The id of the evaluation."""
     set_name: str
     set_digest: str
-    """Scores are comparable only where this is the same."""
+    """A hash of the golden set's cases. Scores are comparable only if it is the same."""
     model: str
     cases: int
     score: float
@@ -61,30 +66,32 @@ class Score(Frozen):
 
 
 class Version(Frozen):
+    """One version of an agent: when it was in force, how its runs went, and its scores."""
+
     version: str
     classification: Classification
     first_seen: datetime | None
-    """Null if nothing that the caller may read names it."""
+    """When the version first appears in records that the caller may read, if it does."""
     in_force: bool
     in_file: bool
     terms: list[Term]
     runs: int
     succeeded: int
-    """With `runs`: less those that have been erased."""
+    """How many of the version's runs succeeded. Like `runs`, this leaves out erased ones."""
     scores: list[Score]
-    """The latest for each set and model, newest first."""
+    """The latest score for each golden set and model, newest first."""
     previous: str | None
-    """The version that was first seen before it."""
+    """The version that came before this one."""
     changed: list[str]
-    """The keys in which it differs from that one."""
+    """The keys in which this version differs from the previous one."""
 
 
 class History(Page[Version]):
-    """Newest first."""
+    """The versions of one agent, newest first."""
 
     agent: str
     file: str | None
-    """Null if no file defines it now."""
+    """The file that defines the agent. Null if none does any more."""
 
 
 class AgentState(Frozen):
@@ -105,39 +112,42 @@ class Difference(Frozen):
     before: str
     after: str
     lines: list[str]
-    """Each behind '+', '-' or a space, or else '…'."""
+    """The lines of the diff, each after '+', '-' or a space. '…' stands for unchanged lines."""
 
 
 @dataclass(frozen=True)
 class VersionStore:
+    """Every known version of every agent: those in the journal, and those in the files."""
+
     agents: Found[Agent]
-    """In the files, which a server may not have read since they changed."""
+    """The agents in the files on disk, which a server may not have loaded yet."""
     faults: list[ConfigError]
-    kept: dict[str, dict[str, str]]
-    """By agent and version: the body. Those in the files are among them."""
+    by_agent: dict[str, dict[str, str]]
+    """The JSON of each version, by agent and then by version."""
 
     @classmethod
     def read(cls, root: Path, connection: sa.Connection) -> Self:
-        shelf = cls(Found("agent", "name"), [], {})
-        for entry in entries_in(Files(root), "agents", shelf.agents, shelf.faults):
-            shelf.agents.add(entry, entry.parse(Agent, shelf.faults), shelf.faults)
-        for name in _holding_credentials(root, shelf.agents):
-            del shelf.agents.sound[name]
+        store = cls(Found("agent", "name"), [], {})
+        for entry in entries_in(Files(root), "agents", store.agents, store.faults):
+            store.agents.add(entry, entry.parse(Agent, store.faults), store.faults)
+        for name in _holding_credentials(root, store.agents):
+            del store.agents.sound[name]
         stored = [(each.version, each.body) for each in definitions_of_kind(connection, "agent")]
-        written = [(each.version, each.body) for each in map(snapshot_of, shelf.agents.sound.values())]
+        written = [(each.version, each.body) for each in map(snapshot_of, store.agents.sound.values())]
         for version, body in (*stored, *written):
-            shelf.kept.setdefault(pydantic_core.from_json(body)["name"], {})[version] = body
-        return shelf
+            store.by_agent.setdefault(pydantic_core.from_json(body)["name"], {})[version] = body
+        return store
 
     def in_file(self, agent: str) -> str | None:
         return snapshot_of(self.agents.sound[agent]).version if agent in self.agents.sound else None
 
     def bodies(self, agent: str) -> dict[str, str]:
-        if agent not in self.kept:
-            raise agent_not_found(agent, self.kept)
-        return self.kept[agent]
+        if agent not in self.by_agent:
+            raise agent_not_found(agent, self.by_agent)
+        return self.by_agent[agent]
 
     def resolve(self, agent: str, prefix: str) -> str:
+        """Expand the prefix of one of an agent's versions to the whole version."""
         bodies, prefix = self.bodies(agent), prefix.strip().lower()
         if not _PREFIX.fullmatch(prefix):
             raise InvalidRequest(
@@ -158,20 +168,20 @@ class VersionStore:
 
 
 def list_agents(gateway: Gateway, root: Path, caller: User) -> Page[AgentState]:
-    """Those that have since been removed too."""
-    shelf = _read_store(gateway, root, caller)
+    """List the agents with their current versions, including agents that have been removed."""
+    store = _read_store(gateway, root, caller)
     with gateway.database.read() as connection:
         loaded = load.agents if (load := last_load(connection)) else {}
     states = [
-        AgentState(agent=agent, versions=len(kept), in_force=loaded.get(agent), in_file=shelf.in_file(agent))
-        for agent, kept in sorted(shelf.kept.items())
+        AgentState(agent=agent, versions=len(bodies), in_force=loaded.get(agent), in_file=store.in_file(agent))
+        for agent, bodies in sorted(store.by_agent.items())
     ]
     return Page(items=states)
 
 
 def get_history(gateway: Gateway, root: Path, caller: User, agent: str) -> History:
-    shelf = _read_store(gateway, root, caller)
-    bodies, in_file = shelf.bodies(agent), shelf.in_file(agent)
+    store = _read_store(gateway, root, caller)
+    bodies, in_file = store.bodies(agent), store.in_file(agent)
     with gateway.database.read() as connection:
         terms, scores = _terms(connection, agent), _scores(connection, caller.tenant, agent)
         used, sightings = use_by_version(connection, caller.tenant, agent), _restores(connection, agent)
@@ -196,14 +206,14 @@ def get_history(gateway: Gateway, root: Path, caller: User, agent: str) -> Histo
         )
         for previous, version in zip([None, *order], order, strict=False)
     ]
-    source = shelf.agents.sources.get(agent)
+    source = store.agents.sources.get(agent)
     return History(agent=agent, file=source.document.file if source else None, items=versions[::-1])
 
 
 def get_text(gateway: Gateway, root: Path, caller: User, agent: str, version: str) -> Text:
-    shelf = _read_store(gateway, root, caller)
-    version = shelf.resolve(agent, version)
-    body = shelf.bodies(agent)[version]
+    store = _read_store(gateway, root, caller)
+    version = store.resolve(agent, version)
+    body = store.bodies(agent)[version]
     gateway.access.require_clearance(caller, classification_of(body), "This version")
     return Text(agent=agent, version=version, yaml=rendering.as_yaml(rendering.without_defaults(body)))
 
@@ -211,15 +221,15 @@ def get_text(gateway: Gateway, root: Path, caller: User, agent: str, version: st
 def compare(
     gateway: Gateway, root: Path, caller: User, agent: str, before: str, after: str | None = None
 ) -> Difference:
-    """By default with what its file says now."""
-    shelf = _read_store(gateway, root, caller)
-    before, after = shelf.resolve(agent, before), shelf.resolve(agent, after) if after else shelf.in_file(agent)
+    """Compare two versions of an agent. The second is by default the one in its file."""
+    store = _read_store(gateway, root, caller)
+    before, after = store.resolve(agent, before), store.resolve(agent, after) if after else store.in_file(agent)
     if after is None:
         raise Conflict(
             f"No file has a sound definition of '{agent}'. Name a second version to compare with.",
             code="invalid_workspace",
         )
-    bodies = [shelf.bodies(agent)[version] for version in (before, after)]
+    bodies = [store.bodies(agent)[version] for version in (before, after)]
     gateway.access.require_clearance(caller, highest(map(classification_of, bodies)), "One of these versions")
     return Difference(agent=agent, before=before, after=after, lines=rendering.diff(*bodies))
 
@@ -231,25 +241,26 @@ def _read_store(gateway: Gateway, root: Path, caller: User) -> VersionStore:
 
 
 def _default_tenant_payloads(connection: sa.Connection, kind: str) -> list[tuple[datetime, str]]:
-    """The default tenant is told of every load, and a younger one only of those since it began."""
+    """Read the default tenant's events of one type. Only that tenant has a record of every load."""
     entries = sorted(EventQuery(DEFAULT_TENANT, [kind]).entries(connection), key=attrgetter("time"))
     return [(entry.moment, entry.payload or "") for entry in entries]
 
 
 def _terms(connection: sa.Connection, agent: str) -> dict[str, list[Term]]:
     terms: dict[str, list[Term]] = defaultdict(list)
-    standing = None
+    current = None
     for time, payload in _default_tenant_payloads(connection, WorkspaceLoaded.type):
-        if (version := WorkspaceLoaded.model_validate_json(payload).agents.get(agent)) != standing:
-            if standing:
-                terms[standing][-1] = Term(since=terms[standing][-1].since, until=time)
-            if standing := version:
-                terms[standing].append(Term(since=time, until=None))
+        if (version := WorkspaceLoaded.model_validate_json(payload).agents.get(agent)) != current:
+            if current:
+                terms[current][-1] = Term(since=terms[current][-1].since, until=time)
+            current = version
+            if current:
+                terms[current].append(Term(since=time, until=None))
     return terms
 
 
 def _restores(connection: sa.Connection, agent: str) -> list[tuple[datetime, str]]:
-    """When each was replaced, which may be all that is known of it."""
+    """List when each version was replaced by a restore, which may be all that is known of it."""
     restores = _default_tenant_payloads(connection, AgentRestored.type)
     events = ((time, AgentRestored.model_validate_json(payload)) for time, payload in restores)
     return [(time, event.replaced) for time, event in events if event.agent == agent and event.replaced]
@@ -268,7 +279,7 @@ def _latest(scores: list[Score]) -> list[Score]:
 
 
 def _holding_credentials(root: Path, agents: Found[Agent]) -> list[str]:
-    """No server would load these, and as versions they would be shown and kept with the credential filled in."""
+    """Name the agents whose definitions read a credential, which must not be shown or stored."""
     if not (filled := [name for name in agents.sound if agents.sources[name].supplied]):
         return []
     parsed = (

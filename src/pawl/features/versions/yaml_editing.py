@@ -13,41 +13,34 @@ from ruamel.yaml.tokens import Token
 from pawl.domain.values import Json, JsonObject
 from pawl.features.versions.rendering import as_yaml
 from pawl.workspace.validation import Source
-from pawl.workspace.variables import VARIABLE
+from pawl.workspace.variables import escape_variables
 
 _COMMENT = re.compile(r"#.*")
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def preserve_written(written: Json, now: Json, wanted: Json) -> Json:
-    """`wanted` as a file should say it. What is already so stays as it is written, with any `${NAME}` in it."""
+    """Return `wanted` for writing to a file. Unchanged values stay as written, with their `${NAME}`s."""
     if _same(now, wanted):
         return written
     if isinstance(written, dict) and isinstance(now, dict) and isinstance(wanted, dict):
         return {
-            key: preserve_written(written[key], now[key], item) if key in written and key in now else literally(item)
+            key: preserve_written(written[key], now[key], item)
+            if key in written and key in now
+            else escape_variables(item)
             for key, item in wanted.items()
         }
     if isinstance(written, list) and isinstance(now, list) and isinstance(wanted, list):
         places = [next((n for n, each in enumerate(now) if _same(each, item)), at) for at, item in enumerate(wanted)]
         return [
-            preserve_written(written[at], now[at], item) if at < len(now) else literally(item)
+            preserve_written(written[at], now[at], item) if at < len(now) else escape_variables(item)
             for at, item in zip(places, wanted, strict=True)
         ]
-    return literally(wanted)
-
-
-def literally(value: Json) -> Json:
-    """So that nothing in it is read as a reference."""
-    if isinstance(value, dict):
-        return {key: literally(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [literally(item) for item in value]
-    return VARIABLE.sub(r"$\g<0>", value) if isinstance(value, str) else value
+    return escape_variables(wanted)
 
 
 def candidate_texts(text: str, source: Source, changes: JsonObject, defaults: JsonObject) -> Iterator[str]:
-    """Ways to give a definition these values and these defaults, the most readable first. The caller checks them.
+    """Yield edits of a YAML file that set and reset keys, the most readable first, for the caller to check.
 
     What surrounds a block of text, such as an indented comment, can change what it says. Quoted, it cannot.
     """
@@ -66,7 +59,7 @@ def candidate_texts(text: str, source: Source, changes: JsonObject, defaults: Js
 
 
 def _edits(text: str, node: Node, old: Json, new: Json) -> list[tuple[int, int, str]] | None:
-    """Where to put what, if only single values differ. Otherwise None."""
+    """List the spans of text to replace if only scalars differ, and otherwise return None."""
     if _same(old, new):
         return []
     if isinstance(node, ScalarNode):
@@ -93,7 +86,7 @@ def _edits(text: str, node: Node, old: Json, new: Json) -> list[tuple[int, int, 
 def _rewritten(
     text: str, source: Source, every: JsonObject, changes: JsonObject, defaults: JsonObject
 ) -> Iterator[str]:
-    """Each key of `changes` is written anew. `every` includes those that have been edited in place."""
+    """Yield texts with the keys of `changes` written anew. `every` adds those edited in place."""
     node = _locate(text, source)
     spans = [(token.start_mark.index, _end(token, text)) for token in YAML(typ="safe", pure=True).scan(text)]
     spans = [(start, end) for start, end in spans if node.start_mark.index <= start < end <= node.end_mark.index]
@@ -141,7 +134,7 @@ def _by_key(
 
 
 def _locate(text: str, source: Source) -> MappingNode:
-    """A file holds documents, and each of those one definition or a list of them."""
+    """Find a definition's node in a file, whose documents each hold one definition or a list."""
     line = source.document.lines[()] - 1
     top = next(node for node in YAML(typ="safe", pure=True).compose_all(text) if node.start_mark.line == line)
     node: MappingNode = top.value[source.path[0]] if source.path else top
@@ -149,7 +142,7 @@ def _locate(text: str, source: Source) -> MappingNode:
 
 
 def _end(token: Token | Node, text: str) -> int:
-    """A block of text takes the blank lines after it for its own."""
+    """Return where a token ends, without the blank lines that a block scalar takes in."""
     start: int = token.start_mark.index
     return start + len(text[start : token.end_mark.index].rstrip())
 
@@ -162,10 +155,10 @@ def _comments(text: str, spans: list[tuple[int, int]]) -> Iterator[str]:
 
 
 def _quoted(value: Json, indent: int | None = None) -> str:
-    """JSON, which is YAML too once what YAML cannot hold raw is escaped."""
+    """Write a value as JSON, with the escapes that make it valid YAML too."""
     return _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False, indent=indent))
 
 
 def _same(one: Json, other: Json) -> bool:
-    """As JSON, because to Python true equals 1, and because the order of keys is part of a version."""
+    """Compare two values as JSON, in which true is not 1 and the order of keys counts."""
     return json.dumps(one) == json.dumps(other)

@@ -159,10 +159,7 @@ def _rebuilt(ctx: StrategyContext, prompt: Json) -> str:
 
 
 def _variables(ctx: StrategyContext, *, whole: bool) -> JsonObject:
-    """Return the masked variables of the flow's expressions.
-
-    Unless `whole`, results have only their selected fields.
-    """
+    """Return the masked variables for a flow's expressions: `whole` results, or their selected fields."""
     run, steps, responses = ctx.run, {}, {}
     for name, state in run.flow.items():
         call = run.calls[state.call].substitute if state.call else None

@@ -54,9 +54,8 @@ def before_step(ctx: StrategyContext) -> Event | None:
         if kept > _KEPT * room:
             break
         dropped -= 1
-    return (
-        _cut(ctx, dropped) if dropped > _steps_dropped(ctx) and run.prompt.first_step_after_cut <= last.number else None
-    )
+    may_cut = dropped > _steps_dropped(ctx) and run.prompt.first_step_after_cut <= last.number
+    return _cut(ctx, dropped) if may_cut else None
 
 
 def resume_cut(ctx: StrategyContext) -> Event | None:
@@ -101,10 +100,7 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
 
 
 def _cut(ctx: StrategyContext, dropped: int) -> Event:
-    """Summarise the first `dropped` steps, then drop them.
-
-    If the summary fails, the model keeps the list of their calls.
-    """
+    """Summarise the first `dropped` steps, then drop them. If that fails, their calls are still listed."""
     run = ctx.run
     if ctx.agent.summaries and (side_query := _summarise_next_piece(ctx, str(dropped))):
         return side_query

@@ -1,4 +1,4 @@
-"""From an OpenAPI operation's parameters and body to a tool's arguments, each with its place in the request."""
+"""Turning an OpenAPI operation's parameters and body into a tool's arguments and HTTP settings."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ _JSON = re.compile(r"(application|text)/([\w.-]+\+)?json|\*/\*|application/\*")
 _SEPARATORS = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 _ALWAYS_SENT = ("accept", "content-type", "content-length", "host", "idempotency-key", "user-agent")
 _CREDENTIAL_IN_A_QUERY = re.compile(r"(access|auth|api|private)_?token|(api|app|access)_?key|(client|app|api)_?secret")
-"""Fewer names than for a header: a plain `key` or `token` is as often the thing that is asked about."""
+"""Matches query parameters that hold credentials. A plain `key` or `token` often does not."""
 _FLAT = {"type", "description", "properties", "required", "additionalProperties"}
 _COMPOSING = ("allOf", "anyOf", "oneOf")
 _ABOUT_SIGNING_IN = re.compile(r"(your |an? |the )?(auth\w*|bearer) token\b", re.IGNORECASE)
@@ -70,10 +70,13 @@ class _Parameters(SpecPart):
 
 
 class Arguments:
-    """Those of the query and the body keep their names, which the service reads. The rest give way in a clash."""
+    """The arguments of one operation's tool, and where each goes in the request.
+
+    Those of the query and the body keep their names, which the service reads. The others are
+    renamed in a clash. Raises `Unsupported` if the operation cannot be described.
+    """
 
     def __init__(self, spec: Spec, operation: Operation, credentials: Credentials) -> None:
-        """Raises `Unsupported`."""
         self.notes: list[str] = []
         self.http: JsonObject = {"query": [], "joined": {}, "styles": {}, "body": None, "files": []}
         self.http |= {"headers": {}, "header_arguments": {}}
@@ -115,7 +118,8 @@ class Arguments:
         if described := own if own.startswith(prose(description)) else prose(description, own):
             schema = schema | {"description": described}
         self._properties[name] = schema
-        self._required += [name] * required
+        if required:
+            self._required.append(name)
 
     def _is_the_bearer_token(self, name: str, description: str) -> bool:
         """Tell whether a parameter is only another place for the token that the Authorization header carries."""
@@ -199,7 +203,7 @@ class Arguments:
 
     def _add_header(self, parameter: _Parameter) -> None:
         header = parameter.name
-        taken = (*self._credentials.headers, *["Authorization"] * bool(self._credentials.oauth2))
+        taken = [*self._credentials.headers, "Authorization"] if self._credentials.oauth2 else self._credentials.headers
         if header.lower() in (*_ALWAYS_SENT, *map(str.lower, taken)):
             return
         if not HEADER_NAME.fullmatch(header):
@@ -220,9 +224,11 @@ class Arguments:
         kind, media = _bare(written), parse(_Media, body.content[written] or {})
         schema = self._schemas.convert(media.json_schema)
         if method == "GET":
-            if body.required and not _is_empty(schema):
+            if _is_empty(schema):
+                return
+            if body.required:
                 raise Unsupported("it is a GET with a body")
-            self.notes += [] if _is_empty(schema) else ["The optional body is left out: a GET sends none."]
+            self.notes.append("The optional body is left out: a GET sends none.")
             return
         if kind in (FORM, MULTIPART):
             schema = self._as_form(schema, media, kind)
@@ -302,9 +308,8 @@ def _as_file(name: str, schema: JsonObject) -> JsonObject | None:
     if isinstance(items := schema.get("items"), dict):
         return {"type": "array", "items": _FILE} if _as_file(name, items) else None
     branches = [schema, *schema.get("anyOf", ())]
-    if any(each.get("format") == "binary" for each in branches) or (
-        name == "file" and _types(schema) <= {"string", "any"}
-    ):
+    is_named_file = name == "file" and _types(schema) <= {"string", "any"}
+    if is_named_file or any(each.get("format") == "binary" for each in branches):
         return _FILE
     return next(filter(None, (_as_file(name, each) for each in branches[1:])), None)
 

@@ -1,4 +1,8 @@
-"""Reading an OpenAPI document, and finding its operations. Nothing is fetched, and no `${…}` is filled in."""
+"""Reading an OpenAPI 3 or Swagger 2 document and finding its operations. Nothing is fetched.
+
+Swagger 2 is restated in the terms of OpenAPI 3. What is malformed is passed on unchanged, and
+reported when its operation is imported.
+"""
 
 import json
 import re
@@ -36,18 +40,20 @@ _LIST_STYLES = {
 
 
 class Unsupported(Exception):
-    """Why an operation cannot become a tool."""
+    """An OpenAPI operation cannot become a tool. The message says why."""
 
 
 @dataclass(frozen=True)
 class Operation:
+    """One HTTP method on one path of an OpenAPI document."""
+
     name: str
-    """Unique in its document, and fit for a tool."""
+    """A name that is unique in the document and valid for a tool."""
     method: str
     path: str
     own: JsonObject
     shared: JsonObject
-    """What the path says for all its operations."""
+    """The path item, which applies to all the operations on this path."""
 
     @property
     def label(self) -> str:
@@ -65,6 +71,8 @@ class Operation:
 
 @dataclass(frozen=True)
 class Spec:
+    """A parsed OpenAPI document."""
+
     document: JsonObject
 
     @property
@@ -87,11 +95,11 @@ class Spec:
         """Return the operation as OpenAPI 3 would describe it. Raises `Unsupported`."""
         if "openapi" in self.document:
             return operation
-        own = upgrade_operation(self.document, operation.method, operation.own, operation.shared, self.resolved)
+        own = _upgrade_operation(self.document, operation.method, operation.own, operation.shared, self.resolved)
         return replace(operation, own=own, shared={})
 
     def target(self, reference: Json) -> Json:
-        """Raises `Unsupported`."""
+        """Return the value that a `$ref` points to within the document. Raises `Unsupported`."""
         if not isinstance(reference, str) or not reference.startswith("#/"):
             raise Unsupported(f"it refers to {reference}, outside this file. Bundle the document into one file first")
         value: Json = self.document
@@ -103,7 +111,7 @@ class Spec:
         return value
 
     def resolved(self, value: Json) -> Json:
-        """For anything but a schema. Raises `Unsupported`."""
+        """Follow a value's chain of `$ref`s, ignoring any keys beside them. Raises `Unsupported`."""
         for _ in range(MAX_DEPTH):
             if not (isinstance(value, dict) and "$ref" in value):
                 return value
@@ -136,7 +144,7 @@ def read_spec(path: Path) -> Spec:
     except Unreadable as error:
         raise InvalidRequest(f"{path}:{error.line}: {error}", code="invalid_openapi") from None
     if isinstance(document, dict) and str(document.get("swagger")).strip() in ("2", "2.0"):
-        document = upgrade_document(document)
+        document = _upgrade_document(document)
     elif not isinstance(document, dict) or not re.match(r"3\.[01](\.|$)", str(document.get("openapi")).strip()):
         raise InvalidRequest(
             f"{path} is not OpenAPI 3.0 or 3.1, nor Swagger 2. It should have a line like `openapi: 3.1.0`.",
@@ -184,8 +192,8 @@ def _parse(data: bytes, suffix: str) -> Json:
         raise Unreadable(1, f"the file cannot be used: {error}. Correct it.") from None
 
 
-def upgrade_document(document: JsonObject) -> JsonObject:
-    """Add `servers` and `securitySchemes`. The rest stays in place, so that references still lead to it."""
+def _upgrade_document(document: JsonObject) -> JsonObject:
+    """Add `servers` and `securitySchemes` to Swagger 2. The rest stays, so references still work."""
     schemes = _as_list(document.get("schemes")) or ["https"]
     origin = f"{'https' if 'https' in schemes else 'http'}://{document['host']}" if document.get("host") else ""
     definitions = document.get("securityDefinitions")
@@ -194,7 +202,7 @@ def upgrade_document(document: JsonObject) -> JsonObject:
     return document | {"servers": [{"url": url}], "components": {"securitySchemes": security}}
 
 
-def upgrade_operation(
+def _upgrade_operation(
     document: JsonObject, method: str, own: JsonObject, shared: JsonObject, resolved: Callable[[Json], Json]
 ) -> JsonObject:
     """Return the operation with its own and its path's parameters, and with a `requestBody` if it has a body."""
@@ -223,7 +231,7 @@ def _scheme(definition: Json) -> Json:
 
 
 def _body(parameter: JsonObject, consumes: list[str], resolved: Callable[[Json], Json]) -> JsonObject:
-    """Swagger does not say how a schema becomes a form. Services that describe one this way use brackets."""
+    """Convert a Swagger body parameter. Sent as a form, it uses brackets, as such services do."""
     schema = parameter.get("schema", {})
     fields = target.get("properties") if isinstance(target := resolved(schema), dict) else None
     encoding = {name: {"style": "deepObject"} for name in fields} if isinstance(fields, dict) else {}

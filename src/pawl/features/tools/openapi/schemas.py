@@ -1,4 +1,4 @@
-"""Removing from a request's schema the fields that only the service sets."""
+"""Converting OpenAPI schemas to the JSON Schema of a tool's parameters, without read-only fields."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from pawl.features.tools.openapi.document import Spec, Unsupported
 from pawl.workspace.fields import snake_case
 
 READ_ONLY: JsonObject = {"readOnly": True}
-"""Stands for the schema of such a field until it is removed."""
+"""Stands for the schema of a field that only the service sets, until that field is removed."""
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _CONDITIONAL = ("then", "else")
@@ -31,56 +31,8 @@ _OPENAPI_FORMATS = ("int32", "int64", "float", "double", "password", "byte")
 _CONDITION = ("if", "then", "else")
 
 
-def without_read_only(schema: Json, inherited: frozenset[str] = frozenset()) -> Json:
-    """Remove read-only fields, and every requirement for them.
-
-    A field may be declared in one part of a composed schema and required in another, so names are passed along.
-    """
-    if not isinstance(schema, dict):
-        return schema
-    if schema == READ_ONLY:
-        return {}
-    names = inherited | set(_read_only_names(schema))
-    kept = dict(schema)
-    if "properties" in schema:
-        fields = schema["properties"].items()
-        kept["properties"] = {name: without_read_only(part) for name, part in fields if name not in names}
-    if required := [name for name in kept.pop("required", ()) if name not in names]:
-        kept["required"] = required
-    kept |= {key: without_read_only(schema[key]) for key in _OF_OTHER_VALUES if key in schema}
-    kept |= {key: without_read_only(schema[key], names) for key in _CONDITIONAL if key in schema}
-    kept |= {key: [without_read_only(part, names) for part in schema[key]] for key in _BRANCHES if key in schema}
-    if "prefixItems" in schema:
-        kept["prefixItems"] = [without_read_only(part) for part in schema["prefixItems"]]
-    for key in (key for key in ("patternProperties", "dependentSchemas") if key in schema):
-        kept[key] = {name: without_read_only(part) for name, part in schema[key].items()}
-    if "oneOf" in schema and kept["oneOf"] != schema["oneOf"]:
-        return with_overlapping_branches(kept)
-    return kept
-
-
-def with_overlapping_branches(schema: JsonObject) -> JsonObject:
-    """Replace `oneOf` with `anyOf`. Once what told its branches apart is gone, a valid value matches several."""
-    rest = {key: value for key, value in schema.items() if key != "oneOf"}
-    if "anyOf" in schema:
-        return rest | {"allOf": [*schema.get("allOf", ()), {"anyOf": schema["oneOf"]}]}
-    return rest | {"anyOf": schema["oneOf"]}
-
-
-def _read_only_names(schema: JsonObject) -> Iterator[str]:
-    """Yield the fields that are read-only whichever branch a value takes."""
-    yield from (name for name, part in schema.get("properties", {}).items() if part == READ_ONLY)
-    for part in schema.get("allOf", ()):
-        yield from _read_only_names(part)
-    for key in ("anyOf", "oneOf"):
-        branches = [part for part in schema.get(key, ()) if part != {"type": "null"}]
-        found = {name for part in branches for name in _read_only_names(part)}
-        writable = {name for part in branches for name, each in part.get("properties", {}).items() if each != READ_ONLY}
-        yield from found - writable - schema.get("properties", {}).keys()
-
-
 class Schemas:
-    """Those of one operation. References are written out, except where one leads back to itself."""
+    """Converts the schemas of one operation. References are inlined, except recursive ones."""
 
     def __init__(self, spec: Spec, notes: list[str]) -> None:
         self._spec = spec
@@ -92,12 +44,12 @@ class Schemas:
         """How many constraints have been left to the service so far."""
 
     def convert(self, schema: Json) -> JsonObject:
-        """Raises `Unsupported`."""
+        """Convert one OpenAPI schema to JSON Schema. Raises `Unsupported`."""
         converted: JsonObject = without_read_only(self._convert(schema, (), 0))
         return converted
 
     def definitions(self) -> JsonObject:
-        """The `$defs` for all that has been converted."""
+        """Return the `$defs` that the schemas converted so far refer to."""
         found: JsonObject = {}
         while waiting := [reference for reference, name in self._names.items() if name not in found]:
             found[self._names[waiting[0]]] = self.convert({"$ref": waiting[0]})
@@ -193,8 +145,56 @@ class Schemas:
         return plain
 
 
+def without_read_only(schema: Json, inherited: frozenset[str] = frozenset()) -> Json:
+    """Remove read-only fields, and every requirement for them.
+
+    A field may be declared in one part of a composed schema and required in another, so names are passed along.
+    """
+    if not isinstance(schema, dict):
+        return schema
+    if schema == READ_ONLY:
+        return {}
+    names = inherited | set(_read_only_names(schema))
+    kept = dict(schema)
+    if "properties" in schema:
+        fields = schema["properties"].items()
+        kept["properties"] = {name: without_read_only(part) for name, part in fields if name not in names}
+    if required := [name for name in kept.pop("required", ()) if name not in names]:
+        kept["required"] = required
+    kept |= {key: without_read_only(schema[key]) for key in _OF_OTHER_VALUES if key in schema}
+    kept |= {key: without_read_only(schema[key], names) for key in _CONDITIONAL if key in schema}
+    kept |= {key: [without_read_only(part, names) for part in schema[key]] for key in _BRANCHES if key in schema}
+    if "prefixItems" in schema:
+        kept["prefixItems"] = [without_read_only(part) for part in schema["prefixItems"]]
+    for key in (key for key in ("patternProperties", "dependentSchemas") if key in schema):
+        kept[key] = {name: without_read_only(part) for name, part in schema[key].items()}
+    if "oneOf" in schema and kept["oneOf"] != schema["oneOf"]:
+        return with_overlapping_branches(kept)
+    return kept
+
+
+def with_overlapping_branches(schema: JsonObject) -> JsonObject:
+    """Replace `oneOf` with `anyOf`. Once what told its branches apart is gone, a valid value matches several."""
+    rest = {key: value for key, value in schema.items() if key != "oneOf"}
+    if "anyOf" in schema:
+        return rest | {"allOf": [*schema.get("allOf", ()), {"anyOf": schema["oneOf"]}]}
+    return rest | {"anyOf": schema["oneOf"]}
+
+
+def _read_only_names(schema: JsonObject) -> Iterator[str]:
+    """Yield the fields that are read-only whichever branch a value takes."""
+    yield from (name for name, part in schema.get("properties", {}).items() if part == READ_ONLY)
+    for part in schema.get("allOf", ()):
+        yield from _read_only_names(part)
+    for key in ("anyOf", "oneOf"):
+        branches = [part for part in schema.get(key, ()) if part != {"type": "null"}]
+        found = {name for part in branches for name in _read_only_names(part)}
+        writable = {name for part in branches for name, each in part.get("properties", {}).items() if each != READ_ONLY}
+        yield from found - writable - schema.get("properties", {}).keys()
+
+
 def prose(*texts: Json, limit: int = _MAX_DESCRIPTION_CHARS) -> str:
-    """As sentences on one line, without characters that a reviewer could not see."""
+    """Join texts as sentences on one line, without characters that a reviewer could not see."""
     lines = [" ".join(str(text).split()) for text in texts if text]
     shown = [shortened(visible, limit) for line in lines if (visible := "".join(filter(str.isprintable, line)))]
     return " ".join([f"{line}." if line[-1].isalnum() else line for line in shown[:-1]] + shown[-1:])
@@ -211,7 +211,7 @@ def _listed(schema: JsonObject, key: str) -> list[Json]:
 
 
 def _merged(parts: list[JsonObject]) -> JsonObject:
-    """One schema where the parts do not contradict each other, since models read that better than allOf."""
+    """Merge the parts of an `allOf` unless they conflict, since models read one schema better."""
     if READ_ONLY in parts:
         return READ_ONLY
     whole: JsonObject = {}

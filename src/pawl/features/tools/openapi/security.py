@@ -1,4 +1,4 @@
-"""Where an OpenAPI operation is served, and which credentials it takes."""
+"""Finding the address of an OpenAPI operation, and the credentials that it takes."""
 
 import re
 from contextlib import suppress
@@ -18,7 +18,7 @@ TEMPLATE = re.compile(r"\{([^{}]*)\}")
 
 
 class SpecPart(BaseModel):
-    """Of a document. What an import has no use for is passed over."""
+    """The base of the models for parts of an OpenAPI document. Unknown keys are ignored."""
 
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True, defer_build=True)
 
@@ -27,7 +27,7 @@ P = TypeVar("P", bound=SpecPart)
 
 
 def parse(kind: type[P], value: Json) -> P:
-    """Raises `Unsupported`."""
+    """Validate a part of an OpenAPI document, ignoring null values. Raises `Unsupported`."""
     try:
         return kind.model_validate(
             {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
@@ -70,20 +70,20 @@ class _SecurityScheme(SpecPart):
 
 @dataclass
 class Credentials:
-    """Each as a `${NAME}`."""
+    """The credentials that an imported tool sends, each as a `${NAME}` environment variable."""
 
     title: str
     headers: dict[str, str] = field(default_factory=dict)
     query: dict[str, str] = field(default_factory=dict)
     cookies: dict[str, str] = field(default_factory=dict)
     oauth2: JsonObject = field(default_factory=dict)
-    """Its `token_url` and `scopes` are the document's text."""
+    """The OAuth client's settings. `token_url` and `scopes` come straight from the document."""
     files: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    """What to put in each."""
+    """What to put in each environment variable, by its name."""
 
     def reference(self, name: str, holds: str, suffix: str = "") -> str:
-        """The prefix keeps a document from choosing a variable that is already set for something else."""
+        """Name a new variable. Its prefix keeps a document from choosing one that is already set."""
         words = snake_case(f"tool {snake_case(self.title)[:30]} {snake_case(name)[:30]}")
         suffix = suffix or ("" if words.endswith(("_api_key", "_token", "_secret")) else "_secret")
         variable = f"{words}{suffix}".upper()
@@ -94,7 +94,7 @@ class Credentials:
 
 
 def server_of(spec: Spec, operation: Operation) -> str:
-    """The first one, with its variables at their defaults. It may be relative, or empty."""
+    """Return the URL of an operation's first server, which may be relative or empty."""
     servers = operation.own.get("servers") or operation.shared.get("servers") or spec.document.get("servers")
     if not (listed := parse(_Access, {"servers": servers}).servers):
         return ""
@@ -104,7 +104,7 @@ def server_of(spec: Spec, operation: Operation) -> str:
 
 
 def address_of(server: str, base_url: str | None) -> str | None:
-    """`base_url` replaces the server, but a bare host keeps the path of one that is relative."""
+    """Return an operation's base URL. A bare host in `base_url` keeps a relative server's path."""
     if base_url is None:
         return server if re.match(r"https?://", server, re.IGNORECASE) else None
     is_relative = server.startswith("/") and not server.startswith("//")
@@ -113,16 +113,15 @@ def address_of(server: str, base_url: str | None) -> str | None:
 
 
 def credentials_of(spec: Spec, operation: Operation, address: str) -> Credentials:
-    """By the first of its ways to sign in that a tool can use. Raises `Unsupported`."""
+    """Return the credentials of the first security scheme that a tool can use. Raises `Unsupported`."""
     ways = parse(_Access, {"security": operation.own.get("security", spec.document.get("security"))}).security
     refusal = None
     for way in sorted(ways, key=lambda way: not way):  # an empty one is anonymous
         credentials = Credentials(spec.title)
         try:
             for name, scopes in way.items():
-                scheme = spec.target(
-                    f"#/components/securitySchemes/{quote(name.replace('~', '~0').replace('/', '~1'))}"
-                )
+                pointer = quote(name.replace("~", "~0").replace("/", "~1"))
+                scheme = spec.target(f"#/components/securitySchemes/{pointer}")
                 _add(credentials, name, parse(_SecurityScheme, spec.resolved(scheme)), scopes, address)
         except Unsupported as error:
             refusal = refusal or error
@@ -134,10 +133,10 @@ def credentials_of(spec: Spec, operation: Operation, address: str) -> Credential
 
 
 def _token_url(scheme: _SecurityScheme, address: str) -> str | None:
-    """One that is relative starts at the server, so it is not known while that is read from a variable."""
+    """Return the OAuth token URL. A relative one is unknown if the address comes from a variable."""
     if url := scheme.flows.client_credentials.token_url.strip():
         with suppress(ValueError):
-            url = urljoin(f"{address}/" * ("${" not in address), url)
+            url = urljoin("" if "${" in address else f"{address}/", url)
             return url if re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE) else None
     return None
 

@@ -1,9 +1,8 @@
-"""From an OpenAPI operation to the text of a tool's file."""
+"""Building the YAML file of a tool from an OpenAPI operation."""
 
 import io
-import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,11 +23,11 @@ from pawl.workspace.agents import OWN_TOOLS
 from pawl.workspace.documents import MAX_BYTES
 from pawl.workspace.personal_arguments import personal_arguments
 from pawl.workspace.tools import tool_model
-from pawl.workspace.variables import VARIABLE
+from pawl.workspace.variables import escape_variables, replace_variables
 
 EFFECTS: dict[str, Effect] = {"GET": "read", "POST": "write", "PUT": "write", "PATCH": "write", "DELETE": "delete"}
 ANYWHERE = "https://service.invalid"
-"""Stands for an address that is not known yet."""
+"""A dummy address for checking a tool whose real address is not known yet."""
 
 _MAX_DESCRIPTION_CHARS = 600
 _WIDTH = 116
@@ -40,16 +39,20 @@ _REFUSAL_ADVICE = """\
 #   refused_when: {}
 """
 
-_CONDITIONS = {
+_REFUSAL_CONDITIONS = {
     **{(name, "boolean"): f"result.{name} == false" for name in ("ok", "success", "succeeded", "isSuccess", "Success")},
     **{(name, "integer"): f"result.{name} > 0" for name in ("errcode", "errCode", "errno")},
 }
-"""A negative code tends to mean a fault of the service, which may have acted. And `null != 0` would hold."""
+"""Conditions that detect a failure reported in a successful response, by field name and type.
+
+A negative code tends to mean an internal error, after which the service may have acted. And `null
+!= 0` would hold. So the test is `> 0`.
+"""
 _MAX_PARTS = 200
 
 
 class _ToolFileRepresenter(SafeRepresenter):
-    """Quotes whatever might not be read back as it was."""
+    """Writes YAML with quotes around any text that might not be read back as it was."""
 
     def ignore_aliases(self, data: Json) -> bool:
         return True
@@ -64,10 +67,12 @@ _ToolFileRepresenter.add_representer(str, _ToolFileRepresenter.represent_text)
 
 @dataclass(frozen=True)
 class ToolFile:
+    """The definition of an imported tool, and the comments that go into its file."""
+
     definition: JsonObject
     comments: list[str]
     variables: dict[str, str]
-    """Those that it reads, each with what to put in it."""
+    """The environment variables that the file reads, each with what to put in it."""
     suggested_refusal: str | None = None
     may_need_reveal: tuple[str, ...] = ()
     """Arguments that can hold personal data among other things, so that a person has to decide."""
@@ -91,7 +96,7 @@ class ToolFile:
 
 
 def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused_when: str | None = None) -> ToolFile:
-    """`address` is written as it is, so it may read a variable. Raises `Unsupported`."""
+    """Build an operation's tool file. `address` may read a variable. Raises `Unsupported`."""
     spec.resolved(operation.shared)
     if operation.method not in EFFECTS:
         raise Unsupported(f"a tool cannot send {operation.method}")
@@ -103,10 +108,14 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused
     query = "&".join(f"{quote(key, safe='')}={value}" for key, value in credentials.query.items())
     cookies = "; ".join(f"{key}={value}" for key, value in credentials.cookies.items())
     headers = arguments.http["headers"] | credentials.headers | ({"Cookie": cookies} if cookies else {})
-    rest_of_url = _as_text(arguments.path) + (query and f"?{query}")
-    http = {"method": operation.method, "url": address + rest_of_url} | _as_text(arguments.http) | {"headers": headers}
+    rest_of_url = escape_variables(arguments.path) + (query and f"?{query}")
+    http = (
+        {"method": operation.method, "url": address + rest_of_url}
+        | escape_variables(arguments.http)
+        | {"headers": headers}
+    )
     if client := credentials.oauth2:
-        http["oauth2"] = client | _as_text({key: client[key] for key in ("token_url", "scopes")})
+        http["oauth2"] = client | escape_variables({key: client[key] for key in ("token_url", "scopes")})
     http |= credentials.files
     if operation.method == "GET":
         del http["query"]
@@ -114,18 +123,18 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused
     repeats = str(description).startswith(str(summary))
     definition: JsonObject = {
         "name": name,
-        "description": _as_text(prose(None if repeats else summary, description, limit=_MAX_DESCRIPTION_CHARS)),
+        "description": escape_variables(prose(None if repeats else summary, description, limit=_MAX_DESCRIPTION_CHARS)),
         "effect": EFFECTS[operation.method],
-        "parameters": _as_text(arguments.schema),
+        "parameters": escape_variables(arguments.schema),
         "http": {key: value for key, value in http.items() if value},
     }
     personal = list(personal_arguments(definition["parameters"]["properties"]))
     doubtful = tuple(each.name for each in personal if not each.is_certain)
     if certain := [each.name for each in personal if each.is_certain]:
-        definition["reveal"] = _as_text(certain)
+        definition["reveal"] = escape_variables(certain)
     if refused_when:
-        definition["result"] = {"refused_when": _as_text(refused_when)}
-    definition["description"] = definition["description"] or _as_text(prose(operation.label))
+        definition["result"] = {"refused_when": escape_variables(refused_when)}
+    definition["description"] = definition["description"] or escape_variables(prose(operation.label))
     known = ANYWHERE if address.startswith("${") else address
     _check(definition | {"http": definition["http"] | {"url": known + rest_of_url}})
     comments = [
@@ -142,7 +151,7 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused
         *(["The service has deprecated this operation."] if operation.own.get("deprecated") is True else []),
         *dict.fromkeys(arguments.notes),
     ]
-    refusal = None if refused_when else suggest_refusal(spec, operation)
+    refusal = None if refused_when else _suggest_refusal(spec, operation)
     file = ToolFile(definition, comments, credentials.variables, refusal, doubtful)
     # A file that cannot be loaded would stop the whole workspace. Writing the text is slow, so small ones skip this.
     if len(to_json(definition)) > MAX_BYTES // 20 and len(file.text.encode()) > MAX_BYTES:
@@ -150,24 +159,12 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused
     return file
 
 
-def _as_text(value: Json) -> Json:
-    """So that loading the file fills nothing in."""
-    return _replacing(value, lambda variable: f"${variable[0]}")
-
-
-def _replacing(value: Json, replace: Callable[[re.Match[str]], str]) -> Json:
-    """Each variable that the loader would find. It looks at no keys."""
-    if isinstance(value, dict):
-        return {key: _replacing(item, replace) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_replacing(item, replace) for item in value]
-    return VARIABLE.sub(replace, value) if isinstance(value, str) else value
-
-
 def _check(definition: JsonObject) -> None:
-    """As the loader would, with every variable set."""
+    """Validate a tool's definition as the loader would if every variable were set."""
     try:
-        tool_model().model_validate(_replacing(definition, lambda found: found[0][1:] if found["escaped"] else "set"))
+        tool_model().model_validate(
+            replace_variables(definition, lambda found: found[0][1:] if found["escaped"] else "set")
+        )
     except ValidationError as error:
         first = error.errors()[0]
         problem = first.get("ctx", {}).get("error", first["msg"])
@@ -175,14 +172,14 @@ def _check(definition: JsonObject) -> None:
         raise Unsupported(f"its tool would be faulty at {where}: {str(problem).rstrip('.')}") from None
 
 
-def suggest_refusal(spec: Spec, operation: Operation) -> str | None:
+def _suggest_refusal(spec: Spec, operation: Operation) -> str | None:
     """Return a condition for `result.refused_when`, if the operation's successful responses have such a field."""
     responses = operation.own.get("responses")
     for status, response in responses.items() if isinstance(responses, dict) else ():
         with suppress(Unsupported):  # responses are otherwise ignored, so a fault in one is no reason to stop
             for field in _fields_of_response(spec, spec.resolved(response)) if status.startswith("2") else ():
-                if field in _CONDITIONS:
-                    return _CONDITIONS[field]
+                if field in _REFUSAL_CONDITIONS:
+                    return _REFUSAL_CONDITIONS[field]
     return None
 
 
@@ -200,7 +197,7 @@ def _fields(spec: Spec, schema: Json) -> Iterator[tuple[str, str]]:
         if not isinstance(part := spec.resolved(written), dict):
             continue
         properties = part.get("properties")
-        for name, _ in _CONDITIONS if isinstance(properties, dict) else ():
+        for name, _ in _REFUSAL_CONDITIONS if isinstance(properties, dict) else ():
             if isinstance(target := spec.resolved(part["properties"].get(name)), dict):
                 yield name, str(target.get("type"))
         for key in ("allOf", "anyOf", "oneOf"):
