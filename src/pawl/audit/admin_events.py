@@ -30,7 +30,7 @@ _RUN_ID = re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*")
 
 @dataclass(frozen=True)
 class RowChange:
-    """What an event does to its table: a new row, or new values for some columns of the row with this `id`."""
+    """An event's effect on its table: a new row, or new values for the row with this `id`."""
 
     row: dict[str, Any]
     new: bool
@@ -48,7 +48,10 @@ class AdminEvent(Event):
     """An event in a tenant's stream. Its class also declares its typed texts and the row that it writes."""
 
     typed_fields: ClassVar[tuple[str, ...]] = ()
-    """The texts that may name a person. They are redacted and go into a note. A dotted path leads through lists."""
+    """The fields with free text that may name a person. They are redacted and stored in a note.
+
+    A dotted path leads through lists.
+    """
     unredacted_fields: ClassVar[tuple[str, ...]] = ()
     """The typed fields that the gateway does not redact, because they are masked already or must stay exact."""
     definition_fields: ClassVar[tuple[tuple[str, str], ...]] = ()
@@ -56,7 +59,7 @@ class AdminEvent(Event):
     table: ClassVar[Table | None] = None
     """The table that `project` changes. It has the columns `id` and `tenant`, and only rows that events made."""
     table_is_shared: ClassVar[bool] = False
-    """True if the table's rows apply to every tenant, and only the default tenant's stream writes them."""
+    """Whether the table's rows apply to all tenants. Only the default tenant writes those."""
 
     def project(self, entry: Entry) -> RowChange:
         """Return the change to `table`. The journal applies it, and verification derives it again to compare."""

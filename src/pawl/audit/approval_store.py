@@ -21,7 +21,7 @@ _approvals, _audience, _events = tables.approvals.c, tables.approval_audience.c,
 
 
 class ApprovalRecord(NamedTuple):
-    """An approval as its row has it, which takes no replay of its run."""
+    """An approval's row, which can be read without replaying its run."""
 
     id: str
     run_id: str
@@ -37,7 +37,7 @@ class Participant:
 
     voter: Voter
     covering: Sequence[tuple[Voter, Collection[Classification]]] = ()
-    """Each absent person whom they cover for, with the classes of runs that this person is cleared for."""
+    """The absent people for whom this person substitutes, each with this person's clearance."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ class ApprovalQuery:
     id: str | None = None
     run_id: str | None = None
     tree: str | None = None
-    """Those of this run and of the runs below it."""
+    """Selects the approvals of this run and its descendants."""
     statuses: Collection[ApprovalStatus] | None = None
     routed: bool = False
-    """Whom it asks depends on the directory."""
+    """Selects the approvals whose approvers are looked up in the user directory."""
     visible_to: Participant | None = None
-    """They requested it, are asked by it, or have voted on it."""
+    """Selects the approvals that this person requested, is asked by, or has voted on."""
     awaiting: Participant | None = None
-    """It asks them, and they have not voted on it as it stands."""
+    """Selects the approvals that still need this person's vote."""
 
     def records(self, connection: sa.Connection, limit: int | None = None) -> list[ApprovalRecord]:
         return [ApprovalRecord._make(row) for row in connection.execute(self._select(*_RECORD).limit(limit))]
@@ -70,18 +70,18 @@ class ApprovalQuery:
         return [ApprovalRecord._make(row) for row in rows], cursor
 
     def most_urgent(self, connection: sa.Connection, person: Participant, limit: int) -> list[ApprovalRecord]:
-        """List those that await a person before the others, and each group by expiry."""
+        """List the approvals by expiry, with those that await the person first."""
         order = sa.case((_awaits(person), 0), else_=1), _approvals.expires_at, _approvals.id
         query = self._select(*_RECORD).order_by(*order).limit(limit)
         return [ApprovalRecord._make(row) for row in connection.execute(query)]
 
     def count(self, connection: sa.Connection, limit: int) -> int:
-        """Count them, and stop at `limit`."""
+        """Count the approvals, up to `limit`."""
         counted = self._select(_approvals.id).limit(limit).subquery()
         return connection.scalar(sa.select(sa.func.count()).select_from(counted)) or 0
 
     def last_changes(self, connection: sa.Connection) -> Sequence[sa.Row[str, int]]:
-        """List when each last changed, and how many milliseconds it had waited by then."""
+        """List when each approval last changed, and the milliseconds it had waited by then."""
         return connection.execute(self._select(_approvals.changed_at, _approvals.waited_ms)).all()
 
     def grouped_by_audience(self, connection: sa.Connection) -> list[list[ApprovalRecord]]:
@@ -143,7 +143,7 @@ def _awaits(person: Participant) -> Condition:
 
 
 def _asks(person: Participant) -> Condition:
-    """Match the approvals that ask a person. Cover adds only those that are pending and the absent one could decide."""
+    """Match the approvals that ask a person, or that they can decide for someone absent."""
     conditions = [_asks_voter(person.voter)]
     for absent, classes in person.covering:
         assert absent.covering

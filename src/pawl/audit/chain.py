@@ -16,11 +16,11 @@ E = TypeVar("E", bound=Event)
 
 FORMAT_VERSION = 1
 GENESIS = bytes(32)
-"""The `prev` of a stream's first entry."""
+"""The hash that stands before a stream's first entry."""
 
 
 class Entry(NamedTuple):
-    """An event as it is stored. The fields up to `prev` are its envelope."""
+    """An event as it is stored. The fields up to `prev` are its envelope, which is hashed."""
 
     v: int
     tenant: str
@@ -62,7 +62,7 @@ class Entry(NamedTuple):
 
 
 def link(tenant: str, stream: str, seq: int, prev: bytes, time: str, actor: str, event: Event) -> Entry:
-    """The entry that follows the one whose hash is `prev`."""
+    """Build the entry that follows the one whose hash is `prev`."""
     salt = os.urandom(16)
     payload = event.model_dump_json(exclude_defaults=True)
     envelope = (FORMAT_VERSION, tenant, stream, seq, time, actor, event.type, payload_hash(salt, payload), prev)
@@ -70,7 +70,7 @@ def link(tenant: str, stream: str, seq: int, prev: bytes, time: str, actor: str,
 
 
 def payload_hash(salt: bytes, payload: str) -> bytes:
-    """Salted, so that an erased payload cannot be guessed back from the hash that stays."""
+    """Hash a payload with a salt, so that an erased one cannot be guessed from its hash."""
     return hashlib.sha256(salt + payload.encode()).digest()
 
 
@@ -85,7 +85,7 @@ def canonical_envelope(entry: Entry) -> bytes:
 def _canonical(
     v: int, tenant: str, stream: str, seq: int, time: str, actor: str, kind: str, payload_hash: bytes, prev: bytes
 ) -> bytes:
-    """RFC 8785. For strings and small integers under sorted keys, that is what compact JSON already is."""
+    """Serialize an envelope by RFC 8785, which for these values is compact, sorted JSON."""
     return pydantic_core.to_json(
         {
             "actor": actor,

@@ -1,4 +1,4 @@
-"""Verifying a tenant's log where it is stored: once by stream, for chains and projections, and once by leaf."""
+"""Verifying a tenant's log in the database: its hash chains, derived tables and Merkle tree."""
 
 import hashlib
 import heapq
@@ -48,7 +48,7 @@ _events, _tiles, _checkpoints = tables.events.c, tables.tiles.c, tables.checkpoi
 
 
 def stored_tenants(connection: sa.Connection) -> set[Any]:
-    """Every one that any table names, since a log may have been emptied, or rows invented without one."""
+    """Return every tenant that any table names, since one's log may have been emptied."""
     named = (tables.events, tables.checkpoints, tables.runs, tables.approvals, *projected_tables())
     with _any_text(connection):
         return set(connection.scalars(sa.union(*(sa.select(table.c.tenant) for table in named))))
@@ -57,7 +57,10 @@ def stored_tenants(connection: sa.Connection) -> set[Any]:
 def check_database(
     connection: sa.Connection, tenant: object, trust: TrustedKeys, witnessed: list[Path], held: Iterable[Claim]
 ) -> LogReport:
-    """List `witnessed` before the view begins, or a checkpoint signed in between would look like a loss."""
+    """Verify one tenant's log against its own, the witnesses' and the auditor's checkpoints.
+
+    List `witnessed` before the first read, or a checkpoint signed in between would look like a loss.
+    """
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
         message = f"Some rows belong to {printable(tenant)}, which no tenant can be called."
         return LogReport(tenant=printable(tenant), findings=[Finding(message=message)])
@@ -105,7 +108,10 @@ def _check_seals(connection: sa.Connection, verifier: Verifier, claims: Iterable
 
 
 def _tree_matches(connection: sa.Connection, verifier: Verifier, levels: dict[int, Any]) -> bool:
-    """Compares a digest of each level, because nodes are made in another order than they are stored."""
+    """Compare the stored tree with the rebuilt one, by a digest of each level.
+
+    Nodes are made in another order than they are stored.
+    """
     stored: dict[int, Any] = defaultdict(hashlib.sha256)
     for level, position, node in _stored_nodes(connection, verifier):
         stored[level].update(b"%d%b" % (position, node))
@@ -115,7 +121,7 @@ def _tree_matches(connection: sa.Connection, verifier: Verifier, levels: dict[in
 def _stored_nodes(
     connection: sa.Connection, verifier: Verifier, *which: sa.ColumnElement[bool]
 ) -> Generator[MerkleNode, None, None]:
-    """A row that is no tile gives a node that no tree has."""
+    """Yield the stored Merkle nodes. A malformed row gives a node that matches nothing."""
     query = sa.select(_tiles.level, _tiles.position, _tiles.hashes).filter_by(tenant=verifier.tenant).where(*which)
     for level, position, tile in streamed(connection, query.order_by(_tiles.level, _tiles.position)):
         if not (isinstance(position, int) and (hashes := hashes_in(tile))):
@@ -150,7 +156,7 @@ def _size(claim: Claim) -> int:
 
 @contextmanager
 def _any_text(connection: sa.Connection) -> Iterator[None]:
-    """SQLite stores text that is not UTF-8, and its driver would give up the whole query over it."""
+    """Let SQLite's driver return text that is not UTF-8, and not fail the whole query."""
     driver = connection.connection.driver_connection
     if not isinstance(driver, sqlite3.Connection):
         yield
@@ -167,7 +173,10 @@ _NO_TERMS = (None, None)
 
 
 class ProjectionCheck:
-    """Takes one tenant's streams one after another. Holds one run, and the tenant's administrative rows."""
+    """Derives a tenant's tables again from its events, and compares them with the stored rows.
+
+    It takes one stream after another, and keeps only one run and the administrative rows in memory.
+    """
 
     def __init__(self, connection: sa.Connection, tenant: str, findings: Findings) -> None:
         self._connection = connection
@@ -183,7 +192,7 @@ class ProjectionCheck:
         self._audiences: dict[str, set[AudienceMember]] = {}
 
     def add(self, chain: Chain, entry: Entry, terms: tuple[object, object]) -> None:
-        """Call it after the verifier has followed the entry."""
+        """Apply an entry, which the verifier must have checked already."""
         if not chain.sound:
             return
         try:
@@ -230,7 +239,7 @@ class ProjectionCheck:
                 self._compare(table, sa.true(), self._admin[table])
 
     def _apply(self, chain: Chain, entry: Entry) -> tuple[str | None, str | None] | None:
-        """Returns the entry's search terms, or None if they cannot be known."""
+        """Apply an entry, and return its tool and decision, or None if those cannot be known."""
         if entry.payload is None or entry.type == RunErased.type:
             return _NO_TERMS
         if chain.first_missing or chain.erased:

@@ -89,7 +89,7 @@ def _fields_by_type() -> dict[str, dict[str, str]]:
 
 
 def references(event_type: str, payload: str | None) -> dict[str, str]:
-    """Each version with its kind. A payload that makes no sense refers to nothing."""
+    """Return the kind of each definition version that an event names. A bad payload names none."""
     if event_type not in _fields_by_type() or payload is None:
         return {}
     try:
@@ -108,5 +108,5 @@ def references(event_type: str, payload: str | None) -> dict[str, str]:
 
 
 def stored_definitions(connection: sa.Connection, versions: Collection[str]) -> list[tuple[str, str, str]]:
-    """Read the version, kind and body of those of these definitions that the database has."""
+    """Read the version, kind and body of each of these definitions that is stored."""
     return list(filter(None, (find_definition(connection, version) for version in sorted(versions))))

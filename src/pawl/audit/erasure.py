@@ -1,4 +1,9 @@
-"""Destroying what a run said, while its chain of envelopes stays whole."""
+"""Erasing runs, subject to legal holds. The events' hashes stay, so the log still verifies.
+
+On SQLite, `secure_delete` zeroes a row where it is now. But the write-ahead log keeps old pages
+until it is emptied, and a page that a row has left can keep a copy until the file is rewritten.
+`empty_log` and `purge` deal with those. On PostgreSQL they do nothing, and return True.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +30,7 @@ _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c,
 
 
 class UnderLegalHold(Conflict):
-    """A legal hold covers what was to be erased."""
+    """The error for erasing something that a legal hold covers."""
 
     code = "legal_hold"
 
@@ -104,7 +109,7 @@ def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, 
 
 
 def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id: str, reason: str, actor: str) -> None:
-    """Do what `erase` does, without its checks."""
+    """Erase a run without checking that it is finished and under no legal hold."""
     connection = transaction.connection
     destroy_payloads(journal, transaction, tenant, run_id, reason, actor)
     delete_approvals(connection, run_id)
@@ -170,7 +175,7 @@ def all_holds(connection: sa.Connection) -> Sequence[AnyRow]:
 
 
 PATIENCE_SECONDS = 30.0
-"""How long an erasure waits for readers, which keep the log from being emptied."""
+"""How long an erasure waits for the readers that keep SQLite's log from being emptied."""
 
 _ID = re.compile(rb"(?:run|note|mem)_[0-9a-f]{25}(?:\.[0-9]+)*")
 

@@ -49,25 +49,25 @@ class EventQuery:
     _: KW_ONLY
     stream: str | None = None
     among: Subquery | None = None
-    """The streams that this selects."""
+    """Selects the events of the streams that this subquery gives."""
     tree: str | None = None
-    """The streams of this run and those below it."""
+    """Selects the events of this run and its descendants."""
     of_runs: RunQuery | None = None
-    """Checked for each event, so another filter should narrow them first."""
+    """Selects the events of these runs. It is tested for each event, so narrow them first."""
     after_seq: int | None = None
     before_seq: int | None = None
     after_id: int | None = None
     through_id: int | None = None
     since: str | None = None
     until: str | None = None
-    """Events at this very time are left out."""
+    """Selects the events strictly before this time."""
     actor: str | None = None
-    """A person, and never the kernel."""
+    """Selects the events that this person caused. It must not be the kernel."""
     decision: str | None = None
-    """Any but `allow`."""
+    """Selects the events with this policy decision or vote. It must not be `allow`."""
     tool_suffix: str | None = None
     containing: str | None = None
-    """A piece of the payload's JSON. SQLite ignores its letter case."""
+    """Selects the events whose JSON payload has this text. SQLite ignores letter case."""
     erased: bool | None = None
     unsealed: bool = False
 
@@ -76,13 +76,13 @@ class EventQuery:
         return [Entry._make(row) for row in connection.execute(query)]
 
     def iterate(self, connection: sa.Connection) -> Generator[Entry, None, None]:
-        """Yield what `entries` lists, without holding it all in memory."""
+        """Yield the matching events without holding them all in memory."""
         query = self._select(*tables.ENTRY_COLUMNS).order_by(*self._order)
         for row in streamed(connection, query):
             yield Entry._make(row)
 
     def annotated(self, connection: sa.Connection) -> Generator[AnnotatedEntry, None, None]:
-        """Yield what `iterate` does, each with the facts about it that other tables hold."""
+        """Yield the matching events, each with its run's agent and class and its actor's name."""
         query = (
             self._select(
                 *tables.ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id
@@ -96,7 +96,7 @@ class EventQuery:
             yield AnnotatedEntry(Entry._make(row[:width]), *row[width:])
 
     def without_hashes(self, connection: sa.Connection, limit: int) -> Sequence[Sequence[Any]]:
-        """List the id, stream, seq, time, actor, type and payload of each, for a walk that reads very many."""
+        """List each event's id, stream, seq, time, actor, type and payload, for bulk reads."""
         fields = _events.id, _events.stream, _events.seq, _events.time, _events.actor, _events.type, _events.payload
         return connection.execute(self._select(*fields).order_by(*self._order).limit(limit)).all()
 
@@ -155,7 +155,7 @@ class EventQuery:
         return found.correlate_except(tables.events)
 
     def _select(self, *columns: Any) -> AnySelect:
-        """Build a statement over these events. It is for this package, which alone has the columns."""
+        """Build a statement over these events. Only the `audit` package may call this."""
         by_stream = self.stream is not None or self.among is not None or self.tree is not None
         conditions = self._conditions(by_key=by_stream or self.after_id is not None)
         return sa.select(*columns).select_from(tables.events).where(*conditions)

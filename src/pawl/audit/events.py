@@ -46,7 +46,7 @@ class HoldReleased(AdminEvent):
 
 
 class AuditRead(AdminEvent):
-    """Someone searched the audit log, or took a copy of some of it."""
+    """The record that someone searched the audit log or exported part of it."""
 
     type = "audit.read"
     typed_fields = ("query.text", "query.user", "query.agent", "query.tool", "query.run", "query.policy")
@@ -56,18 +56,18 @@ class AuditRead(AdminEvent):
 
 
 class Restored(AdminEvent):
-    """The log was put back to a backup. Whatever was sealed after that was made is gone from it."""
+    """The record that a backup was restored, which lost whatever was sealed after it."""
 
     type = "backup.restored"
     backup: str
     made_at: datetime
     size: int
-    """Of the tenant's Merkle log in the backup."""
+    """The number of events in the tenant's Merkle log in the backup."""
     lost_size: int | None = None
     lost_root: str | None = None
-    """With `lost_size`: the newest checkpoint found, if the backup's log does not extend it."""
+    """The root of the newest checkpoint found, if the backup's log does not extend it."""
     erasures_kept: bool = False
-    """Every erasure that came after the backup was known, and has been repeated."""
+    """Whether every erasure made after the backup was known, and has been repeated."""
     by: str
 
 
@@ -76,8 +76,8 @@ class NoteWritten(Event):
 
     type = "note.written"
     act: str
-    """The type of the act's event."""
+    """The type of the administrative event that the note belongs to."""
     seq: int
-    """The position of that event in the tenant's stream."""
+    """The position of the administrative event in the tenant's stream."""
     texts: dict[str, str]
-    """Each text by its place in that event, such as `reason` or `results.0.name`."""
+    """The texts by their place in the event, such as `reason` or `results.0.name`."""

@@ -1,4 +1,4 @@
-"""An evidence bundle: one run, with the proof that this is all of it and that the log holds it."""
+"""Evidence bundles: one run's events, with proofs that they are complete and in the log."""
 
 import json
 from collections.abc import Iterable
@@ -55,6 +55,7 @@ class Bundle(Exact):
 
 
 def summarise(entries: Iterable[Entry]) -> Summary:
+    """List the definition versions, models and approvals that a run's events name."""
     versions: dict[str, list[str]] = {}
     models: list[str] = []
     approvals: dict[str, list[JsonObject]] = {}
@@ -84,7 +85,7 @@ def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> C
 def build_bundle(
     connection: sa.Connection, run_id: str, checkpoint: Checkpoint, signer: Signer, time: str, since: int | None
 ) -> Bundle:
-    """The run as far as the checkpoint covers it."""
+    """Build the evidence for a run, as far as the checkpoint covers its events."""
     tenant, size, tree = checkpoint.tenant, checkpoint.size, MerkleTree(connection, checkpoint.tenant)
     query = sa.select(*tables.ENTRY_COLUMNS, _events.leaf).filter_by(tenant=tenant, stream=run_id).order_by(_events.seq)
     stored = [(Entry._make(fields), leaf) for *fields, leaf in connection.execute(query)]

@@ -1,4 +1,4 @@
-"""Events and definitions as they are written in exports and evidence bundles."""
+"""The records of exports and evidence bundles, and writing a tenant's log as JSON Lines."""
 
 import json
 from collections.abc import Iterator
@@ -35,13 +35,13 @@ class KeptDefinition(Exact):
 
 
 def event_record(entry: Entry, leaf: int) -> JsonObject:
-    """The payload stays a string: it is these very characters that were hashed."""
+    """Convert an entry for export. The payload stays a string, exactly as it was hashed."""
     fields = {name: value.hex() if isinstance(value, bytes) else value for name, value in entry._asdict().items()}
     return {"record": "event", "leaf": leaf, **fields}
 
 
 def read_event(record: JsonObject) -> tuple[Entry, int]:
-    """Raises `ValueError` unless it is shaped like an event. Whether it is a true one is the verifier's business."""
+    """Parse an exported event and its leaf index, unverified. Raise `ValueError` if malformed."""
     if record.keys() != _EVENT_FIELDS or record["record"] != "event":
         raise ValueError("it does not have the fields of an event")
     stream, leaf = record["stream"], record["leaf"]
@@ -53,7 +53,7 @@ def read_event(record: JsonObject) -> tuple[Entry, int]:
 
 
 def parse_object(data: bytes) -> JsonObject:
-    """Raises `ValueError`."""
+    """Parse a JSON object, or raise `ValueError`."""
     try:
         value = _DECODER.decode(data.decode())
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
@@ -64,7 +64,7 @@ def parse_object(data: bytes) -> JsonObject:
 
 
 def _unhex(value: Any) -> Any:
-    """What is not hexadecimal is left as it is, for the verifier to name the event that holds it."""
+    """Decode hexadecimal. Anything else is returned as it is, for the verifier to report."""
     try:
         return bytes.fromhex(value)
     except (ValueError, TypeError):
@@ -72,7 +72,7 @@ def _unhex(value: Any) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
-    """Parsers differ on which of two equal keys counts, so a reader could be shown the one that was not verified."""
+    """Refuse a repeated JSON key, since another parser might show the unverified value."""
     fields = dict(pairs)
     if len(fields) != len(pairs):
         raise ValueError("it has a key twice")
@@ -86,7 +86,7 @@ _events, _checkpoints = tables.events.c, tables.checkpoints.c
 
 
 def export_lines(connection: sa.Connection, checkpoint: Checkpoint) -> Iterator[bytes]:
-    """The checkpoint comes first, so that a file which was cut short says how long it should have been."""
+    """Yield a tenant's log as JSON Lines. The checkpoint is first, so truncation shows."""
     yield _line(ExportHeader(checkpoint=checkpoint))
     earlier = sa.select(_checkpoints.size, _checkpoints.body).filter_by(tenant=checkpoint.tenant)
     milestones = streamed(connection, earlier.where(_checkpoints.size < checkpoint.size).order_by(_checkpoints.size))

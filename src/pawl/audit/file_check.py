@@ -1,4 +1,4 @@
-"""Verifying a file that may be an export or a bundle, with nothing but a public key."""
+"""Verifying an export or an evidence bundle, with nothing but a public key."""
 
 import codecs
 import pickle
@@ -21,11 +21,12 @@ from pawl.domain.values import JsonObject
 
 
 def held_claims(paths: Iterable[Path]) -> list[Claim]:
+    """Read the checkpoints that an auditor has kept."""
     return [Claim(Checkpoint.read(path), "auditor", f"in {path}") for path in paths]
 
 
 def check_file(path: Path, trust: TrustedKeys, held: Iterable[Claim] = ()) -> Report:
-    """Raises `InvalidRequest` if it does not even begin like either."""
+    """Verify an export or an evidence bundle. Raise `InvalidRequest` if the file is neither."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -64,7 +65,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
 
 
 def _opening(first: bytes, rest: Iterator[tuple[int, bytes]]) -> JsonObject:
-    """The first value in the file. An indented bundle takes all of its lines."""
+    """Parse the file's first JSON value. An indented bundle takes all the lines."""
     return parse_object(b"\n".join([first, *(line for _, line in rest)]) if first == b"{" else first)
 
 
@@ -81,7 +82,7 @@ CHAINS_IN_MEMORY = 2_000
 def check_export(
     header: ExportHeader, lines: Iterable[tuple[int, bytes]], name: str, trust: TrustedKeys, held: Iterable[Claim]
 ) -> LogReport:
-    """`lines` are those after the header, each with its number in the file called `name`."""
+    """Verify an export in one pass. `lines` are those after the header, with their numbers."""
     verifier = Verifier(header.checkpoint.tenant, trust)
     claims = [Claim(header.checkpoint, "own", f"that heads {name}"), *held]
     seals = SealCheck(verifier, sorted(claims, key=lambda claim: claim.checkpoint.size))
@@ -116,7 +117,7 @@ def check_export(
 
 
 class _Chains:
-    """Any stream may go on at any line, so none can be forgotten. The idle ones wait in a temporary file."""
+    """The state of every stream in an export. Idle ones are moved to a temporary file."""
 
     def __init__(self) -> None:
         self._recent: dict[str, Chain] = {}

@@ -16,7 +16,7 @@ class _AllTenants(Enum):
 
 
 ALL_TENANTS: Final = _AllTenants.ALL
-"""Given in place of a tenant by work that spans the installation. No query leaves its tenant out by default."""
+"""The value that makes a query span all tenants, which none does by default."""
 
 Tenants: TypeAlias = str | tuple[str, ...] | _AllTenants
 

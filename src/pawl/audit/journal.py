@@ -1,4 +1,4 @@
-"""Appending to streams and reading them back."""
+"""Appending events to streams, and reading them back."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -39,14 +39,14 @@ _INSERT_EVENTS = Prepared(sa.insert(tables.events), _EVENT_COLUMNS)
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """News, within this process, that a stream has grown."""
+    """A notice, within this process, that events have been committed to a stream."""
 
     stream: str
     seq: int
     wake_at: datetime | None = None
     tenant: str = ""
     is_driven: bool = False
-    """By the driver that made the commit before it."""
+    """Whether the run's driver made both this commit and the one before."""
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class RunLog:
     epoch: int
     now: datetime
     row: Row
-    """What is known of its row, as of the last save."""
+    """The run's row in the table `runs`, as of the last save."""
     is_driven: bool = False
     pending: list[Row] = field(default_factory=list)
     time: str = field(init=False)
@@ -83,12 +83,13 @@ def _update_of(columns: tuple[str, ...]) -> Prepared:
 
 
 def read_entries(connection: sa.Connection, stream: str, after: int = 0, limit: int | None = None) -> list[Entry]:
+    """Read a stream's entries in order, from after the position `after`."""
     query = _AFTER if limit is None else _AFTER.limit(limit)
     return [Entry(*row) for row in connection.execute(query, {"stream": stream, "after": after})]
 
 
 def replay(entries: Iterable[Entry], run: Run | None = None) -> Run:
-    """Fold entries, from the start of their stream or onto the state before them."""
+    """Compute a run's state from its entries, starting afresh or from the state `run`."""
     for entry in entries:
         event = entry.event()
         if run is not None:
@@ -101,6 +102,8 @@ def replay(entries: Iterable[Entry], run: Run | None = None) -> Run:
 
 
 class Journal:
+    """The append-only store of events, which also keeps the tables derived from them."""
+
     def __init__(self, database: Database, clock: Callable[[], datetime] = utc_now) -> None:
         event_types()  # imports the events here, and not while a transaction holds locks
         self.database = database
@@ -117,7 +120,7 @@ class Journal:
         return RunLog(run, entry.hash, 0, now, row, pending=[_event_row(entry)])
 
     def open_run(self, transaction: Transaction, run_id: str, known: RunLog | None = None) -> RunLog:
-        """Lock the stream and fold it. Given the log from an earlier commit, only what is new is read.
+        """Lock a run and load its state. Given an earlier `RunLog`, read only the new events.
 
         The runs of a tree share one lock, so that a transaction can go from any of them to any other.
         """
@@ -135,7 +138,7 @@ class Journal:
         return RunLog(run, entries[-1].hash, epoch, self.clock(), run_row(run))
 
     def save_run(self, transaction: Transaction, log: RunLog) -> None:
-        """Write what was appended, with the projections that follow from it."""
+        """Write a run's appended events, and update the rows derived from them."""
         run, wake_at = log.run, log.run.wake_at
         # Setting a column, even to the value that it has, makes SQLite rewrite its indexes.
         row = run_row(run) if log.pending else log.row
@@ -154,7 +157,7 @@ class Journal:
         self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant, log.is_driven))
 
     def append_admin(self, transaction: Transaction, tenant: str, event: AdminEvent, actor: str) -> Entry:
-        """Append to the tenant's stream. What was typed with the act goes into a note, which can be erased."""
+        """Append an administrative event. Its free text goes into a note, which can be erased."""
         note_id = new_id(NOTE_PREFIX)
         stored, texts = extract_texts(event, note_id)
         entry = self.append_unfolded(transaction, tenant, admin_stream(tenant), stored, actor)

@@ -1,4 +1,4 @@
-"""Where a key's file lies, and who does the secret part of its work."""
+"""Where a key is stored: in Pawl's own file, a mounted file, or a transit key server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ class Transit(Protocol):
     """A server that works with keys which never leave it. Each method blocks, and raises `Unavailable`."""
 
     def public_keys(self, name: str) -> dict[int, str]:
-        """Of an Ed25519 key, by version, in hexadecimal."""
+        """Return an Ed25519 key's public keys in hexadecimal, by version."""
 
     def sign(self, name: str, version: int, message: bytes) -> bytes: ...
 
@@ -27,7 +27,7 @@ class Transit(Protocol):
 
 
 class KeyNotMoved(Conflict):
-    """The key is not yet where the settings want it."""
+    """The error for a key that is still in a file, though the settings name a transit key."""
 
     code = "key_not_moved"
 
@@ -40,10 +40,12 @@ class KeyNotMoved(Conflict):
 
 @dataclass(frozen=True)
 class KeyStore:
+    """The location of one key, and access to its file."""
+
     home: Path
-    """The file in .pawl/keys/."""
+    """The key's default file, in .pawl/keys/."""
     mounted: Path | None = None
-    """The one that is used in its place. It is only ever read."""
+    """A read-only key file that is used in place of the default one."""
     transit_key: str | None = None
     transit: Transit | None = None
 
@@ -53,7 +55,7 @@ class KeyStore:
 
     @property
     def remedy(self) -> str:
-        """For a file that is missing or damaged."""
+        """What to tell an operator whose key file is missing or damaged."""
         if self.mounted:
             return "Mount it. `pawl key-stores move --output FOLDER` writes the file for a first mounting."
         return "Put it back from a backup."
@@ -64,7 +66,7 @@ class KeyStore:
         return self.transit
 
     def read(self) -> str:
-        """Raises `FileNotFoundError`, and `ValueError` if it is not text."""
+        """Read the key file. Raise `FileNotFoundError`, or `ValueError` if it is not text."""
         try:
             return decode(self.path.read_bytes())
         except FileNotFoundError:
@@ -81,7 +83,7 @@ class KeyStore:
         write_atomically(self.home, [content.encode()], replace=replace)
 
     def check_output(self, output: Path | None) -> None:
-        """Of a command that changes the key."""
+        """Check the --output of a command that changes the key. Only a mounted key takes one."""
         if self.mounted and not output:
             raise InvalidRequest(
                 f"Pawl never writes to {self.mounted}. Run the command with --output, and mount that.",
@@ -98,7 +100,7 @@ class KeyStore:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held by a rotation, and by whatever must not see one half done."""
+        """Hold the file lock that keeps a key rotation from being seen half done."""
         from filelock import FileLock
 
         self.home.parent.mkdir(mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The signing key. It lives outside the database, so that writing to the database is not enough to forge a log."""
+"""The key that signs checkpoints. It is outside the database, so writing there cannot forge a log."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +18,7 @@ _T = TypeVar("_T", bound=LogStatement)
 
 
 class Identity(Exact):
-    """A key without the means to use it, which is all that a backup holds of a mounted one."""
+    """A signing key's public half and endorsements, which is all a backup has of a mounted key."""
 
     public: Hex32
     endorsements: tuple[Endorsement, ...] = ()
@@ -36,7 +36,7 @@ class Identity(Exact):
 
 
 class _InTransit(Identity):
-    """The version is fixed here, since no auditor would know one that the server added on its own."""
+    """A signing key on a transit server, at a fixed version, as auditors know no later one."""
 
     transit: Word
     version: int
@@ -53,8 +53,10 @@ class _Seed(Exact):
 
 @dataclass(frozen=True)
 class Signer:
+    """A signing key that is ready for use, whether it is in a file or on a transit server."""
+
     kept: _Seed | _InTransit
-    """The content of its file."""
+    """The content of the key's file."""
     store: KeyStore
 
     @cached_property
@@ -82,13 +84,16 @@ class Signer:
         return self.kept.transit if isinstance(self.kept, _InTransit) else None
 
     def state(self, kind: type[_T], **fields: Any) -> _T:
-        """It may ask a server, so never call it within a write."""
+        """Build and sign a statement. This may call a server, so never do it within a write."""
         if self.store.transit_key and not self.transit_key:
             raise KeyNotMoved("The signing key", self.store.path, self.store.transit_key)
         return self._sign(kind(key=self.key, endorsements=self.endorsements, **fields))
 
     def successor(self, time: str) -> "Signer":
-        """Where the settings want it, which is also how a key moves: no private key is ever imported or exported."""
+        """Generate and endorse the next key, in the store that the settings name.
+
+        This is also how a key moves between stores: no private key is ever imported or exported.
+        """
         new = generate(self.store, after=self.identity)
         endorsement = self._sign(Endorsement(key=self.key, successor=new.key, time=time))
         new._sign(Endorsement(key=new.key, successor=new.key, time=time))  # a trial, while there is a way back
@@ -109,7 +114,10 @@ class Signer:
 
 
 def generate(store: KeyStore, after: Identity | None = None) -> Signer:
-    """A key that `after` has never had. On a transit server that is the newest version, or else one more."""
+    """Make a key that differs from `after` and its predecessors.
+
+    On a transit server that is the newest version, or else a new one.
+    """
     if not (name := store.transit_key):
         return Signer(_Seed(seed=Ed25519PrivateKey.generate().private_bytes_raw().hex()), store)
     version, public = max(store.server().public_keys(name).items())
@@ -120,7 +128,7 @@ def generate(store: KeyStore, after: Identity | None = None) -> Signer:
 
 
 def identity_in(content: str) -> Identity:
-    """Of a key file, or of what a backup holds."""
+    """Parse the public identity from a key file's content, or from a backup's copy."""
     return _identity(TypeAdapter(_Seed | _InTransit | Identity).validate_json(content))
 
 
@@ -130,13 +138,13 @@ def _identity(kept: _Seed | Identity) -> Identity:
 
 
 class Keyring:
-    """One file holds the key with its endorsements, so that a rotation is a single rename."""
+    """The file with the signing key and its endorsements. A rotation is a single rename."""
 
     def __init__(self, store: KeyStore) -> None:
         self.store, self.path = store, store.path
 
     def load(self) -> Signer | None:
-        """It asks no server, so a log can be verified while that is down."""
+        """Load the key, if there is one. No server is asked, so verifying works while it is down."""
         try:
             if signer := self.parse(self.store.read()):
                 return signer
@@ -147,21 +155,21 @@ class Keyring:
         raise PawlError(f"The signing key {self.path} is damaged. {self.store.remedy}", code="key_file_unusable")
 
     def parse(self, content: str) -> Signer | None:
-        """None if it only names a key."""
+        """Parse a key file's content. Return None if it has only the public half."""
         for kind in (_Seed, _InTransit):
             with suppress(ValueError):
                 return Signer(kind.model_validate_json(content), self.store)
         return None
 
     def create(self) -> Signer:
-        """Of two processes that try at once, both get the key of the one that came first."""
+        """Create the first key. If two processes try at once, both get the winner's."""
         self.store.write(generate(self.store).kept.model_dump_json(), replace=False)
         signer = self.load()
         assert signer
         return signer
 
     def rotate(self, time: str, record: Callable[[Endorsement], None]) -> Signer:
-        """Destroys the old private key, if the file held it. If `record` raises, nothing changes."""
+        """Replace the key with a successor, destroying the old one. If `record` raises, nothing changes."""
         with self.store.locked():
             new = (self.load() or self.create()).successor(time)
             record(new.endorsements[-1])

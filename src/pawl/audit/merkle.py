@@ -28,7 +28,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def root_of(subtrees: Sequence[bytes]) -> bytes:
-    """The root over adjacent complete subtrees, largest first."""
+    """Return the Merkle root over adjacent complete subtrees, given largest first."""
     root = subtrees[-1] if subtrees else EMPTY_ROOT
     for left in reversed(subtrees[:-1]):
         root = node_hash(left, root)
@@ -36,7 +36,7 @@ def root_of(subtrees: Sequence[bytes]) -> bytes:
 
 
 class Frontier:
-    """The right edge of a tree: all that it takes to extend it, in logarithmic space."""
+    """The right edge of a Merkle tree: all that is needed to extend it, in logarithmic space."""
 
     def __init__(self, size: int = 0, subtrees: Iterable[bytes] = ()) -> None:
         self.size = size
@@ -47,7 +47,7 @@ class Frontier:
         return root_of(self._subtrees)
 
     def append(self, data: bytes) -> list[MerkleNode]:
-        """Returns the nodes that this leaf completes, its own first."""
+        """Add a leaf, and return the nodes that it completes, starting with its own."""
         level, position, top = 0, self.size, leaf_hash(data)
         nodes = [MerkleNode(level, position, top)]
         while position & 1:
@@ -59,7 +59,7 @@ class Frontier:
 
 
 def subtrees_of(span: range) -> list[tuple[int, int]]:
-    """The level and position of each complete subtree in a span that is itself a subtree, largest first."""
+    """Split a span of leaves into complete subtrees, as (level, position), largest first."""
     start, found = span.start, []
     while start < span.stop:
         level = (span.stop - start).bit_length() - 1
@@ -69,7 +69,7 @@ def subtrees_of(span: range) -> list[tuple[int, int]]:
 
 
 def inclusion_spans(index: int, size: int) -> list[range]:
-    """The siblings on the way from a leaf up to the root."""
+    """Return the spans of a leaf's inclusion proof: its siblings on the way to the root."""
     span, siblings = range(size), []
     while span.stop - span.start > 1:
         left, right = _halves(span)
@@ -79,7 +79,10 @@ def inclusion_spans(index: int, size: int) -> list[range]:
 
 
 def consistency_spans(old: int, new: int) -> list[range]:
-    """The largest subtree that ends the old tree, unless it is the whole of it, and then its siblings."""
+    """Return the spans of the proof that a tree of `new` leaves extends one of `old`.
+
+    First comes the largest subtree that ends the old tree, unless it is all of it, and then its siblings.
+    """
     if old == 0:
         return []
     span, siblings = range(new), []
@@ -115,6 +118,6 @@ def proves_consistency(old: int, old_root: bytes, new: int, new_root: bytes, pro
 
 
 def _halves(span: range) -> tuple[range, range]:
-    """Split at the largest power of two below its length."""
+    """Split a span at the largest power of two below its length."""
     middle = span.start + (1 << (span.stop - span.start - 1).bit_length() - 1)
     return range(span.start, middle), range(middle, span.stop)

@@ -27,7 +27,7 @@ def with_texts(connection: sa.Connection, tenant: str, event: E) -> E:
 
 
 def with_texts_all(connection: sa.Connection, tenant: str, events: Sequence[E]) -> list[E]:
-    """Do `with_texts` for many events in one query. An event whose note is lost or damaged keeps the note's id."""
+    """Put the notes' texts back into many events. One with a lost note keeps the note's id."""
     note_ids = [note_of(event) for event in events]
     texts = _read_texts(connection, tenant, set(filter(None, note_ids)))
     return [

@@ -17,7 +17,7 @@ Row: TypeAlias = dict[str, Any]
 
 
 def spaced(names: list[str]) -> str:
-    """A list that SQL can search with LIKE '% name %'."""
+    """Join names into a text that SQL can search with LIKE '% name %'."""
     return f" {' '.join(sorted(names))} "
 
 
@@ -48,7 +48,7 @@ def run_row(run: Run) -> Row:
 
 
 def approval_row(run: Run, approval: Approval, changed_at: datetime) -> Row:
-    """`changed_at` is the time of the last event that touched it."""
+    """Build an approval's row. `changed_at` is the time of its latest event."""
     return {
         "id": approval.id,
         "tenant": run.tenant,
@@ -62,7 +62,7 @@ def approval_row(run: Run, approval: Approval, changed_at: datetime) -> Row:
 
 
 def search_terms(run: Run, event: Event) -> tuple[str | None, str | None]:
-    """The tool and the decision that an event is about, given the run with that event folded in."""
+    """Return the tool and the decision that an event is about. `run` must include the event."""
     values = event.__dict__
     call = run.approvals[values["approval"]].call if event.type.startswith("approval.") else values.get("call")
     tool = run.calls[call].tool if call else None
@@ -91,7 +91,7 @@ class AudienceMember(NamedTuple):
 
 
 def audience_of(approval: Approval) -> set[AudienceMember]:
-    """Derive an approval's audience from its state. Writing and verifying both do it here."""
+    """Return everyone whom an approval concerns, as rows of `approval_audience`."""
     members = {AudienceMember("service", digest_of_name(service)) for service in approval.interested[1:]}
     for need in approval.requirements:
         for group in approver_groups(need):

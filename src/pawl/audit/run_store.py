@@ -25,7 +25,7 @@ Grouping: TypeAlias = Literal["status", "agent", "model", "user_id", "tools", "w
 
 
 class RunRecord(NamedTuple):
-    """A run as its row has it, which takes no replay of its events. `tables.RunRow` explains the fields."""
+    """A run's row, which can be read without replaying its events. See `tables.RunRow`."""
 
     id: str
     tenant: str
@@ -69,35 +69,35 @@ class RunQuery:
     _: KW_ONLY
     among: Collection[str] | Subquery | None = None
     tree: str | None = None
-    """This run and those below it."""
+    """Selects this run and its descendants."""
     after_id: str | None = None
     actor: str | None = None
-    """Who started it."""
+    """Selects the runs that this actor started."""
     not_actor: str | None = None
     user_id: str | None = None
     agent: str | None = None
     model: str | None = None
     calling: str | None = None
-    """The tool of one of its open calls."""
+    """Selects the runs with an unfinished call of this tool."""
     statuses: Collection[Status] | None = None
     reason: str | None = None
     classes: Collection[Classification] | None = None
     switch: str | None = None
-    """The switch that holds it or killed it."""
+    """Selects the runs that this switch has paused or killed."""
     conversation: str | None = None
     idempotency_key: str | None = None
     created_after: str | None = None
     updated_by: str | None = None
     ended_between: tuple[str, str] | None = None
-    """It has ended, and its last activity is at or after the first time and before the second."""
+    """Selects the ended runs whose last event is at or after the first time, before the second."""
     in_doubt: bool = False
-    """It has a call in doubt, which a killed run can have too."""
+    """Selects the runs, killed ones too, with a call whose outcome is unknown."""
     cut_short: bool = False
-    """It was killed with a request in flight."""
+    """Selects the runs that were killed with a request in flight."""
     scheduled: bool = False
-    """The kernel is to look at it, at once or later."""
+    """Selects the runs that are due to be advanced, now or later."""
     working: bool = False
-    """It is being advanced, and waits for no person or timer."""
+    """Selects the runs that are being advanced, and wait for no person or timer."""
 
     def records(
         self, connection: sa.Connection, order: Order | None = None, limit: int | None = None
@@ -132,7 +132,7 @@ class RunQuery:
         return dict(map(tuple, connection.execute(query)))
 
     def classifications(self, connection: sa.Connection) -> Sequence[Classification]:
-        """List the classes that these runs have."""
+        """List the distinct data classifications of these runs."""
         return connection.scalars(self._select(_runs.classification).distinct()).all()
 
     def totals_by(self, connection: sa.Connection, *groupings: Grouping) -> list[tuple[Sequence[str], int, int]]:
@@ -148,7 +148,7 @@ class RunQuery:
         return found.correlate_except(tables.runs)
 
     def _select(self, *columns: Any) -> AnySelect:
-        """Build a statement over these runs. It is for this package, which alone has the columns."""
+        """Build a statement over these runs. Only the `audit` package may call this."""
         by_id = self.among is not None or self.tree is not None or self.idempotency_key is not None
         return sa.select(*columns).select_from(tables.runs).where(*self._conditions(by_id=by_id))
 
@@ -253,11 +253,16 @@ _TENANTS_SQL = """
 _TENANTS = Prepared(sa.text(_TENANTS_SQL))
 
 NEEDS_WORKER = "SELECT 1 FROM runs WHERE id = %(id)s AND (wake_at IS NOT NULL OR reason IS NULL)"
-"""Gives a row if a run is scheduled or unfinished. It is text, because a worker asks on its own psycopg connection."""
+"""The SQL that gives a row if a run is scheduled or unfinished, for a raw psycopg connection."""
 
 
 class DueRuns:
-    """The prepared search that a dispatcher repeats. With `tree`, it looks only at that run and those below it."""
+    """The search for runs that have work to do. With `tree`, only among that run's descendants.
+
+    It goes a tenant at a time, so that one's backlog cannot hide another's runs. A run is due when
+    its `wake_at` has come, or when it is still held by a lifted pause, which its own events cannot
+    say. `lifted_pauses` is a subquery of those switches' ids.
+    """
 
     def __init__(self, lifted_pauses: Subquery, tree: str | None = None) -> None:
         runs = sa.select(_runs.id, _runs.tenant).limit(sa.bindparam("limit"))

@@ -1,6 +1,8 @@
-"""A tenant's Merkle log as it is stored: its checkpoints, and its nodes in tiles.
+"""Sealing: adding committed events to a tenant's stored Merkle log, and signing its root.
 
-Only every fourth level is kept. A node between two of those is hashed anew from one tile below it.
+Every batch ends in a checkpoint, in the same transaction. So the tree is never larger than its last
+checkpoint, and sealing builds only on nodes that a signature covers. Only every fourth level of
+nodes is stored, in tiles. The levels between are hashed again from the tile below.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,7 +23,7 @@ from pawl.storage.sql import Prepared
 from pawl.workspace.fields import NAME
 
 HEIGHT, WIDTH = 4, 16
-"""Of a tile."""
+"""The number of tree levels that a tile spans, and the number of nodes that it holds."""
 
 _HASH_BYTES = 32
 
@@ -39,14 +41,14 @@ _LATEST = Prepared(sa.select(_checkpoints.body).filter_by(tenant=_TENANT).order_
 
 
 def hashes_in(tile: object) -> list[bytes]:
-    """None, if it is not a tile."""
+    """Split a tile into its hashes. A malformed tile has none."""
     if not isinstance(tile, bytes) or len(tile) % _HASH_BYTES or len(tile) > WIDTH * _HASH_BYTES:
         return []
     return [tile[at : at + _HASH_BYTES] for at in range(0, len(tile), _HASH_BYTES)]
 
 
 class LogDamaged(PawlError):
-    """The stored log contradicts itself, so nothing more is signed or proved about it."""
+    """The error for a stored log that contradicts itself. Nothing more is signed or proved."""
 
     code = "journal_damaged"
 
@@ -55,7 +57,7 @@ class LogDamaged(PawlError):
 
 
 class MerkleTree:
-    """Good for one transaction, or one consistent view."""
+    """A tenant's stored Merkle log. It caches tiles, so use it within one transaction only."""
 
     def __init__(self, connection: sa.Connection, tenant: str) -> None:
         self._connection = connection
@@ -81,7 +83,7 @@ class MerkleTree:
         return any(not isinstance(at, int) or at * WIDTH + len(hashes_in(tile)) > size for at, tile in last)
 
     def tiles_with(self, nodes: Iterable[MerkleNode]) -> list[dict[str, Any]]:
-        """The rows of each tile that these nodes, the next to be made, begin or extend."""
+        """Return the row of each tile that these new nodes begin or extend."""
         tiles: dict[tuple[int, int], list[bytes]] = {}
         for level, position, node in nodes:
             if level % HEIGHT == 0:
@@ -123,7 +125,7 @@ class MerkleTree:
 
 
 BATCH = 512
-"""On SQLite a kill waits behind the batch that is being written."""
+"""The most events sealed in one transaction. On SQLite, a kill has to wait for it."""
 
 _LOWEST_ID = -(2**63)
 
@@ -155,10 +157,10 @@ def sealed_tenants(connection: sa.Connection) -> set[str]:
 
 
 class SignedBatch(NamedTuple):
-    """A batch that is signed, and not yet part of the log."""
+    """A batch of events whose checkpoint is signed but not yet stored."""
 
     events: dict[int, bytes]
-    """Each one's hash by its id, in the order of their leaves."""
+    """Each event's hash by its id, in the order of their leaves."""
     tiles: list[dict[str, object]]
     follows: Checkpoint | None
     checkpoint: Checkpoint
@@ -167,7 +169,10 @@ class SignedBatch(NamedTuple):
 def sign_batch(
     connection: sa.Connection, tenant: str, signer: Signer, clock: Callable[[], datetime]
 ) -> SignedBatch | None:
-    """None if all is sealed. It is no part of the write, because a key store may be slow to sign."""
+    """Sign a checkpoint over the next unsealed events, or return None if there are none.
+
+    This is done outside the write, because a key store may be slow to sign.
+    """
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
         raise LogDamaged(tenant, "no tenant can have that name")
     # Not "after the last sealed id": on PostgreSQL a lower id may commit later.
@@ -186,7 +191,7 @@ def sign_batch(
 
 
 def seal_batch(transaction: Transaction, batch: SignedBatch) -> bool:
-    """False if another sealer or a restore came first. Then nobody ever sees the draft's checkpoint."""
+    """Store a signed batch. Return False, and drop it, if a restore or another sealer came first."""
     connection, checkpoint, tenant = transaction.connection, batch.checkpoint, batch.checkpoint.tenant
     transaction.lock(locks.SEALER, tenant)
     waiting = _unsealed(connection, tenant, min(batch.events), 2 * BATCH)  # more may have been committed among them

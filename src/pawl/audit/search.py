@@ -32,9 +32,9 @@ from pawl.storage.sql import AnyRow
 
 BATCH = 200
 STRIDE = 2_000
-"""How many events are sifted at once, when walking back in time."""
+"""How many events are examined at once when a search goes back through time."""
 FEW = 8_000
-"""Up to so many events are quickly sorted."""
+"""The number of events below which sorting an index's matches beats going back through time."""
 
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
@@ -69,7 +69,7 @@ class Hit(EventView):
 
 @dataclass(frozen=True)
 class Criteria:
-    """An event must meet all that are given."""
+    """The filters of a search of the audit log. An event must meet all that are given."""
 
     tenant: str
     clearance: Classification
@@ -91,7 +91,7 @@ def find(database: Database, criteria: Criteria, before: Position | None = None)
 
 
 def scan(database: Database, criteria: Criteria, before: Position | None = None) -> Iterator[Hit | Position]:
-    """The hits and, after each bounded piece of work that is not the last, how far back it has looked.
+    """Yield the matching events, newest first, and after each piece of work the position reached.
 
     Each piece is a read of its own, so that a slow consumer holds neither a connection nor a snapshot.
     """
@@ -163,7 +163,7 @@ def _pieces(
 def _narrowest_lookup(
     connection: sa.Connection, criteria: Criteria, before: Position | None
 ) -> Sequence[AnyRow] | None:
-    """The ids and positions that the narrowest index leaves, newest first. None if each leaves too many."""
+    """Return the events that the most selective index gives, or None if all give too many."""
     counted = [
         (connection.scalar(sa.select(sa.func.count()).select_from(lookup.limit(FEW).subquery())) or 0, lookup)
         for lookup in _index_lookups(criteria, before)
@@ -178,7 +178,7 @@ def _narrowest_lookup(
 
 
 def _index_lookups(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[Any] | sa.CompoundSelect[Any]]:
-    """Each is the ids that one index gives, among which all the hits are."""
+    """Yield a query of event ids for each usable index. Each includes every match."""
     ids = sa.select(_events.id)
     timely = ids.where(*_within(criteria, before, _events.time))
     ours = timely.where(_events.tenant == criteria.tenant)

@@ -1,4 +1,4 @@
-"""What the signing key says, and whether to believe it."""
+"""Signed statements about the audit log, and checking them against trusted keys."""
 
 import json
 import re
@@ -39,13 +39,13 @@ class Signed(Exact):
 
     @property
     def message(self) -> bytes:
-        """RFC 8785. Each kind of statement has its own `record`, so that none can pass for another."""
+        """The bytes that are signed, by RFC 8785. `record` keeps one kind from passing for another."""
         fields = self.model_dump(exclude={"signature", "endorsements"})
         return json.dumps(fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
 
     @property
     def is_intact(self) -> bool:
-        """Its own key signed it. Whose key that is, is for `TrustedKeys` to say."""
+        """Whether the signature matches the statement's own key, trusted or not."""
         try:
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.key))
             key.verify(bytes.fromhex(self.signature), self.message)
@@ -66,7 +66,7 @@ class LogStatement(Signed):
     size: Size
     root: Hex32
     endorsements: tuple[Endorsement, ...] = ()
-    """From the first key to `key`, so that a statement can be checked on its own."""
+    """The chain from the first key to `key`, so that the statement can be checked alone."""
 
 
 class Checkpoint(LogStatement):
@@ -97,7 +97,7 @@ class Head(LogStatement):
 
 @dataclass(frozen=True)
 class TrustedKeys:
-    """The public keys that the verifier was given. A key that is merely named in a file counts for nothing."""
+    """The public keys that a verifier was given. A key merely named in a file is not trusted."""
 
     keys: frozenset[str]
 
@@ -120,6 +120,7 @@ class TrustedKeys:
         )
 
     def reaches(self, statement: LogStatement) -> bool:
+        """Tell whether a statement's key is trusted, directly or by a chain of endorsements."""
         keys = set(self.keys)
         for endorsement in statement.endorsements:
             if endorsement.key in keys and endorsement.is_intact:
@@ -127,7 +128,7 @@ class TrustedKeys:
         return statement.key in keys
 
     def why_untrusted(self, statement: LogStatement, tenant: str) -> str | None:
-        """Why the statement says nothing about this tenant's log, as the rest of a sentence."""
+        """Return why a statement is not valid for this tenant, as the end of a sentence, or None."""
         if not statement.is_intact:
             return "has a signature that does not match it"
         if not self.reaches(statement):

@@ -39,7 +39,7 @@ _CLOSED = (
 
 
 class ToolCount(NamedTuple):
-    """How many events there are about one tool of one agent, and in how many runs."""
+    """The number of events about one tool of one agent, and of the runs that they are in."""
 
     agent: str
     tool: str | None

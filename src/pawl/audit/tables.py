@@ -44,10 +44,10 @@ class EventRow(Row, table=True):
     salt: bytes | None = column(LargeBinary)
     payload: str | None = column(Text)
     leaf: int | None = column(BigInteger)
-    """Its position in the tenant's Merkle log, once it is sealed."""
+    """The event's position in the tenant's Merkle log, once it is sealed."""
     tool: str | None = column(Key)
     decision: str | None = column(Key)
-    """With `tool`: what a search can ask for. They are erased with the payload."""
+    """The event's decision. It and `tool` are copied out for searches, and erased with the payload."""
 
 
 class TileRow(Row, table=True):
@@ -59,7 +59,7 @@ class TileRow(Row, table=True):
     tenant: str = column(Key, primary_key=True)
     level: int = column(Integer, primary_key=True)
     position: int = column(BigInteger, primary_key=True)
-    """That of its first node, over 16."""
+    """The position of the tile's first node, divided by 16."""
     hashes: bytes = column(LargeBinary)
 
 
@@ -73,13 +73,13 @@ class CheckpointRow(Row, table=True):
 
 
 class CursorRow(Row, table=True):
-    """How far something that follows the journal has come."""
+    """The position that one reader of the journal has reached."""
 
     __tablename__ = "cursors"
 
     name: str = column(Key, primary_key=True)
     position: int = column(BigInteger)
-    """An event's id."""
+    """The id of the last event that was read."""
 
 
 class DefinitionRow(Row, table=True):
@@ -116,15 +116,15 @@ class RunRow(Row, table=True):
     model: str = column(Key)
     classification: str = column(Key)
     tools: str = column(Key)
-    """Those of its open calls, each between spaces."""
+    """The tools of the run's unfinished calls, each between spaces."""
     status: str = column(Key)
     reason: str | None = column(Key)
     switch: str | None = column(Key)
-    """The one that holds it, or killed it."""
+    """The id of the switch that has paused or killed the run."""
     waiting_for: str | None = column(Key)
-    """The model or tool whose outage it is waiting out, as `model:NAME` or `tool:NAME`."""
+    """The service whose outage the run is waiting out, as `model:NAME` or `tool:NAME`."""
     cut_short: int
-    """How many requests were in flight when it was killed."""
+    """How many requests were in flight when the run was killed."""
     doubts: int
     steps: int
     tokens: int = column(BigInteger)
@@ -133,11 +133,11 @@ class RunRow(Row, table=True):
     updated_at: str = column(Key)
     idempotency_key: str | None = column(Key)
     conversation: str | None = column(Key)
-    """Its key, for a run that a person started in one."""
+    """The key of the conversation in which a person started the run."""
     wake_at: str | None = column(Key)
-    """When the kernel should look at the run. Scheduling, not history: a switch may bring it forward."""
+    """When the run is next due to be advanced. A switch may bring this forward."""
     epoch: int
-    """Raised by each driver that takes the run over, which fences the one before."""
+    """A counter that each driver raises on taking the run, so that the last one cannot commit."""
 
 
 class ApprovalRow(Row, table=True):
@@ -156,11 +156,11 @@ class ApprovalRow(Row, table=True):
     expires_at: str | None = column(Key)
     changed_at: str = column(Key)
     waited_ms: int = column(BigInteger)
-    """From when it was first asked until `changed_at`."""
+    """The milliseconds from the approval's request until `changed_at`."""
 
 
 class AudienceRow(Row, table=True):
-    """Someone whom an approval concerns. `audience.Member` explains the fields."""
+    """Someone whom an approval concerns. See `projections.AudienceMember`."""
 
     __tablename__ = "approval_audience"
     __table_args__ = ({"sqlite_with_rowid": False},)
@@ -181,7 +181,7 @@ class UserRow(Row, table=True):
 
 
 class HoldRow(Row, table=True):
-    """A legal hold: what it covers is not erased."""
+    """A legal hold, which keeps a tenant's, a user's or a run's data from being erased."""
 
     __tablename__ = "holds"
 

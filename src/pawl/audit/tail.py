@@ -1,4 +1,4 @@
-"""Reading the whole journal as it grows: every event once, each stream's in order, from a place that is kept."""
+"""Following the journal as it grows: every event once, in order, from a saved position."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,32 +28,37 @@ _LAST_RESTORE = (
 
 
 class RestorePoint(NamedTuple):
-    """The event that records one. The ids that it lost are used again, so no place from before it holds."""
+    """The event that records a restore. Lost ids are reused, so earlier positions are invalid."""
 
     id: int
     hash: bytes
 
 
 class Batch(NamedTuple):
+    """The events of one read of the journal, and the position reached."""
+
     entries: list[Entry]
     position: int
     more: bool
-    """Read again at once."""
+    """Whether more events are waiting to be read."""
     restore: RestorePoint | None
-    """The last before it was read."""
+    """The last restore before the batch was read."""
 
 
 class Tail:
-    """A batch comes again until its position is kept. Keep it with what came of it, and nothing is done twice."""
+    """A named reader of the journal, which gets a batch again until it saves its position.
+
+    Save the position in the same transaction as the batch's results, and nothing is done twice.
+    """
 
     def __init__(
         self, database: Database, name: str, which: EventQuery = _EVERYTHING, *, from_now: bool = False
     ) -> None:
-        """`which` picks events. With `from_now`, a name that is new passes over what the journal already holds."""
+        """Follow the events `which`. With `from_now`, a new name skips those already stored."""
         self._database, self._name, self._which, self._from_now = database, name, which, from_now
 
     def read(self, span: int = 1000) -> Batch:
-        """From among the next `span` events. It blocks."""
+        """Read the matching events among the next `span`. This blocks."""
         with self._database.read() as connection:
             after, newest, restore = self.position(connection), newest_id(connection), last_restore(connection)
         if after is None and self._from_now:
@@ -71,7 +76,10 @@ class Tail:
         return position
 
     def keep(self, transaction: Transaction, batch: Batch) -> bool:
-        """Before any lock that a restore takes. False, with nothing kept, if there was one since the batch was read."""
+        """Save a batch's position, or return False if a restore has happened since it was read.
+
+        Call this before taking any lock that a restore takes.
+        """
         transaction.lock(locks.TAILS, shared=True)
         if last_restore(transaction.connection) != batch.restore:
             return False
@@ -79,7 +87,7 @@ class Tail:
         return True
 
     def forget(self, transaction: Transaction) -> None:
-        """Delete the kept position, so that the name is new again."""
+        """Delete the saved position, so that the reader starts as a new one."""
         transaction.connection.execute(sa.delete(tables.cursors).where(_cursors.name == self._name))
 
 
@@ -96,7 +104,7 @@ def last_restore(connection: sa.Connection) -> RestorePoint | None:
 
 
 def settled_through(database: Database, after: int, span: int) -> int:
-    """An id at most `span` beyond `after`, up to which no event is still to be committed. It blocks."""
+    """Return an id, at most `span` past `after`, below which no event is uncommitted. This blocks."""
     with database.read() as connection:
         newest = newest_id(connection)
     if newest > after and database.wait_for_inserts(tables.events, _PATIENCE_SECONDS):

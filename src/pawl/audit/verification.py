@@ -1,4 +1,7 @@
-"""What a verification found, earliest in the log first."""
+"""The checks and reports shared by the verification of databases, exports and evidence bundles.
+
+No input is trusted: any field may hold a value of any type. Damage is a finding, never an exception.
+"""
 
 import math
 from bisect import insort
@@ -18,9 +21,9 @@ from pawl.domain.values import Frozen, digest, stamp
 MAX_FINDINGS = 20
 
 UNSEALED = 2.0**62
-"""The place of an event that has no leaf yet: after all that have one."""
+"""The sort position of a finding about an unsealed event: after all sealed ones."""
 LAST = math.inf
-"""The place of what is wrong beside the log rather than in it."""
+"""The sort position of a finding about something other than the log's events."""
 
 
 class Finding(Frozen):
@@ -33,7 +36,7 @@ class Finding(Frozen):
 
 
 class Findings:
-    """Keeps the earliest few, so that a ruined log takes no more memory than a sound one."""
+    """The earliest problems that a verification found. Only a few are kept, to bound memory."""
 
     def __init__(self) -> None:
         self._earliest: list[tuple[float, Finding]] = []
@@ -102,7 +105,7 @@ def pluralize(number: int, noun: str) -> str:
 
 
 def printable(value: object) -> str:
-    """A value from a log under suspicion, fit for one line of a report."""
+    """Render an untrusted value so that it fits one line of a report."""
     return (value if isinstance(value, str) and value.isprintable() else ascii(value))[:100]
 
 
@@ -120,7 +123,7 @@ class Claim(NamedTuple):
 
 @dataclass(slots=True)
 class Chain:
-    """How far one stream has been followed."""
+    """The state of verifying one stream's hash chain."""
 
     stream: str
     seq: int = 0
@@ -135,7 +138,7 @@ class Chain:
 
 
 class Verifier:
-    """One tenant's log. Streams may be interleaved, but each must come in order."""
+    """The checker of one tenant's events. Streams may interleave, but each must be in order."""
 
     def __init__(self, tenant: str, trust: TrustedKeys) -> None:
         self.tenant = tenant
@@ -147,6 +150,7 @@ class Verifier:
         self._contradicted: list[tuple[Claim, str, float, tuple[int, int] | None]] = []
 
     def follow(self, chain: Chain, entry: Entry, leaf: object) -> None:
+        """Check the next entry of a stream, and record what is wrong with it."""
         self.events += 1
         place = max(leaf if isinstance(leaf, int) else UNSEALED, chain.place)
         if tuple(map(type, entry[:10])) != _ENVELOPE_TYPES:
@@ -176,7 +180,7 @@ class Verifier:
             self._mark_bad(chain, place, seq, "its payload is gone, and no erasure covers it")
 
     def check_definitions(self, definitions: list[tuple[str, str, str]]) -> None:
-        """Each is a version, a kind and a body. Call it after the last event."""
+        """Check (version, kind, body) triples against the events. Call this after the last event."""
         for version, kind, body in definitions:
             if version not in self.referenced:
                 self.findings.add(f"The definition {printable(version)} is one that no event refers to.")
@@ -186,12 +190,13 @@ class Verifier:
             self.findings.add(f"The {self.referenced[version]} definition {printable(version)} is missing.")
 
     def check_signature(self, claim: Claim) -> bool:
+        """Tell whether a trusted key signed a checkpoint, and record a finding if not."""
         if problem := self.trust.why_untrusted(claim.checkpoint, self.tenant):
             self.findings.add(f"The checkpoint {claim.label} {problem}.", UNSEALED)
         return problem is None
 
     def contradict(self, claim: Claim, message: str, place: float, leaves: tuple[int, int] | None = None) -> None:
-        """Judged at the end, because a restore that explains it may come later in the log."""
+        """Note a checkpoint that the log contradicts. A later restore may yet explain it."""
         self._contradicted.append((claim, message, place, leaves))
 
     def report(self) -> LogReport:
@@ -226,7 +231,7 @@ class Verifier:
         return None if entry.tenant == self.tenant else "it belongs to another tenant"
 
     def _follow_renumbered(self, chain: Chain, entry: Entry, place: float) -> None:
-        """Its number cannot be believed, so it must not make the events around it look out of place."""
+        """Check an entry with a wrong number, without making its neighbours look misplaced."""
         if self._envelope_problem(entry._replace(seq=chain.seq + 1)):
             self._mark_bad(chain, place, entry.seq, "its envelope was changed, and perhaps its number")
         else:
@@ -289,7 +294,7 @@ def _gap(entry: Entry, event: Restored, lost_size: int) -> str:
 
 
 def _is_text(value: object) -> bool:
-    """A string that UTF-8 can hold."""
+    """Tell whether a value is a string that UTF-8 can encode."""
     try:
         return isinstance(value, str) and (value.isascii() or bool(value.encode()))
     except UnicodeEncodeError:
@@ -297,21 +302,23 @@ def _is_text(value: object) -> bool:
 
 
 class SealCheck:
+    """Rebuilds a Merkle log leaf by leaf, and compares it with each checkpoint on the way."""
+
     def __init__(self, verifier: Verifier, claims: Iterable[Claim]) -> None:
-        """`claims` come smallest first."""
+        """Begin an empty tree. `claims` must be sorted by size, smallest first."""
         self._verifier = verifier
         self._findings = verifier.findings
         self._claims = filter(verifier.check_signature, claims)
         self._due = next(self._claims, None)
         self._frontier = Frontier()
         self._has_gap = False
-        """After a gap no root can match, and saying so for each would bury the cause."""
+        """Whether a leaf is missing. No later root can match, so none is reported."""
         self._last: tuple[object, int] = ("", 0)
         self._suspect: tuple[int, object, int] | None = None
         self._agreed = {"own": 0, "witness": 0, "auditor": 0}
 
     def add(self, leaf: object, stream: object, seq: object, entry_hash: object) -> list[MerkleNode]:
-        """Returns the nodes that it completes."""
+        """Add the next sealed event, and return the Merkle nodes that it completes."""
         if self._has_gap:
             return []
         index, self._last = self._frontier.size, (stream, seq if isinstance(seq, int) else 0)
@@ -327,11 +334,11 @@ class SealCheck:
         return []
 
     def suspect(self) -> None:
-        """The stored tree has another hash for the last leaf. The next checkpoint tells which of them changed."""
+        """Note that the stored tree differs at the last leaf. The next checkpoint shows which is wrong."""
         self._suspect = self._suspect or (self._frontier.size - 1, *self._last)
 
     def confirm(self, claim: Claim) -> None:
-        """Hold the leaves so far against a checkpoint that is believed."""
+        """Compare the leaves so far with a checkpoint whose signature is trusted."""
         size, checkpoint = self._frontier.size, claim.checkpoint
         if self._has_gap:
             return

@@ -1,1 +1,1 @@
-"""Tables, migrations and transactions."""
+"""Databases, transactions, locks and migrations. Start reading at `database`."""

@@ -1,4 +1,4 @@
-"""A backup file: a SQLite database with every table and a manifest, whichever store it was taken from."""
+"""Writing and opening backups. A backup is a SQLite file with every table and a manifest."""
 
 import shutil
 import sqlite3
@@ -21,16 +21,18 @@ _manifest = sa.Table("backup_manifest", sa.MetaData(), sa.Column("body", sa.Text
 
 
 class Manifest(Frozen):
+    """What a backup holds besides the tables."""
+
     id: str
     made_at: datetime
     signing_key: str
-    """The key file, without which the log could not be sealed any further."""
+    """The content of the signing key's file, needed to go on sealing the log."""
     vault_keys: str
-    """And the one without which no masked value could be opened."""
+    """The content of the vault's key file, needed to decrypt masked values."""
 
 
 def write_archive(database: Database, path: Path, manifest: Manifest) -> None:
-    """It appears whole or not at all, readable by its owner alone."""
+    """Write a backup atomically, as a file that only its owner can read."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".pawl-backup-") as folder:
         partial = Path(folder, "backup")
         partial.touch(mode=0o600)
@@ -70,7 +72,7 @@ def open_copy(path: Path, scratch: Path) -> Iterator[Database]:
 
 @contextmanager
 def open_archive(path: Path, scratch: Path) -> Iterator[tuple[Database, Manifest]]:
-    """A copy is opened and brought up to this version's revision. The file itself is never touched."""
+    """Open a temporary copy of a backup, migrated to the current schema."""
     with tempfile.TemporaryDirectory(dir=scratch, prefix="restoring_") as folder:
         copy = shutil.copyfile(path, Path(folder, "backup"))
         try:

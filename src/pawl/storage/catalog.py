@@ -1,7 +1,10 @@
-"""The base class, column types and helpers with which each package declares its tables.
+"""Declaring tables, and finding the declared ones for work that must reach them all.
 
-Tables are declared with SQLModel and used through SQLAlchemy Core, which costs half as much for each step.
-Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
+Tables are declared with SQLModel and used through SQLAlchemy Core, which costs half as much for
+each step. Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
+
+Tables are declared with SQLModel and used through SQLAlchemy Core, which costs half as much for
+each step. Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
 """
 
 from dataclasses import dataclass
@@ -30,9 +33,9 @@ class CopyOptions:
     """How a backup, a restore or a move to another database copies a table."""
 
     skip: bool = False
-    """The table is not copied, and the target keeps its own rows."""
+    """Whether the table is left out, so that the target keeps its own rows."""
     keep_existing: bool = False
-    """Rows that only the target has are kept."""
+    """Whether rows that only the target has are kept."""
     rows_at_once: int = 250
 
 
@@ -70,9 +73,9 @@ class RunRows:
 
     table: sa.Table
     lock: Lock | None = None
-    """Taken first, with the tenant as its subject."""
+    """A lock to take before deleting, with the tenant as its subject."""
     by_retention: sa.ColumnElement[bool] | None = None
-    """If the run is erased for its age, and not at a person's request, only the rows that meet this are deleted."""
+    """The condition on the rows to delete when retention, not a person, erases the run."""
 
 
 @dataclass(frozen=True)

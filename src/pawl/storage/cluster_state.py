@@ -6,7 +6,7 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 VAULT_KEY, SIGNING_KEY, ISSUER_KEY = "vault key", "signing key", "issuer key"
-"""Of a key there is only its id here."""
+"""The names under which the ids of the cluster's keys are stored. No key itself is."""
 
 SHARE_KEYS = "Every process on one database needs the same key files: mount them, or copy .pawl/keys/ from another."
 
@@ -19,7 +19,7 @@ def is_shared(connection: sa.Connection) -> bool:
 
 
 def shared_value(connection: sa.Connection, name: str) -> str | None:
-    """Always None on SQLite, where one process has the last word."""
+    """Return the value that the cluster stores under a name. On SQLite it is always None."""
     return connection.scalar(_VALUE, {"name": name}) if is_shared(connection) else None
 
 
@@ -28,7 +28,10 @@ def set_shared_value(transaction: Transaction, name: str, value: str) -> None:
 
 
 def forget_after_restore(transaction: Transaction) -> None:
-    """Delete all but the keys that a backup holds: the issuer's key is in none, and a verification is outdated."""
+    """Delete every shared value but the ids of the two keys that a backup holds.
+
+    The issuer's key is in no backup, and an earlier verification is outdated.
+    """
     transaction.connection.execute(
         sa.delete(tables.agreed).where(tables.agreed.c.name.not_in((VAULT_KEY, SIGNING_KEY)))
     )

@@ -1,4 +1,4 @@
-"""Transactions. A write's result is released only after its commit is on disk."""
+"""Transactions on SQLite and PostgreSQL. A write returns only once its commit is on disk."""
 
 import asyncio
 import hashlib
@@ -42,7 +42,7 @@ class Lock:
     """A kind of advisory lock. `pawl.storage.locks` lists them all."""
 
     name: str
-    """With `{}` in place of the subject, if there is one lock for each tenant, run or the like."""
+    """The lock's name, with `{}` for the subject if each tenant or run has its own."""
 
     def number(self, subject: str = "") -> int:
         """Return the number by which PostgreSQL knows the lock."""
@@ -52,6 +52,8 @@ class Lock:
 
 @dataclass
 class Transaction:
+    """An open write transaction, with the callbacks to run after it commits."""
+
     connection: Connection
     after_commit: list[Callable[[], None]] = field(default_factory=list)
 
@@ -62,7 +64,7 @@ class Transaction:
             self.connection.execute(sa.select(take(lock.number(subject))))
 
     def exempt_from_eviction(self) -> None:
-        """Keep other processes from taking this one for frozen, however long it is busy between two statements."""
+        """Keep other processes from ending this transaction when it is long idle."""
         if self.connection.dialect.name == "postgresql":
             self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(postgres.EXEMPT_LOCK, 0)))
 
@@ -72,7 +74,7 @@ class Transaction:
             self.connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
 
     def upsert(self, table: Table, *rows: dict[str, Any], replace: bool = True) -> None:
-        """Insert each row, or else replace the one with its primary key, or leave that one be."""
+        """Insert rows. One whose primary key exists is replaced, or skipped without `replace`."""
         self.connection.execute(_upsert(self.connection.dialect.name, table, tuple(rows[0]) if replace else ()), rows)
 
 
@@ -86,21 +88,24 @@ def _upsert(dialect: str, table: Table, replaced: tuple[str, ...]) -> sa.Executa
 
 
 class Database(ABC):
+    """A SQLite or PostgreSQL database, with the same reads and writes on both."""
+
     engine: Engine
     label: str
-    """Names the database to a person, without credentials."""
+    """The database's name for messages, without credentials."""
     is_shared: ClassVar[bool]
-    """Whether several processes can serve it at once."""
+    """Whether several processes can serve the database at once."""
 
     @abstractmethod
     def submit(self, work: Callable[[Transaction], T]) -> Future[T]:
         """Run `work` in a transaction on another thread. If it raises, nothing that it wrote is kept."""
 
     def write(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` in a transaction, and return its result after the commit."""
         return self.submit(work).result()
 
     def write_urgently(self, work: Callable[[Transaction], T]) -> T:
-        """For a stop, which no other process may hold up."""
+        """Write a pause or a kill, which no stalled process may delay."""
         return self.write(work)
 
     async def write_async(self, work: Callable[[Transaction], T]) -> T:
@@ -134,7 +139,7 @@ class Database(ABC):
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """One consistent view, however long it is held."""
+        """Open a connection that sees one consistent snapshot, however long it is held."""
         with self._translate_errors(), self.engine.connect() as connection:
             if connection.dialect.name == "postgresql":
                 connection.execution_options(isolation_level="REPEATABLE READ")
@@ -169,7 +174,7 @@ class _Job:
 
 
 class Sqlite(Database):
-    """One thread writes. Work that queues up behind it shares the next commit, and so the next fsync."""
+    """A SQLite file, written by one thread. Queued writes share a commit, and so an fsync."""
 
     is_shared = False
 
@@ -182,7 +187,7 @@ class Sqlite(Database):
         sa.event.listen(self.engine, "begin", self._begin)
         self._writing = self.engine.execution_options(writes=True)
         self._connection: Connection | None = None
-        """The writer's own."""
+        """The connection of the writer thread."""
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._closed = False
         self._writer = threading.Thread(target=self._serve, name="pawl-writer", daemon=True)
@@ -292,7 +297,7 @@ def _driver_of(connection: Connection) -> sqlite3.Connection:
 
 
 class Postgres(Database):
-    """Writers run side by side, and exclude each other by `Transaction.lock`."""
+    """A PostgreSQL database. Writers run in parallel, and exclude each other with locks."""
 
     is_shared = True
 
@@ -320,7 +325,7 @@ class Postgres(Database):
                 "PostgreSQL needs its driver. Install Pawl with the extra 'postgres'.", code="extra_missing"
             ) from None
         self.connection_options: dict[str, Any] = {**self.engine.dialect.create_connect_args(url)[1], **options}
-        """For a connection outside the pool."""
+        """The arguments for opening a psycopg connection outside the pool."""
         self._writers = ThreadPoolExecutor(_POSTGRES_WRITERS, "pawl-writer")
         self._has_own_sessions = False
         sa.event.listen(self.engine, "connect", self._configure, insert=True)
@@ -353,7 +358,7 @@ class Postgres(Database):
             raise Unavailable(_CLOSED, code="database_unavailable") from None
 
     def write_urgently(self, work: Callable[[Transaction], T]) -> T:
-        """On the caller's thread, since every writer may be waiting for a process that has frozen."""
+        """Write on the caller's thread, since every writer may be waiting for a stalled process."""
 
         def stop(transaction: Transaction) -> T:
             transaction.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(postgres.STOP_LOCK, 0)))

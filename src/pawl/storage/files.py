@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writing files atomically and durably."""
 
 import os
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, chunks: Iterable[bytes], *, replace: bool = True, mode: int = 0o600) -> None:
-    """Without `replace`, a file that is already there is left as it is."""
+    """Write a file whole or not at all. Without `replace`, an existing file is kept."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
     partial = Path(name)
     try:

@@ -12,53 +12,53 @@ Processes of different versions must exclude each other, so a lock's name never 
 from pawl.storage.database import Lock, Transaction
 
 SCHEMA = Lock("schema")
-"""Held while the schema is migrated."""
+"""The lock held while the schema is migrated."""
 LEASE = Lock("lease")
-"""Held for a whole session by each process that serves the database, so that a command can tell that it is served."""
+"""The lock that each serving process holds while it lives, so that commands can detect it."""
 CLUSTER_JOBS = Lock("(chores)")
-"""Held while the job for a cluster's background work is finished or queued."""
+"""The lock held while the job for a cluster's background work is finished or queued."""
 BASELINES = Lock("baselines")
-"""Held by whatever changes a baseline or an alert."""
+"""The lock held while a baseline or an alert is changed."""
 TAILS = Lock("tails")
-"""Shared by readers of the journal while they save their position. A restore excludes them."""
+"""The lock that journal readers share while saving their position. A restore excludes them."""
 ADMISSION = Lock("admission")
-"""Shared by every transaction on a run. A pause, a kill or a new policy excludes them."""
+"""The lock that all run transactions share. A pause, kill or new policy excludes them."""
 HOLDS = Lock("holds:{}")
-"""By tenant. Erasures share it, and placing a legal hold excludes them."""
+"""A tenant's lock that erasures share. Placing a legal hold excludes them."""
 REQUEST = Lock("{}")
-"""By the id or digest under which a request can be repeated: a new key, an idempotency key, and then a chat."""
+"""The lock on a repeatable request, by a new key's id, an idempotency key, then a chat."""
 RUN_TREE = Lock("{}")
-"""By the id of the top run, lowest first. One lock covers a tree, so a transaction can go from any run to any other."""
+"""The lock on a run and all its descendants, by the top run's id, lowest first."""
 CONVERSATION = Lock("conversation:{}")
-"""By the conversation's key. Its runs number their placeholders and check for repeated effects one at a time."""
+"""A conversation's lock, for numbering placeholders and checking for repeated effects."""
 TOTALS = Lock("totals:{}")
-"""By tenant. Held while a call is checked against running totals or entered in them."""
+"""A tenant's lock, held while a call is checked against running totals or added to them."""
 QUOTA = Lock("{}")
-"""By meter, lowest first."""
+"""The lock on one quota's meter. Several are taken lowest first."""
 MEMORY = Lock("memory:{}")
-"""By tenant. Held by whatever changes remembered items."""
+"""A tenant's lock, held while remembered items are changed."""
 OUTBOX = Lock("outbox")
-"""Held while notifications are copied, so that no copy outlives the erasure of its run, or while many are changed."""
+"""The lock for copying notifications or changing many, so that none outlives its erased run."""
 DOCUMENT_WRITERS = Lock("document keys")
-"""Shared by writers of documents. A rotation of the vault's key waits for them, as they may have loaded the old key."""
+"""The lock that document writers share. Rotating the vault's key waits for them to finish."""
 SHARED_KEYS = Lock("keys")
-"""Held while a process records which vault key and issuer key its cluster uses."""
+"""The lock held while a process records its cluster's vault key and issuer key."""
 SIGNING_KEY = Lock("signing key")
-"""Held while a process records which signing key its cluster uses."""
+"""The lock held while a process records its cluster's signing key."""
 LIBRARY = Lock("library:{}")
-"""By tenant. Held by whatever changes its documents."""
+"""A tenant's lock, held while its documents are changed."""
 COVERS = Lock("covers:{}")
-"""By tenant. Held while cover for an absence is checked and named."""
+"""A tenant's lock, held while a substitute for an absent approver is checked and named."""
 SAMPLES = Lock("samples:{}")
-"""By tenant. Held while a sample of runs is recorded, so that each period has one."""
+"""A tenant's lock, held while a sample of runs is recorded, so that a period has only one."""
 REPORTS = Lock("reports:{}")
-"""By tenant. Held while a report is filed, so that each period has one."""
+"""A tenant's lock, held while a report is filed, so that a period has only one."""
 AGENT_FILES = Lock("agents")
-"""Held while an agent's file is put back to an earlier version."""
+"""The lock held while an agent's file is put back to an earlier version."""
 STREAM = Lock("{}")
-"""By the name of a stream, such as a tenant's or a note's. Held while events are appended to it or erased from it."""
+"""The lock on one event stream, by name, held while events are appended or erased."""
 SEALER = Lock("sealer:{}")
-"""By tenant. A tenant's log has one sealer at a time."""
+"""A tenant's lock, held while events are added to its Merkle log."""
 
 
 def join_admissions(transaction: Transaction) -> None:
@@ -67,5 +67,5 @@ def join_admissions(transaction: Transaction) -> None:
 
 
 def exclude_admissions(transaction: Transaction) -> None:
-    """Wait for the admissions under way and hold back new ones, which will see what this commits."""
+    """Wait for all open run transactions, and block new ones until this one commits."""
     transaction.lock(ADMISSION)

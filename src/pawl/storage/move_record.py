@@ -1,6 +1,6 @@
-"""Leaving a SQLite file for good: holding it against every other process, and the note that says where it went.
+"""Marking a SQLite file whose data has moved to another database, so that it is not served again.
 
-Served again, the file would fork the log, and revive every approval spent and every key revoked since.
+Serving it would fork the audit log, and revive every approval spent and key revoked since.
 """
 
 import sqlite3
@@ -24,14 +24,18 @@ _TIMEOUT_SECONDS = 2
 
 
 class MoveRecord(NamedTuple):
+    """The record, left in a SQLite file, of a move to another database."""
+
     move: str
     destination: str
-    """Its address, without credentials."""
+    """The other database's address, without credentials."""
     arrived: bool = False
-    """Until then, only the destination knows whether it has committed."""
+    """Whether the move is known to be complete. If not, only the destination can tell."""
 
 
 class MovedAway(Conflict):
+    """The error for opening a SQLite file whose data has moved, or is half moved."""
+
     code = "database_moved"
 
     def __init__(self, move: MoveRecord) -> None:
@@ -50,7 +54,7 @@ def find_move(connection: sa.Connection) -> MoveRecord | None:
 
 
 def record_move(connection: sa.Connection, move: MoveRecord) -> None:
-    """And commit it."""
+    """Store the record of a move in the SQLite file, and commit."""
     _moves.create(connection, checkfirst=True)
     connection.execute(sa.delete(_moves))
     connection.execute(sa.insert(_moves), move._asdict())
@@ -64,7 +68,7 @@ def cancel_move(connection: sa.Connection) -> None:
 
 @contextmanager
 def open_exclusively(path: Path) -> Iterator[sa.Connection]:
-    """The file's only connection, across commits too. A command that had it open could write behind a copy."""
+    """Open the only connection to a SQLite file, so that nobody writes while it is copied."""
     url = sa.URL.create("sqlite", database=str(path))
     engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": _TIMEOUT_SECONDS})
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""Reading a database URL, including PostgreSQL's form with several hosts."""
+"""What is particular to PostgreSQL: URLs, checks of the server, and evicting stalled processes."""
 
 import re
 from collections.abc import Callable
@@ -51,11 +51,11 @@ def on_the_primary(url: sa.URL) -> sa.URL:
 Session: TypeAlias = "psycopg.Connection[Any]"
 
 _TURNS = (0, 0, 1, 0, 1, 1) * 3
-"""Which of two sessions speaks. It is irregular, so that a pooler that deals connections in turn shows too."""
+"""The order in which two sessions query. It is irregular, to expose a round-robin pooler too."""
 _WAIT_FOR_DISK = """
     SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
-"""Set even when it is already on, so that the session does not follow a later change of the server's setting."""
+"""The statement that turns on synchronous commits, even if the server's setting changes later."""
 _SETTINGS = sa.text("""
     SELECT current_setting('fsync') = 'on' AS syncs,
         (SELECT reset_val FROM pg_settings WHERE name = 'synchronous_commit') AS commits,
@@ -90,9 +90,9 @@ def require_own_session(label: str, session: Session, connect: Callable[[], Sess
 
 
 def check_durability(label: str, connection: sa.Connection, hosts: list[str]) -> list[str]:
-    """Return warnings about the server's settings. Raise `PawlError` for a server that does not write to disk.
+    """Return warnings about the server's settings, or raise `PawlError` if it runs without fsync.
 
-    One on this machine is only warned of, as that is how tests and trials run it.
+    A server on this machine only gets a warning, since tests and trials run it that way.
     """
     server = connection.execute(_SETTINGS).one()
     warnings = []
@@ -120,13 +120,13 @@ def _is_this_machine(host: str) -> bool:
 
 ROUTINE_EVICTION = {"seconds": 5.0, "blocking": False}
 URGENT_EVICTION = {"seconds": 0.3, "blocking": True}
-"""For one that is in the way while a stop waits."""
+"""The parameters of `EVICT` for a transaction that blocks a pause or a kill."""
 EVICTION_POLL_SECONDS = 0.05
 
 EXEMPT_LOCK = 0x70617701
-"""The first half of a lock that exempts its holder."""
+"""The first key of the advisory lock that exempts its holder from eviction."""
 STOP_LOCK = 0x70617703
-"""The same, but only while the holder waits for another lock."""
+"""The first key of the advisory lock that exempts its holder while it waits for a lock."""
 
 # Those that the same process has queued for a lock go too, or each would get it in turn and be waited for anew.
 EVICT = f"""
@@ -149,4 +149,9 @@ EVICT = f"""
         UNION ALL SELECT * FROM holding
     )
     SELECT application_name FROM doomed WHERE pg_terminate_backend(pid)
+"""
+"""The statement that ends the transactions of a process that froze or vanished while holding locks.
+
+That only rolls them back, so it is safe even if the process was merely slow. PostgreSQL's own
+timeout misses a client that stops in mid-statement, and cannot be short only while a kill waits.
 """

@@ -19,6 +19,7 @@ IsServed = Callable[[Database], bool]
 
 
 def open_database(url: str | None, default: Path, is_served: IsServed = lambda _: False) -> Database:
+    """Connect to the database at `url`, or else the SQLite file `default`, and migrate it."""
     database = connect(url, default)
     try:
         upgrade(database, is_served)
@@ -29,7 +30,7 @@ def open_database(url: str | None, default: Path, is_served: IsServed = lambda _
 
 
 def connect(url: str | None, default: Path) -> Database:
-    """Whatever the state of its tables."""
+    """Connect to the database without checking or migrating its tables."""
     if not url:
         return Sqlite(default)
     try:
@@ -42,7 +43,7 @@ def connect(url: str | None, default: Path) -> Database:
 
 
 def upgrade(database: Database, is_served: IsServed = lambda _: False) -> str | None:
-    """To `HEAD`, all or nothing. Returns the revision that it found. Of several processes, one does the work."""
+    """Migrate to the newest schema in one transaction, and return the revision found before."""
     with database.read() as connection:
         if isinstance(database, Sqlite) and (move := find_move(connection)):
             raise MovedAway(move)
@@ -52,6 +53,7 @@ def upgrade(database: Database, is_served: IsServed = lambda _: False) -> str | 
 
 
 def revision(connection: sa.Connection) -> str | None:
+    """Return the database's schema revision, or None if it has no tables of Pawl's."""
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     found: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
@@ -59,7 +61,10 @@ def revision(connection: sa.Connection) -> str | None:
 
 
 def rewrite_revision(transaction: Transaction) -> None:
-    """A write that changes nothing, and that a full disk still refuses. SQLite would skip a plain no-op."""
+    """Test that the database takes writes, and still has this version's schema.
+
+    The value is changed and changed back, because SQLite would skip a plain no-op even on a full disk.
+    """
     for value in ("version_num || '?'", "replace(version_num, '?', '')"):
         transaction.connection.execute(sa.text(f"UPDATE alembic_version SET version_num = {value}"))
     if transaction.connection.scalar(sa.text("SELECT version_num FROM alembic_version")) != HEAD:

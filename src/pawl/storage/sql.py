@@ -1,4 +1,4 @@
-"""Statements that every step runs. On SQLite, SQLAlchemy's part of one costs several times the database's."""
+"""Ways to run a query: precompiled, by page, streamed, or in batches of short reads."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,10 +17,14 @@ Parameters: TypeAlias = Mapping[str, Any]
 
 
 class Prepared:
-    """Compiled once, and given straight to SQLite's driver. So it may use only texts, numbers and bytes."""
+    """A statement that is compiled once, and on SQLite is given straight to the driver.
+
+    SQLAlchemy's overhead is several times SQLite's own work, which matters for statements that
+    every step runs. Parameters may only be texts, numbers and bytes.
+    """
 
     def __init__(self, statement: sa.Executable, columns: Sequence[str] | None = None) -> None:
-        """`columns` are those that an insert or an update sets."""
+        """Prepare a statement. `columns` are those that an insert or an update sets."""
         self._statement, self._columns = statement, columns
 
     def rows(self, connection: sa.Connection, parameters: Parameters) -> Sequence[Sequence[Any]]:
@@ -29,7 +33,7 @@ class Prepared:
         return self._directly(driver.execute, {**self._constants, **parameters})
 
     def run(self, connection: sa.Connection, each: Sequence[Parameters]) -> None:
-        """Once for each set of parameters."""
+        """Execute the statement once for each set of parameters."""
         if (driver := _sqlite_of(connection)) is None:
             connection.execute(self._statement, each)
         else:
@@ -98,7 +102,10 @@ def streamed(connection: sa.Connection, query: AnySelect) -> Iterator[AnyRow]:
 
 
 def in_batches(database: Database, query: AnySelect, *key: sa.ColumnElement[Any]) -> Iterator[Sequence[AnyRow]]:
-    """Yield a query's rows in the order of `key`, which must be unique and among its columns."""
+    """Yield a query's rows in short reads, so that no snapshot stays open.
+
+    They come in the order of `key`, which must be unique and among the query's columns.
+    """
     first = remaining = query.order_by(*key).limit(BATCH)
     while True:
         with database.read() as connection:
@@ -111,7 +118,7 @@ def in_batches(database: Database, query: AnySelect, *key: sa.ColumnElement[Any]
 
 @dataclass(frozen=True)
 class Scan:
-    """A read of a large table that its owner has prepared for someone else. It yields batches of rows."""
+    """A batched read of a large table, which the table's owner prepares for others to iterate."""
 
     database: Database
     query: AnySelect

@@ -6,7 +6,7 @@ from pawl.storage.catalog import Key, Row, column, table_of
 
 
 class AgreedRow(Row, table=True):
-    """Something that must be the same in each process of a cluster."""
+    """A value that must be the same in every process of a cluster."""
 
     __tablename__ = "agreed"
 
