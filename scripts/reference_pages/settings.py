@@ -71,11 +71,13 @@ CHAPTERS = [
     Chapter("Flow steps", "Step ", Step, f"An agent's `flow` is a list of steps. {Step.__doc__}"),
     Chapter("Policy rules", "Rule ", Rule, f"A file in `policies/` lists its rules under `rules`. {Rule.__doc__}"),
     Chapter("Approval", "Approval ", Quorum, "These keys say who must approve a call, a plan or a step of a flow."),
-    Chapter("Policy tests", "Test ", policy_cases.Case, "A file `policies/*.test.yaml` lists its tests under `cases`."),
+    Chapter(
+        "Policy tests", "Test ", policy_cases.PolicyCase, "A file `policies/*.test.yaml` lists its tests under `cases`."
+    ),
     Chapter(
         "Evaluation cases",
         "Case ",
-        eval_cases.Case,
+        eval_cases.EvalCase,
         "A case of a golden set is a task, with what the agent has to do for it.",
     ),
     Chapter(

@@ -73,7 +73,7 @@ TOOL_KINDS = (
     "pawl.tools.python.config:Python",
     "pawl.tools.query.config:Query",
     "pawl.tools.sandbox.config:Sandbox",
-    "pawl.features.knowledge.config:Search",
+    "pawl.features.knowledge.config:KnowledgeSearch",
     "pawl.tools.mcp.config:Mcp",
     "pawl.tools.browser.config:Browser",
     "pawl.features.memory.config:Memory",

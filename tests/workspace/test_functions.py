@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from pawl.domain.tools import ToolContext
-from pawl.workspace.functions import Function, FunctionError, load_function
+from pawl.workspace.functions import FunctionError, ToolFunction, load_function
 
 CONTEXT = ToolContext(run_id="run_1", user="ann", tenant="acme", idempotency_key="key-1")
 IMPORTS = """\
@@ -19,7 +19,7 @@ from pawl.domain.tools import ToolContext
 """
 
 
-def load(root: Path, source: str, name: str = "tool") -> Function:
+def load(root: Path, source: str, name: str = "tool") -> ToolFunction:
     (root / "code.py").write_text(IMPORTS + dedent(source))
     return load_function(root, f"code.py:{name}")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pawl.audit.key_store import KeyStore, Transit
 from pawl.workspace.loader import load_settings
-from pawl.workspace.sections.key_stores import KeyPlace, KeyStores
+from pawl.workspace.sections.keys import KeyLocation, KeyStores
 
 
 class Stores:
@@ -36,7 +36,7 @@ class Stores:
 
             transit = TransitClient(settings.transit, root)
 
-        def store(name: str, place: KeyPlace) -> KeyStore:
+        def store(name: str, place: KeyLocation) -> KeyStore:
             return KeyStore(self._folder / name, root / place.file if place.file else None, place.transit, transit)
 
         return store("signing.json", settings.signing), store("vault.json", settings.vault)

@@ -25,7 +25,7 @@ from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.values import Frozen, JsonObject
 from pawl.net.tls import TlsFileError, read_pem, version_of
 from pawl.storage.files import write_atomically
-from pawl.workspace.sections.issuing import Issuing
+from pawl.workspace.sections.keys import IssuerConfig
 
 State: TypeAlias = Literal["signing", "next", "retired", "listed"]
 
@@ -163,14 +163,16 @@ def _read_mounted(root: Path, name: str, state: State, _version: object) -> Issu
 class Issuer:
     """Signs JWTs. Key files are reread when they change, so every process follows a rotation at once."""
 
-    def __init__(self, settings: Callable[[], Issuing], root: Path, state: Path, clock: Callable[[], datetime]) -> None:
+    def __init__(
+        self, settings: Callable[[], IssuerConfig], root: Path, state: Path, clock: Callable[[], datetime]
+    ) -> None:
         self._settings = settings
         self._root = root
         self._clock = clock
         self.own = ManagedKeys(state / "keys")
 
     @cached_property
-    def settings(self) -> Issuing:
+    def settings(self) -> IssuerConfig:
         return self._settings()
 
     def sign(self, audience: str, claims: JsonObject) -> str:

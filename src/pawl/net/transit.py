@@ -15,7 +15,7 @@ from pawl.domain.text import decode
 from pawl.domain.values import JsonObject
 from pawl.net.sender import HttpAnswer, HttpSender, NoAnswer, tls_for
 from pawl.workspace.credentials import HIDDEN
-from pawl.workspace.sections.key_stores import TransitServer
+from pawl.workspace.sections.keys import TransitServer
 
 _MAX_QUOTED_CHARS = 200
 _MAX_ANSWER_BYTES = 4 * 1024 * 1024

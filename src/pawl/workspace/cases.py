@@ -34,7 +34,7 @@ def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-class Person(Definition):
+class CaseUser(Definition):
     """The user who starts the run in a policy test."""
 
     id: str = "someone"
@@ -56,7 +56,7 @@ class Situation(Definition):
     """The tool's effect, if the workspace does not define the tool."""
     agent: Name | None = None
     """The agent that makes the call. By default the first, by name, that lists the tool."""
-    user: Person = Person()
+    user: CaseUser = CaseUser()
     input: str = ""
     """The run's task. Whole values in it are trusted, unless the agent is public."""
     context: Strings = ()
@@ -96,7 +96,7 @@ class Situation(Definition):
             yield f"no rule '{name}' has a total. {suggest(name, counting)}", ("totals", name)
 
 
-class Case(Situation):
+class PolicyCase(Situation):
     """A policy test: a call, and the decision that policy has to reach."""
 
     name: str
@@ -119,14 +119,14 @@ class Case(Situation):
                 yield f"unknown rule '{name}'. {suggest(name, known)}", ("rules", index)
 
 
-class CaseFile(Definition):
+class PolicyCaseFile(Definition):
     """A file of policy tests."""
 
-    cases: tuple[Case, ...]
+    cases: tuple[PolicyCase, ...]
     """The tests."""
 
 
-def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[Case, Source]]:
+def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[PolicyCase, Source]]:
     """Return the valid policy tests, and add the errors of the others to the list.
 
     Tests are parsed one by one, so that an invalid one hides nothing about its neighbours.
@@ -134,11 +134,11 @@ def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[Ca
     cases = []
     for file in _case_files(workspace, faults):
         if not (isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)):
-            file.parse(CaseFile, faults)
+            file.parse(PolicyCaseFile, faults)
             continue
-        file.parse(CaseFile, faults, {**file.value, "cases": []})
+        file.parse(PolicyCaseFile, faults, {**file.value, "cases": []})
         for source in (file.at("cases", index) for index in range(len(file.value["cases"]))):
-            if case := source.parse(Case, faults):
+            if case := source.parse(PolicyCase, faults):
                 misfits = [source.fault(message, *path) for message, path in case.misfits(workspace)]
                 faults += misfits
                 if not misfits:

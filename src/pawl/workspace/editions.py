@@ -1,20 +1,24 @@
 """Reading, loading and watching editions. An edition is the text of all tool, agent and policy files at one moment."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 from pawl.workspace.credential_checks import warn_of_credentials
 from pawl.workspace.documents import ConfigError, Unreadable
 from pawl.workspace.files import FOLDERS, POLICIES, Edition, EditionFiles, Files, folders_named
 from pawl.workspace.functions import FunctionError
-from pawl.workspace.loader import YAML_SUFFIXES, entries_in, is_policy, load_settings, load_workspace
+from pawl.workspace.loader import SETTINGS_FILE, YAML_SUFFIXES, entries_in, is_policy, load_settings, load_workspace
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.references import Found
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
+from pawl.workspace.variables import VARIABLE
 
 MAX_CHARS = 16 * 2**20
+
+Fingerprint: TypeAlias = tuple[tuple[object, ...], ...]
 
 
 def read_files(root: Path) -> Edition:
@@ -107,3 +111,42 @@ def _python_tools(root: Path, edition: Edition) -> Iterator[tuple[str, Source]]:
     for entry in entries_in(EditionFiles(root, likely, likely), "tools", Found[Tool]("tool", "name"), []):
         if isinstance(entry.value, dict) and isinstance(reference := entry.value.get("python"), str):
             yield reference, entry
+
+
+# Noticing changes on disk
+
+
+def fingerprint_folders(root: Path) -> Fingerprint:
+    """Return a value that differs after any change to a workspace's definition files. It reads none of them."""
+    try:
+        folders = tuple(path for name in FOLDERS for path in folders_named(root, name))
+        return folders, *fingerprint_files(_definitions(Files(root)))
+    except OSError as error:
+        return ((error.errno,),)
+
+
+def fingerprint_files(paths: Iterable[Path]) -> Fingerprint:
+    return tuple(map(_status, paths))
+
+
+def referenced_files(workspace: Workspace) -> list[Path]:
+    """List the other files that loading a workspace reads: pawl.yaml, Python files, and each `${file:PATH}`."""
+    texts = workspace.files.files if workspace.files else {}
+    supplied = (found["file"] for text in texts.values() for found in VARIABLE.finditer(text))
+    code = (name for name in texts if name.endswith(".py"))
+    return [workspace.root / name.strip() for name in sorted({SETTINGS_FILE, *code, *filter(None, supplied)})]
+
+
+def _definitions(disk: Files) -> Iterator[Path]:
+    for folder in FOLDERS:
+        for path in disk.under(folder):
+            if is_policy(path) if folder == POLICIES else path.suffix.lower() in (*YAML_SUFFIXES, ".py"):
+                yield path
+
+
+def _status(path: Path) -> tuple[object, ...]:
+    try:
+        status = path.stat()
+    except (OSError, ValueError) as error:
+        return path, getattr(error, "errno", None)
+    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

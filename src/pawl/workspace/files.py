@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pawl.domain.values import Frozen, digest, to_json
 from pawl.workspace.documents import Unreadable, read_text
-from pawl.workspace.functions import Function, FunctionError, load_function, outline
+from pawl.workspace.functions import FunctionError, ToolFunction, load_function, outline
 
 POLICIES = "policies"
 FOLDERS = ("tools", "agents", POLICIES)
@@ -52,7 +52,7 @@ class Files:
         """Return a file's text. Raises `Unreadable`."""
         return read_text(path)
 
-    def function(self, reference: str) -> Function:
+    def function(self, reference: str) -> ToolFunction:
         """Import the function of a Python tool. Raises `FunctionError`."""
         return load_function(self.root, reference)
 
@@ -80,7 +80,7 @@ class EditionFiles(Files):
             raise Unreadable(1, "this file is not in the edition. Propose the files again.")
         return text
 
-    def function(self, reference: str) -> Function:
+    def function(self, reference: str) -> ToolFunction:
         where, _, function = reference.rpartition(":")
         if not where.endswith(".py"):
             return super().function(reference)

@@ -26,7 +26,7 @@ class FunctionError(ValueError):
 
 
 @dataclass(frozen=True)
-class Function:
+class ToolFunction:
     """The function behind a Python tool, with what is needed to describe and call it."""
 
     call: Callable[..., Any]
@@ -74,7 +74,7 @@ class _Untitled(GenerateJsonSchema):
         return False
 
 
-def load_function(root: Path, reference: str, source: str | None = None) -> Function:
+def load_function(root: Path, reference: str, source: str | None = None) -> ToolFunction:
     """Import `file.py:function` or `package.module:function`. This runs the module's code, or `source` for it."""
     where, _, name = reference.rpartition(":")
     if not where:
@@ -128,7 +128,7 @@ def _import_file(path: Path, text: str | None) -> ModuleType:
     return sys.modules[name]
 
 
-def _describe(call: Callable[..., Any], source: str) -> Function:
+def _describe(call: Callable[..., Any], source: str) -> ToolFunction:
     hints = typing.get_type_hints(call, include_extras=True)
     fields: dict[str, Any] = {}
     context_parameters = []
@@ -145,10 +145,10 @@ def _describe(call: Callable[..., Any], source: str) -> Function:
         fields[f"p{len(fields)}"] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
     arguments = pydantic.create_model("Arguments", **fields)
     arguments.model_json_schema()  # fails now for a type that JSON cannot describe
-    return Function(call, arguments, tuple(context_parameters), digest(source))
+    return ToolFunction(call, arguments, tuple(context_parameters), digest(source))
 
 
-def outline(where: str, source: str, name: str) -> Function:
+def outline(where: str, source: str, name: str) -> ToolFunction:
     """Describe a Python tool by parsing its file, without running it. Raises `FunctionError`.
 
     The result has the function's docstring and parameter names, and raises if it is called.
@@ -169,7 +169,7 @@ def outline(where: str, source: str, name: str) -> Function:
     signature = functions[name].args
     asked = [each.arg for each in (*signature.args, *signature.kwonlyargs) if not _is_context(each)]
     fields: dict[str, Any] = {f"p{i}": (Annotated[Any, pydantic.Field(alias=arg)], None) for i, arg in enumerate(asked)}
-    return Function(refuse, pydantic.create_model("Arguments", **fields), (), digest(source))
+    return ToolFunction(refuse, pydantic.create_model("Arguments", **fields), (), digest(source))
 
 
 def _is_context(parameter: ast.arg) -> bool:

@@ -9,21 +9,20 @@ from pathlib import Path
 from pawl.domain.errors import NotFound
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.advice import find_warnings, warn_of_routes
-from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
-from pawl.workspace.approver_checks import check_rechecks
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.fields import BrokenSection, KeyPath
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
-from pawl.workspace.references import Found, check_references, check_rules
+from pawl.workspace.references import Found, check_agents, check_rechecks, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.sections.network import share_network
 from pawl.workspace.sections.opa import Rego, read_rego
 from pawl.workspace.settings import Settings, settings_model
+from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool, tool_model
-from pawl.workspace.toolsets import add_delegates, fixed_members
+from pawl.workspace.toolsets import Presuming, add_delegates, fixed_members
 from pawl.workspace.validation import D, Source
 
 SETTINGS_FILE = "pawl.yaml"
@@ -223,7 +222,7 @@ def _with_stand_ins(sections: JsonObject, unset: Iterable[KeyPath]) -> JsonObjec
     return sections
 
 
-def settings_fault(root: Path, message: str, *path: str) -> ConfigError:
+def settings_error(root: Path, message: str, *path: str) -> ConfigError:
     """Return an error that points at the line of a key in pawl.yaml."""
     return _settings_source(root, []).fault(message, *path)
 
@@ -317,3 +316,49 @@ def parse_tool(files: Files, source: Source, faults: list[ConfigError]) -> Tool 
 
 def _snapshot(tool: Tool, source: Source) -> Snapshot:
     return Snapshot.of("tool", without_credentials(source) | tool.config.snapshot_fields())
+
+
+# Loading without credentials, for trying policy
+
+
+def unreachable(tool: JsonObject) -> JsonObject:
+    """Return a tool's definition with its addresses and credentials replaced by harmless stand-ins."""
+    for key, kind in tool_kinds().items():
+        if key in tool and (section := kind.offline(tool[key])) is not None:
+            return tool | {key: section}
+    kept = {key: value for key, value in tool.items() if key not in tool_kinds()}
+    return {"parameters": Tool.model_fields["parameters"].default, **kept, "python": "unreachable"}
+
+
+def load_offline(root: Path) -> Workspace:
+    """Load a workspace for trying policy on, which needs no credential and contacts no server.
+
+    The pinned tools of MCP servers are not read, so the result is the same on every machine. Raises `WorkspaceError`.
+    """
+    faults: list[ConfigError] = []
+    settings = load_settings(root).require("timezone", "roles", "opa")
+    tools: Found[Tool] = Found("tool", "name")
+    agents: Found[Agent] = Found("agent", "name")
+    for entry in entries_in(Files(root), "tools", tools, faults):
+        tools.add(entry, _offline_tool(root, entry, faults), faults)
+    add_members(tools, faults)
+    for entry in entries_in(Files(root), "agents", agents, faults):
+        agents.add(entry, entry.parse(Agent, faults), faults)
+    add_delegates(agents, tools, faults)
+    if faults:
+        raise WorkspaceError(faults)
+    callable_tools, toolsets = split_toolsets(tools)
+    bare = Workspace(root, settings, agents.sound, callable_tools, rules=(), tool_snapshots={}, toolsets=toolsets)
+    workspace = load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
+    return replace(workspace, tools=Presuming(workspace))
+
+
+def _offline_tool(root: Path, entry: Source, faults: list[ConfigError]) -> Tool | None:
+    reading = {key for key, kind in tool_kinds().items() if kind.reads_parameters}
+    if not isinstance(entry.value, dict) or reading & entry.value.keys():
+        return parse_tool(Files(root), entry, faults)
+    ways_out = [(*entry.path, key) for key, kind in tool_kinds().items() if kind.credential_keys]
+    unset = {path: why for path, why in entry.document.unset.items() if path[: len(entry.path) + 1] not in ways_out}
+    return Source(replace(entry.document, unset=unset), entry.path).parse(
+        tool_model(), faults, unreachable(entry.value)
+    )

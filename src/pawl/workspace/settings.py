@@ -32,8 +32,7 @@ from pawl.workspace.fields import (
 )
 from pawl.workspace.sections.access import Console, Cors, Oidc
 from pawl.workspace.sections.directory import Cover, Directory
-from pawl.workspace.sections.issuing import Issuing
-from pawl.workspace.sections.key_stores import KeyStores
+from pawl.workspace.sections.keys import IssuerConfig, KeyStores
 from pawl.workspace.sections.masking import Masking
 from pawl.workspace.sections.network import Network, Remote, share_network
 from pawl.workspace.sections.opa import Opa
@@ -222,7 +221,7 @@ class Settings(SettingsPart):
     opa: Opa = Opa()
     console: Console = Console()
     cors: Cors = Cors()
-    issuer: Issuing = Issuing()
+    issuer: IssuerConfig = IssuerConfig()
     network: Network = Network()
     directory: Directory = Directory()
     cover: Annotated[Cover | None, OnOrOff] = None

@@ -146,7 +146,7 @@ class Cache(Definition):
     """How long a result is reused, with its date, when the source is down. This comes before `fallback`."""
 
 
-class Rest(Definition):
+class BreakerConfig(Definition):
     """The circuit breaker, which stops calls to a source that is down."""
 
     after: Count = 5
@@ -190,7 +190,7 @@ class ToolOptions(Definition):
     classification: Class = "internal"
     """The class of the tool's results."""
     cache: Cache | None = None
-    rest: Rest = Rest()
+    rest: BreakerConfig = BreakerConfig()
 
 
 class _NamedTool(ToolOptions):

@@ -15,7 +15,7 @@ from pawl.audit.sealer import LogDamaged
 from pawl.audit.statements import Checkpoint, TrustedKeys
 from pawl.domain.errors import Forbidden, PawlError, Unavailable
 from pawl.features.audit import sealing
-from pawl.features.audit.config import Auditing
+from pawl.features.audit.config import AuditConfig
 from pawl.features.audit.evidence import gather_evidence
 from pawl.features.audit.jobs import seal_journal
 from pawl.features.audit.verification import verify_journal, verify_workspace
@@ -208,7 +208,7 @@ def test_a_witness_is_sent_the_credentials_in_its_address(sqlite_bench):
 @pytest.mark.parametrize("place", ["", "s3://bucket", "https://", "http://["])
 def test_a_witness_is_a_folder_or_a_web_address(place):
     with pytest.raises(ValueError, match="witnesses"):
-        Auditing(witnesses=[place])
+        AuditConfig(witnesses=[place])
 
 
 def test_the_background_sealer_outlasts_a_lost_database_and_a_stuck_witness(sqlite_bench, monkeypatch):

@@ -26,9 +26,8 @@ from pawl.runtime import mcp_discovery
 from pawl.runtime.system import System
 from pawl.tools.mcp.config import in_command
 from pawl.tools.mcp.pinning import parameters_from
-from pawl.workspace.loader import load_workspace
+from pawl.workspace.loader import load_offline, load_workspace
 from pawl.workspace.model import WorkspaceError
-from pawl.workspace.offline import load_offline
 from tests.support.bench import until
 from tests.support.mcp_server import Scripted, tool
 from tests.support.model_server import call, calls, say

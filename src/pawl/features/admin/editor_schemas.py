@@ -9,9 +9,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from pawl.domain.values import JsonObject
-from pawl.features.evals.cases import Case, SetFile
+from pawl.features.evals.cases import EvalCase, SetFile
 from pawl.workspace.agents import Agent
-from pawl.workspace.cases import CaseFile
+from pawl.workspace.cases import PolicyCaseFile
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.settings import settings_model
 from pawl.workspace.tools import tool_model
@@ -22,8 +22,8 @@ _FILES: dict[str, Any] = {
     "tool": _TOOL | list[_TOOL],
     "agent": Agent | list[Agent],
     "policy": PolicyFile | Rule | list[Rule],
-    "policy-test": CaseFile,
-    "golden-set": SetFile | list[Case],
+    "policy-test": PolicyCaseFile,
+    "golden-set": SetFile | list[EvalCase],
 }
 
 

@@ -26,7 +26,7 @@ from pawl.tools.mcp.pinning import unoffered, with_pins
 from pawl.workspace.authentication import Authenticated
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES
-from pawl.workspace.loader import SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
+from pawl.workspace.loader import SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_error
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.sections.access import is_protected
 from pawl.workspace.sections.network import Peer
@@ -147,7 +147,7 @@ def load_checked(root: Path) -> Workspace:
     try:
         Detector(workspace.settings.masking, root)
     except PawlError as error:
-        raise WorkspaceError([settings_fault(root, str(error), "masking")]) from None
+        raise WorkspaceError([settings_error(root, str(error), "masking")]) from None
     return workspace
 
 
@@ -173,7 +173,7 @@ def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[Co
     """
     root, issuing, company_ca = workspace.root, workspace.settings.issuer, workspace.settings.network.ca_file
     found = [
-        (is_fault, settings_fault(root, message, "network", "ca_file"))
+        (is_fault, settings_error(root, message, "network", "ca_file"))
         for is_fault, _, message in (_examine(Tls(root, company_ca)) if company_ca else ())
     ]
     for name, tool in (workspace.toolsets | workspace.tools).items():
@@ -190,7 +190,7 @@ def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[Co
                 found.append((False, fault(problem, tool.kind, "oauth2", "token_url")))
     for section_name, peer in _peers(workspace.settings):
         own = Tls(root, peer.ca_file, cert_file=peer.cert_file, key_file=peer.key_file)
-        found += [(is_fault, settings_fault(root, message, section_name)) for is_fault, _, message in _examine(own)]
+        found += [(is_fault, settings_error(root, message, section_name)) for is_fault, _, message in _examine(own)]
     mounted = [("key_file", issuing.key_file), *(("also_publish", name) for name in issuing.also_publish)]
     for key, name in ((key, name) for key, name in mounted if name):
         from pawl.net.issuer import mounted_key
@@ -198,7 +198,7 @@ def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[Co
         try:
             mounted_key(root, name, "signing" if key == "key_file" else "listed")
         except PawlError as error:
-            found.append((True, settings_fault(root, str(error), "issuer", key)))
+            found.append((True, settings_error(root, str(error), "issuer", key)))
     return [fault for is_fault, fault in found if is_fault], [fault for is_fault, fault in found if not is_fault]
 
 

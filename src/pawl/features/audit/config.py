@@ -16,7 +16,7 @@ def _check_place(place: str) -> str:
     return place
 
 
-class Auditing(Definition):
+class AuditConfig(Definition):
     """How the journal is sealed with signed checkpoints."""
 
     checkpoint_every: Duration = 60.0
@@ -28,7 +28,7 @@ class Auditing(Definition):
 class AuditSettings(SettingsPart):
     """The part of pawl.yaml that belongs to auditing."""
 
-    audit: Auditing = Auditing()
+    audit: AuditConfig = AuditConfig()
     retention: Duration | None = None
     """How long after a run has ended its payloads are erased. It needs a unit. By default, never."""
 

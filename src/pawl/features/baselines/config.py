@@ -10,7 +10,9 @@ from pawl.workspace.fields import Definition, Lower, Names, OneOrMany
 from pawl.workspace.references import CheckContext
 from pawl.workspace.settings import SettingsPart
 
-Family: TypeAlias = Literal["steps", "seconds", "tokens", "cost", "success", "denials", "rejections", "mix", "errors"]
+MeasureKind: TypeAlias = Literal[
+    "steps", "seconds", "tokens", "cost", "success", "denials", "rejections", "mix", "errors"
+]
 """The kinds of measure that a baseline tracks. `mix` and `errors` are measured for each tool, as in
 `errors:refund`."""
 AlertKind: TypeAlias = Literal["outlier", "shift", "drift"]
@@ -28,7 +30,7 @@ class Reaction(Definition):
     effects need approval."""
     agents: Annotated[Names, Field(min_length=1)] | None = None
     """The agents to which this applies. By default, all."""
-    measures: Annotated[tuple[Family, ...], OneOrMany, Field(min_length=1)] | None = None
+    measures: Annotated[tuple[MeasureKind, ...], OneOrMany, Field(min_length=1)] | None = None
     """The measures of which one must have moved. By default, any."""
     kinds: Annotated[tuple[AlertKind, ...], OneOrMany, Field(min_length=1)] = ("shift",)
     """The kinds of alert to which this applies."""
@@ -45,7 +47,7 @@ class Baselines(Definition):
     def reactions(self, agent: str) -> list[Reaction]:
         return [each for each in self.on_alert if each.agents is None or agent in each.agents]
 
-    def action_for(self, agent: str, kind: AlertKind, moved: Iterable[Family]) -> Action | None:
+    def action_for(self, agent: str, kind: AlertKind, moved: Iterable[MeasureKind]) -> Action | None:
         """Return the switch that an alert should set on its agent, if any. A pause takes precedence."""
         moved = set(moved)
         due = (each for each in self.reactions(agent) if kind in each.kinds and moved & set(each.measures or moved))

@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
-from pawl.features.baselines.config import Family
+from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import Profile, Tally
 from pawl.features.baselines.measures import SIZES, family_of
 from pawl.features.baselines.profiles import FEWEST_SIZES, normal_level, spread_out, tally_of
 
 _FACTOR = 2.0
 """The shift in a size that is looked for."""
-_POINTS: dict[Family, float] = {"success": 0.25, "denials": 0.25, "rejections": 0.25, "errors": 0.25, "mix": 0.3}
+_POINTS: dict[MeasureKind, float] = {"success": 0.25, "denials": 0.25, "rejections": 0.25, "errors": 0.25, "mix": 0.3}
 """The same for rates."""
-_THRESHOLDS: dict[Family, dict[bool, float]] = {
+_THRESHOLDS: dict[MeasureKind, dict[bool, float]] = {
     "steps": {True: 7.5, False: 11.0},
     "seconds": {True: 11.0},
     "tokens": {True: 10.0, False: 11.0},

@@ -1,10 +1,10 @@
 """Measures and findings in plain words."""
 
-from pawl.features.baselines.config import Family
+from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import Finding, Move, Revision
 from pawl.features.baselines.measures import SIZES
 
-_NAMES: dict[Family, str] = {
+_NAMES: dict[MeasureKind, str] = {
     "steps": "steps per task",
     "seconds": "duration per task",
     "tokens": "tokens per task",
@@ -18,11 +18,11 @@ _NAMES: dict[Family, str] = {
 _SPELT_OUT = 4
 
 
-def name(family: Family, tool: str | None) -> str:
+def name(family: MeasureKind, tool: str | None) -> str:
     return _NAMES[family].format(tool=tool)
 
 
-def figure(family: Family, value: float | None, currency: str = "") -> str:
+def figure(family: MeasureKind, value: float | None, currency: str = "") -> str:
     if value is None:
         return "–"
     if family not in SIZES:
@@ -31,7 +31,7 @@ def figure(family: Family, value: float | None, currency: str = "") -> str:
     return f"{number} {'s' if family == 'seconds' else currency if family == 'cost' else ''}".strip()
 
 
-def size(family: Family, value: float, currency: str = "") -> str:
+def size(family: MeasureKind, value: float, currency: str = "") -> str:
     """As in 'it took …'."""
     return figure(family, value, currency) + (f" {family}" if family in ("steps", "tokens") else "")
 

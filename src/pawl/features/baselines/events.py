@@ -8,7 +8,7 @@ from pawl.audit.chain import Entry
 from pawl.domain.users import KERNEL
 from pawl.domain.values import Frozen
 from pawl.features.baselines import tables
-from pawl.features.baselines.config import Action, AlertKind, Family
+from pawl.features.baselines.config import Action, AlertKind, MeasureKind
 
 Tally: TypeAlias = tuple[tuple[float, int], ...]
 """Each value with the number of runs that had it, lowest first."""
@@ -29,7 +29,7 @@ class Profile(Frozen):
 
 
 class Move(Frozen):
-    measure: Family
+    measure: MeasureKind
     tool: str | None = None
     before: float | None
     """The baseline's typical size, or its rate. Null if it never met the measure."""

@@ -6,10 +6,10 @@ from datetime import datetime
 from statistics import fmean, median
 from typing import cast
 
-from pawl.features.baselines.config import Family
+from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import Move
 
-SIZES: tuple[Family, ...] = ("steps", "seconds", "tokens", "cost")
+SIZES: tuple[MeasureKind, ...] = ("steps", "seconds", "tokens", "cost")
 
 
 @dataclass(slots=True)
@@ -42,8 +42,8 @@ class Sample:
         return self.readings([tool] if tool else []).get(measure)
 
 
-def family_of(measure: str) -> Family:
-    return cast(Family, measure.partition(":")[0])
+def family_of(measure: str) -> MeasureKind:
+    return cast(MeasureKind, measure.partition(":")[0])
 
 
 def tool_of(measure: str) -> str | None:

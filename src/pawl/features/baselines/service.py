@@ -14,7 +14,7 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.baselines import queries
-from pawl.features.baselines.config import Action, BaselineSettings, Family
+from pawl.features.baselines.config import Action, BaselineSettings, MeasureKind
 from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.events import Profile
 from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of, values_of
@@ -72,7 +72,7 @@ class Point(Frozen):
 
 
 class Trend(Frozen):
-    measure: Family
+    measure: MeasureKind
     tool: str | None
     normal: float | None
     outlier_above: float | None
@@ -107,7 +107,7 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
     profile = baseline.profile if baseline else None
     groups = [runs[max(0, end - GROUP) : end] for end in range(len(runs), 0, -GROUP)][::-1]
     measures = {measure for run in runs for measure in run.readings()}.union(profile.tallies if profile else ())
-    ordered = sorted(measures, key=lambda measure: (get_args(Family).index(family_of(measure)), measure))
+    ordered = sorted(measures, key=lambda measure: (get_args(MeasureKind).index(family_of(measure)), measure))
     trends = [_trend(measure, profile, watch, groups) for measure in ordered]
     return Standing(**dict(outline), currency=system.settings.currency, trends=trends)
 

@@ -16,7 +16,7 @@ def _count_or_all(value: object) -> int | str:
     return text if text == "all" else int(text)
 
 
-class Chat(Definition):
+class ChatConfig(Definition):
     """The OpenAI-compatible chat API, which offers agents as models."""
 
     history_chars: Annotated[int, Field(ge=0, le=200_000)] = 16_000
@@ -37,7 +37,7 @@ class Chat(Definition):
 class ChatSettings(SettingsPart):
     """The part of pawl.yaml that belongs to the chat API."""
 
-    chat: Chat = Chat()
+    chat: ChatConfig = ChatConfig()
 
     @property
     def lead_in_chars(self) -> float:

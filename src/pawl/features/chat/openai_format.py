@@ -17,7 +17,7 @@ from pawl.api.problems import MEDIA_TYPE, Problem, sanitize
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.events import Status
 from pawl.domain.values import JsonObject, to_json, to_text
-from pawl.features.chat.config import Chat as ChatSection
+from pawl.features.chat.config import ChatConfig as ChatSection
 from pawl.features.chat.front_ends import split_attachments, without_additions
 from pawl.features.chat.messages import ChatInput, Message
 from pawl.features.chat.replies import ChatReply

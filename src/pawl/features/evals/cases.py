@@ -62,7 +62,7 @@ Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(_listed, json_schema_i
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Declared(Definition):
+class StubResult(Definition):
     """The result that a tool call gets during an evaluation. It has either a `result` or an `error`."""
 
     tool: Name
@@ -83,7 +83,7 @@ class Declared(Definition):
         return self
 
 
-class Asker(Definition):
+class EvalUser(Definition):
     """The user who starts the run in an evaluation."""
 
     id: Text = "tester"
@@ -94,7 +94,7 @@ class Asker(Definition):
     """The user's attributes, such as `department`."""
 
 
-class Exchange(Definition):
+class HistoryTurn(Definition):
     """An earlier turn of the conversation."""
 
     input: str
@@ -103,22 +103,22 @@ class Exchange(Definition):
     """What the agent answered."""
 
 
-class Terms(Definition):
+class CaseOptions(Definition):
     """The keys that a case can take from its set's `defaults`."""
 
     agent: Names = ()
     """The agents to evaluate. By default the one that is named like the set, or the only one."""
     context: Strings = ()
     """Documents that are pasted with the task."""
-    history: tuple[Exchange, ...] = ()
+    history: tuple[HistoryTurn, ...] = ()
     """The earlier turns of the conversation."""
-    user: Asker = Asker()
+    user: EvalUser = EvalUser()
     now: Annotated[datetime, BeforeValidator(_moment, json_schema_input_type=str)] | None = None
     """The time for the model and for policy. Without an offset, it is in the workspace's time zone.
     By default, 2026-01-07 10:00."""
     offered: Names | None = None
     """The tools that the model is offered, to narrow the agent's whitelist."""
-    results: tuple[Declared, ...] = ()
+    results: tuple[StubResult, ...] = ()
     """What tool calls return. The first entry that fits a call is used, the case's before the
     defaults'. Entries with the same arguments are used in turn."""
     reject: Names = ()
@@ -170,7 +170,7 @@ class Terms(Definition):
             yield f"unknown model '{self.judge}'. {suggest(self.judge, workspace.settings.models)}", ("judge",)
 
 
-class Case(Terms):
+class EvalCase(CaseOptions):
     """An evaluation case: a task, what the tools return, and what the agent has to do."""
 
     name: Annotated[Text, Field(max_length=200)] | None = None
@@ -184,7 +184,7 @@ class Case(Terms):
     def title(self) -> str:
         return " ".join((self.name or self.input[:100]).split())
 
-    def under(self, defaults: Terms) -> Self:
+    def under(self, defaults: CaseOptions) -> Self:
         """Return the case with the keys that it does not set taken from its set's defaults."""
         inherited = {key: getattr(defaults, key) for key in defaults.model_fields_set - self.model_fields_set}
         return self.model_copy(update=inherited | {"results": (*self.results, *defaults.results)})
@@ -193,10 +193,10 @@ class Case(Terms):
 class SetFile(Definition):
     """A golden set. CSV and JSON Lines files of the same name add their cases to it."""
 
-    defaults: Terms = Terms()
+    defaults: CaseOptions = CaseOptions()
     tolerance: Share = 0
     """The share of the cases that may get worse without failing the evaluation."""
     min_score: Share = 0
     """The score below which the evaluation fails, whatever the reference's score."""
-    cases: tuple[Case, ...] = ()
+    cases: tuple[EvalCase, ...] = ()
     """The cases."""

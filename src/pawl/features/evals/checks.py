@@ -17,7 +17,7 @@ from pawl.domain.placeholders import parse_placeholder, plain_placeholder
 from pawl.domain.run import Call
 from pawl.domain.tools import Outcome, names_of
 from pawl.domain.values import Json, JsonObject, to_json, to_text
-from pawl.features.evals.cases import CONTAINS, Case, Declared
+from pawl.features.evals.cases import CONTAINS, EvalCase, StubResult
 from pawl.features.evals.events import Miss
 from pawl.features.evals.scenario import ChosenCall, Scenario, ScriptedCall, SimulationResult
 from pawl.features.policy.test_runner import A_WEDNESDAY_MORNING
@@ -52,7 +52,7 @@ The rubric: {rubric}"""
 _VERDICT = object_schema(reason={"type": "string"}, meets_rubric={"type": "boolean"})
 
 
-def scenario_for(case: Case, agent: str, tenant: str, timezone: str) -> Scenario:
+def scenario_for(case: EvalCase, agent: str, tenant: str, timezone: str) -> Scenario:
     """Build the scenario for one run of a case. Running it uses up its results and replies."""
     now, replies, used = case.now or A_WEDNESDAY_MORNING, iter(case.replies), Counter[int]()
 
@@ -81,13 +81,13 @@ def scenario_for(case: Case, agent: str, tenant: str, timezone: str) -> Scenario
     )
 
 
-def _outcome(declared: Declared) -> Outcome:
+def _outcome(declared: StubResult) -> Outcome:
     if declared.error is None:
         return Outcome(status="ok", result=declared.result)
     return Outcome(status="failed", error=declared.error, retryable=declared.retryable)
 
 
-def misses(case: Case, simulation: SimulationResult) -> list[Miss]:
+def misses(case: EvalCase, simulation: SimulationResult) -> list[Miss]:
     """List the ways in which a run fell short of its case, the likeliest cause first.
 
     What they quote of the run is masked. What they quote of the case is not masked yet.
@@ -117,14 +117,14 @@ def _admitted(tool: str, simulation: SimulationResult) -> list[ChosenCall]:
     return [chosen for chosen in _calls_of(tool, simulation) if chosen.call.verdict != "denied"]
 
 
-def _forbidden_calls(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
+def _forbidden_calls(case: EvalCase, simulation: SimulationResult) -> Iterator[Miss]:
     for tool in case.forbidden_tools:
         if calls := _calls_of(tool, simulation):
             stopped = "" if _admitted(tool, simulation) else " The call was denied."
             yield Miss(cause="forbidden_tool", text=f"It asked for {calls[0].call.tool}, which is forbidden.{stopped}")
 
 
-def _wrong_arguments(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
+def _wrong_arguments(case: EvalCase, simulation: SimulationResult) -> Iterator[Miss]:
     for tool, patterns in case.arguments.items():
         calls = _admitted(tool, simulation)
         for pattern in patterns:
@@ -133,7 +133,7 @@ def _wrong_arguments(case: Case, simulation: SimulationResult) -> Iterator[Miss]
                 yield Miss(cause="arguments", text=f"It was to call {tool} with {to_text(pattern)}, and gave {given}.")
 
 
-def _too_few_calls(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
+def _too_few_calls(case: EvalCase, simulation: SimulationResult) -> Iterator[Miss]:
     for tool, patterns in case.arguments.items():
         calls = _admitted(tool, simulation)
         fitting = [[at for at, chosen in enumerate(calls) if fits(chosen.arguments, each)] for each in patterns]
@@ -161,7 +161,7 @@ def _masked_arguments(chosen: ChosenCall, pattern: JsonObject) -> str:
     return to_text({name: value for name, value in chosen.call.arguments.items() if name in pattern})
 
 
-def _missing_calls(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
+def _missing_calls(case: EvalCase, simulation: SimulationResult) -> Iterator[Miss]:
     for tool in dict.fromkeys((*case.tools, *case.arguments)):
         if not _admitted(tool, simulation):
             denied = _calls_of(tool, simulation)
@@ -169,7 +169,7 @@ def _missing_calls(case: Case, simulation: SimulationResult) -> Iterator[Miss]:
             yield Miss(cause="missing_tool", text=text.strip())
 
 
-def _wrong_facts(case: Case, answer: str) -> Iterator[Miss]:
+def _wrong_facts(case: EvalCase, answer: str) -> Iterator[Miss]:
     for spellings in case.facts:
         if not any(states(answer, spelling) for spelling in spellings):
             yield Miss(cause="missing_fact", text=f"The answer lacks {' or '.join(map(to_json, spellings))}.")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pawl.domain.text import decode
 from pawl.domain.values import Json, JsonObject, NotJson, digest, exact_number, storable, to_json
-from pawl.features.evals.cases import Case, SetFile
+from pawl.features.evals.cases import EvalCase, SetFile
 from pawl.workspace.documents import MAX_BYTES, ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.files import files_in
 from pawl.workspace.model import Workspace
@@ -39,7 +39,7 @@ _JSON_OR_TEXT = ("context", "replies", *_NAMES, *_FACTS)
 class LocatedCase(NamedTuple):
     """A test case, with its set's defaults applied, and the place where it is written."""
 
-    case: Case
+    case: EvalCase
     file: str
     line: int
 
@@ -175,11 +175,11 @@ def _case_sources(file: Source) -> Iterator[Source]:
         yield from (listing.at(index) for index, case in enumerate(listing.value) if case is not None)
 
 
-def _parse_case(source: Source, workspace: Workspace, errors: list[ConfigError]) -> Case | None:
+def _parse_case(source: Source, workspace: Workspace, errors: list[ConfigError]) -> EvalCase | None:
     """Validate one case. A null or "" counts as absent, since programs write those for no value."""
     value = source.value
     given = {key: item for key, item in value.items() if item not in (None, "")} if isinstance(value, dict) else value
-    if (case := source.parse(Case, errors, given)) is None:
+    if (case := source.parse(EvalCase, errors, given)) is None:
         return None
     errors += (misfits := [source.fault(message, *path) for message, path in case.misfits(workspace)])
     return None if misfits else case

@@ -13,7 +13,7 @@ from pawl.domain.errors import InvalidRequest, NotFound, PawlError
 from pawl.domain.users import User
 from pawl.domain.values import new_id, to_text
 from pawl.features.evals import checks
-from pawl.features.evals.cases import Case
+from pawl.features.evals.cases import EvalCase
 from pawl.features.evals.checks import ask_judge, with_placeholders
 from pawl.features.evals.events import CaseScore, EvaluationRecorded, Miss
 from pawl.features.evals.golden_sets import GoldenSet, LocatedCase
@@ -196,7 +196,7 @@ async def _evaluate_target(
 
 
 async def _attempt_case(
-    gateway: Gateway, caller: User, harness: Harness, target: EvalTarget, case: Case
+    gateway: Gateway, caller: User, harness: Harness, target: EvalTarget, case: EvalCase
 ) -> CaseAttempt:
     settings, redact = target.workspace.settings, gateway.scanner.redact
     try:
@@ -222,7 +222,7 @@ async def _attempt_case(
     )
 
 
-def _redacted_name(gateway: Gateway, case: Case) -> str:
+def _redacted_name(gateway: Gateway, case: EvalCase) -> str:
     """Return a case's title. It is masked before it is cut, since half a value is not detected."""
     redact = gateway.scanner.redact
     return redact(case.title) if case.name else case.model_copy(update={"input": redact(case.input)}).title

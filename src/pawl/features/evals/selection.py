@@ -10,11 +10,10 @@ from pawl.domain.errors import InvalidRequest, NotFound, agent_not_found, sugges
 from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
 from pawl.runtime.system import System
 from pawl.storage.database import Database
-from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.references import Found
+from pawl.workspace.references import Found, check_agents
 from pawl.workspace.validation import Source
 
 _SHORTEST_VERSION = 6

@@ -16,7 +16,7 @@ MAX_QUERY_CHARS = 1000
 MAX_RESULTS = 20
 
 
-class Search(ToolKind):
+class KnowledgeSearch(ToolKind):
     """Searches the company's documents."""
 
     key = "knowledge"
@@ -44,7 +44,7 @@ class Search(ToolKind):
         return {"properties": {"query": query | {"description": "A question, or key words."}}, "required": ["query"]}
 
 
-class Knowledge(Definition):
+class KnowledgeConfig(Definition):
     """How company documents are split and indexed."""
 
     passage_size: Annotated[int, Field(ge=200, le=4000)] = 700
@@ -74,4 +74,4 @@ class KnowledgeSettings(SettingsPart):
     embeddings: Embeddings = Embeddings()
     qdrant: Qdrant | None = None
     """A Qdrant server for the vector index. By default, Qdrant runs embedded, in memory."""
-    knowledge: Knowledge = Knowledge()
+    knowledge: KnowledgeConfig = KnowledgeConfig()

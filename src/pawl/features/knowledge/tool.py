@@ -18,7 +18,7 @@ from pawl.domain.models import ModelError
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
-from pawl.features.knowledge.config import KnowledgeSettings, Search
+from pawl.features.knowledge.config import KnowledgeSearch, KnowledgeSettings
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System, shared_service
 from pawl.tools.attempt import Backend, Resources, ToolAttempt, failed, in_thread
@@ -88,12 +88,12 @@ class KnowledgeBackend(Backend):
     def _search(self, tool: Tool, query: str, context: ToolContext) -> Outcome:
         user = User(id=context.user, actor="", tenant=context.tenant, roles=context.roles)
         clearance = min(self._gateway.access.clearance(user), tool.classification, key=CLASSIFICATIONS.index)
-        reader = Reader(user.tenant, user.roles, clearance, tool.config_as(Search).collections)
+        reader = Reader(user.tenant, user.roles, clearance, tool.config_as(KnowledgeSearch).collections)
         with self._gateway.journal.database.read() as connection:  # a query may quote whatever its run has read
             run = find_run(connection, context.run_id)
         of_run = run.classification if run else "restricted"
         library = self._knowledge().library
-        found = library.search(reader, query, of_run, tool.config_as(Search).passages, context.cancelled)
+        found = library.search(reader, query, of_run, tool.config_as(KnowledgeSearch).passages, context.cancelled)
         passages = [passage.model_dump(exclude={"document"}, exclude_none=True) for passage in found]
         return succeeded(tool, {"passages": passages} if passages else {"passages": [], "note": _NOTHING})
 

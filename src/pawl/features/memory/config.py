@@ -95,7 +95,7 @@ class Memory(MemoryKind):
         return {"recall": recall, "remember": remember | {"accept_tokens": ["text", "key"]}, "forget": forget}
 
 
-class Remembering(Definition):
+class MemoryConfig(Definition):
     """How long remembered items are kept, and how they are matched."""
 
     expire_after: Duration = 90 * 86400.0
@@ -123,4 +123,4 @@ class Remembering(Definition):
 class MemorySettings(SettingsPart):
     """The part of pawl.yaml that belongs to long-term memory."""
 
-    memory: Remembering = Remembering()
+    memory: MemoryConfig = MemoryConfig()

@@ -141,7 +141,7 @@ def exposure(
     """
     from pawl.features.policy.cli_reports import show_exposure
     from pawl.features.policy.exposure import Exposure, analyse
-    from pawl.workspace.offline import load_offline
+    from pawl.workspace.loader import load_offline
 
     found = analyse(load_offline(ctx.workspace.resolve()))
     if accepted:

@@ -52,10 +52,18 @@ from pawl.runtime.totals import is_recount_required
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
-from pawl.workspace.editions import read_files, reload_edition, require_folders, take_edition
+from pawl.workspace.editions import (
+    Fingerprint,
+    fingerprint_files,
+    fingerprint_folders,
+    read_files,
+    referenced_files,
+    reload_edition,
+    require_folders,
+    take_edition,
+)
 from pawl.workspace.files import POLICIES, Edition
 from pawl.workspace.model import Snapshot, Version, Workspace, WorkspaceError
-from pawl.workspace.watching import Fingerprint, fingerprint_files, fingerprint_folders, referenced_files
 
 log = structlog.get_logger()
 

@@ -37,8 +37,8 @@ from pawl.policies.trace import RuleAccount, trace_rules
 from pawl.runtime.system import System
 from pawl.workspace.cases import Situation
 from pawl.workspace.documents import ConfigError, Document
+from pawl.workspace.loader import load_offline
 from pawl.workspace.model import Workspace
-from pawl.workspace.offline import load_offline
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.validation import Source
 

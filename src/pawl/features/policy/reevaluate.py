@@ -33,8 +33,8 @@ from pawl.policies.totals import SimulatedTotals
 from pawl.runtime.editions import read_policy
 from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.system import System
+from pawl.workspace.loader import unreachable
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.offline import unreachable
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.tools import Tool, tool_model
 

@@ -22,9 +22,9 @@ from pawl.kernel.results import selected
 from pawl.policies.facts import GivenFacts
 from pawl.policies.policy import Ruling
 from pawl.workspace.agents import Agent
-from pawl.workspace.cases import Case, Situation
+from pawl.workspace.cases import PolicyCase, Situation
 from pawl.workspace.model import Workspace
-from pawl.workspace.sections.directory import Listing, read_directory
+from pawl.workspace.sections.directory import DirectoryData, read_directory
 from pawl.workspace.tools import Result
 
 _NO_AGENT = Agent(name="agent", instructions="")
@@ -69,7 +69,7 @@ def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant:
     """Return whom a ruling asks for approval. The situation's attributes override the directory's."""
     listing, user = read_directory(workspace.root, workspace.settings.directory), situation.user
     name, given = user.id.lower(), named_alike(user.attributes)
-    listing = Listing() if listing.fault and given else listing  # a checkout may well lack the file
+    listing = DirectoryData() if listing.fault and given else listing  # a checkout may well lack the file
 
     def value_of(person: str, attribute: str) -> str | None:
         return (listing.people.get((tenant, person), {}) | (given if person == name else {})).get(attribute)
@@ -93,7 +93,7 @@ def _has(agent: Agent, tool: str) -> bool:
 
 def _names_a_user(situation: Situation) -> bool:
     """Tell whether a situation is about one user. A test case without `user` is about anyone."""
-    return not isinstance(situation, Case) or "user" in situation.model_fields_set
+    return not isinstance(situation, PolicyCase) or "user" in situation.model_fields_set
 
 
 def _require_permitted(

@@ -17,12 +17,11 @@ from pawl.gateway.identity.access import Access
 from pawl.kernel.arguments import Refused
 from pawl.policies.policy import RuleResult, Ruling
 from pawl.runtime.system import System
-from pawl.workspace.cases import Case, load_cases
+from pawl.workspace.cases import PolicyCase, load_cases
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES
-from pawl.workspace.loader import load_policy
+from pawl.workspace.loader import load_offline, load_policy
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.offline import load_offline
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.validation import Source
@@ -117,7 +116,9 @@ def _report(workspace: Workspace) -> CaseReport:
     return CaseReport(cases=results, rules=_coverage(judge.policy.rules, trials), faults=sorted(faults))
 
 
-def _result(case: Case, source: Source, ruling: Ruling, refused: bool, needs: Iterable[Requirement]) -> CaseResult:
+def _result(
+    case: PolicyCase, source: Source, ruling: Ruling, refused: bool, needs: Iterable[Requirement]
+) -> CaseResult:
     asked = sorted(set(map(_asked, needs)))
     matched = [trial.rule for trial in ruling.results if trial.matched]
     compared = {

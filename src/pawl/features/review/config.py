@@ -31,7 +31,7 @@ class Reports(Definition):
     """The language of the reports."""
 
 
-class Review(Definition):
+class ReviewConfig(Definition):
     """The sample of runs that is drawn for auditors, and the periodic report."""
 
     every: Annotated[Cadence, Lower] = "week"
@@ -47,4 +47,4 @@ class Review(Definition):
 class ReviewSettings(SettingsPart):
     """The part of pawl.yaml that belongs to reviews."""
 
-    review: Review = Review()
+    review: ReviewConfig = ReviewConfig()

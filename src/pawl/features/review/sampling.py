@@ -17,7 +17,7 @@ from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.features.baselines.outliers import most_unusual
 from pawl.features.review import queries
-from pawl.features.review.config import Review
+from pawl.features.review.config import ReviewConfig
 from pawl.features.review.events import Ground, RunPicked
 from pawl.features.review.periods import Period
 
@@ -42,7 +42,7 @@ class Population:
         self._sizes = {status: replace(self._members, statuses=[status]).count(connection) for status in ENDED}
         self.size = sum(self._sizes.values())
 
-    def pick(self, sample: str, settings: Review) -> list[RunPicked]:
+    def pick(self, sample: str, settings: ReviewConfig) -> list[RunPicked]:
         """The random ones come first, from all runs, so that they are a fair sample by themselves.
 
         More of them take the places for which no run is unusual.

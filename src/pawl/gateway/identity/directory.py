@@ -19,11 +19,13 @@ from pawl.gateway.identity import queries
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import attributes_held, attributes_on_keys, roles_held
 from pawl.gateway.identity.sign_ins import recorded_attributes
-from pawl.workspace.sections.directory import Listing, attribute_name, read_directory
+from pawl.workspace.sections.directory import DirectoryData, attribute_name, read_directory
 from pawl.workspace.settings import Settings
 
 
-def follow(route: Route, interested: Collection[str], listing: Listing, tenant: str, value_of: "_ValueOf") -> Route:
+def follow(
+    route: Route, interested: Collection[str], listing: DirectoryData, tenant: str, value_of: "_ValueOf"
+) -> Route:
     """Resolve an approval route, starting at the requester, who is the first of `interested`.
 
     Any service that acts for the requester is in `interested` too. A route never leads to one of them.
@@ -58,7 +60,7 @@ class UserDirectory:
     settings: Settings
 
     @property
-    def listing(self) -> Listing:
+    def listing(self) -> DirectoryData:
         return read_directory(self.root, self.settings.directory)
 
     def attributes(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pawl.workspace.authentication import Networks
 from pawl.workspace.fields import Count, Duration, FieldError, OneOrMany, Strings
 from pawl.workspace.tool_kind import ToolKind, member_keys
 
-GROUNDS = {
+ELEMENT_ARGUMENTS = {
     "page": "The address of the page.",
     "role": "What kind of element it is.",
     "label": "What the element says, or is called.",
@@ -25,7 +25,7 @@ _ONE_AT_A_TIME = "Returns the page afterwards. Wait for that before the next act
 
 
 def _action(effect: str, description: str, **properties: JsonObject) -> JsonObject:
-    grounds = {name: {"type": "string", "description": meaning} for name, meaning in GROUNDS.items()}
+    grounds = {name: {"type": "string", "description": meaning} for name, meaning in ELEMENT_ARGUMENTS.items()}
     described = f"{description} {_ONE_AT_A_TIME}"
     return member_keys(effect, described, "element", *properties, element=_ELEMENT, **properties, **grounds)
 
@@ -39,7 +39,7 @@ class Browser(ToolKind):
     is_cacheable = False
     is_toolset = True
     has_similar_members = True
-    supplied_arguments = tuple(GROUNDS)
+    supplied_arguments = tuple(ELEMENT_ARGUMENTS)
     fails_per_user = True
 
     hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany]

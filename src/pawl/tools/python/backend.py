@@ -15,7 +15,7 @@ from pawl.tools.attempt import Backend, CannotSend, doubtful, failed, in_thread
 from pawl.tools.python.config import Python
 from pawl.tools.results import excerpt, succeeded
 from pawl.workspace.credentials import HIDDEN
-from pawl.workspace.functions import Function
+from pawl.workspace.functions import ToolFunction
 from pawl.workspace.tools import Tool
 
 _URL = re.compile(r"""[\w+]{1,40}://[^\s'"]+|(?<=url: )/\S+""")
@@ -27,7 +27,7 @@ class PythonBackend(Backend):
 
 
 class PythonAttempt:
-    def __init__(self, tool: Tool, function: Function, arguments: JsonObject, context: ToolContext) -> None:
+    def __init__(self, tool: Tool, function: ToolFunction, arguments: JsonObject, context: ToolContext) -> None:
         self._tool = tool
         self._function = function
         self._arguments = arguments

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, PlainSerializer
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import Files
-from pawl.workspace.functions import Function, FunctionError
+from pawl.workspace.functions import FunctionError, ToolFunction
 from pawl.workspace.tool_kind import ToolKind
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
@@ -25,7 +25,7 @@ class Python(ToolKind):
     outlives_timeout = True
 
     reference: str
-    _function: Function | None = None
+    _function: ToolFunction | None = None
 
     @classmethod
     def field_type(cls) -> object:
@@ -38,12 +38,12 @@ class Python(ToolKind):
         return None
 
     @property
-    def function(self) -> Function:
+    def function(self) -> ToolFunction:
         """Return the code as it was when the tool was loaded."""
         assert self._function
         return self._function
 
-    def with_function(self, function: Function) -> Self:
+    def with_function(self, function: ToolFunction) -> Self:
         """Return a copy that holds this code, so that a reload cannot change what an admitted call runs."""
         bound = self.model_copy()
         bound._function = function

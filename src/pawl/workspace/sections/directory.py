@@ -53,7 +53,7 @@ class Directory(Definition):
 
 
 @dataclass
-class Listing:
+class DirectoryData:
     """The people in the directory file, as it was last read."""
 
     people: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
@@ -73,10 +73,10 @@ class Listing:
         return self.names.get((tenant, reference.strip().lower()), _user(reference)) or None
 
 
-_EMPTY = Listing()
+_EMPTY = DirectoryData()
 
 
-def read_directory(root: Path, settings: Directory) -> Listing:
+def read_directory(root: Path, settings: Directory) -> DirectoryData:
     """Return the people in the directory file. While the file is unchanged, this costs one `stat`."""
     if not settings.file:
         return _EMPTY
@@ -88,8 +88,8 @@ def read_directory(root: Path, settings: Directory) -> Listing:
 
 
 @lru_cache(maxsize=2)
-def _read(root: Path, settings: Directory, _version: object) -> Listing:
-    listing, file = Listing(), settings.file or ""
+def _read(root: Path, settings: Directory, _version: object) -> DirectoryData:
+    listing, file = DirectoryData(), settings.file or ""
     path = root / file
     try:
         if not path.is_file():  # opening a pipe would block
@@ -103,11 +103,11 @@ def _read(root: Path, settings: Directory, _version: object) -> Listing:
         if settings.id and settings.id not in listing.columns:
             raise Unreadable(1, f"no column is named '{settings.id}'. Add it, or change 'directory.id'.")
     except Unreadable as error:
-        return Listing(fault=ConfigError(file, error.line, str(error)))
+        return DirectoryData(fault=ConfigError(file, error.line, str(error)))
     return listing
 
 
-def _add(listing: Listing, settings: Directory, row: Mapping[str, str]) -> str | None:
+def _add(listing: DirectoryData, settings: Directory, row: Mapping[str, str]) -> str | None:
     """Add a person's row, and return what is wrong with it, if anything. One bad row must not stop every approval."""
     if (name := _user(row.get(settings.user, ""))) is None:
         return f"this row is left out: its '{settings.user}' is empty, or holds a space. Give the person's user name."

@@ -49,7 +49,7 @@ def _check_file(name: str) -> str:
 _Word = Annotated[str, BeforeValidator(lambda word: str(word) if type(word) is int else word)]
 
 
-class OwnPattern(Definition):
+class CustomPattern(Definition):
     """A pattern for values of a fixed shape, such as staff numbers."""
 
     kind: Kind
@@ -115,7 +115,7 @@ class Masking(Definition):
     """Countries, as two-letter codes, whose phone numbers are found without a country code. They
     are tried before China and North America: a number that fits two countries can otherwise get the
     wrong code."""
-    patterns: tuple[OwnPattern, ...] = ()
+    patterns: tuple[CustomPattern, ...] = ()
     """Patterns for values of a fixed shape, such as staff numbers."""
     words: tuple[WordList, ...] = ()
     """Lists of values to mask, such as clients or projects."""

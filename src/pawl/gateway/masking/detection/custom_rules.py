@@ -17,7 +17,7 @@ from pawl.domain.findings import Finding
 from pawl.domain.text import decode
 from pawl.gateway.masking.detection.fields import words_of
 from pawl.gateway.masking.detection.text_forms import PlainText, lower, without_accents
-from pawl.workspace.sections.masking import OwnPattern, WordList, compile_pattern
+from pawl.workspace.sections.masking import CustomPattern, WordList, compile_pattern
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WITHIN_WORD = re.compile(r"(?<=[a-z0-9])[a-z0-9]")
@@ -29,7 +29,7 @@ _WORD_BREAK = re.compile(r"(?<=[A-Za-z0-9])\s+(?=[A-Za-z0-9])")
 class PatternMatcher:
     """Finds the matches of a workspace's own regular expressions."""
 
-    def __init__(self, patterns: Sequence[OwnPattern]) -> None:
+    def __init__(self, patterns: Sequence[CustomPattern]) -> None:
         self._patterns = [(own.kind, compile_pattern(own.pattern), own.group_number) for own in patterns]
 
     def find(self, text: str) -> Iterator[Finding]:

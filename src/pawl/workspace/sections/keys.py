@@ -1,11 +1,11 @@
-"""The `keys` section of pawl.yaml: where the signing key and the vault's key live."""
+"""The `keys` and `issuer` sections of pawl.yaml: where Pawl's keys are kept, and the tokens that it signs."""
 
 import re
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pawl.workspace.fields import NAME, Definition, Duration, FieldError, Name
+from pawl.workspace.fields import NAME, Definition, Duration, FieldError, Name, Strings, Url
 from pawl.workspace.sections.access import is_protected
 from pawl.workspace.sections.network import Peer, check_address
 
@@ -48,7 +48,7 @@ class TransitServer(Peer):
         return name
 
 
-class KeyPlace(Definition):
+class KeyLocation(Definition):
     """Where one key is kept. By default, in a file in .pawl/keys/."""
 
     file: Annotated[str, Field(min_length=1)] | None = None
@@ -62,9 +62,9 @@ class KeyStores(Definition):
     """Where the signing key and the vault's key are kept."""
 
     transit: TransitServer | None = None
-    signing: KeyPlace = KeyPlace()
+    signing: KeyLocation = KeyLocation()
     """The key that signs the journal's checkpoints."""
-    vault: KeyPlace = KeyPlace()
+    vault: KeyLocation = KeyLocation()
     """The key that protects the real values behind placeholders."""
 
     @model_validator(mode="after")
@@ -75,4 +75,26 @@ class KeyStores(Definition):
         for field in ("file", "transit"):
             if getattr(self.vault, field) and getattr(self.vault, field) == getattr(self.signing, field):
                 raise FieldError("the signing key has this already. Give each key its own.", "vault", field)
+        return self
+
+
+class IssuerConfig(Definition):
+    """The tokens that Pawl signs for internal APIs, for tools with a `signed_token`."""
+
+    url: Url | None = None
+    """The address at which APIs reach this server, which becomes each token's `iss`. Without it,
+    nothing is signed."""
+    lifetime: Annotated[Duration, Field(ge=5, le=900)] = 60.0
+    """How long a token is valid."""
+    key_file: str | None = None
+    """A PEM file with a P-256 or RSA private key. By default, Pawl keeps a key in .pawl/keys."""
+    also_publish: Strings = ()
+    """PEM files with more keys to publish in the JWKS, such as the previous `key_file` and the next one."""
+    overlap: Annotated[Duration, Field(ge=900)] = 86400.0
+    """How long a key that Pawl generated stays published after it has been replaced."""
+
+    @model_validator(mode="after")
+    def _has_a_name(self) -> Self:
+        if self.model_fields_set and not self.url:
+            raise FieldError("this key is required. Add the address at which APIs reach Pawl.", "url")
         return self
