@@ -1,1 +1,4 @@
-"""All of a run's I/O: its transaction, its driver, requests to models and tools, dispatch and background jobs."""
+"""All of a run's I/O: transactions, requests to models and tools, dispatch and background jobs.
+
+Start reading at `system`, which builds the parts, and at `driver`, which advances one run.
+"""

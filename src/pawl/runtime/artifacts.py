@@ -1,4 +1,4 @@
-"""The files that calls produce. The journal has their names and digests, and their content is encrypted beside it."""
+"""Storing the files that tool calls produce, encrypted. The journal has only names and digests."""
 
 import hashlib
 import re
@@ -24,7 +24,7 @@ _artifacts = tables.artifacts.c
 
 
 def sanitize_artifacts(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
-    """With the files that fit the limits, under names that are safe in a log, a header and a folder."""
+    """Drop an outcome's files that exceed the limits, and give the others safe names and types."""
     if not outcome.artifacts:
         return outcome
     kept, room = [], MAX_ARTIFACT_BYTES
@@ -37,14 +37,14 @@ def sanitize_artifacts(outcome: Outcome, redact: Callable[[str], str]) -> Outcom
 
 
 def mark_unmasked(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
-    """Mark the files of a call that was given names or addresses, as its tool may have written those into them."""
+    """Mark a call's files as unmasked, since its tool was given real names or addresses."""
     marks = {"unmasked": True, "for_requester": True, "kinds": kinds}
     marked = (each if each.unmasked else each.model_copy(update=marks) for each in outcome.artifacts)
     return outcome.model_copy(update={"artifacts": tuple(marked)})
 
 
 def store_artifacts(transaction: Transaction, keys: Keys, run_id: str, outcome: Outcome) -> Outcome:
-    """Returns the outcome without their content."""
+    """Encrypt and store an outcome's files, and return the outcome without their content."""
     for artifact in outcome.artifacts:
         transaction.upsert(tables.artifacts, _sealed(keys, run_id, artifact.digest, artifact.content), replace=False)
     return outcome.model_copy(
@@ -53,7 +53,7 @@ def store_artifacts(transaction: Transaction, keys: Keys, run_id: str, outcome: 
 
 
 def content_of(connection: sa.Connection, keys: Keys, run_id: str, artifact: Artifact) -> bytes | None:
-    """None if it was erased, or is not what the journal says."""
+    """Return a file's content, or None if it was erased or does not match its digest."""
     content = stored_content(connection, keys, run_id, artifact.digest)
     return content if content is not None and hashlib.sha256(content).hexdigest() == artifact.digest else None
 
@@ -85,7 +85,7 @@ def reseal_all(database: Database, keys: Keys) -> None:
 
 
 def _reseal(transaction: Transaction, keys: Keys, run_id: str, digest: str) -> None:
-    """Move one to the current key, if it is still there and can be opened."""
+    """Encrypt one file under the current key, if it still exists and can be decrypted."""
     this = (_artifacts.run_id == run_id) & (_artifacts.digest == digest)
     row = transaction.connection.execute(sa.select(tables.artifacts).where(this)).first()
     if row and (content := _opened(keys, row)) is not None:

@@ -41,13 +41,13 @@ class Retry:
     """Which failures a repeating job survives, how it logs them, and how long it waits after one."""
 
     message: str
-    """Logged at each failure."""
+    """The message that is logged at each failure."""
     errors: type[Exception] = Exception
-    """Any other exception ends the job, and with it the process."""
+    """The class of exception that is retried. Any other ends the job, and the process."""
     delay: float | None = None
-    """Seconds to wait. Without it, the wait doubles with each failure, and honours a receiver's Retry-After."""
+    """The seconds to wait after a failure. If None, the wait doubles and honours Retry-After."""
     recovered: str | None = None
-    """Logged at the first success after a failure."""
+    """The message that is logged at the first success after a failure."""
     log_fields: dict[str, str] = field(default_factory=dict)
     failures: int = field(default=0, init=False)
     """How many passes in a row have failed."""

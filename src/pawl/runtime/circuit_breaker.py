@@ -18,7 +18,7 @@ from pawl.kernel.outages import BreakerScope, ServiceRequest, pause_after
 log = structlog.get_logger()
 
 _SHORTEST_COSTLY_PAUSE, _LONGEST_COSTLY_PAUSE = 10.0, 300.0
-"""Between probes that end in doubt. The pause doubles, because each of them is work for an operator."""
+"""The bounds of the pause between probes with unknown outcomes, each of which needs an operator."""
 _LONGEST_RETRY_AFTER = 30 * 60.0
 """For how long one answer's Retry-After may hold back the requests of other runs."""
 
@@ -32,7 +32,7 @@ class _Breaker:
     """The requests whose unclear failures have been counted."""
     is_open: bool = False
     causes_doubts: bool = False
-    """The last failure left a call in doubt, as the next probe's would."""
+    """Whether the last failure left a call's outcome unknown, as the next probe's may be."""
     next_probe_at: datetime | None = None
     probe: str | None = None
     """The request that has been let through and has not ended."""
@@ -42,17 +42,17 @@ class _Breaker:
 
 
 class CircuitBreakers:
-    """Each tenant's failures count for that tenant alone. The methods may be called from any thread."""
+    """The circuit breakers of all models and tools, kept apart by tenant. This is thread-safe."""
 
     def __init__(self, clock: Callable[[], datetime]) -> None:
         self._clock = clock
         self._breakers: dict[BreakerScope, _Breaker] = {}
         self._lock = threading.Lock()
         self.on_change: Callable[[BreakerScope, float | None], None] | None = None
-        """Tells the other processes of a cluster, which `adopt` the change."""
+        """A callback that sends a breaker's change to the other processes of a cluster."""
 
     def hold(self, request: ServiceRequest, waiting_since: datetime | None = None) -> float:
-        """The seconds for which the request must be held back, or 0 if it may go out now, perhaps as the probe."""
+        """Return the seconds that a request must wait, or 0 if it may be sent, perhaps as the probe."""
         with self._lock:
             breaker, now = self._breakers.setdefault(request.scope, _Breaker()), self._clock()
             is_unproven = waiting_since and not breaker.has_answered_since(request.failed_at or waiting_since)
@@ -64,7 +64,7 @@ class CircuitBreakers:
             return 0
 
     def record_answer(self, request: ServiceRequest) -> None:
-        """Close the breaker. A refusal is an answer too."""
+        """Close a service's breaker, because it answered. A refusal is an answer too."""
         with self._lock:
             before = self._breakers.get(request.scope)
             self._breakers[request.scope] = _Breaker(answered_at=self._clock())
@@ -75,7 +75,7 @@ class CircuitBreakers:
     def record_failure(
         self, request: ServiceRequest, cause: Cause | None, retry_after: float | None, *, is_in_doubt: bool = False
     ) -> Cause:
-        """Count a failure that may pass, and return its cause as far as the service's other requests reveal it."""
+        """Count a transient failure, and return its cause as the service's other requests reveal it."""
         if cause == "request":
             self.record_answer(request)
             return cause

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pawl.tools.mcp.backend import McpBackend
 
 DRAIN_SECONDS = 25.0
-"""Under the 30 seconds that process managers usually wait after SIGTERM."""
+"""How long work may take to finish at shutdown. Process managers usually wait 30 seconds."""
 
 
 def tool_connections(system: System) -> "Connections":
@@ -62,7 +62,9 @@ async def dispatching(
     presence: "Presence | None" = None,
     background_jobs: BackgroundJobs = nullcontext,
 ) -> AsyncIterator["DriverPool"]:
-    """Advance runs in the background, and drain on the way out. `background_jobs` outlast the drain.
+    """Advance runs in the background until the block ends, and then let their work finish.
+
+    `background_jobs` run until it has.
 
     The caller holds the lease, or shares it by its `presence` in a cluster.
     """

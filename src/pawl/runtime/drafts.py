@@ -1,4 +1,4 @@
-"""Answers that models are writing just now. They are in no journal, so nothing may depend on them.
+"""The partial answers that models are still writing. They are not recorded, so nothing may rely on them.
 
 A reader looks when it likes, and a run that nobody reads pays nothing for each piece that arrives.
 """
@@ -24,22 +24,26 @@ class ReadableDraft(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class AnswerDraft:
+    """An answer that a model is writing in this process."""
+
     peek: Peek
     shown: Mapping[str, str]
-    """The placeholder that each plain one stands for, of those that the model was shown."""
+    """The run's placeholder for each one that the model was shown."""
     footprint: RunScope
 
     def text(self, lead_in: float) -> str:
-        """With the run's placeholders. Values that the model spelt out are bare, so only its requester may read it."""
+        """Return the text so far. It is not masked yet, so only the run's requester may read it."""
         text = without_open_placeholder(self.peek(lead_in))
         return adopt_placeholders(text, self.shown) if "[" in text else text
 
 
 class Drafts:
+    """The answers that are being written, by run."""
+
     def __init__(self) -> None:
         self._by_run: dict[str, AnswerDraft] = {}
         self.elsewhere: Callable[[str], ReadableDraft | None] | None = None
-        """Finds those of the other processes of a cluster."""
+        """A callback that finds a draft in another process of the cluster."""
 
     def of(self, run_id: str) -> ReadableDraft | None:
         return self.here(run_id) or (self.elsewhere(run_id) if self.elsewhere else None)
@@ -59,7 +63,7 @@ class Drafts:
 
 
 def survives_masking(run: Run, values: Values) -> bool:
-    """Whether whoever started the run will get back each value that the model spells out.
+    """Tell whether the requester will see every value in the answer, so that it may be streamed.
 
     A blocked one is cut out, and no part of a text is known to be free of one before the whole has been read.
     """

@@ -1,7 +1,7 @@
-"""The driver does a run's I/O: commit, start what was committed, wait for something to happen, repeat.
+"""The driver, which advances one run: it commits, starts what was committed, waits, and repeats.
 
-It starts only what its own commit has just admitted. Work that the journal shows in flight and that this
-driver did not start belongs to a process that is gone, and is never taken to have failed cleanly.
+It starts only what its own commit has just admitted. Work that the journal shows in flight and that this driver did not
+start belongs to a process that is gone, and is never taken to have failed cleanly.
 """
 
 import asyncio
@@ -66,12 +66,14 @@ class _Work:
 class _Committed:
     tx: RunTransaction
     ctx: StrategyContext | None = None
-    """None when this driver may start nothing."""
+    """The context for starting work, or None if this driver may start nothing."""
     wait: Wait = field(default_factory=Wait)
     values: Values = field(default_factory=dict)
 
 
 class Driver:
+    """Advances one run, by sending its model requests and tool calls and recording the results."""
+
     def __init__(
         self,
         run_id: str,
@@ -80,25 +82,25 @@ class Driver:
         executor: Executor,
         may_claim: Callable[[RunTransaction], bool] | None = None,
     ) -> None:
-        """In a cluster, `may_claim` says whether the run is still this worker's when its first commit comes."""
+        """Prepare to drive a run. In a cluster, `may_claim` checks that it is still this worker's."""
         self.run_id = run_id
         self._may_claim = may_claim
         self.seq = 0
-        """How far the run's stream has been read."""
+        """The position of the run's last event that this driver has read."""
         self.scope: RunScope | None = None
         self._kernel, self._recorder, self._executor = kernel, recorder, executor
         self._tx: RunTransaction | None = None
         self._epoch: int | None = None
         self._trace: str | None = None
         self._work: dict[str, _Work] = {}
-        """By call id, `_MODEL` or `_POLICY`, from its start until its fact is committed."""
+        """The work whose result is not yet committed, by call id, `_MODEL` or `_POLICY`."""
         self._transcript, self._renderer = Transcript(), PlaceholderRenderer()
         self._signal = asyncio.Event()
         self._latest_seq = 0
         self._draining = False
 
     def notice(self, seq: int) -> None:
-        """The stream has grown to `seq`, perhaps by someone else's commit."""
+        """Wake the driver if the run has events, up to `seq`, that it has not read."""
         self._latest_seq = max(self._latest_seq, seq)
         if seq > self.seq and self._tx:
             self.wake()
@@ -107,7 +109,7 @@ class Driver:
         self._signal.set()
 
     def drain(self) -> None:
-        """Record what is in flight, start nothing more, and return."""
+        """Have the driver record what is in flight, start nothing more, and return."""
         self._draining = True
         self.wake()
 
@@ -122,7 +124,7 @@ class Driver:
             self.wake()
 
     async def drive(self) -> None:
-        """Return when the run has ended, or waits for a person or a service. Nothing of it then remains in memory."""
+        """Advance the run until it ends, or waits for a person or a service."""
         try:
             while True:
                 self._signal.clear()
@@ -150,7 +152,7 @@ class Driver:
                 work.task.cancel()
 
     async def _commit(self) -> _Committed:
-        """Record the facts in hand and advance. They stay in hand for as long as the journal is unavailable."""
+        """Record finished work and take the next step, retrying while the database is unavailable."""
         failures, broken = 0, False
         while True:
             broken |= self._drop_broken_work()
@@ -178,7 +180,7 @@ class Driver:
             return committed
 
     def _fact_of(self, work: _Work) -> Fact:
-        """A call that a shutdown cut short is recorded as after a crash, so that it can go on after the restart."""
+        """Return finished work's result. A call cut off by a shutdown is marked to resume later."""
         fact = work.task.result()
         if not (self._draining and work.stop.is_set() and isinstance(fact, CallFinished) and fact.outcome.error):
             return fact
@@ -188,7 +190,7 @@ class Driver:
     async def _submit(
         self, transact: Callable[[RunTransaction], _Committed], known: RunTransaction | None
     ) -> _Committed:
-        """The trace is known once the run has been read. The tasks and threads that start from here inherit it."""
+        """Commit, and bind the run's trace id for the logs of the tasks that start from here."""
         try:
             return await asyncio.wrap_future(self._recorder.record(self.run_id, transact, known))
         finally:
@@ -196,7 +198,7 @@ class Driver:
                 structlog.contextvars.bind_contextvars(trace=self._trace)
 
     def _drop_broken_work(self) -> bool:
-        """Work that raised has no fact. It is recorded like work that a crash cut off."""
+        """Forget work that raised, so that it is recorded as after a crash. Return whether any did."""
         broken = [key for key, work in self._work.items() if work.task.done() and work.task.exception()]
         for key in broken:
             log.error("work failed", exc_info=self._work.pop(key).task.exception())
@@ -266,7 +268,7 @@ class Driver:
         self._work[key] = _Work(task, stop)
 
     def _record_late(self, fact: CallFinished) -> None:
-        """If this is lost, the call merely stays in doubt."""
+        """Record an outcome that came after its call was given up. If lost, the call stays in doubt."""
         with suppress(Unavailable):
             self._recorder.record(self.run_id, lambda tx: tx.append(fact))
 
@@ -276,7 +278,7 @@ async def _ask_external_policy(query: ExternalPolicyQuery) -> ExternalPolicyDeci
 
 
 def _record(tx: RunTransaction, fact: StepThought | StepFailed | CallFinished) -> None:
-    """Unless a commit that seemed to fail has recorded it already."""
+    """Append a result, unless a commit that seemed to fail has recorded it already."""
     run = tx.run
     if isinstance(fact, CallFinished):
         call = run.calls[fact.call]
@@ -300,7 +302,7 @@ def _log_outage(tx: RunTransaction, event: OutageWaiting | OutageExpired) -> Non
 
 
 def _give_up(tx: RunTransaction) -> None:
-    """End the run and leave nothing due, or the same fault would be met again at once. Doubts are kept."""
+    """Fail the run and leave nothing due, so that the error does not recur. Unknown outcomes stay so."""
     if not tx.run.ending:
         tx.append(fail("internal_error", "Pawl could not advance this run. The server's log says why."))
     for call in tx.run.calls_at("finished"):
@@ -310,6 +312,7 @@ def _give_up(tx: RunTransaction) -> None:
 
 
 def _orphans(tx: RunTransaction, mine: set[str]) -> list[Fact]:
+    """Return failures for the work that the journal shows in flight and this driver did not start."""
     run, error = tx.run, "Pawl stopped while this was in flight."
     facts: list[Fact] = []
     if run.request.in_flight and _MODEL not in mine:

@@ -1,4 +1,4 @@
-"""The drivers that one process has at work, whoever hands them their runs."""
+"""The drivers that one process runs, and the dispatcher that starts them when there is no cluster."""
 
 import asyncio
 import time
@@ -30,7 +30,7 @@ T = TypeVar("T")
 POLL_SECONDS = 0.1
 """How soon a commit by another process is noticed."""
 RETRY_DELAY_SECONDS = 30.0
-"""Before a run whose driver broke is tried again."""
+"""How long to wait before retrying a run whose driver failed."""
 _RECORDING_SECONDS = 3.0
 
 
@@ -39,9 +39,10 @@ _GUARANTEED = 10
 
 
 class Slots:
-    """A slot is not taken back, since that could put a call in doubt.
+    """The limit on how many runs are advanced at once, shared fairly among tenants.
 
-    So while all are taken, a tenant with less than its guarantee gets extra ones, up to as many again for all tenants.
+    A slot is never taken back, since that could leave a call's outcome unknown. So when all are taken, a tenant with
+    less than its guarantee gets extra ones, up to as many again for all tenants.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -60,7 +61,7 @@ class Slots:
         return not self.are_full or (self._held[tenant] < self._guarantee and self._held.total() < self.ceiling)
 
     def next_of(self, tenants: Iterable[str]) -> str | None:
-        """The one that holds the fewest, and of those the one that has waited longest."""
+        """Choose the tenant with room that holds the fewest slots, and then has waited longest."""
         eligible = filter(self.has_room, tenants)
         return min(eligible, key=lambda tenant: (self._held[tenant], self._turns.get(tenant, 0)), default=None)
 
@@ -74,23 +75,23 @@ class Slots:
 
 
 class DriverPool(ABC):
-    """It tells them of commits and switches, and drains them."""
+    """The running drivers of a process. It tells them of commits and switches, and drains them."""
 
     def __init__(self, journal: Journal, capacity: int) -> None:
         self.started = asyncio.Event()
         self._journal = journal
         self._slots = Slots(capacity)
         self._drivers: dict[str, dict[Driver, asyncio.Task[bool]]] = {}
-        """By run. There are two while one that was fenced waits for its last outcome."""
+        """The drivers by run. A run has two while a replaced one waits for its last outcome."""
         self._switches: list[Switch] = []
         self._reader = ThreadPoolExecutor(1, "pawl-dispatcher")
-        """Its own, so that no crowd in the loop's shared pool can delay a kill."""
+        """A thread of its own for polling, so that a busy shared pool cannot delay a kill."""
         self._poll_now = asyncio.Event()
         self._draining = False
 
     @abstractmethod
     async def serve(self) -> None:
-        """Until cancelled. Drivers still at work are then abandoned, as in a crash: `drain` first."""
+        """Advance runs until cancelled. Call `drain` first, or work is abandoned as in a crash."""
 
     async def drain(self, grace: float) -> None:
         """Start nothing more. Give what is in flight `grace` seconds, then stop it and record that."""
@@ -140,7 +141,7 @@ class DriverPool(ABC):
             self._poll_now.set()
 
     async def _poll(self, also: Callable[[sa.Connection], T]) -> T | None:
-        """For what other processes have committed. None if the journal could not be read."""
+        """Act on other processes' commits, and return what `also` reads. None if the read fails."""
         driven = list(self._drivers)
 
         def read() -> tuple[list[Switch], list[Commit], T]:
@@ -172,7 +173,7 @@ class DriverPool(ABC):
                 driver.wake()
 
     def _launch(self, driver: Driver) -> asyncio.Task[bool]:
-        """The task says whether the driver returned, or broke."""
+        """Start a driver in a task, whose result is False if the driver raised."""
         task = asyncio.create_task(self._drive(driver), name=driver.run_id)
         self._drivers.setdefault(driver.run_id, {})[driver] = task
         return task
@@ -192,15 +193,21 @@ class DriverPool(ABC):
 
 
 class Dispatcher(DriverPool):
+    """Starts a driver for each run that is due, in a process that is not part of a cluster.
+
+    The queue is the `wake_at` column, written with the run's events. So no run is lost between a
+    commit and its driver, and recovering from a crash is no different from starting.
+    """
+
     def __init__(
         self, journal: Journal, new_driver: Callable[[str], Driver], capacity: int, only: str | None = None
     ) -> None:
-        """With `only`, it advances that one run's tree and leaves the others for a server."""
+        """Prepare to dispatch. With `only`, just that run's tree is advanced."""
         super().__init__(journal, capacity)
         self._new_driver = new_driver
         self._only = only
         self._retry_at: dict[str, float] = {}
-        """Runs whose driver broke, and when to try them again."""
+        """When to retry each run whose driver failed."""
         self._due = DueRuns(LIFTED_PAUSES, root_of(only) if only else None)
 
     async def serve(self) -> None:
@@ -216,7 +223,7 @@ class Dispatcher(DriverPool):
             self._start(commit.stream, commit.tenant)
 
     def _read(self, connection: sa.Connection) -> dict[str, list[str]]:
-        """The runs that are due, by tenant, the oldest last."""
+        """Return the runs that are due, by tenant, the oldest last."""
         now, room = stamp(self._journal.clock()), self._slots.capacity + len(self._retry_at)
         return self._due.read(connection, now, room)
 

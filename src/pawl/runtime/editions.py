@@ -1,4 +1,8 @@
-"""Which edition of the workspace may run. The journal decides that, so no edit to a file can turn four-eyes off."""
+"""Which version of the workspace's files is accepted, and which is in force.
+
+The database decides both, so that every process judges by one version, and no edit to a file can
+turn off four-eyes, the rule that a second person accepts each change.
+"""
 
 import json
 from contextlib import suppress
@@ -24,7 +28,7 @@ from pawl.workspace.sections.opa import Rego
 
 
 def last_accepted(connection: sa.Connection) -> EditionAccepted | None:
-    """None while four-eyes is off."""
+    """Return the latest acceptance of the workspace's files, or None while four-eyes is off."""
     accepted = last_event(connection, DEFAULT_TENANT, EditionAccepted)
     return accepted if accepted and accepted.role else None
 
@@ -68,7 +72,10 @@ def accepted_edition(connection: sa.Connection) -> Edition | None:
 
 
 def load_permitted(root: Path, accepted: Edition | None, *, founding: bool) -> Workspace:
-    """`founding` is whether pawl.yaml asks for four-eyes. Raises `WorkspaceError`."""
+    """Load the accepted files if there are any, or else those on disk. Raises `WorkspaceError`.
+
+    `founding` says that pawl.yaml asks for four-eyes.
+    """
     if accepted is None:
         return load_edition(root, take_edition(root) if founding else read_files(root))
     try:
@@ -97,7 +104,7 @@ def was_ever_in_force(connection: sa.Connection, edition: str, policy: str | Non
 
 
 def put_in_force(transaction: Transaction, version: Version, sealed: bytes | None = None) -> None:
-    """Record a version. The caller has excluded admissions, so none is judged by the last one afterwards."""
+    """Record a version as the one in force. The caller must hold `exclude_admissions`."""
     connection = transaction.connection
     connection.execute(sa.update(loads).where(_NEWEST).values(sealed=None))
     connection.execute(sa.delete(loads).filter_by(**version._asdict()))

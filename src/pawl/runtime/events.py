@@ -56,13 +56,16 @@ class WorkspaceLoaded(AdminEvent):
     agents: dict[str, str]
     tools: dict[str, str]
     edition: str | None = None
-    """Under four-eyes."""
+    """The version of the accepted files, when changes need a second person's approval."""
     held: dict[str, str] = {}
-    """The tools that the server cannot use, because it lacks a variable or a file. Each has the reason."""
+    """The tools that the server cannot use for lack of a variable or a file, with the reasons."""
 
 
 class EditionAccepted(AdminEvent):
-    """An edition was accepted. Without `proposal`, a server found it when four-eyes began, or a restore kept it."""
+    """The record that a version of the workspace's files was accepted for use.
+
+    Without `proposal`, a server found it when four-eyes began, or a restore kept it.
+    """
 
     type = "edition.accepted"
     typed_fields = ("reason",)
@@ -75,7 +78,7 @@ class EditionAccepted(AdminEvent):
 
 
 class ServerMet(AdminEvent):
-    """An MCP server listed its tools for the first time. This and the two below are only in the default tenant."""
+    """The record that an MCP server listed its tools for the first time."""
 
     type = "server.met"
     table = tables.servers
@@ -87,6 +90,8 @@ class ServerMet(AdminEvent):
 
 
 class ToolPinned(AdminEvent):
+    """The record that one definition of an MCP tool is the one that agents may use."""
+
     type = "tool.pinned"
     table = tables.pins
     table_is_shared = True
@@ -95,7 +100,7 @@ class ToolPinned(AdminEvent):
     version: str
     definition: JsonObject
     by: str | None = None
-    """The admin who accepted it. Absent at first sight of the server."""
+    """The admin who accepted the definition. None when the server is first seen."""
 
     def project(self, entry: Entry) -> RowChange:
         row = _offer(self, entry) | {"pinned": to_json(self.definition), "pinned_version": self.version}
@@ -105,7 +110,7 @@ class ToolPinned(AdminEvent):
 
 
 class ToolOffered(AdminEvent):
-    """A server says something else of a tool than it last did. Without a definition, it no longer offers it."""
+    """The record that an MCP server changed a tool or, without `definition`, withdrew it."""
 
     type = "tool.offered"
     table = tables.pins
@@ -137,7 +142,7 @@ def _offer(event: ToolPinned | ToolOffered, entry: Entry) -> dict[str, Any]:
 
 
 class RefusalsMarked(AdminEvent):
-    """In this tenant, an error that the tool answers with counts as a refusal, and does not put its call in doubt."""
+    """The record that a tool's errors mean that nothing happened, so they leave no call in doubt."""
 
     type = "tool.refusals_marked"
     tool: str
@@ -146,11 +151,11 @@ class RefusalsMarked(AdminEvent):
     by: str
     run: str
     call: str
-    """The doubt from which it was marked."""
+    """The call with an unknown outcome that led to the mark."""
 
 
 class RefusalsUnmarked(AdminEvent):
-    """The tool's errors put its calls in doubt again."""
+    """The record that a tool's errors once more leave its calls' outcomes unknown."""
 
     type = "tool.refusals_unmarked"
     tool: str

@@ -1,4 +1,4 @@
-"""The crossing from the kernel to models and tools. Whatever happens out there comes back as an event."""
+"""Sending requests to models and tools. Every result, failures included, comes back as an event."""
 
 import asyncio
 import math
@@ -32,7 +32,10 @@ log = structlog.get_logger()
 
 
 class Executor:
-    """A long text is scanned here, off the event loop, so that the commit that masks it stays short."""
+    """Sends model requests and tool calls, and turns their results into events.
+
+    Long results are scanned for personal data here, off the event loop, so that their commit stays short.
+    """
 
     def __init__(self, models: Models, tools: Toolbox, recorder: Recorder, keys: Keys) -> None:
         self._models = models
@@ -53,9 +56,9 @@ class Executor:
         *,
         is_open: bool,
     ) -> Coroutine[Any, Any, StepThought | StepFailed]:
-        """The run is read at once, because the next commit changes it on another thread.
+        """Return a coroutine that asks the model. With `is_open`, its answer can be streamed.
 
-        The prompt and its `placeholders` are from `Showing`. With `is_open`, an answer can be read while it is written.
+        The run is read at once, because the next commit changes it on another thread.
         """
         sent = replace(prompt, cache_salt=self._cache_salt(run.tenant))
         drafting = self._drafts.offering(run.id, RunScope.of(run), placeholders) if is_open else nullcontext()
@@ -88,7 +91,7 @@ class Executor:
     async def _ask(
         self, step: int, model: str, prompt: Prompt, stop: StopSignal, offer: Callable[[Peek], None] | None
     ) -> StepThought | StepFailed:
-        """A stop cancels the request, so it is recorded only once the connection is closed."""
+        """Ask the model. A stop cancels the request, and returns only once its connection is closed."""
         began = time.monotonic()
         try:
             async with asyncio.timeout(None) as cancelling:
@@ -113,6 +116,7 @@ class Executor:
     async def act(
         self, tool_request: ToolRequest, stop: StopSignal, on_late: Callable[[CallFinished], None]
     ) -> CallFinished:
+        """Make a tool call, and return the event of its outcome."""
         intent, began = tool_request.intent, time.monotonic()
 
         def finished(outcome: Outcome) -> CallFinished:
@@ -144,5 +148,5 @@ def _adopted(thought: StepThought, content: JsonObject, shown: Mapping[str, str]
 
 
 def _since(began: float) -> float:
-    """Rounded up, so that a request that was stopped at a run's time limit has reached it."""
+    """Return the seconds elapsed, rounded up, so that a request stopped at a limit has reached it."""
     return math.ceil((time.monotonic() - began) * 1000 + 1) / 1000

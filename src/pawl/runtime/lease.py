@@ -1,7 +1,7 @@
-"""One process at a time advances a workspace's runs, or else the processes of a cluster, which share the lease.
+"""The lease, which lets only one process, or one cluster, advance a workspace's runs.
 
-The promises do not rest on this: epochs fence a second driver. But two servers would keep taking each other's
-runs over, and put every effect in flight in doubt.
+The promises do not rest on this: epochs fence a second driver. But two servers would keep taking
+each other's runs over, and put every effect in flight in doubt.
 """
 
 import asyncio
@@ -24,9 +24,9 @@ log = structlog.get_logger()
 _RENEW_SECONDS = 2.0
 
 KEEPALIVES = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
-"""They make PostgreSQL free a lock within half a minute of the holder's machine vanishing."""
+"""The settings that make PostgreSQL free a lock within 30 seconds of its holder vanishing."""
 WORKER_LOCKS = 0x70617702
-"""The first half of the lock that a worker holds while it lives. The second is its id."""
+"""The first key of the advisory lock that each live worker holds. The second is its id."""
 
 _SESSION = f"SET lock_timeout = '1s'; {KEEPALIVES}"
 _HOLDERS = sa.text("""
@@ -46,7 +46,7 @@ class LeaseTaken(Conflict):
 
 @asynccontextmanager
 async def lease(state: Path, database: Database, purpose: str) -> AsyncIterator[None]:
-    """It is freed when its holder dies, however that happens."""
+    """Hold the lease or raise `LeaseTaken`. It is freed however its holder dies."""
     with folder_lease(state, purpose):
         if not isinstance(database, Postgres):
             yield
@@ -68,6 +68,7 @@ def require_durability(database: Postgres) -> None:
 
 
 def is_taken(state: Path, database: Database) -> bool:
+    """Tell whether any process holds the lease, and so is serving the workspace."""
     try:
         with FileLock(state / "lease.lock", timeout=0):
             pass
@@ -80,7 +81,7 @@ def is_taken(state: Path, database: Database) -> bool:
 
 
 def count_servers(database: Postgres) -> tuple[int, int]:
-    """How many processes serve it, and how many of those advance runs."""
+    """Count the processes that serve the database, and those of them that advance runs."""
     with database.read() as connection:
         return connection.scalar(_HOLDERS, {"lock": locks.LEASE.number()}) or 0, connection.scalar(_WORKERS) or 0
 
@@ -101,7 +102,7 @@ def folder_lease(state: Path, purpose: str) -> Iterator[None]:
 
 
 class _SessionLease:
-    """Excludes a server that reaches the same PostgreSQL database from another folder or machine."""
+    """The PostgreSQL lock that excludes a server in another folder or on another machine."""
 
     def __init__(self, database: Postgres) -> None:
         self._database = database

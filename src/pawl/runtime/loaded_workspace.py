@@ -37,7 +37,7 @@ class LoadedWorkspace:
         self.follows_changes = False
         """Whether this process loads each version that comes into force."""
         self.is_behind = False
-        """Whether it has tried to load the version in force, and cannot."""
+        """Whether this process has tried to load the version in force, and failed."""
         self._adopted: tuple[int, int] | None = None
         self._adopting = threading.Lock()
 
@@ -122,7 +122,7 @@ class LoadedWorkspace:
 
 
 class _DenyingConsultant:
-    """Stands for the Rego in a process that has not opened the policy, so that no call gets past it there."""
+    """Denies every call in place of Open Policy Agent, in a process that has not started it."""
 
     async def ask(self, document: JsonObject) -> Rule:
         return Rule(id=OPA_RULE, decision="deny", reason="Open Policy Agent has not been started.")

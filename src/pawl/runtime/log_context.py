@@ -1,4 +1,4 @@
-"""Which run and trace a request or a notice is about, for its log lines."""
+"""Finding the run and the trace that a request is about, for its log lines."""
 
 from contextlib import suppress
 
@@ -11,7 +11,7 @@ from pawl.storage.database import Database
 
 
 def ids_of(database: Database, subject: str) -> dict[str, str | None]:
-    """Given the id of a run or of an approval. It does not raise: a request that fails needs them most."""
+    """Return the run and trace ids for a run's or an approval's id, without ever raising."""
     run_id, trace = subject if subject.startswith("run_") else None, None
     with suppress(PawlError, ValueError), database.read() as connection:
         if run_id is None and (approval := find_approval(connection, subject)):

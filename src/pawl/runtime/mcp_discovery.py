@@ -1,4 +1,4 @@
-"""Asking MCP servers what they offer, other than for a call."""
+"""Discovering the tools of MCP servers, at start and at intervals."""
 
 import asyncio
 from collections import defaultdict
@@ -31,7 +31,7 @@ _RELOAD_POLL_SECONDS = 0.25
 
 @asynccontextmanager
 async def discovering_tools(system: System) -> AsyncIterator["McpBackend"]:
-    """Ask each server now and then, so that a new tool or a mended server is noticed without a call."""
+    """List each MCP server's tools at intervals, so that changes are noticed without a call."""
     asked: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
     unseen = servers_of(system.workspace).keys() - system.loaded.pins().by_server.keys()
     mcp = mcp_backend(system)
@@ -47,7 +47,7 @@ async def discovering_tools(system: System) -> AsyncIterator["McpBackend"]:
 
 
 async def _follow_workspace(system: System, mcp: "McpBackend", asked: Mapping[str, asyncio.Event]) -> None:
-    """Survey the servers that are in force, and begin again whenever a reload changes them."""
+    """Poll the workspace's MCP servers, and begin again whenever a reload changes them."""
     while True:
         toolsets = system.workspace.toolsets
         servers = servers_of(system.workspace)
@@ -80,7 +80,7 @@ def _problems(loaded: LoadedWorkspace, server: str) -> list[str]:
 
 
 def discover_tools(system: System, names: Collection[str]) -> dict[str, str]:
-    """Ask these servers, all at once, and record what they say. Returns why each that failed did."""
+    """List and record these MCP servers' tools. Return the error of each server that failed."""
 
     async def ask_all() -> list[str | None]:
         mcp = mcp_backend(system)
@@ -94,7 +94,7 @@ def discover_tools(system: System, names: Collection[str]) -> dict[str, str]:
 
 
 def pin_new_servers(system: System, agent: str) -> list[str]:
-    """Before a run is started where no server may be up: pin what the agent needs, and say what it will lack."""
+    """Pin the tools of the MCP servers that an agent needs and Pawl has not seen. Return errors."""
     workspace = system.workspace
     listed = [name for each in workspace.tree_of(agent) for name in each.tools] if agent in workspace.agents else ()
     wanted = servers_of(workspace).keys() & {name.partition("__")[0] for name in listed}

@@ -1,4 +1,7 @@
-"""Pins in the journal. All tenants share the servers, so their events are in the default tenant's stream."""
+"""The pinned definitions of MCP tools, and the tools whose errors are marked as refusals.
+
+All tenants share the servers, so pins are in the default tenant's stream. Marks are in each tenant's own.
+"""
 
 import json
 from collections.abc import Iterator
@@ -21,14 +24,16 @@ from pawl.workspace.tools import Tool
 
 @dataclass(frozen=True)
 class Pins:
+    """The accepted and the currently offered definitions of every MCP tool."""
+
     by_server: dict[str, list[Pin]]
-    """Every server that has been seen."""
+    """The pins of each MCP server that has been seen."""
     count: tuple[int, int]
-    """What `count_pins` gave."""
+    """The value of `count_pins` when these pins were read."""
 
 
 def count_pins(connection: sa.Connection) -> tuple[int, int]:
-    """It differs after any change, and is cheap enough to poll."""
+    """Return a value that changes whenever any pin does, and is cheap enough to poll."""
     met = connection.scalar(sa.select(sa.func.count()).select_from(servers))
     return met or 0, connection.scalar(sa.select(sa.func.max(pins.c.seq))) or 0
 
@@ -44,7 +49,7 @@ def read_pins(connection: sa.Connection) -> Pins:
 
 
 def record_listing(journal: Journal, server: str, listing: Listing, *, only_if_unmet: bool = False) -> None:
-    """Pin it if the server has never been seen, and else record where it differs from the last."""
+    """Record an MCP server's tools: pin them if it is new, or else note what has changed."""
 
     def record(transaction: Transaction) -> None:
         transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
@@ -74,7 +79,7 @@ def _events_for(connection: sa.Connection, server: str, listing: Listing) -> Ite
 
 
 def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMarked]:
-    """The latest mark of each tool that has not been unmarked since, by the tool's name."""
+    """Return the marks of the tools whose errors count as refusals, by tool name."""
     marks: dict[str, RefusalsMarked] = {}
     for entry in EventQuery(tenant, [RefusalsMarked.type, RefusalsUnmarked.type]).entries(connection):
         if entry.stream != admin_stream(tenant):
@@ -88,6 +93,6 @@ def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMark
 
 
 def mark_in_force(marks: dict[str, RefusalsMarked], tool: Tool) -> RefusalsMarked | None:
-    """The tool's mark, unless its server has changed the tool since."""
+    """Return a tool's refusal mark, unless its server has changed the tool since."""
     mark = marks.get(tool.name)
     return mark if mark and mark.pin == pin_of(tool) else None

@@ -1,4 +1,4 @@
-"""Opening a transaction on a run, and saving what was appended in it."""
+"""Changing a run in a transaction, and passing the change on to its parent and children in the same one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -30,7 +30,7 @@ from pawl.workspace.agents import POST, SEND_MESSAGE
 T = TypeVar("T")
 
 RunObserver: TypeAlias = Callable[[RunTransaction], Callable[[], None]]
-"""Called before each change to a run. What it returns is called once the change is saved, in the same transaction."""
+"""A callback made before each change to a run. It returns one to make after the save."""
 
 
 class Recorder:
@@ -41,11 +41,11 @@ class Recorder:
         self.drafts = Drafts()
         self.breakers = CircuitBreakers(lambda: gateway.journal.clock())
         self.on_saved: Callable[[RunTransaction], None] | None = None
-        """Called within each transaction on a run, except those that a driver makes once it has begun."""
+        """A callback made in each transaction on a run, except a driver's later ones."""
         self._services = TransactionServices(
             gateway.access, gateway.quotas, gateway.scanner.without_model(), gateway.key_file, gateway.directory
         )
-        """For use in transactions, where the name model would hold up every other write."""
+        """The services for transactions. They omit the name model, which would delay all writes."""
         self._observers = observers
 
     def record(
@@ -61,7 +61,7 @@ class Recorder:
         work: Callable[[RunTransaction], T],
         known: RunTransaction | None = None,
     ) -> T:
-        """The same, as part of a larger transaction."""
+        """Do `work` on a run and save what it appends, as part of a larger transaction."""
         join_admissions(transaction)
         seq = known.run.seq if known else None
         log = self.gateway.journal.open_run(transaction, run_id, known.log if known else None)
@@ -102,14 +102,14 @@ class Recorder:
 
 
 Consequence: TypeAlias = tuple[str, Callable[[RunTransaction], None]]
-"""A run, and what to do in it."""
+"""The id of a related run, and a change to make to it."""
 
 
 _MAX_EFFECTS_LISTED = 12
 
 
 class TreeStatus(NamedTuple):
-    """All of a run that its parent and its children go by."""
+    """The part of a run's state that its parent and its children react to."""
 
     status: Status
     approvals: tuple[str, ...]
@@ -120,7 +120,7 @@ class TreeStatus(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> "TreeStatus":
-        """A child has not ended for its parent while an effect may be under way, or the parent could ask again."""
+        """Summarize a run. It counts as ended only once no effect is under way, or it could be repeated."""
         status: Status = run.status
         if status == "queued" or (status == "paused" and run.is_busy):
             status = "running"
@@ -133,11 +133,14 @@ class TreeStatus(NamedTuple):
 
 
 UNRELATED = TreeStatus("running", (), None, None, ended=False, halted=False)
-"""Will do for a run that has neither a parent nor a child yet."""
+"""The status that is used for a run with no parent and no children."""
 
 
 def consequences(tx: RunTransaction, before: TreeStatus) -> Iterator[Consequence]:
-    """Of what `ledger` has appended. News goes up first, because what the children do about it may overtake it."""
+    """Yield the changes that a transaction causes in the run's parent and children.
+
+    The parent comes first, because what the children do in response may overtake its update.
+    """
     run = tx.run
     if not (run.created.parent or run.children):
         return
@@ -224,7 +227,7 @@ def _effects(child: Run) -> str:
 
 
 def _effect_calls(child: Run) -> list[Call]:
-    """So that they are not asked for again."""
+    """Return a child's last calls that had effects, so that its parent does not repeat them."""
     done = [
         call
         for call in child.calls.values()

@@ -1,7 +1,7 @@
-"""Giving a user the result of their own earlier read.
+"""Caching the results of read-only tool calls, for each user separately.
 
-The cache only points into the journal. So a copy is as masked as its run, gets the new run's placeholders on entry,
-and is gone once that run, or a value in it, is erased.
+The cache only points into the journal. So a copy is as masked as its run, gets the new run's
+placeholders on entry, and is gone once that run, or a value in it, is erased.
 """
 
 from contextlib import suppress
@@ -23,7 +23,7 @@ from pawl.workspace.tools import Tool
 
 
 class ResultCache:
-    """Of one read: this tool as it is defined now, these real arguments, and this user with these roles."""
+    """The cache entry of one read: a tool's definition, its real arguments, a user and their roles."""
 
     def __init__(self, gateway: Gateway, keys: Keys, tool: Tool, arguments: JsonObject, context: ToolContext) -> None:
         self._gateway = gateway
@@ -33,7 +33,7 @@ class ResultCache:
         self._id = keys.digest("cache", who, definition, sorted(arguments.items()))
 
     def find(self, seconds: float, since: datetime | None = None, because: str | None = None) -> Outcome | None:
-        """One that is no older than `seconds`, nor than `since`. It blocks."""
+        """Return the cached result if it is no older than `seconds`, nor than `since`. This blocks."""
         oldest = self._gateway.journal.clock() - timedelta(seconds=seconds)
         recent = tables.cache.c.time > stamp(max(oldest, since or oldest))
         with suppress(PawlError), self._gateway.database.read() as connection:
@@ -48,12 +48,12 @@ class ResultCache:
         return None
 
     def note(self, call_id: str, asked_at: datetime) -> None:
-        """That this call is about to record a result. If this is lost, the source is merely asked again."""
+        """Point the entry at a call's result. If this write is lost, the tool is merely called again."""
         row = {"id": self._id, "run_id": self._run_id, "call": call_id, "time": stamp(asked_at)}
         with suppress(PawlError):
             self._gateway.database.submit(lambda transaction: transaction.upsert(tables.cache, row))
 
 
 def forget_results(connection: sa.Connection, run_id: str) -> None:
-    """Stop giving out copies of a run's results."""
+    """Remove a run's results from the cache."""
     connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))

@@ -1,4 +1,4 @@
-"""Advancing runs: as the workspace's server, or standing in for one from the CLI."""
+"""Advancing runs, as a server or from a command while no server is up."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
@@ -43,7 +43,7 @@ async def serving(system: System, *, monitoring: bool = False) -> AsyncIterator[
 
 @asynccontextmanager
 async def holding_lease(system: System) -> AsyncIterator["Presence | None"]:
-    """All that a server does which advances no runs: it holds or shares the lease, and keeps its workspace current."""
+    """Hold or share the lease and keep the workspace current, without advancing any run."""
     if not isinstance(system.database, Postgres):
         async with lease(system.state, system.database, "pawl serve"), _feature_lifespans(system):
             yield None
@@ -88,6 +88,7 @@ class LocalRunner(AsyncExitStack):
         self._only = only
 
     async def take_over(self) -> None:
+        """Begin to advance runs, unless another process is doing so."""
         system = self._system
         if not is_taken(system.state, system.database):
             with suppress(LeaseTaken):
@@ -98,12 +99,12 @@ class LocalRunner(AsyncExitStack):
                 await self.enter_async_context(dispatching(system, self._only, _LOCAL_DRAIN_SECONDS))
 
     async def step_down(self) -> None:
-        """So that waiting for a person keeps no other run, and no server, from starting."""
+        """Release the lease, so that waiting for a person keeps no run or server from starting."""
         await self.aclose()
 
 
 def describe_servers(database: Database, state: Path) -> tuple[bool, str]:
-    """Not in order if there are servers, and no worker."""
+    """Describe the running servers, with False if there are some but none advances runs."""
     if not is_taken(state, database):
         return True, "None is running."
     processes, workers = count_servers(database) if isinstance(database, Postgres) else (1, 1)
@@ -113,5 +114,5 @@ def describe_servers(database: Database, state: Path) -> tuple[bool, str]:
 
 
 def check_ready(database: Database) -> None:
-    """Raises `Unavailable` unless the database takes a write."""
+    """Raise `Unavailable` unless the database takes a write."""
     database.write(rewrite_revision)

@@ -1,4 +1,4 @@
-"""The key that signs the journal's checkpoints: loading it, making the first, and sharing one in a cluster."""
+"""Loading the key that signs checkpoints, and checking that a cluster's processes share their keys."""
 
 from functools import partial
 
@@ -17,7 +17,10 @@ def keyring(gateway: Gateway) -> Keyring:
 
 
 def signer(gateway: Gateway) -> Signer:
-    """Made on first use, but never in place of a lost one: no auditor would know the new key."""
+    """Return the signing key, creating it on first use. A lost key is never replaced.
+
+    No auditor would know the new one.
+    """
     with gateway.database.read() as connection:
         has_signed = has_checkpoints(connection)
         is_shared = shared_value(connection, SIGNING_KEY) is not None
@@ -32,7 +35,7 @@ def signer(gateway: Gateway) -> Signer:
 
 
 def cluster_signer(gateway: Gateway, transaction: Transaction) -> Signer:
-    """On PostgreSQL. Once any process has used a key, none may go on with another, unless that succeeds it."""
+    """Return the signing key, after checking that it is the cluster's key or its successor."""
     transaction.lock(locks.SIGNING_KEY)
     ours, theirs = signer(gateway), shared_value(transaction.connection, SIGNING_KEY)
     if ours.key != theirs:
@@ -46,7 +49,7 @@ def cluster_signer(gateway: Gateway, transaction: Transaction) -> Signer:
 
 
 def share_keys(system: System) -> None:
-    """Raises `PawlError` if one is missing here, or is another."""
+    """Record this process's keys as the cluster's, or raise `PawlError` if it has others."""
     if system.database.is_shared:
         system.database.write(partial(_share, system))
 

@@ -14,7 +14,7 @@ _COLUMN_NAMES = _switches.keys()
 _ACTIVE = Prepared(sa.select(switches).where(_switches.lifted_at.is_(None)))
 
 LIFTED_PAUSES = sa.select(_switches.id).where(_switches.mode == "pause", _switches.lifted_at.is_not(None))
-"""A subquery of their ids."""
+"""A subquery of the ids of the pauses that have been lifted."""
 
 
 def active_switches(connection: sa.Connection) -> list[Switch]:

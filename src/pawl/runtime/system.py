@@ -1,4 +1,4 @@
-"""The composition root. Each part is built when first used, so stopping a run needs only the database."""
+"""`System`, which holds the parts of an open workspace. Stopping a run needs only its database."""
 
 import os
 import threading
@@ -40,9 +40,9 @@ class System:
     """The parts of one open workspace: its settings, database, journal, gateway and loaded definitions."""
 
     def __init__(self, root: Path, clock: Callable[[], datetime] = utc_now, *, as_written: bool = False) -> None:
-        """`as_written` loads the files on disk even under four-eyes, for what calls no tool, such as an evaluation."""
+        """Open a workspace. `as_written` loads unaccepted files too, for work that calls no tool."""
         self.root = Path(os.path.abspath(root))  # noqa: PTH100 (`resolve` would follow links)
-        """With its links left in place, so that switching one to another folder is a change like any other."""
+        """The workspace's folder. Links are not resolved, so repointing one is seen as a change."""
         self.settings = load_settings(self.root)
         self.state = state_folder(self.root).resolve()
         url = self.settings.database
@@ -73,7 +73,7 @@ class System:
 
     @property
     def workspace(self) -> Workspace:
-        """The agents, tools and policy that this process has loaded. Raises `WorkspaceError` if a file has a fault."""
+        """The loaded agents, tools and policy. Raises `WorkspaceError` if a file is invalid."""
         return self.loaded.workspace
 
     @property

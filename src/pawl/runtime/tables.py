@@ -6,6 +6,8 @@ from pawl.storage.catalog import Key, Row, RunRows, Serial, VaultKeyColumn, colu
 
 
 class SwitchRow(Row, table=True):
+    """A pause or a kill, for one scope such as a tenant, an agent or a tool."""
+
     __tablename__ = "switches"
     __table_args__ = (Index("switches_by_lifted_at", "lifted_at"),)
 
@@ -27,18 +29,18 @@ class RunningTotalRow(Row, table=True):
     __tablename__ = "running_totals"
 
     id: str = column(Key, primary_key=True)
-    """A JSON list. Every meter of this total is a keyed digest that begins with its items."""
+    """The total's id, a JSON list whose items begin the keyed digest of each of its meters."""
     measure: str | None = column(Key)
-    """Identifies what is summed. None until the entries have been checked against the journal."""
+    """The identity of what is summed. None until the entries are checked against the journal."""
     key_check: str | None = column(Key)
-    """Identifies the key that made the meters."""
+    """A digest that identifies the vault key from which the meters were made."""
     zone: str | None = column(Key)
     """The workspace's time zone, if the rule reads the clock."""
     rule: str = column(Text)
     former_names: str = column(Text)
-    """As JSON: tools and agents that no longer exist, and whose calls still count."""
+    """The tools and agents that no longer exist but whose calls still count, as JSON."""
     seconds: float | None = column(Double)
-    """The longest window that a rule has asked of it. Entries are complete for that long."""
+    """The longest window that any rule needs. The entries are complete for that long."""
 
 
 class TotalEntryRow(Row, table=True):
@@ -57,12 +59,12 @@ class TotalEntryRow(Row, table=True):
     time: str = column(Key)
     kind: str = column(Key)
     total: str | None = column(Key)
-    """None where only the meter tells."""
+    """The id of the running total, or None if only the meter identifies it."""
     units: int = column(BigInteger)
     fraction: int = column(BigInteger)
-    """In units of 10 to the power of -12."""
+    """The amount's fractional part, in units of 10 to the power of -12."""
     masked: int
-    """1 if the amount is a masked value."""
+    """Whether the amount is a masked value, as 1 or 0."""
 
 
 class ArtifactRow(Row, table=True):
@@ -91,7 +93,7 @@ class CacheRow(Row, table=True):
 
 
 class ServerRow(Row, table=True):
-    """An MCP server that has been seen, so that nothing more of it is pinned unasked."""
+    """An MCP server that has been seen, so that its new tools need an admin's acceptance."""
 
     __tablename__ = "servers"
 
@@ -100,7 +102,7 @@ class ServerRow(Row, table=True):
 
 
 class PinRow(Row, table=True):
-    """Each definition is JSON, beside its version."""
+    """An MCP tool's accepted definition and the one that its server offers, as JSON."""
 
     __tablename__ = "pins"
 
@@ -113,7 +115,7 @@ class PinRow(Row, table=True):
     offered: str | None = column(Text)
     offered_version: str | None = column(Key)
     seq: int = column(BigInteger)
-    """Of the last event about it."""
+    """The position of the last event about this tool."""
 
 
 class LoadRow(Row, table=True):
@@ -125,7 +127,7 @@ class LoadRow(Row, table=True):
     id: int = column(Serial, primary_key=True)
     edition: str = column(Key)
     policy: str | None = column(Key)
-    """None for an edition that has been accepted, until a server has loaded it."""
+    """The policy's version, or None for accepted files that no server has loaded yet."""
     sealed: bytes | None = column(LargeBinary)
     """In a cluster, the files in force, encrypted: they may have a credential written out."""
 

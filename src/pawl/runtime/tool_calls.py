@@ -1,4 +1,4 @@
-"""From an admitted call to its outcome: the tool's own, a copy of an earlier one, or a circuit breaker's refusal."""
+"""Making a tool call that policy has allowed, by way of the cache and the circuit breaker."""
 
 import asyncio
 from collections.abc import Callable
@@ -37,22 +37,24 @@ _NOT_SENT = "The call was not sent: Pawl stalled after admitting it, and the run
 
 @dataclass(frozen=True)
 class ToolRequest:
+    """A tool call that policy has allowed, with everything needed to send it."""
+
     intent: CallStarted
     tool: Tool
     arguments: JsonObject
-    """As they are sent."""
+    """The arguments as the tool receives them."""
     context: RunContext
     takes_copy: bool
-    """A lookup does not: an old answer would prove that a call had not happened."""
+    """Whether a cached result will do. Not when checking if an earlier call took effect."""
     acted_at: datetime | None
-    """The run's last effect, which no copy may predate."""
+    """The time of the run's last effect. A cached result must not be older."""
     is_last: bool
-    """If this attempt fails, no quick retry follows."""
+    """Whether no quick retry follows if this attempt fails."""
     service_request: ServiceRequest
     is_cleared: bool
-    """The call has been waiting for its tool, and goes out without the circuit breaker being asked again."""
+    """Whether the call has waited for its tool already, and so skips the circuit breaker."""
     seq: int
-    """Of the last event of the commit that admitted it."""
+    """The position of the last event in the commit that allowed the call."""
     admitted_at: datetime
 
 
@@ -79,7 +81,7 @@ class ToolCaller:
     async def _attempt(
         self, request: ToolRequest, stop: StopSignal, on_late: Callable[[Outcome], None]
     ) -> tuple[Outcome, bool]:
-        """With whether the source is down, as far as this call will find out."""
+        """Send a call once. Return its outcome, and whether the tool should be taken to be down."""
         tool, context = request.tool, request.context
         if not request.is_cleared and self._breakers.hold(request.service_request):
             error = f"'{tool.name}' is unavailable: it has failed several times in a row, so nothing was sent."
@@ -174,13 +176,16 @@ def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
 
 LATE = timedelta(seconds=0.5)
 _MAX_CHECKS = 3
-"""A process that is only overloaded has to send in the end."""
+"""How often a late call is checked again. A merely overloaded process must send in the end."""
 
 
 async def is_stale_admission(
     journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime, stop: asyncio.Event
 ) -> bool:
-    """Whether its run has been killed, or another driver has given the call up. One that is not late costs nothing."""
+    """Tell whether a call was killed or given up while this process stalled before sending it.
+
+    A call that is not late costs no read.
+    """
     since, checks = admitted_at, 0
     while checks < _MAX_CHECKS and (now := journal.clock()) > since + LATE:
         with suppress(Unavailable):
@@ -195,7 +200,7 @@ async def is_stale_admission(
 
 
 def _is_still_admitted(journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime) -> bool:
-    """Overload makes every call late, so the run is replayed only if something may have happened to it."""
+    """Tell whether a call may still be sent. The run is replayed only if it may have changed."""
     with journal.database.read() as connection:
         switches = active_switches(connection)
         # The time is compared too, since a restore can leave another event at the same position.

@@ -27,13 +27,16 @@ from pawl.storage.sql import Prepared
 from pawl.workspace.rules import Rule, Total
 
 Kind: TypeAlias = Literal["call", "unknown", "settled", "entered"]
-"""An `unknown` entry closes its total. It becomes `settled` once an operator has `entered` a figure for it."""
+"""The kinds of entry. An `unknown` one blocks its total until an operator has `entered` a figure.
+
+It then becomes `settled`.
+"""
 
 RESTORE = "restore"
-"""Begins the `call` of an entry that stands for the calls which a restore lost."""
+"""The prefix of `call` in an entry that stands for the calls which a restore lost."""
 
 _PRUNING_LAG = timedelta(minutes=5)
-"""Entries outlast their window by this long, so that processes whose clocks differ a little agree."""
+"""How long entries outlast their window, so that processes with skewed clocks agree."""
 _BILLION = 10**9
 _ROWS_AT_ONCE = 1000
 
@@ -83,12 +86,12 @@ class RunningTotal:
     id: str
     rule: Rule
     seconds: float | None
-    """How far back its entries are complete. None for a total per run that has no window."""
+    """How far back the entries are complete. None for a total per run that has no window."""
     zone: str | None = None
     former_names: Mapping[str, list[str]] = field(default_factory=dict)
     """Tools and agents that an earlier form of the rule covered, and that have since been renamed or removed."""
     is_counted: bool = False
-    """False after an upgrade, a restore or a late outcome, until its entries have been checked against the journal."""
+    """Whether the entries were checked against the journal since any upgrade, restore or late outcome."""
 
     @classmethod
     def new(cls, rule: Rule, zone: str) -> Self:
@@ -132,7 +135,7 @@ class Totals:
         self._now = now
 
     def spent(self, call_id: str, charge: Charge) -> Decimal:
-        """Add up every call but this one. No other run of the tenant reserves anything until this transaction ends."""
+        """Add up a total without this call. The tenant's totals stay locked until the commit."""
         run = self._run
         self._transaction.lock(locks.TOTALS, run.tenant)
         if (found := self._running_total(charge)) is None:
@@ -198,7 +201,7 @@ def covers(seconds: float | None, wanted: float | None) -> bool:
 
 
 def read_running_totals(connection: sa.Connection, keys: Keys) -> list[RunningTotal]:
-    """Read those that can still be used. One is of no use if its key is lost or its rule no longer loads."""
+    """Read the running totals, except those whose key is lost or whose rule no longer loads."""
     found = []
     for row in connection.execute(sa.select(running).order_by(_running.id)):
         try:
@@ -216,7 +219,7 @@ def has_running_totals(connection: sa.Connection) -> bool:
 
 
 def replace_running_totals(transaction: Transaction, keys: Keys, totals: Collection[RunningTotal]) -> None:
-    """Keep exactly these, as counted. The entries of all others are deleted."""
+    """Store exactly these totals, as counted, and delete the entries of all others."""
     connection = transaction.connection
     dropped = connection.scalars(sa.select(_running.id).where(_running.id.not_in([each.id for each in totals]))).all()
     connection.execute(sa.delete(entries).where(_entries.total.in_(dropped)))
@@ -235,7 +238,7 @@ def replace_running_totals(transaction: Transaction, keys: Keys, totals: Collect
 
 
 def require_recount(transaction: Transaction) -> None:
-    """Close every total until it has been checked against the journal again."""
+    """Block every total until it has been checked against the journal again."""
     transaction.connection.execute(sa.update(running).values(measure=None))
 
 
@@ -250,7 +253,7 @@ def count_open_totals(connection: sa.Connection, keys: Keys, measures: Collectio
 
 
 def has_negative_entry(connection: sa.Connection) -> bool:
-    """Look in every total and tenant, because the gate adds up entries by their meter alone."""
+    """Tell whether any entry is negative, in any tenant, since sums go by the meter alone."""
     negative = sa.select(_entries.meter).where((_entries.units < 0) | (_entries.fraction < 0))
     return connection.scalar(negative.limit(1)) is not None
 

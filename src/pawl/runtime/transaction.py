@@ -53,7 +53,7 @@ from pawl.workspace.tools import Tool
 
 @dataclass(frozen=True)
 class TransactionServices:
-    """What every ledger of a workspace shares."""
+    """The services that all run transactions of a workspace share."""
 
     access: Access
     quotas: Quotas
@@ -63,20 +63,20 @@ class TransactionServices:
 
 
 class RunTransaction:
-    """What is read here cannot change before what is appended here is committed."""
+    """One run, locked in a transaction. What is read cannot change before the appends commit."""
 
     def __init__(
         self, transaction: Transaction, log: RunLog, services: TransactionServices, masker: Masker | None = None
     ) -> None:
-        """`masker` spares reading the vault again, and is only good while nobody else has written to the run."""
+        """Wrap a locked run. Pass an earlier `masker` only if nobody else has written since."""
         self.transaction = transaction
         self.log = log
         self.run, self.now = log.run, log.now
         self.appended: list[Event] = []
         self.admitted: dict[str, Tool] = {}
-        """By call: the definition under which each intent among those was judged."""
+        """The tool definition by which each call started in this transaction was judged, by call."""
         self.spawned: list[tuple[str, RunCreated]] = []
-        """Children, which are created once this run has been saved."""
+        """The child runs to create once this run has been saved."""
         self.access = services.access
         self.masker = masker
         self._services = services
@@ -86,13 +86,13 @@ class RunTransaction:
         return self.log.epoch
 
     def claim(self) -> None:
-        """Take the run over. Whoever drove it before can admit nothing more."""
+        """Take the run over, so that its previous driver can start nothing more."""
         self.log.epoch += 1
 
     def append(self, event: Event, actor: str = KERNEL, *, only_names: bool = False) -> None:
-        """Masked. Raises `InvalidRequest` if a person gives a kind of value that the agent blocks.
+        """Mask an event and append it. Raise `InvalidRequest` if a person gives a blocked value.
 
-        With `only_names` its text holds nothing but the workspace's own. So a stop can do without the vault.
+        `only_names` skips masking for text that holds only the workspace's own names, so a stop needs no vault.
         """
         outcome = event.outcome if type(event) is CallFinished else None
         if outcome and outcome.labels:
@@ -128,7 +128,7 @@ class RunTransaction:
             require_recount(self.transaction)
 
     def classify(self, classification: Classification, call_id: str, actor: str = KERNEL) -> None:
-        """Before the run sees data of this class."""
+        """Raise the run's classification, before it sees data of that class."""
         if exceeds(classification, self.run.classification):
             self.append(RunClassified(classification=classification, call=call_id), actor)
 
@@ -141,7 +141,7 @@ class RunTransaction:
         return self._masker().values
 
     def real(self, masked: Json) -> Json:
-        """For policy and checks. What they make of it goes through `mask` before it is recorded."""
+        """Restore real values for policy and checks. Text made from them must go through `mask`."""
         return restore(masked, self.values if placeholders_in(masked) else {})
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
@@ -158,7 +158,7 @@ class RunTransaction:
         return self._masker().mask_computed(self.transaction, real)
 
     def carry(self, masked: Json) -> Json:
-        """For another run."""
+        """Restore real values, each tagged with its kind, so that another run can mask them again."""
         return unmask_for_transfer(masked, self.values if placeholders_in(masked) else {})
 
     def with_content(self, artifact: Artifact) -> Artifact | None:
@@ -167,7 +167,7 @@ class RunTransaction:
         return None if content is None else artifact.model_copy(update={"content": content})
 
     def tokens_in_tree(self) -> dict[str, int]:
-        """By run, from the top one down."""
+        """Return the tokens used by each run in this run's tree."""
         used = tree_tokens(self.transaction.connection, root_of(self.run.id)) | {self.run.id: self.run.usage.tokens}
         return used | {child: 0 for child, _ in self.spawned}
 
@@ -176,14 +176,14 @@ class RunTransaction:
         return masked
 
     def mask_arguments(self, arguments: JsonObject, *, by_person: bool = False) -> JsonObject:
-        """Those that no person typed were computed from real values."""
+        """Mask a call's arguments. Computed ones can hold real values, so known values are matched first."""
         masker = self._masker()
         scanned = self._services.scanner.scan_arguments(arguments if by_person else masker.recognise(arguments))
         masked: JsonObject = masker.mask(self.transaction, scanned, by_person=by_person)
         return masked
 
     def over_budget(self) -> str | None:
-        """Why the run may not ask its model again, if a token budget forbids it."""
+        """Return why a token budget forbids another model request, or None."""
         return self._services.quotas.exhausted(self.transaction, self.run)
 
     @cached_property
@@ -191,16 +191,16 @@ class RunTransaction:
         return active_switches(self.transaction.connection)
 
     def is_in_force(self, version: Version) -> bool:
-        """False once another version of the agents, tools and policy has been recorded, or accepted."""
+        """Tell whether this version of the agents, tools and policy is still the current one."""
         return version_in_force(self.transaction.connection) in (None, version)
 
     def still_held(self, actor: str, user_id: str, roles: Iterable[str]) -> tuple[str, ...]:
-        """Those of `roles` that the user has not lost since."""
+        """Return those of `roles` that the user still holds."""
         held = roles_held(self.transaction.connection, self.access, self.run.tenant, actor, user_id, self.now)
         return tuple(role for role in roles if role in held)
 
     def requester(self) -> User:
-        """Who started the run, less the roles that they have lost since."""
+        """Return the user who started the run, without the roles that they have lost since."""
         user = self.run.user
         if user.via:
             lent = roles_lent(self.transaction.connection, self.access, user, self.now)
@@ -230,7 +230,7 @@ class RunTransaction:
         self.spawned.append((run_id, event))
 
     def definition(self, version: str) -> str:
-        """The kept body of an agent, a tool, a policy or a list of offers."""
+        """Return the stored definition of an agent, a tool, a policy or a list of tools."""
         return require_body(self.transaction.connection, version, "definition")
 
     def _redact_typed(self, reason: str) -> str:

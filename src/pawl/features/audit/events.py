@@ -4,6 +4,8 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class SigningKeyRotated(AdminEvent):
+    """The record that the key which signs the audit log was replaced."""
+
     type = "signing_key.rotated"
     previous: str
     current: str

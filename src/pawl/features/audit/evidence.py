@@ -1,4 +1,4 @@
-"""Evidence about one run, and single proofs."""
+"""Exporting the audit log, a run's evidence bundle, or a single Merkle proof."""
 
 from collections.abc import Generator, Iterable
 from typing import Literal
@@ -41,7 +41,10 @@ class ConsistencyProof(Consistency):
 
 
 def gather_evidence(system: System, caller: User, run_id: str, since: int | None = None) -> Bundle:
-    """With `since`, it also proves that the log extends its first `since` events. An erased run still has evidence."""
+    """Build the evidence bundle of a run, even an erased one.
+
+    With `since`, it also proves that the log extends its first `since` events.
+    """
     system.access.require(caller, "read the audit log")
     _require_event(system.database, caller, inputs.known_id("run", run_id), 1)
     record_reading(system.gateway, caller, "evidence", {"run": run_id})
@@ -83,7 +86,7 @@ def _require_event(database: Database, caller: User, stream: str, seq: int) -> N
 
 
 def export_journal(system: System, caller: User) -> Generator[bytes, None, None]:
-    """JSON Lines, in chunks. Whatever can be refused is refused by the first chunk; the log records it before."""
+    """Record an export, and yield the tenant's log as JSON Lines. The first chunk raises any refusal."""
     system.access.require(caller, "read the audit log")
     record_reading(system.gateway, caller, "export", {"format": "jsonl"})
     return _export_chunks(system, caller)

@@ -1,4 +1,4 @@
-"""Legal holds: what one covers is not erased, by anyone, until it is released."""
+"""Legal holds, which keep a tenant's, a user's or a run's data from being erased until released."""
 
 from datetime import datetime
 from typing import Literal, TypeAlias
@@ -34,7 +34,7 @@ class Hold(Frozen):
 
 
 def place_hold(system: System, caller: User, scope: HoldScope, target: str | None, reason: str) -> Hold:
-    """Once this returns, nothing that the hold covers is erased, even by an erasure that was under way."""
+    """Place a legal hold. Once this returns, not even an erasure under way erases what it covers."""
     system.access.require(caller, "manage the audit log")
     reason = inputs.text("reason", reason, required=True)
 
@@ -49,7 +49,7 @@ def place_hold(system: System, caller: User, scope: HoldScope, target: str | Non
 
 
 def release_hold(gateway: Gateway, caller: User, hold_id: str, reason: str = "") -> Hold:
-    """Releasing it twice is harmless."""
+    """Release a legal hold. Releasing it twice is harmless."""
     gateway.access.require(caller, "manage the audit log")
     event = HoldReleased(hold=inputs.known_id("hold", hold_id), by=caller.id, reason=inputs.text("reason", reason))
 
@@ -79,7 +79,7 @@ def list_holds(
 def _checked_target(
     system: System, connection: sa.Connection, caller: User, scope: HoldScope, target: str | None
 ) -> str:
-    """A misspelt target would be acknowledged and protect nothing, so it is refused."""
+    """Check that a hold's target exists, since a misspelt one would protect nothing."""
     if scope == "tenant":
         if target not in (None, caller.tenant):
             raise Forbidden(f"{caller.id} is an admin of the tenant '{caller.tenant}' only.", code="wrong_tenant")

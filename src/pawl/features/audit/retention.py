@@ -39,17 +39,17 @@ class ErasureReport(Frozen):
     erased: int
     """How many runs were erased, or in a dry run would be."""
     runs: list[str]
-    """The first hundred of them."""
+    """The ids of the first hundred erased runs."""
     searches: int = 0
     """How many recorded searches had their text erased, or would have. Only erasing by age does that."""
     held: int
-    """Runs that were due, but are under a legal hold."""
+    """How many runs were due, but are under a legal hold."""
     unsettled: int
-    """Due, but unfinished, or with a request in flight or a call in doubt."""
+    """How many runs were due, but are unfinished or have a call in flight or in doubt."""
     unreadable: int
-    """Due, but damaged. They are left for `pawl audit verify` to explain."""
+    """How many runs were due, but are damaged. They are left for `pawl audit verify`."""
     copies_in: list[str] = []
-    """Runs that still hold the named run's words: later ones that could not be erased, and those that recalled them."""
+    """The runs that still hold the erased run's text, from its conversation or from memory."""
     purged: bool
     """False if a long read or a full disk kept the old text in SQLite's files. Erasing again finishes the job."""
 
@@ -93,7 +93,10 @@ def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run:
 
 
 def is_suspended(database: Database) -> bool:
-    """While everything is stopped, as after a restore, which may have lost a legal hold."""
+    """Tell whether retention must wait because all runs are stopped, as after a restore.
+
+    A restore may have lost a legal hold.
+    """
     with database.read() as connection:
         return any(switch.scope == "all" for switch in active_switches(connection))
 

@@ -37,7 +37,7 @@ _VIEW_ATTEMPTS = 20
 
 class PublicKeys(Frozen):
     first: str
-    """In PEM. It verifies every checkpoint, because each key endorses the next."""
+    """The first public key, in PEM. It verifies every checkpoint, as each key endorses the next."""
     current: str
     endorsements: tuple[Endorsement, ...]
 
@@ -47,7 +47,7 @@ def witnesses(settings: Settings, root: Path) -> Witnesses:
 
 
 def seal(system: System) -> dict[str, Checkpoint]:
-    """Each tenant's latest checkpoint. Raises `LogDamaged` for a log that cannot be sealed, once the others are."""
+    """Seal every tenant's log, and return the checkpoints. A damaged log raises after the others."""
     latest, failures = _seal_all(system.gateway)
     witnesses(system.settings, system.root).publish(list(latest.values()))
     if failures:
@@ -56,7 +56,7 @@ def seal(system: System) -> dict[str, Checkpoint]:
 
 
 def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
-    """The validly signed checkpoint in the witness folders that was signed last."""
+    """Return the most recently signed valid checkpoint in the witness folders."""
     if (found := keyring(system.gateway).load()) is None:
         return None
     for path in newest_first(witnesses(system.settings, system.root).files(tenant)):
@@ -69,7 +69,10 @@ def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
 
 @contextmanager
 def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Checkpoint]]:
-    """Seal, and give a view in which the last checkpoint covers every erasure. Else payloads would just be missing."""
+    """Seal a tenant's log, and open a snapshot whose last checkpoint covers every erasure.
+
+    Otherwise erased payloads would look as if they were missing.
+    """
     erasing = EventQuery(tenant, [RunErased.type], unsealed=True)
     for _ in range(_VIEW_ATTEMPTS):
         _seal_tenant(system.gateway, tenant)
@@ -97,7 +100,7 @@ def public_keys(gateway: Gateway, caller: User) -> PublicKeys:
 
 
 def rotate_key(system: System, caller: User, output: Path | None = None) -> PublicKeys:
-    """The successor of a mounted key is written to `output`, and signs once it is mounted."""
+    """Replace the signing key. A mounted key's successor goes to `output`, to be mounted."""
     system.access.require(caller, "manage the audit log")
     system.access.require_default_admin(
         caller, f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'."
@@ -142,7 +145,7 @@ def _seal_tenant(gateway: Gateway, tenant: str) -> None:
 
 
 def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
-    """A mounted key is replaced by whoever mounts the next, so a rotation is recorded when its key first seals."""
+    """Record the rotations of a mounted key, which Pawl learns of when the new key first seals."""
     rotations = EventQuery(tenant, [SigningKeyRotated.type])
 
     def unrecorded(connection: sa.Connection) -> list[Endorsement]:

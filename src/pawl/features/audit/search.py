@@ -1,4 +1,4 @@
-"""Searching the audit log, and taking the results away. Each is recorded before anything is read."""
+"""Searching the audit log and exporting the results. Each search is recorded before it reads."""
 
 import math
 import re
@@ -67,7 +67,7 @@ def search_events(
     limit: int = inputs.DEFAULT_PAGE,
     patience: float = math.inf,
 ) -> Results:
-    """Newest first, for about `patience` seconds. New events do not shift the pages that follow."""
+    """Return a page of matching events, newest first, searching for about `patience` seconds."""
     deadline = time.monotonic() + patience
     criteria = _criteria(gateway, settings, caller, search)
     if not 1 <= limit <= inputs.MAX_PAGE:
@@ -88,7 +88,7 @@ def search_events(
 def export_events(
     gateway: Gateway, settings: Settings, caller: User, search: Search, form: ExportFormat
 ) -> Iterator[bytes]:
-    """Every result, in flat memory. A refusal is raised by this call, not by the first chunk."""
+    """Stream every matching event. A refusal is raised by this call, not by the first chunk."""
     criteria = _criteria(gateway, settings, caller, search)
     _record(gateway, caller, "export", search, format=form)
     hits = find(gateway.database, criteria)

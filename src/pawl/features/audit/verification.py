@@ -1,4 +1,8 @@
-"""Verifying the journal in the database. It writes nothing, and may run beside a server."""
+"""Verifying the journal in the database, and reporting its last checkpoint and verification.
+
+A verification's result is kept in this process's memory, out of reach of whoever can write the database. The other
+processes of a cluster find a copy in the database, encrypted with the vault's key.
+"""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -36,7 +40,7 @@ from pawl.workspace.settings import Settings
 def verify_journal(
     system: System, caller: User, held: Sequence[Claim] = (), trust: TrustedKeys | None = None
 ) -> Report:
-    """The caller's tenant. `trust` stands in for the workspace's own key."""
+    """Verify the caller's tenant's log. `trust` is used in place of the workspace's own key."""
     system.access.require(caller, "read the audit log")
     return Report.of([_verify(system, caller.tenant, held, trust)])
 
@@ -48,7 +52,7 @@ def verify_against(system: System, caller: User, checkpoint: Checkpoint | None) 
 def verify_workspace(
     system: System, held: Sequence[Claim] = (), trust: TrustedKeys | None = None, only: str | None = None
 ) -> Report:
-    """For whoever has the workspace's files: every tenant that the database, a witness or a checkpoint names."""
+    """Verify the log of every tenant that the database, a witness or a checkpoint names."""
     with system.database.read() as connection:
         tenants = stored_tenants(connection) | {claim.checkpoint.tenant for claim in held}
     tenants = tenants.union(*(folder.tenants() for folder in witnesses(system.settings, system.root).folders))
@@ -97,7 +101,7 @@ log = structlog.get_logger()
 class Witness(Frozen):
     name: str
     holds_checkpoint: bool | None
-    """Whether it has the last one. Null for an address, which is only ever written to."""
+    """Whether the witness has the last checkpoint. None for a URL, which is only written to."""
 
 
 class Seal(Frozen):
@@ -119,9 +123,9 @@ class Verification(Frozen):
     ended_at: datetime | None = None
     report: LogReport | None = None
     error: str | None = None
-    """Why it is unfinished, which says nothing about the log."""
+    """Why the verification did not finish, which says nothing about the log."""
     previous: "Verification | None" = None
-    """Until this one has a verdict: the last that had, so that starting anew hides no failure."""
+    """The last verification with a verdict, until this has one, so that restarting hides no failure."""
 
 
 _LATEST: WeakKeyDictionary[System, dict[str, Verification]] = WeakKeyDictionary()
@@ -129,7 +133,7 @@ _STARTING = threading.Lock()
 
 
 def get_seal(system: System, caller: User) -> Seal:
-    """Seals nothing, and reads no event's content."""
+    """Report a tenant's last checkpoint and its witnesses, without sealing anything."""
     system.access.require(caller, "read the audit log")
     with system.database.read() as connection:
         unsealed = EventQuery(caller.tenant, unsealed=True).count(connection)
@@ -147,7 +151,7 @@ def get_seal(system: System, caller: User) -> Seal:
 
 
 def last_verification(system: System, caller: User) -> Verification | None:
-    """None unless one was started since this process was, or has ended in any process of a cluster."""
+    """Return the tenant's latest verification since this process started, or in its cluster."""
     system.access.require(caller, "read the audit log")
     ours, shared = _LATEST.get(system, {}).get(caller.tenant), _shared(system.gateway, caller.tenant)
     if ours and shared and ours.state != "running":
@@ -156,7 +160,7 @@ def last_verification(system: System, caller: User) -> Verification | None:
 
 
 def start_verification(system: System, caller: User) -> Verification:
-    """Returns at once. If the tenant has one running, that is the one."""
+    """Start verifying the tenant's log in the background, or return the verification under way."""
     with _STARTING:
         last = last_verification(system, caller)
         if last and last.state == "running":
@@ -205,7 +209,7 @@ def _own_keys(gateway: Gateway) -> TrustedKeys:
 
 
 def _witness_states(settings: Settings, root: Path, checkpoint: Checkpoint | None) -> Iterator[Witness]:
-    """A folder is not listed, because it gains a file with each checkpoint."""
+    """Check each witness for a checkpoint, by file name, since its folder may be very large."""
     for folder in witnesses(settings, root).folders:
         held = None
         if checkpoint:

@@ -1,4 +1,4 @@
-"""Copies of checkpoints, kept where whoever can write the database cannot take them back."""
+"""Witnesses: folders and URLs that keep checkpoints out of reach of the database's writers."""
 
 import re
 from base64 import b64encode
@@ -24,7 +24,7 @@ _ALREADY_THERE = 412
 
 
 def file_name(checkpoint: Checkpoint) -> str:
-    """Sorts by size. The size alone would not do: after a restore the log passes the same sizes again."""
+    """Name a checkpoint's file. Names sort by size, and differ when a restore repeats a size."""
     return f"{checkpoint.size:016}-{re.sub('[-:.]', '', checkpoint.time)}-{checkpoint.root[:8]}.json"
 
 
@@ -73,7 +73,7 @@ class HttpWitness:
 
 
 class Witnesses:
-    """Remembers what each has been given, so that asking again costs nothing unless one had failed."""
+    """A workspace's witnesses, with the last checkpoint that each has taken."""
 
     def __init__(self, root: Path, places: Iterable[str]) -> None:
         self._all = [
@@ -86,7 +86,7 @@ class Witnesses:
         return [witness for witness in self._all if isinstance(witness, FolderWitness)]
 
     def publish(self, checkpoints: list[Checkpoint]) -> None:
-        """A failure is logged, not raised. A later checkpoint covers all that a missed one did."""
+        """Give each witness the checkpoints it lacks. A failure is only logged: the next covers it."""
         for witness in self._all:
             try:
                 for checkpoint in checkpoints:
@@ -97,7 +97,7 @@ class Witnesses:
                 log.warning("a witness did not take a checkpoint", witness=witness.label, error=str(error))
 
     def files(self, tenant: str) -> list[Path]:
-        """The tenant's checkpoints in every folder, smallest first."""
+        """List a tenant's checkpoint files in every folder, smallest first."""
         return sorted((path for folder in self.folders for path in folder.files(tenant)), key=lambda path: path.name)
 
 

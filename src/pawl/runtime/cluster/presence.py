@@ -46,21 +46,24 @@ _SESSION = "; ".join(
 
 
 class ServedByCommand(Unavailable):
-    """A command is advancing runs, because no server was up."""
+    """The error for joining a cluster while a command such as `pawl run` holds the lease."""
 
     code = "server_running"
 
 
 class Presence(BaseAsyncConnector):
-    """Procrastinate's connector too. A statement raises `Unavailable`, and the next one connects anew."""
+    """A process's membership of a cluster, and its connection to the job queue.
+
+    A statement that fails raises `Unavailable`, and the next one reconnects.
+    """
 
     def __init__(self, database: Postgres) -> None:
         self.database = database
         self.worker_id: int | None = None
         self.regained_at: float | None = None
-        """When the connection was last made anew, on the loop's clock."""
+        """When the connection was last reopened, on the event loop's clock."""
         self.listeners: dict[str, Callable[[str], None]] = {}
-        """By channel. Each is also called with nothing, whenever it may have missed something."""
+        """The callback for each notification channel. It gets "" when it may have missed some."""
         self._connection: psycopg.AsyncConnection[Row] | None = None
         self._connecting = asyncio.Lock()
         self._is_failing = False
@@ -84,7 +87,7 @@ class Presence(BaseAsyncConnector):
         await self.execute_query_all_async(query, **arguments)
 
     async def work_as(self, worker_id: int) -> None:
-        """The lock ends with the process, which tells the others of its death without their waiting."""
+        """Take a worker's lock. It ends with the process, so the others see its death at once."""
         self.worker_id = worker_id
         await self.execute_query_async(f"SELECT pg_advisory_lock_shared({WORKER_LOCKS}, {worker_id})")
 
@@ -101,6 +104,7 @@ class Presence(BaseAsyncConnector):
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def evict(self) -> None:
+        """Keep ending the transactions of other processes that have stalled, until cancelled."""
         while True:
             await asyncio.sleep(_EVICTION_SECONDS)
             with suppress(Unavailable):
@@ -140,7 +144,7 @@ class Presence(BaseAsyncConnector):
 
 @asynccontextmanager
 async def join_cluster(database: Postgres) -> AsyncIterator[Presence]:
-    """Shares the lease with the other servers and workers. It waits for a command that holds it alone."""
+    """Share the lease with the other servers and workers, waiting if a command holds it alone."""
     await asyncio.to_thread(require_durability, database)
     presence, has_warned = Presence(database), False
     try:

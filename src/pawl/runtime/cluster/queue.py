@@ -23,7 +23,7 @@ from pawl.storage.database import Transaction
 ADVANCE = "advance"
 
 NEAR = timedelta(seconds=2)
-"""A timer becomes a job only when it is this close, since each fetch passes over those that are not yet due."""
+"""How close a timer must be to become a job, since each fetch skips over those not yet due."""
 
 _jobs = sa.table("procrastinate_jobs", sa.column("lock")).c
 
@@ -42,21 +42,21 @@ _FINISH = sa.text("SELECT procrastinate_finish_job_v1(id, 'succeeded', true) FRO
 
 
 def schedule_run(tx: RunTransaction) -> None:
-    """After a commit that is not one of a driver's steps."""
+    """Queue a job for a run that someone other than its driver has changed, if it needs one."""
     run = tx.run
     if tx.appended or run.seq == 1:
         _schedule(tx.transaction, run.id, run.tenant, run.wake_at, tx.now, sooner=run.seq > 1)
 
 
 def job_exists(job_id: int, tx: RunTransaction) -> bool:
-    """Whether the job is still the run's."""
+    """Tell whether a run's job is still in the queue, and has not been given to another worker."""
     return tx.transaction.connection.scalar(_STANDING, {"id": job_id}) is not None
 
 
 def finish_and_reschedule(
     transaction: Transaction, job_id: int, run_id: str, now: datetime, *, delay: float = 0, fence: bool = False
 ) -> None:
-    """End a job, and make the next if the run needs one. With `fence` its driver may be alive, and admits no more.
+    """End a run's job, and queue the next if needed. `fence` stops a driver that may be alive.
 
     The run may need one even if this job has gone: its driver may have recorded an outcome that settles a doubt.
     """
@@ -67,7 +67,7 @@ def finish_and_reschedule(
 
 
 def runs_without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
-    """The runs that come due after `since`, or are near it, and have none."""
+    """List the runs that came due after `since`, or soon will, and have no job."""
     connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")  # a plan may predate a burst
     return due_without_job(connection, LIFTED_PAUSES, _jobs.lock, stamp(since) if since else "", stamp(now + NEAR))
 
@@ -81,13 +81,13 @@ def schedule_runs(run_ids: Sequence[str], now: datetime, transaction: Transactio
 def defer(
     transaction: Transaction, task: str, queue: str, lock: str, delay: timedelta | None = None, **arguments: str
 ) -> None:
-    """Unless there is a job with this lock. The caller keeps others from doing the same meanwhile."""
+    """Queue a job, unless one has this lock. The caller must exclude others from doing the same."""
     values = {"task": task, "queue": queue, "lock": lock, "delay": delay, "arguments": json.dumps(arguments)}
     transaction.connection.execute(_DEFER, values)
 
 
 def finish(transaction: Transaction, job_id: int) -> bool:
-    """False if someone else has."""
+    """End a job. Return False if someone else has ended it."""
     return transaction.connection.execute(_FINISH, {"id": job_id}).first() is not None
 
 

@@ -1,4 +1,4 @@
-"""What the processes of a cluster tell each other that is in no journal: drafts of answers, and circuit breakers.
+"""Passing partial answers and circuit breakers' changes between the processes of a cluster.
 
 Nothing depends on its arriving. It goes by PostgreSQL's notifications, sealed with the vault's key, since a draft can
 hold values that are not masked. A draft is sent only while another process asks for it.
@@ -24,7 +24,7 @@ _TICK_SECONDS = 0.05
 _ASKING_SECONDS = 1.0
 _FORGOTTEN_SECONDS = 3.0
 _PIECE = 600
-"""Characters to a notification, which holds 8,000 bytes."""
+"""The characters in one notification, which holds 8,000 bytes."""
 _PLACE = "relay"
 _NOTIFY = f"SELECT pg_notify('{RELAY_CHANNEL}', payload) FROM unnest(%(payloads)s::text[]) payload"
 
@@ -49,6 +49,8 @@ class _RequestedDraft:
 
 
 class Relay:
+    """Sends and receives a cluster's notifications of partial answers and circuit breakers."""
+
     def __init__(self, presence: Presence, recorder: Recorder, lead_in: float) -> None:
         self._presence, self._recorder, self._lead_in = presence, recorder, lead_in
         self._name = secrets.token_hex(8)
@@ -58,10 +60,10 @@ class Relay:
         self._asked_at: dict[str, float] = {}
         self._copies: dict[str, _RemoteDraft] = {}
         self._watched: dict[str, _RequestedDraft] = {}
-        """The runs that others have asked about."""
+        """The drafts that other processes have asked for, by run."""
 
     async def serve(self) -> None:
-        """Until cancelled."""
+        """Send and receive until cancelled."""
         recorder = self._recorder
         self._presence.listeners[RELAY_CHANNEL] = self._receive
         recorder.drafts.elsewhere, recorder.breakers.on_change = self._remote_draft, self._publish_breaker
@@ -78,7 +80,7 @@ class Relay:
             recorder.drafts.elsewhere = recorder.breakers.on_change = None
 
     def _remote_draft(self, run_id: str) -> ReadableDraft | None:
-        """On any thread."""
+        """Return another process's draft of a run's answer, and keep asking for it. This is thread-safe."""
         is_new, now = run_id not in self._read_at, time.monotonic()
         self._read_at[run_id] = now
         if is_new:

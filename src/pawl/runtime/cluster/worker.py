@@ -1,4 +1,4 @@
-"""A worker of a cluster: Procrastinate's, with a driver for each job that it takes."""
+"""A cluster's worker, which drives the runs whose jobs it takes, and helps maintain the queue."""
 
 import asyncio
 import math
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 NewDriver: TypeAlias = Callable[[str, Callable[[RunTransaction], bool]], Driver]
 
 _FETCH_SECONDS = 0.5
-"""Between looks at the queue, for timers. A new job is announced."""
+"""How often the queue is polled for timers. A new job is announced at once."""
 _NEVER = 365 * 86400.0
 
 # It steps through the index from one queue to the next, however long each is.
@@ -51,7 +51,10 @@ _STANDING = "SELECT 1 FROM procrastinate_jobs WHERE id = %(id)s"
 
 
 class Worker(DriverPool):
-    """`chores` are a job too, which never ends. So one worker does them, and they move on as a run does."""
+    """Takes jobs from the cluster's queue, and starts a driver for each one's run.
+
+    The cluster's background work is a job too, which never ends. So one worker does it, and it moves as a run does.
+    """
 
     def __init__(
         self,
@@ -62,13 +65,13 @@ class Worker(DriverPool):
         background_jobs: BackgroundJobs,
         is_behind: Callable[[], bool] = lambda: False,
     ) -> None:
-        """While `is_behind`, the process lacks the version in force, and leaves its runs to other workers."""
+        """Prepare a worker. While `is_behind`, it lacks the current workspace and takes no runs."""
         super().__init__(journal, capacity)
         self._is_behind = is_behind
         self._new_driver, self._presence, self._background_jobs = new_driver, presence, background_jobs
         self._taken: set[int] = set()
         self._may_have_lost_one = False
-        """A fetch failed, and may have been committed all the same."""
+        """Whether a fetch failed, and may have taken a job all the same."""
         self._fetch_now, self._has_work, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._app = procrastinate.App(connector=presence)
         self._manager = self._app.job_manager = _Manager(presence, self)
@@ -100,7 +103,7 @@ class Worker(DriverPool):
             await working
 
     async def next_job(self) -> Job | None:
-        """Waits for one, or for the end."""
+        """Wait for the next job and take it. Return None when the worker is closing."""
         while not self._closing.is_set():
             self._fetch_now.clear()
             try:
@@ -130,7 +133,7 @@ class Worker(DriverPool):
         return None
 
     async def _watch(self) -> None:
-        """A worker without runs has nothing to look for."""
+        """Poll for other processes' commits and switches, while this worker has runs."""
         while True:
             if not self._drivers:
                 self._has_work.clear()
@@ -158,14 +161,14 @@ class Worker(DriverPool):
             )
 
     async def _is_wanted(self, run_id: str) -> bool:
-        """A job can outlive its reason: the run may have been killed, erased or lost in a restore since."""
+        """Tell whether a run still needs its job. It may have been killed, erased or lost in a restore."""
         try:
             return bool(await self._presence.execute_query_all_async(NEEDS_WORKER, id=run_id))
         except Unavailable:
             return True
 
     async def _run_cluster_jobs(self, context: procrastinate.JobContext) -> None:
-        """A worker that wakes may do them for a moment beside their next holder. Each is safe against that."""
+        """Do the cluster's background work. Each job is safe if a stalled worker briefly runs it too."""
         job_id, delay = context.job.id or 0, 0.0
         try:
             async with self._background_jobs():
@@ -181,7 +184,7 @@ class Worker(DriverPool):
             await self._end(job_id, lambda transaction: finish_cluster_jobs(transaction, job_id, delay))
 
     async def _end(self, job_id: int, work: Callable[[Transaction], None]) -> None:
-        """If this fails for good, the job is rescued like that of a worker that died."""
+        """Commit a job's end. If that fails for good, the job is rescued like a dead worker's."""
         while True:
             try:
                 await self._journal.database.write_async(work)
@@ -197,7 +200,7 @@ class Worker(DriverPool):
 
 
 class _Manager(JobManager):
-    """It takes Procrastinate's worker through outages, and chooses whose queue it fetches from."""
+    """A job manager that survives database outages, and lets the worker choose the queue."""
 
     def __init__(self, presence: Presence, worker: Worker) -> None:
         super().__init__(presence)
@@ -210,7 +213,7 @@ class _Manager(JobManager):
         return await super().fetch_job([queue], self._presence.worker_id or 0)
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
-        """Its task has done that, under the run's lock."""
+        """Do nothing, because the task has finished its own job under the run's lock."""
 
     async def register_worker(self) -> int:
         worker_id = await super().register_worker()
@@ -231,21 +234,21 @@ class _Manager(JobManager):
 
 
 CLUSTER_JOBS = "(chores)"
-"""The name of their task, queue and lock. No tenant or run can have it."""
+"""The task, queue and lock name of the cluster's background work. No tenant or run can have it."""
 
 HEARTBEAT_SECONDS = 1.0
 STALLED_SECONDS = 15.0
-"""Without a heartbeat, after which a worker is taken for dead."""
+"""How long a worker may go without a heartbeat before it is taken for dead."""
 
 _ROUND_SECONDS = 1.0
 _THOROUGH_SECONDS = 20.0
-"""Between looks at every due run, for those that came by a restore, a move or an upgrade."""
+"""How often all due runs are checked for a job, which a restore, move or upgrade omits."""
 _BATCH = 25
 
 _ROUNDS_DISCONNECTED = 2
-"""One whose connection was merely cut is back by the second."""
+"""The rounds for which a worker may be disconnected. A cut connection is back by the second."""
 _ROUNDS_SILENT = 4
-"""When it was the database that stalled, or this worker itself, old heartbeats are renewed by the last."""
+"""The rounds for which a worker may be silent. After a database stall, heartbeats resume by then."""
 _RECONNECTING_SECONDS = 5.0
 
 # A worker that has had no heartbeat since the database started may just be about to connect again.
@@ -264,10 +267,12 @@ _SUSPECTS = f"""
 
 
 class QueueMaintenance:
+    """Requeues the jobs of dead workers, and queues jobs for runs whose timers are due."""
+
     def __init__(self, journal: Journal, presence: Presence, manager: JobManager) -> None:
         self._journal, self._presence, self._manager = journal, presence, manager
         self._suspected: dict[int, int] | None = None
-        """For how many rounds on end, by worker."""
+        """The number of consecutive rounds in which each worker has looked dead."""
         self._swept_to: datetime | None = None
         self._thorough_at = -math.inf
 
@@ -276,7 +281,7 @@ class QueueMaintenance:
         await self._rescue_stalled_jobs()
 
     async def run_forever(self) -> None:
-        """Until cancelled. A long sweep does not hold up a rescue."""
+        """Maintain the queue until cancelled, in two tasks, so that a long sweep delays no rescue."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(_repeat(self._rescue_stalled_jobs))
             tasks.create_task(_repeat(self._sweep))
@@ -291,7 +296,7 @@ class QueueMaintenance:
             )
 
     async def _rescue_stalled_jobs(self) -> None:
-        """Taking a run from a worker that is alive is safe, but puts its calls in flight in doubt."""
+        """Requeue dead workers' jobs. Doing so to a live one is safe, but leaves its calls in doubt."""
         presence, manager = self._presence, self._manager
         suspects = await presence.execute_query_all_async(_SUSPECTS)
         if presence.regained_at and asyncio.get_running_loop().time() < presence.regained_at + _RECONNECTING_SECONDS:
