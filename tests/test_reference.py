@@ -4,6 +4,7 @@ import pytest
 
 from scripts.reference_pages import FOLDER, page_names, render_page
 from scripts.reference_pages._types import nested_models
+from scripts.reference_pages.http import openapi
 from scripts.reference_pages.settings import CHAPTERS, description_of, keys_of
 
 
@@ -12,6 +13,13 @@ def test_the_page_is_up_to_date(name):
     is_current = (FOLDER / f"{name}.md").read_text(encoding="utf-8") == render_page(name)
 
     assert is_current, f"docs/reference/{name}.md is stale. Run `make reference`, and commit the result."
+
+
+def test_every_route_is_described():
+    routes = {f"{method} {path}": each for path, ops in openapi()["paths"].items() for method, each in ops.items()}
+
+    assert "post /v1/runs" in routes
+    assert [name for name, route in routes.items() if len(route.get("description", "").split()) < 4] == []
 
 
 def test_every_page_has_a_generator():

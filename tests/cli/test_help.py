@@ -8,6 +8,7 @@ from typer.main import get_group
 
 from pawl import registry
 from pawl.cli.main import app
+from scripts.reference_pages.cli import walk
 
 
 def help_pages(command, name="pawl", parent=None):
@@ -37,6 +38,15 @@ def test_no_help_is_clipped_at_80_columns():
 
     assert "pawl agents history" in pages
     assert [(path, line) for path, line in lines if line.endswith("...")] == []
+
+
+def test_every_command_argument_and_option_is_described():
+    commands = dict(walk(get_group(app), "pawl"))
+    texts = {path: command.help for path, command in commands.items()}
+    texts |= {f"{path} {p.name}": p.help for path, command in commands.items() for p in command.params if not p.hidden}
+
+    assert "pawl audit search since" in texts
+    assert [name for name, text in texts.items() if not (text or "").strip().endswith(".")] == []
 
 
 def test_help_imports_nothing_heavy():

@@ -25,8 +25,8 @@ MAX_BODY_BYTES = 4 * 2**20
 MAX_DETAIL_CHARS = 8000
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
-_CODES = {400: "unreadable_body", 404: "route_not_found", 405: "method_not_allowed", 413: "too_large"}
-_DETAILS = {
+CODES = {400: "unreadable_body", 404: "route_not_found", 405: "method_not_allowed", 413: "too_large"}
+DETAILS = {
     400: "The body cannot be read as JSON. Send UTF-8, nested at most 64 levels deep.",
     404: "There is no such route. See /docs.",
     405: "This route does not take that method. See /docs.",
@@ -97,8 +97,8 @@ def handle(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return problem(
             error.status_code,
-            _CODES.get(error.status_code, "invalid_request"),
-            _DETAILS.get(error.status_code, error.detail),
+            CODES.get(error.status_code, "invalid_request"),
+            DETAILS.get(error.status_code, error.detail),
             error.headers,
         )
     if isinstance(error, errors.OverQuota):
@@ -128,7 +128,7 @@ def _describe_invalid(request: Request, error: RequestValidationError) -> str:
 def problem(
     status: int, code: str, detail: str | None = None, headers: Mapping[str, str] | None = None
 ) -> JSONResponse:
-    detail = sanitize(detail or _DETAILS.get(status, ""))
+    detail = sanitize(detail or DETAILS.get(status, ""))
     document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
     return _ProblemResponse(document, headers or {})
 
