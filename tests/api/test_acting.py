@@ -6,6 +6,7 @@ from pawl.gateway.identity.callers import act_for
 from pawl.workspace.model import WorkspaceError
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import Issuer, oidc_settings
+from tests.support.refusals import refusal
 
 MANDATE = {"users": "*@Corp.test", "if_held": ["finance", "lead"]}
 
@@ -52,14 +53,18 @@ def test_the_user_has_the_attributes_of_their_own_sign_in_over_those_of_their_ke
 def test_who_may_not_act_is_refused_and_told_why(api):
     def problem(headers):
         answer = api.send("GET", "/v1/me", by=headers)
-        return answer.status_code, answer.json()["detail"]
+        return answer.status_code, answer.json()["detail"], answer.json()["code"]
 
     assert problem(api.headers("root", "admin") | {"Pawl-User": "ann@corp.test"}) == (
         403,
         "root may not act for another user. That takes a role with 'acts_for' in pawl.yaml.",
+        "acting_not_allowed",
     )
     assert "may not act for ann@corp.test.evil" in problem(as_(api, "ann@corp.test.evil"))[1]
     assert [problem(as_(api, name))[0] for name in ("", "local:x@corp.test", "%ff@corp.test")] == [422] * 3
+    assert problem(as_(api, "ann@corp.test.evil"))[2] == "acting_not_allowed"
+    codes = [problem(as_(api, name))[2] for name in ("", "local:x@corp.test", "%ff@corp.test")]
+    assert codes == ["invalid_name", "invalid_name", "invalid_header"]
 
 
 def test_both_names_are_recorded_and_users_of_one_service_stay_apart(api):
@@ -73,7 +78,7 @@ def test_both_names_are_recorded_and_users_of_one_service_stay_apart(api):
     assert (paused["user"], paused["via"]) == ("ann@corp.test", "webui")
     assert api.bench.events(run_id, "run.paused")[0]["by"] == "ann@corp.test via webui"
     assert api.send("GET", f"/v1/approvals/{approval_id}", by=ann).json()["via"] == "webui"
-    assert api.send("GET", f"/v1/runs/{run_id}", by=as_(api, "bea@corp.test")).status_code == 404
+    assert refusal(api.send("GET", f"/v1/runs/{run_id}", by=as_(api, "bea@corp.test"))) == (404, "run_not_found")
     api.send("POST", f"/v1/runs/{run_id}/kill", by=ann)
     assert (
         "run.ended"

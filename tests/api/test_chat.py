@@ -43,24 +43,45 @@ def test_agents_are_models_that_answer_whatever_else_a_chat_tool_sends(api):
 def test_errors_reach_the_sdk_as_its_own_exceptions_and_are_still_problem_documents(api):
     api.bench.files["agents/payroll.yaml"] = {"name": "payroll", "instructions": "Pay.", "roles": ["admin"]}
     client = sdk(api, max_retries=2)
-    for error, words, options in [
-        (openai.AuthenticationError, "key", {"extra_headers": {"Authorization": "Bearer sk-wrong"}}),
-        (openai.PermissionDeniedError, "takes the role admin", {"model": "payroll"}),
-        (openai.NotFoundError, "Did you mean 'support'", {"model": "suport", "stream": True}),
-        (openai.BadRequestError, "messages", {"messages": []}),
-        (openai.BadRequestError, "is empty", {"messages": messages(" ")}),
-        (openai.BadRequestError, "must be the user's", {"messages": messages("Hi.", "Hello")}),
-        (openai.BadRequestError, "only text", {"messages": [{"role": "user", "content": [IMAGE]}]}),
-        (openai.BadRequestError, "never the client's", {"messages": messages(TASK, "", TOOL_RESULT), "tools": [TOOL]}),
-        (openai.BadRequestError, "'tool_choice'", {"tools": [TOOL], "tool_choice": "required"}),
-        (openai.BadRequestError, "'n' must be 1", {"n": 2}),
-        (openai.BadRequestError, "answer.schema", {"response_format": {"type": "json_object"}}),
-        (openai.APIStatusError, "larger than 4 MiB", {"messages": messages("x" * 5 * 2**20)}),
+    for error, code, words, options in [
+        (openai.AuthenticationError, "invalid_key", "key", {"extra_headers": {"Authorization": "Bearer sk-wrong"}}),
+        (openai.PermissionDeniedError, "agent_not_allowed", "takes the role admin", {"model": "payroll"}),
+        (openai.NotFoundError, "agent_not_found", "Did you mean 'support'", {"model": "suport", "stream": True}),
+        (openai.BadRequestError, "invalid_request", "messages", {"messages": []}),
+        (openai.BadRequestError, "value_required", "is empty", {"messages": messages(" ")}),
+        (openai.BadRequestError, "no_user_message", "must be the user's", {"messages": messages("Hi.", "Hello")}),
+        (
+            openai.BadRequestError,
+            "unsupported_parameter",
+            "only text",
+            {"messages": [{"role": "user", "content": [IMAGE]}]},
+        ),
+        (
+            openai.BadRequestError,
+            "unsupported_parameter",
+            "never the client's",
+            {"messages": messages(TASK, "", TOOL_RESULT), "tools": [TOOL]},
+        ),
+        (
+            openai.BadRequestError,
+            "unsupported_parameter",
+            "'tool_choice'",
+            {"tools": [TOOL], "tool_choice": "required"},
+        ),
+        (openai.BadRequestError, "unsupported_parameter", "'n' must be 1", {"n": 2}),
+        (
+            openai.BadRequestError,
+            "unsupported_parameter",
+            "answer.schema",
+            {"response_format": {"type": "json_object"}},
+        ),
+        (openai.APIStatusError, "too_large", "larger than 4 MiB", {"messages": messages("x" * 5 * 2**20)}),
     ]:
         with pytest.raises(error) as raised:
             ask(client, TASK, **options)
         response = raised.value.response
         assert words in raised.value.body["message"] == response.json()["detail"]
+        assert raised.value.code == response.json()["code"] == code
         assert response.headers["content-type"] == "application/problem+json"
     assert run_ids(api.bench) == []
     assert "error" not in api.send("GET", "/v1/runs/unknown").json()

@@ -32,6 +32,7 @@ def test_a_listed_origin_may_call_the_api_and_read_its_errors_but_not_the_consol
     ]
 
     assert [answer.status_code for answer in answers] == [200, 200, 401, 413, 500]
+    assert [answer.json()["code"] for answer in answers[2:]] == ["credentials_missing", "too_large", "internal_error"]
     assert {allowed(answer) for answer in answers} == {PAGE["Origin"]}
     assert preflight.headers["access-control-allow-headers"] == SDK_HEADERS
     assert "access-control-allow-credentials" not in preflight.headers

@@ -7,6 +7,7 @@ import pytest
 from pawl import ApiError
 from tests.support.model_server import call
 from tests.support.oidc_provider import DISCOVERY, Issuer, oidc_settings
+from tests.support.refusals import refusal
 from tests.support.tool_server import reply
 
 TASK = {"agent": "support", "input": "Refund order 7."}
@@ -16,7 +17,10 @@ JSON = {"Content-Type": "application/json"}
 def test_half_a_surrogate_pair_in_a_name_is_the_callers_mistake(api):
     headers = api.headers("olga", "operator") | {"Content-Type": "application/json"}
 
-    assert api.send("POST", "/v1/policy/explanation", by=headers, content=rb'{"tool": "\ud800"}').status_code == 422
+    assert refusal(api.send("POST", "/v1/policy/explanation", by=headers, content=rb'{"tool": "\ud800"}')) == (
+        422,
+        "invalid_request",
+    )
 
 
 def test_a_token_is_taken_like_a_key_until_its_user_is_blocked(api):
@@ -24,15 +28,18 @@ def test_a_token_is_taken_like_a_key_until_its_user_is_blocked(api):
         api.bench.settings["oidc"] = oidc_settings(issuer.url)
         ann, root = {"Authorization": f"Bearer {issuer.token()}"}, api.headers("root", "admin")
         issuer.on(DISCOVERY, reply({}, 502))
-        assert [api.send("GET", "/v1/me", by=by).status_code for by in (ann, root)] == [503, 200]
+        assert [refusal(api.send("GET", "/v1/me", by=by)) for by in (ann, root)] == [
+            (503, "identity_provider_unavailable"),
+            (200, None),
+        ]
         issuer.describe()
         api.bench.pass_time(seconds=11)
 
         assert api.send("GET", "/v1/me", by=ann).json()["id"] == "ann@corp.test"
         assert [user["roles"] for user in api.send("GET", "/v1/users", by=root).json()["items"]] == [["user"]]
-        for verb, status in (("block", 401), ("unblock", 200)):
+        for verb, outcome in (("block", (401, "user_blocked")), ("unblock", (200, None))):
             api.send("POST", f"/v1/users/{verb}", by=root, json={"user": "ann@corp.test"})
-            assert api.send("GET", "/v1/me", by=ann).status_code == status
+            assert refusal(api.send("GET", "/v1/me", by=ann)) == outcome
 
 
 def test_over_the_rate_only_stopping_works_until_retry_after(api):
@@ -45,6 +52,7 @@ def test_over_the_rate_only_stopping_works_until_retry_after(api):
         root.wait(run.id)
 
     assert (refused.value.status, api.send("GET", "/v1/me").status_code) == (429, 200)
+    assert refused.value.code == "quota_exceeded"
     assert [root.pause(run.id).status, root.kill(run.id).status] == ["paused", "killed"]
     assert root.set_switch("tenant", "pause", "Incident.").mode == "pause"
     assert api.send("DELETE", f"/v1/keys/{api.bench.key('ann').id}", by=headers).status_code == 200
@@ -70,6 +78,7 @@ def test_a_start_over_a_quota_is_429_as_openapi_says(api):
     operations = [each for path in paths for each in paths[path].values() if path.startswith("/v1/")]
 
     assert (response.status_code, response.headers["retry-after"]) == (429, "5")
+    assert response.json()["code"] == "too_many_runs"
     assert "Retry-After" in paths["/v1/runs"]["post"]["responses"]["429"]["headers"]
     unlimited = {each["operationId"] for each in operations if "429" not in each["responses"]}
     assert unlimited == {"pause_run", "kill_run", "set_switch", "revoke_key", "block_user"}
@@ -77,8 +86,8 @@ def test_a_start_over_a_quota_is_429_as_openapi_says(api):
 
 def test_a_stranger_learns_nothing_about_their_body(api):
     for content in ("{", "[" * 999, "NaN", b"\xff", " " * (2**22 + 1)):
-        for by in ({}, {"Authorization": "Bearer wrong"}):
-            assert api.send("POST", "/v1/runs", by=by, content=content, headers=JSON).status_code == 401
+        for by, code in (({}, "credentials_missing"), ({"Authorization": "Bearer wrong"}, "invalid_key")):
+            assert refusal(api.send("POST", "/v1/runs", by=by, content=content, headers=JSON)) == (401, code)
 
 
 def test_depth_and_numbers_are_limited_but_not_inside_strings(api):
@@ -86,14 +95,22 @@ def test_depth_and_numbers_are_limited_but_not_inside_strings(api):
 
     def status(output, encoding="utf-8"):
         content = f'{{"output": {output}}}'.encode(encoding)
-        return api.send("POST", "/v1/runs/none/answer", by=olga, content=content, headers=JSON).status_code
+        return refusal(api.send("POST", "/v1/runs/none/answer", by=olga, content=content, headers=JSON))
 
     text = json.dumps(['\\"' + "[" * 99 + "\\", "NaN 1e999 " + "9" * 99])
-    assert {status(fine) for fine in ("[" * 63 + "]" * 63, text, "9" * 20, "0.5" + "0" * 40, "1e308")} == {404}
-    assert {status(rounded) for rounded in ("0." + "3" * 40, "1e-999", "1834567890123456789.0")} == {422}
-    assert {status("[" * 64 + "]" * 64), status('{"a":' * 99_999), status("NaN", "utf-16")} == {400}
-    assert {status(odd) for odd in ("NaN", "-Infinity", "1e999", "[-1.5E+400]", "9" * 21, "9" * 10**6)} == {422}
-    assert api.send("POST", "/v1/runs", content=iter([b" " * 2**20] * 5), headers=JSON).status_code == 413
+    assert {status(fine) for fine in ("[" * 63 + "]" * 63, text, "9" * 20, "0.5" + "0" * 40, "1e308")} == {
+        (404, "run_not_found")
+    }
+    assert {status(rounded) for rounded in ("0." + "3" * 40, "1e-999", "1834567890123456789.0")} == {
+        (422, "invalid_number")
+    }
+    assert {status("[" * 64 + "]" * 64), status('{"a":' * 99_999), status("NaN", "utf-16")} == {
+        (400, "unreadable_body")
+    }
+    assert {status(odd) for odd in ("NaN", "-Infinity", "1e999", "[-1.5E+400]", "9" * 21, "9" * 10**6)} == {
+        (422, "invalid_number")
+    }
+    assert refusal(api.send("POST", "/v1/runs", content=iter([b" " * 2**20] * 5), headers=JSON)) == (413, "too_large")
 
 
 @pytest.mark.parametrize(
@@ -116,23 +133,23 @@ def test_an_oversized_list_or_map_gets_a_short_refusal(api, path, body, words):
     response = api.send("POST", path, by=api.headers("root", "admin"), json=body)
 
     assert (response.status_code in (400, 422), words in response.text) == (True, True), response.text[:500]
+    assert response.json()["code"] == ("too_large" if "120,000" in words or "at most" in words else "invalid_request")
     assert len(response.content) < 2000
 
 
 def test_the_longest_result_and_a_text_full_of_commas_are_within_the_limits(api):
     for output in ([0] * 99_000, '",[{' * 30_000):
-        assert (
-            api.send(
-                "POST", "/v1/runs/none/answer", by=api.headers("olga", "operator"), json={"output": output}
-            ).status_code
-            == 404
-        )
+        response = api.send("POST", "/v1/runs/none/answer", by=api.headers("olga", "operator"), json={"output": output})
+        assert refusal(response) == (404, "run_not_found")
 
 
 def test_a_form_of_empty_fields_is_refused_before_it_is_parsed(api):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
 
-    assert "1,000 fields" in api.send("POST", "/console/sign-in", by={}, headers=form, content="&" * 10**6).text
+    response = api.send("POST", "/console/sign-in", by={}, headers=form, content="&" * 10**6)
+
+    assert "1,000 fields" in response.text
+    assert refusal(response) == (422, "too_large")
 
 
 def test_a_refusal_does_not_repeat_a_key(api):
@@ -141,3 +158,4 @@ def test_a_refusal_does_not_repeat_a_key(api):
     for change in ({"roles": key}, {"roles": [key]}, {key: 1}, {"attributes": {key: 1}}, {"expires": key}):
         response = api.send("POST", "/v1/keys", by=root, json=sound | change)
         assert (response.status_code, key[5:21] in response.text) == (422, False)
+        assert response.json()["code"] in ("invalid_request", "invalid_name", "invalid_duration")

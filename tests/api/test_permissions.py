@@ -25,6 +25,13 @@ def row(statuses, body=None, query="", **parameters):
 
 # The owner started the runs. The stranger is an admin and an approver of another tenant, and is also called ann.
 # fmt: off
+REFUSALS = {
+    401: "credentials_missing",
+    403: "permission_denied|default_tenant_only|agent_not_allowed|not_an_approver|own_request|reveal_not_allowed",
+    404: "(?!route)[a-z]+_not_found",
+}
+"""The codes that mean that this caller may not do or see this, as patterns, by status."""
+
 ROUTES = {
     #                                                   none own user appr oper aud admin stranger
     "GET /healthz":                                 row("200 200 200 200 200 200 200 200"),
@@ -205,6 +212,8 @@ def test_each_caller_gets_what_the_table_says(api):
             response = attempt(api, route, caller, things)
             if response.status_code != status:
                 wrong.append(f"{route} as {caller}: {response.status_code}, not {status}. {response.text[:200]}")
+            elif status in REFUSALS and not re.fullmatch(REFUSALS[status], code := response.json()["code"]):
+                wrong.append(f"{route} as {caller}: {status} for the wrong reason, {code}")
             if response.is_success and not route.startswith("GET") and caller != "stranger":
                 things = Belongings(api.bench)
 

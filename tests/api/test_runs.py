@@ -9,15 +9,16 @@ import pytest
 
 from pawl import ApiError
 from tests.support.model_server import call, hang, say
+from tests.support.refusals import refusal
 from tests.support.tool_server import drop
 
 TASK = {"agent": "support", "input": "Refund order 7."}
 SSE = {"Accept": "text/event-stream"}
 
 
-def assert_problem(response, status, detail=""):
+def assert_problem(response, status, code, detail=""):
     assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")
-    assert response.json()["status"] == status
+    assert (response.json()["status"], response.json()["code"]) == (status, code)
     assert detail in response.json()["detail"]
 
 
@@ -41,6 +42,7 @@ def test_the_client_takes_a_run_through_its_approval(api):
         bo.decide(approval.id, "approve")
 
         assert (refused.value.status, ann.wait(run.id).output) == (403, "Done.")
+        assert refused.value.code == "own_request"
 
 
 def test_events_stream_live_through_a_wait_and_end_with_the_run(api):
@@ -71,8 +73,9 @@ def test_revoking_a_key_ends_its_stream(api):
     next(events)
     api.bench.revoke("ann")
 
-    with pytest.raises(ApiError, match="revoked"):
+    with pytest.raises(ApiError, match="revoked") as refused:
         list(events)
+    assert refused.value.code == "invalid_key"
 
 
 def test_racing_repeats_of_an_idempotency_key_start_one_run(api):
@@ -85,7 +88,12 @@ def test_racing_repeats_of_an_idempotency_key_start_one_run(api):
         )
 
     assert len(ids) == 1
-    assert_problem(api.send("POST", "/v1/runs", json=TASK | {"input": "Other."}, headers=headers), 409, "new key")
+    assert_problem(
+        api.send("POST", "/v1/runs", json=TASK | {"input": "Other."}, headers=headers),
+        409,
+        "idempotency_key_reused",
+        "new key",
+    )
     assert api.send("POST", "/v1/runs", json=TASK, headers=headers | api.headers("cy")).json()["id"] not in ids
 
 
@@ -98,9 +106,9 @@ def test_lists_page_and_show_only_what_the_caller_may_see(api):
     assert ([run["id"] for run in first["items"] + second["items"]], second["next"]) == (mine[::-1], None)
     assert len(list(api.client("audrey", "auditor").runs())) == 4
     for path in (f"/v1/runs/{theirs}", f"/v1/runs/{theirs}/events"):
-        assert_problem(api.send("GET", path), 404)
-        assert_problem(api.send("GET", path, by=api.headers("bo", "approver"), headers=SSE), 404)
-        assert_problem(api.send("GET", path, by=api.headers("root", "admin", tenant="other")), 404)
+        assert_problem(api.send("GET", path), 404, "run_not_found")
+        assert_problem(api.send("GET", path, by=api.headers("bo", "approver"), headers=SSE), 404, "run_not_found")
+        assert_problem(api.send("GET", path, by=api.headers("root", "admin", tenant="other")), 404, "run_not_found")
 
 
 def test_pause_resume_and_kill_need_no_body(api):
@@ -116,9 +124,9 @@ def test_an_operator_takes_over_and_resolves_through_the_api(api):
 
     def post(path, **body):
         response = api.send("POST", f"/v1/runs/{run.id}/{path}", by=api.headers("olga", "operator"), json=body)
-        return response.json()["status"]
+        return refusal(response) if response.is_error else response.json()["status"]
 
-    assert post("calls/call00001/resolution", resolution="retry") == 409
+    assert post("calls/call00001/resolution", resolution="retry") == (409, "request_in_flight")
     assert post("calls/call00001/resolution", resolution="happened") == "running"
     assert api.bench.settle(run.id).status == "waiting_approval"
     assert {post("pause"), post("guidance", text="Stop."), post("calls/call00002/result", result=1)} == {"paused"}
@@ -129,7 +137,7 @@ def test_a_switch_is_set_and_lifted_through_the_api(api):
     olga = api.client("olga", "operator")
     switch = olga.set_switch("agent", "kill", "Incident.", target="support")
     refused = api.send("POST", "/v1/runs", json=TASK)
-    assert_problem(refused, 409, switch.id)
+    assert_problem(refused, 409, "held_by_switch", switch.id)
     assert "Incident." not in refused.text
 
     assert olga.lift_switch(switch.id).lifted_by == "olga"
@@ -144,7 +152,7 @@ def test_an_admin_makes_and_revokes_keys(api):
     assert made["key"] not in api.send("GET", "/v1/keys", by=root).text
     api.send("DELETE", f"/v1/keys/{made['id']}", by=root)
 
-    assert_problem(api.send("GET", "/v1/agents", by=cy), 401)
+    assert_problem(api.send("GET", "/v1/agents", by=cy), 401, "invalid_key")
 
 
 def test_every_route_under_v1_refuses_a_caller_without_a_valid_key(api):
@@ -153,29 +161,29 @@ def test_every_route_under_v1_refuses_a_caller_without_a_valid_key(api):
 
     assert len(routes) > 20
     for method, path in routes:
-        for credentials in ({}, {"Authorization": "Bearer pawl_wrong"}):
-            assert_problem(api.send(method, path, by=credentials), 401)
+        for credentials, code in (({}, "credentials_missing"), ({"Authorization": "Bearer pawl_wrong"}, "invalid_key")):
+            assert_problem(api.send(method, path, by=credentials), 401, code)
 
 
 BAD_BODIES = {
-    "unknown agent": (json.dumps(TASK | {"agent": "suport"}), 404, "Did you mean 'support'?"),
-    "unknown field": (json.dumps(TASK | {"tool": []}), 422, "tool: Extra inputs"),
-    "missing field": ('{"agent": "support"}', 422, "input: Field required"),
-    "blank input": (json.dumps(TASK | {"input": " "}), 422, "input is empty"),
-    "long input": (json.dumps(TASK | {"input": "x" * 200_001}), 422, "limit is 200,000"),
-    "huge body": (json.dumps(TASK | {"input": "x" * 2**22}), 413, "larger than 4 MiB"),
-    "not json": ('{"agent": ', 422, "not valid JSON"),
-    "too deep": ("[" * 100_000, 400, "nested"),
-    "not utf-8": (b'{"agent": "\xff"}', 400, "UTF-8"),
+    "unknown agent": (json.dumps(TASK | {"agent": "suport"}), 404, "agent_not_found", "Did you mean 'support'?"),
+    "unknown field": (json.dumps(TASK | {"tool": []}), 422, "invalid_request", "tool: Extra inputs"),
+    "missing field": ('{"agent": "support"}', 422, "invalid_request", "input: Field required"),
+    "blank input": (json.dumps(TASK | {"input": " "}), 422, "value_required", "input is empty"),
+    "long input": (json.dumps(TASK | {"input": "x" * 200_001}), 422, "too_large", "limit is 200,000"),
+    "huge body": (json.dumps(TASK | {"input": "x" * 2**22}), 413, "too_large", "larger than 4 MiB"),
+    "not json": ('{"agent": ', 422, "invalid_request", "not valid JSON"),
+    "too deep": ("[" * 100_000, 400, "unreadable_body", "nested"),
+    "not utf-8": (b'{"agent": "\xff"}', 400, "unreadable_body", "UTF-8"),
 }
 
 
 def test_a_bad_body_gets_a_problem_document_that_names_the_cause(api):
-    for content, status, detail in BAD_BODIES.values():
+    for content, status, code, detail in BAD_BODIES.values():
         response = api.send("POST", "/v1/runs", content=content, headers={"Content-Type": "application/json"})
-        assert_problem(response, status, detail)
-    assert_problem(api.send("POST", "/v1/runs", data=TASK), 422, "Content-Type: application/json")
-    assert_problem(api.send("GET", "/v1/nothing"), 404, "/docs")
+        assert_problem(response, status, code, detail)
+    assert_problem(api.send("POST", "/v1/runs", data=TASK), 422, "invalid_request", "Content-Type: application/json")
+    assert_problem(api.send("GET", "/v1/nothing"), 404, "route_not_found", "/docs")
     assert api.send("GET", "/v1/runs").json()["items"] == []
 
 

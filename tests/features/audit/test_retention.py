@@ -20,6 +20,7 @@ from tests.support.background import running
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
+from tests.support.refusals import refusal
 from tests.support.tool_server import drop, reply
 
 PRIVATE = "zq-private-张伟"
@@ -222,11 +223,13 @@ def test_routes(sqlite_bench):
     hold, erasing = {"scope": "run", "target": run_id, "reason": "Case 7."}, {"run": run_id, "reason": "Asked to."}
     placed = api.post("/v1/audit/holds", json=hold).json()
     assert api.get("/v1/audit/holds").json()["items"] == [placed]
-    assert api.post("/v1/audit/erasures", json=erasing).status_code == 409
+    assert refusal(api.post("/v1/audit/erasures", json=erasing)) == (409, "legal_hold")
     assert api.delete(f"/v1/audit/holds/{placed['id']}").json()["released_by"] == "root"
-    assert api.post("/v1/audit/erasures", json=erasing | {"older_than": "1d"}).status_code == 422
+    assert refusal(api.post("/v1/audit/erasures", json=erasing | {"older_than": "1d"})) == (422, "conflicting_options")
     assert api.post("/v1/audit/erasures", json=erasing).json()["runs"] == [run_id]
-    assert api.get(f"/v1/runs/{run_id}").status_code == api.post("/v1/audit/holds", json=hold).status_code == 410
+    assert (
+        refusal(api.get(f"/v1/runs/{run_id}")) == refusal(api.post("/v1/audit/holds", json=hold)) == (410, "run_erased")
+    )
 
 
 def test_commands(sqlite_bench):

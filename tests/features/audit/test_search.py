@@ -14,6 +14,7 @@ from pawl.features.audit.search import Search, export_events, search_events
 from pawl.gateway.inputs import parse_moment
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
+from tests.support.refusals import refusal
 
 
 def found(bench, caller=None, **terms):
@@ -181,8 +182,9 @@ def test_routes(sqlite_bench):
     lines = api.get("/v1/audit/events/export?text=needle").text.splitlines()
     assert list(map(json.loads, lines)) == page["items"] + rest["items"]
     assert api.get("/v1/audit/events/export?format=csv").headers["content-type"].startswith("text/csv")
-    for wrong in ("?usr=ann", "?cursor=x", "/export?since=soon"):
-        assert api.get("/v1/audit/events" + wrong).status_code == 422
+    mistakes = {"?usr=ann": "invalid_request", "?cursor=x": "invalid_cursor", "/export?since=soon": "invalid_time"}
+    for wrong, code in mistakes.items():
+        assert refusal(api.get("/v1/audit/events" + wrong)) == (422, code)
 
 
 def test_command(sqlite_bench):

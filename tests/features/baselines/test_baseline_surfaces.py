@@ -4,6 +4,7 @@ from pawl.console import charts
 from tests.console.conftest import Site
 from tests.features.baselines.habits import show_a_shift
 from tests.support.processes import pawl
+from tests.support.refusals import refusal
 
 
 @pytest.fixture
@@ -27,11 +28,14 @@ def test_an_alert_is_read_and_answered_by_those_who_may_in_the_api_the_console_a
     stranger = site.headers(*zed, tenant="other")
 
     [alert] = site.send("GET", "/v1/alerts?status=open&agent=support", by=site.headers(*aud)).json()["items"]
-    assert site.send("GET", "/v1/alerts").status_code == 403
+    assert refusal(site.send("GET", "/v1/alerts")) == (403, "permission_denied")
     assert site.send("GET", "/v1/alerts", by=stranger).json() == {"items": [], "next": None}
-    assert site.send("POST", f"/v1{page}/acknowledge", by=stranger).status_code == 404
-    assert site.send("POST", f"/v1{page}/acknowledge", by=site.headers(*aud)).status_code == 403
-    assert site.send("PUT", f"/v1{chart}/pin", by=site.headers(*aud), json={"since": "7d"}).status_code == 403
+    assert refusal(site.send("POST", f"/v1{page}/acknowledge", by=stranger)) == (404, "alert_not_found")
+    assert refusal(site.send("POST", f"/v1{page}/acknowledge", by=site.headers(*aud))) == (403, "permission_denied")
+    assert refusal(site.send("PUT", f"/v1{chart}/pin", by=site.headers(*aud), json={"since": "7d"})) == (
+        403,
+        "permission_denied",
+    )
     assert site.send("GET", f"/v1{chart}", by=stranger).json()["trends"] == []
 
     listed, charted, told, detailed = (site.get(path, by=site.member(*aud)).text for path in paths)

@@ -9,6 +9,7 @@ from pawl.features.knowledge.service import MAX_AT_ONCE
 from tests.console.conftest import Site
 from tests.features.knowledge.library import EMBEDDINGS, LEAVE, SALARY, embedder
 from tests.support.bench import until
+from tests.support.refusals import refusal
 from tests.support.tool_server import hold, reply
 
 DOCUMENTS = "/v1/knowledge/documents"
@@ -35,8 +36,9 @@ def test_an_admin_uploads_and_removes_and_readers_search(site):
     assert upload("name=pay.md").json()["status"] == "unchanged"
     assert (found(), found(hr)) == ([], [("pay.md", "Salary")])
     assert site.send("GET", DOCUMENTS, by=hr).json()["items"] == [document]
-    assert [upload("name=a.md", by=hr).status_code, upload("name=a.exe").status_code] == [403, 422]
-    assert upload("name=a.md", bytes(5 * 2**20)).status_code == 413
+    assert refusal(upload("name=a.md", by=hr)) == (403, "permission_denied")
+    assert refusal(upload("name=a.exe")) == (422, "document_unreadable")
+    assert refusal(upload("name=a.md", bytes(5 * 2**20))) == (413, "too_large")
 
     removals = [site.send("DELETE", f"{DOCUMENTS}/{document['id']}", by=by).status_code for by in (hr, admin, admin)]
     assert (removals, found(hr)) == ([403, 200, 404], [])

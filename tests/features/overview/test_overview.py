@@ -11,6 +11,7 @@ from pawl.features.audit.verification import verify_journal
 from pawl.features.overview.service import get_overview
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
+from tests.support.refusals import refusal
 
 
 def decided(bench, decision, minutes, **options):
@@ -98,4 +99,4 @@ def test_the_route_and_the_command_agree(sqlite_bench):
     assert total["succeeded"] == 1
     assert pawl_json(bench.root, "overview", "--period", "7d")["total"] == total
     assert pawl(bench.root, "overview").stdout.splitlines()[-1].split()[:3] == ["total", "1", "0"]
-    assert api.get("/v1/overview?period=1y").status_code == 422
+    assert refusal(api.get("/v1/overview?period=1y")) == (422, "invalid_request")

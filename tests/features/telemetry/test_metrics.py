@@ -20,6 +20,7 @@ from pawl.features.switches import service as switches
 from pawl.features.telemetry.exporter import CURSOR
 from pawl.features.telemetry.service import scrape
 from tests.support.model_server import call, calls, fail, say
+from tests.support.refusals import refusal
 from tests.support.tool_server import drop
 
 RULES = Path(__file__).parents[3] / "deploy" / "prometheus"
@@ -134,9 +135,10 @@ def test_who_may_scrape(sqlite_bench):
     answers = [http.get("/metrics", headers=headers) for headers in ({}, *keys.values())]
 
     assert [answer.status_code for answer in answers] == [401, 403, 200, 200]
+    assert [answer.json()["code"] for answer in answers[:2]] == ["credentials_missing", "permission_denied"]
     assert answers[2].headers["Content-Type"].startswith("text/plain; version=0.0.4")
     assert values(answers[2].content)["unsealed_events"] >= len(keys)
-    assert http.get(f"/v1/runs/{bench.start()}", headers=keys["monitor"]).status_code == 404
+    assert refusal(http.get(f"/v1/runs/{bench.start()}", headers=keys["monitor"])) == (404, "run_not_found")
 
 
 def test_the_example_rules_fire_when_they_should():

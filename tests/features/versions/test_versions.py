@@ -22,6 +22,7 @@ from tests.console.conftest import site  # noqa: F401
 from tests.features.versions.versioning import evaluate, fill, in_file
 from tests.support.model_server import say
 from tests.support.processes import pawl
+from tests.support.refusals import refusal
 
 SHARED = """\
 # Who answers customers.
@@ -284,8 +285,8 @@ def test_the_console_the_api_and_the_commands(site, monkeypatch):  # noqa: F811
     assert "The merger." not in site.get(f"{home}/{made.first}", by=operator).text
     for path in (f"{home}/{secret}", f"{home}/{made.first}?against={secret}"):
         assert site.get(path, by=operator).status_code == 403
-    assert site.send("GET", f"{versions}/{secret}/diff", by=key).status_code == 403
-    assert site.send("GET", versions).status_code == 403
+    assert refusal(site.send("GET", f"{versions}/{secret}/diff", by=key)) == (403, "not_cleared")
+    assert refusal(site.send("GET", versions)) == (403, "permission_denied")
     assert site.post(f"{home}/{made.second}/restore", by=operator).status_code == 403
 
     assert site.post(f"{home}/{made.second}/restore", by=admin).status_code == 303
