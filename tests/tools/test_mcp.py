@@ -19,6 +19,7 @@ from mcp.server import MCPServer
 
 from pawl.domain.tools import ToolContext
 from pawl.net.transport import NetworkBackend
+from pawl.tools.attempt import Resources
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.stop_signal import StopSignal
@@ -40,7 +41,8 @@ class Rig:
         self.mcp = {"command": self.server.command}
         self.listings, self.stop = [], StopSignal()
         wire = NetworkBackend(resolver=self._resolve)
-        self.backend = McpBackend(root, lambda _, listing: self.listings.append(listing), Connections(root, wire))
+        resources = Resources(root, Connections(root, wire))
+        self.backend = McpBackend(resources, lambda _, listing: self.listings.append(listing))
         self.toolbox = Toolbox(root, mcp=self.backend)
 
     async def survey(self):
@@ -331,10 +333,13 @@ async def test_a_server_that_cannot_start_says_why(stdio, mcp, problem):
 def test_neither_a_child_nor_its_own_outlives_a_killed_pawl(tmp_path):
     program = """if True:
         import asyncio, pathlib
+        from pawl.tools.attempt import Resources
+        from pawl.tools.connections import Connections
         from pawl.tools.mcp.backend import McpBackend
         from pawl.workspace.tools import Tool
         stubborn = ["sh", "-c", "trap '' TERM HUP; sleep 300 & echo $$ $! > pids; wait"]
-        asyncio.run(McpBackend(pathlib.Path(), print).survey(tool_model()(name="crm", mcp={"command": stubborn})))"""
+        backend = McpBackend(Resources(pathlib.Path(), Connections(pathlib.Path())), print)
+        asyncio.run(backend.survey(tool_model()(name="crm", mcp={"command": stubborn})))"""
     pids = tmp_path / "pids"
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as pawl:
         asyncio.run(until(lambda: pids.exists() and pids.read_text()))

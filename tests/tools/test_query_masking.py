@@ -10,6 +10,8 @@ from pawl.domain.placeholders import Value, texts_in
 from pawl.domain.quoting import restore_quoted
 from pawl.gateway.masking.scanner import Columns, Scanned, Scanner
 from pawl.kernel.arguments import as_judged, as_queried
+from pawl.tools.attempt import Resources
+from pawl.tools.connections import Connections
 from pawl.tools.query.backend import QueryBackend
 from pawl.tools.query.statement import confine
 from pawl.workspace.sections.masking import Masking
@@ -72,7 +74,8 @@ def define(shop):
 
 @pytest.fixture
 async def ask(bench, shop):
-    backend = QueryBackend(bench.root, Columns(Scanner(Masking, bench.root)))
+    columns = Columns(Scanner(Masking, bench.root))
+    backend = QueryBackend(Resources(bench.root, Connections(bench.root), (columns,)))
 
     async def ask(sql, value=None):
         values = {} if value is None else {"[NAME_1]": Value(value, str(value))}

@@ -75,7 +75,7 @@ def family_of(model: Model, listed: JsonObject) -> ModelFamily:
 
 
 def with_defaults(model: Model, family: ModelFamily, context: int | None) -> Model:
-    """Fill in the settings that pawl.yaml leaves out with the family's."""
+    """Return a model's settings, with its family's defaults for those that pawl.yaml leaves out."""
     switch = (model.extra_body.get("chat_template_kwargs") or {}).get("enable_thinking")
     thinks = bool(switch if model.thinking is None else model.thinking) or bool(family.thinking and not family.direct)
     sampling = (thinks and family.thinking) or family.direct
@@ -95,7 +95,7 @@ def with_defaults(model: Model, family: ModelFamily, context: int | None) -> Mod
 
 @dataclass(frozen=True, slots=True)
 class ModelProbe:
-    """What `pawl doctor` reports of one model."""
+    """What `pawl doctor` found out about a model and its server."""
 
     address: str
     """The server's URL, without credentials."""

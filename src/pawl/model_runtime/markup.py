@@ -102,7 +102,7 @@ def as_arguments(value: Json) -> JsonObject:
 
 
 def retype(arguments: JsonObject, parameters: JsonObject) -> JsonObject:
-    """Read "42" as 42 for each parameter that takes such a value and takes no text."""
+    """Convert string arguments such as "42" to the type that their parameter wants, if not a string."""
     properties = parameters.get("properties", {})
     return {name: unquote_value(value, properties.get(name), parameters) for name, value in arguments.items()}
 

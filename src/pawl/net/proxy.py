@@ -30,7 +30,7 @@ class Proxy:
         network_backend: NetworkBackend,
         on_refusal: Callable[[str, EgressDenied], None] | None = None,
     ) -> None:
-        """`on_refusal` is called with the host and the error for each denied connection."""
+        """Set the proxy up. `on_refusal` gets the host and the error of each denied connection."""
         self._egress = egress
         self._backend = GuardedBackend(egress, network_backend)
         self._on_refusal = on_refusal

@@ -109,7 +109,7 @@ class HttpSender:
             raise NoAnswer(error, self.timeout) from None
 
     def send_blocking(self, build_request: Callable[[], httpx2.Request]) -> HttpAnswer:
-        """Do what `send` does, for synchronous code. It uses a thread, as the caller's may be running an event loop."""
+        """Send a request from synchronous code, on a new thread since this one may run an event loop."""
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, self.send(build_request)).result()
 

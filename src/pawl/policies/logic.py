@@ -52,7 +52,7 @@ def holds(formula: Formula, truths: Mapping[str, bool]) -> bool:
 
 
 def negated(part: str) -> str:
-    """Negate a part in the words that a person would use."""
+    """Return the negation of a condition as a person would write it, such as `a != b` for `a == b`."""
     node = syntax.parse(part)
     operator = node.value if node.kind == "operator" else None
     if operator in _NEGATIONS:

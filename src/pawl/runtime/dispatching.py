@@ -39,6 +39,7 @@ def tool_connections(system: System) -> "Connections":
 
 def mcp_backend(system: System) -> "McpBackend":
     """Make an MCP backend that records the tools that its servers list. The caller closes it."""
+    from pawl.tools.attempt import Resources
     from pawl.tools.mcp.backend import McpBackend
 
     recorded: dict[str, Listing] = {}
@@ -50,7 +51,7 @@ def mcp_backend(system: System) -> "McpBackend":
         recorded[server] = listing
         system.loaded.adopt_pins()
 
-    return McpBackend(system.root, on_listing, tool_connections(system))
+    return McpBackend(Resources(system.root, tool_connections(system)), on_listing)
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
@@ -67,7 +67,7 @@ class Resources:
 
 
 class ToolProbe(NamedTuple):
-    """What `pawl doctor` found out about a tool."""
+    """The result of checking, for `pawl doctor`, whether a tool can be reached."""
 
     name: str
     ok: bool
@@ -77,10 +77,8 @@ class ToolProbe(NamedTuple):
 class Backend(ABC):
     """Sends the calls of one kind of tool, and holds that kind's connections."""
 
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
+    def __init__(self, resources: Resources) -> None:  # noqa: B027
         """Build the backend. It opens nothing until a call needs it."""
-        return cls()
 
     @classmethod
     async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:

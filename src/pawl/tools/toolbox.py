@@ -37,7 +37,7 @@ class Toolbox:
 
     def _backend(self, kind: str) -> Backend:
         if kind not in self._backends:
-            self._backends[kind] = backend_class(kind).create(self._resources)
+            self._backends[kind] = backend_class(kind)(self._resources)
         return self._backends[kind]
 
     async def attempt(

@@ -127,7 +127,7 @@ async def _probe_servers(workspace: Workspace) -> list[Diagnosis]:
     """Ask each MCP server for its tools, and compare those with the pins. Nothing is pinned or recorded."""
     listings: dict[str, Listing] = {}
     servers, pins = servers_of(workspace), stored_pins(workspace)
-    mcp = McpBackend(workspace.root, listings.__setitem__, _connections(workspace))
+    mcp = McpBackend(Resources(workspace.root, _connections(workspace)), listings.__setitem__)
     try:
         problems = await asyncio.gather(*map(mcp.survey, servers.values()))
     finally:

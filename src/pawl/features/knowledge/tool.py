@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -73,14 +73,10 @@ def shared_knowledge(system: System) -> Knowledge:
 
 
 class KnowledgeBackend(Backend):
-    def __init__(self, gateway: Gateway, knowledge: Callable[[], Knowledge]) -> None:
-        self._gateway = gateway
-        self._knowledge = knowledge
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
+    def __init__(self, resources: Resources) -> None:
         system = resources.require(System)
-        return cls(system.gateway, lambda: shared_knowledge(system))
+        self._gateway = system.gateway
+        self._knowledge = partial(shared_knowledge, system)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:
         return _SearchAttempt(partial(self._search, tool, arguments["query"], context), tool.name, context.cancelled)

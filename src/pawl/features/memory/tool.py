@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import Self
 
 import structlog
 
@@ -15,8 +14,7 @@ from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.features.memory.config import Memory
-from pawl.features.memory.store import LongTermMemory, Opened, shared_memory
-from pawl.gateway.identity.access import Access
+from pawl.features.memory.store import Opened, shared_memory
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.scanner import Scanned
 from pawl.runtime.system import System
@@ -32,13 +30,10 @@ _BESIDE = "This run has read untrusted text, so the earlier item stays too. The 
 
 
 class MemoryBackend(Backend):
-    def __init__(self, memory: LongTermMemory, access: Access) -> None:
-        self._memory, self._access = memory, access
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
+    def __init__(self, resources: Resources) -> None:
         system = resources.require(System)
-        return cls(shared_memory(system), system.access)
+        self._memory = shared_memory(system)
+        self._access = system.access
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:
         assert isinstance(context, RunContext)

@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import Coroutine
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import httpx2
 
 from pawl.domain.tools import Artifact, Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.net.addresses import EgressDenied, EgressPolicy
-from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import Backend, CannotSend, Resources, doubtful, failed
 from pawl.tools.browser.chromium import Chromium, NoContext, find_program, reason_for
 from pawl.tools.browser.config import Browser
@@ -39,18 +37,14 @@ class PageLimitReached(Exception):
 class BrowserBackend(Backend):
     """Keeps each run's open page. Idle pages expire, since a waiting run may be killed elsewhere."""
 
-    def __init__(self, root: Path, network_backend: NetworkBackend) -> None:
-        self._root = root
-        self._network_backend = network_backend
+    def __init__(self, resources: Resources) -> None:
+        self._root = resources.root
+        self._network_backend = resources.connections.network_backend
         self._chromiums: dict[str | None, Chromium] = {}
         self._pages: dict[Owner, BrowserPage] = {}
         """The open pages, starting with the one that has been idle longest."""
         self._expiries: dict[Owner, asyncio.TimerHandle] = {}
         self._closing: set[asyncio.Task[None]] = set()
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
-        return cls(resources.root, resources.connections.network_backend)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "BrowserAttempt":
         owner = Owner(context.run_id, tool.name.partition("__")[0])

@@ -10,7 +10,6 @@ import contextlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Self
 
 import httpcore2
 import httpx2
@@ -35,12 +34,8 @@ _SECONDS_TO_OBJECT = 0.25
 
 
 class HttpBackend(Backend):
-    def __init__(self, connections: Connections) -> None:
-        self._connections = connections
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
-        return cls(resources.connections)
+    def __init__(self, resources: Resources) -> None:
+        self._connections = resources.connections
 
     @classmethod
     async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:

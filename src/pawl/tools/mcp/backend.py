@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.pins import Listing
@@ -130,16 +130,11 @@ class Server:
 class McpBackend(Backend):
     """Sends calls to MCP servers, each of which is started or connected to on first use."""
 
-    def __init__(self, root: Path, observer: ListingObserver, connections: Connections | None = None) -> None:
-        self._root = root
+    def __init__(self, resources: Resources, observer: ListingObserver = lambda server, listing: None) -> None:
+        self._root = resources.root
+        self._connections = resources.connections
         self._observer = observer
-        self._connections = connections or Connections(root)
         self._servers: list[tuple[tuple[str, JsonObject], Server]] = []
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
-        """Build a backend that does not record the tools that its servers list."""
-        return cls(resources.root, lambda server, listing: None, resources.connections)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "McpAttempt":
         return McpAttempt(self._server(tool), tool, arguments, context)

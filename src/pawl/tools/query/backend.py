@@ -4,8 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
@@ -63,14 +62,10 @@ class ColumnScanner(Protocol):
 
 
 class QueryBackend(DatabaseBackend):
-    def __init__(self, root: Path, scanner: ColumnScanner | None = None) -> None:
-        """Set the backend up. Without a scanner, results are not masked by their source columns."""
-        super().__init__(root)
-        self._scanner = scanner
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
-        return cls(resources.root, resources.find(ColumnScanner))  # type: ignore[type-abstract]
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources)
+        self._scanner = resources.find(ColumnScanner)  # type: ignore[type-abstract]
+        """Masks results by their source columns. Without it they are returned as they are."""
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "QueryAttempt":
         return QueryAttempt(tool, tool.config_as(Query), arguments["sql"], self._databases, self._scanner)

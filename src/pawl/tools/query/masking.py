@@ -37,7 +37,7 @@ class ResultMasker:
         tables: Mapping[str, Sequence[str]],
         sample: Callable[[str, str], list[str]],
     ) -> None:
-        """`mask` is the tool's `result.mask`. `sample` gives some values of a table's column, as text."""
+        """Set up masking. `mask` is the tool's `result.mask`; `sample` reads some of a column's values."""
         self._scanner, self._sample = scanner, cache(sample)
         self._labels = {
             (table, column): label

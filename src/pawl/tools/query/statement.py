@@ -40,7 +40,7 @@ _REFUSED: dict[type | tuple[type, ...], str] = {
 }
 
 _PERCENT = "\0"
-"""Stands for the % of a parameter until the others are escaped. No statement holds this character."""
+"""Stands in for a parameter's % while other % signs are escaped. No statement holds this character."""
 _TAKES_ANY_TYPE = re.compile(r"concat(ws)?|is|tuple|row|count|format|jsonb?_(build_.+|object_agg|agg)|jsonb?objectagg")
 """The functions and operators in which PostgreSQL cannot infer a parameter's type."""
 

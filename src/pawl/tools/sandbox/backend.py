@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, to_json
@@ -32,13 +31,9 @@ def probe(root: Path, sandbox: Sandbox | None = None) -> str | None:
 
 
 class SandboxBackend(Backend):
-    def __init__(self, root: Path) -> None:
-        self._root = root.absolute()
+    def __init__(self, resources: Resources) -> None:
+        self._root = resources.root.absolute()
         self._slots: dict[tuple[str, int], threading.Semaphore] = {}
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
-        return cls(resources.root)
 
     @classmethod
     async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:

@@ -14,8 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from enum import Enum, auto
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import sqlalchemy
 from sqlalchemy import Connection, CursorResult
@@ -90,12 +89,8 @@ class _Interrupted(Exception):
 
 
 class DatabaseBackend(Backend):
-    def __init__(self, root: Path) -> None:
-        self._databases = Databases(root)
-
-    @classmethod
-    def create(cls, resources: Resources) -> Self:
-        return cls(resources.root)
+    def __init__(self, resources: Resources) -> None:
+        self._databases = Databases(resources.root)
 
     @classmethod
     async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:
