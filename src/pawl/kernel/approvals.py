@@ -26,7 +26,7 @@ _CHANGED = "The facts have changed since this was approved."
 
 
 @dataclass(frozen=True)
-class Terms:
+class ApprovalTerms:
     """What approvers agree to. A change to any of it makes a new revision of the approval."""
 
     arguments: JsonObject
@@ -59,7 +59,7 @@ def _route_of(quorum: Quorum) -> Route | None:
 
 
 def approval_needed(
-    tx: KernelTransaction, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
+    tx: KernelTransaction, call: Call, terms: ApprovalTerms, needs: tuple[Requirement, ...], reason: str
 ) -> ApprovalRequested | None:
     """Return the request that must be approved before this exact call may start, or None if the votes suffice."""
     approval = call.approval

@@ -45,7 +45,7 @@ def _ask_for_approval(tx: KernelTransaction, ctx: StrategyContext, call: Call) -
     what = "each plan" if ctx.agent.plan else f"the step '{call.subject}'"
     reason = f"The agent '{ctx.agent.name}' asks for approval of {what}."
     needs = approvals.requirements_of([Rule(id=call.subject, decision="approve", approval=asking.approval)], tx.now)
-    request = approvals.approval_needed(tx, call, approvals.Terms(call.arguments), needs, reason)
+    request = approvals.approval_needed(tx, call, approvals.ApprovalTerms(call.arguments), needs, reason)
     return request or CallNoted(call=call.id)
 
 

@@ -14,14 +14,7 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
 from pawl.gateway.identity.access import Access
 from pawl.kernel import approvals, delegation
-from pawl.kernel.arguments import (
-    Refused,
-    as_sent,
-    complete,
-    grounded,
-    invalid_arguments,
-    require_usable_placeholders,
-)
+from pawl.kernel.arguments import Refused, as_sent, complete, grounded, invalid_arguments, require_usable_placeholders
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.model_requests import first_cleared_model
 from pawl.kernel.moves import ExternalPolicyDecision, ExternalPolicyQuery
@@ -147,7 +140,7 @@ class Gate:
             needs = approvals.requirements_of((*rules, *supervising), tx.now)
             if supervising and decision == "allow":
                 rules, reason = (*rules, *supervising), supervising[0].reason or ""
-            terms = approvals.Terms(arguments, version, readings)
+            terms = approvals.ApprovalTerms(arguments, version, readings)
             request = approvals.approval_needed(tx, call, terms, needs, reason if needs else "")
             if request:
                 decision, reason = "approve", request.reason

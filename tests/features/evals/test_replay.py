@@ -231,11 +231,11 @@ def test_a_conversation_does_not_lower_the_class_that_the_agent_has_today(bench)
     run = bench.run(say("Again."), conversation="main")
     bench.agent["classification"] = bench.settings["models"]["default"]["ceiling"] = "confidential"
     bench.stop()
-    scenario = read_recording(bench.system, bench.admin, run.id, real=True).scenario()
+    scenario = read_recording(bench.system.gateway, bench.admin, run.id, real=True).scenario()
     bench.model.script(say("Again."))
 
     async def played():
-        async with open_harness(bench.system) as harness:
+        async with open_harness(bench.system.gateway, bench.system.workspace) as harness:
             return await harness.simulate(scenario)
 
     assert asyncio.run(played()).run.classification == "confidential"

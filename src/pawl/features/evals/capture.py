@@ -51,7 +51,7 @@ class AddedCase(Frozen):
 def add_case(system: System, caller: User, run_id: str, set_name: str, name: str | None = None) -> AddedCase:
     """Append to a golden set a case that expects what a run did, and record the export."""
     system.access.require(caller, "manage agents")
-    workspace, recording = system.workspace, read_recording(system, caller, run_id, real=True)
+    workspace, recording = system.workspace, read_recording(system.gateway, caller, run_id, real=True)
     require_agent(workspace, recording.run.created.agent)
     stem = find_sets(system.root, []).get(set_name) or system.root / EVALS / inputs.name("set", set_name)
     others = choose_sets(workspace, [set_name])[0].cases if files_of(stem) else ()
@@ -82,7 +82,10 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
     errors: list[ConfigError] = []
     golden = load_set(workspace, set_name, stem, errors)
     if errors:
-        path.unlink() if before is None else write_atomically(path, [before], mode=0o644)
+        if before is None:
+            path.unlink()
+        else:
+            write_atomically(path, [before], mode=0o644)
         raise WorkspaceError(
             [ConfigError(each.file, each.line, f"the case was not added. {each.message}") for each in errors]
         )

@@ -37,7 +37,6 @@ from pawl.runtime.driver_pool import Dispatcher
 from pawl.runtime.executor import Executor
 from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.system import System
 from pawl.storage.schema import open_database
 from pawl.workspace.model import Workspace
 
@@ -49,15 +48,14 @@ _OPA_IS_DOWN = re.compile(
 
 
 @asynccontextmanager
-async def open_harness(system: System, workspace: Workspace | None = None) -> AsyncIterator["Harness"]:
-    """Start the models and the policy for simulations, of the system's workspace by default."""
-    workspace = workspace or system.workspace
-    system.gateway.scanner.detector()
-    models = ModelRuntime(workspace.settings.models, system.root)
+async def open_harness(gateway: Gateway, workspace: Workspace) -> AsyncIterator["Harness"]:
+    """Start a workspace's models and policy for simulations, which use the gateway's roles and masking."""
+    gateway.scanner.detector()
+    models = ModelRuntime(workspace.settings.models, workspace.root)
     try:
         await models.start()
         async with opening_policy(workspace) as policy:
-            yield Harness(system, workspace, policy, models, await asyncio.to_thread(_empty_database))
+            yield Harness(gateway, workspace, policy, models, await asyncio.to_thread(_empty_database))
     finally:
         await models.close()
 
@@ -65,9 +63,9 @@ async def open_harness(system: System, workspace: Workspace | None = None) -> As
 class Harness:
     """Simulates runs of one workspace's agents, each in a temporary database."""
 
-    def __init__(self, system: System, workspace: Workspace, policy: Policy, models: Models, empty: bytes) -> None:
+    def __init__(self, gateway: Gateway, workspace: Workspace, policy: Policy, models: Models, empty: bytes) -> None:
         self.workspace, self.models = workspace, models
-        self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
+        self._gateway, self._kernel, self._empty = gateway, Kernel(workspace, policy), empty
         self._kernel.outage_wait = None  # a simulation that meets an outage is reported as one at once
 
     async def simulate(self, scenario: Scenario) -> SimulationResult:
@@ -81,10 +79,10 @@ class Harness:
                 )
 
     def _recorder(self, journal: Journal, folder: Path) -> Recorder:
-        access = self._system.access
-        identities, quotas = Identities(journal, access, None, self._system.root), Quotas((), journal.clock)
+        access = self._gateway.access
+        identities, quotas = Identities(journal, access, None, self.workspace.root), Quotas((), journal.clock)
         scanner, directory = (
-            self._system.gateway.scanner,
+            self._gateway.scanner,
             SimulatedDirectory(self.workspace.root, self.workspace.settings),
         )
         return Recorder(Gateway(journal, identities, access, quotas, scanner, _InMemoryKeys(folder), directory))

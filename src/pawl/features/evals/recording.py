@@ -19,12 +19,12 @@ from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, same_json
 from pawl.features.evals.scenario import ChosenCall, Scenario, ScriptedCall, calls_in_tree
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.visibility import require_readable
 from pawl.kernel.voting import Ballot
-from pawl.runtime.system import System
 
 _T = TypeVar("_T")
 
@@ -110,17 +110,17 @@ def _from_conversation(created: RunCreated, values: Values) -> JsonObject:
     return {"inherited": inherited, "last_message": unmask_for_transfer(created.last_message, values)}
 
 
-def read_recording(system: System, caller: User, run_id: str, *, real: bool = False) -> Recording:
+def read_recording(gateway: Gateway, caller: User, run_id: str, *, real: bool = False) -> Recording:
     """Read a top run and its children. With `real`, the caller must keep the real values safe."""
-    with system.database.read() as connection:
-        require_readable(system.gateway, connection, caller, run_id)
+    with gateway.database.read() as connection:
+        require_readable(gateway, connection, caller, run_id)
         if run_id != root_of(run_id):
             raise InvalidRequest(
                 f"{run_id} is a child, which cannot start by itself. Name {root_of(run_id)}.", code="child_run"
             )
-        runs, values = read_tree(connection, system.gateway.key_file if real else None, run_id)
+        runs, values = read_tree(connection, gateway.key_file if real else None, run_id)
     for run in runs.values():
-        system.access.require_clearance(caller, run.classification, f"The run {run.id}")
+        gateway.access.require_clearance(caller, run.classification, f"The run {run.id}")
         if erased := [call.child for call in run.children if call.child not in runs]:
             raise Gone(
                 f"The child {erased[0]} was erased, so this run cannot be played again. Choose another.",

@@ -71,7 +71,7 @@ class RunReplay(Frozen):
 async def replay_run(system: System, caller: User, run_id: str, *, model: str | None = None) -> RunReplay:
     """Replay a run: the model is asked afresh, and results and votes come from the journal."""
     require_replayer(system.access, caller)
-    recording = await asyncio.to_thread(read_recording, system, caller, run_id, real=True)
+    recording = await asyncio.to_thread(read_recording, system.gateway, caller, run_id, real=True)
     if (agent := recording.run.created.agent) not in system.workspace.agents:
         raise NotFound(
             f"The workspace no longer has the agent '{agent}'. Put it back, and replay again.", code="agent_not_found"
@@ -80,7 +80,7 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     changed, caveats, tools = await asyncio.to_thread(_circumstances, system.gateway, workspace, recording)
     event = AuditRead(action="replay", query={"run": run_id}, by=caller.id)
     await system.database.write_async(lambda transaction: system.gateway.administer(transaction, caller, event))
-    async with open_harness(system, workspace) as harness:
+    async with open_harness(system.gateway, workspace) as harness:
         simulation = await harness.simulate(replace(recording.scenario(), tools=tools))
     if simulation.outage:
         raise Unavailable(f"The run could not be replayed. {simulation.outage}", code="replay_failed")
@@ -89,7 +89,8 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
         changed.append("a tool that it was offered")
     shown: list[StepDiff] = []
     now = _RunTree({run.id: run for run in simulation.runs}, simulation.values)
-    for step in _step_diffs(_RunTree(recording.runs, recording.values), now):
+    comparison = _Comparison(_RunTree(recording.runs, recording.values), now)
+    for step in comparison.of(recording.run, simulation.run):
         shown.append(step)
         if step.differs:
             break
@@ -155,12 +156,9 @@ def _narrowed(
     return tuple(spec.name for spec in specs if withheld.isdisjoint(names_of(spec.name)))
 
 
-def _step_diffs(before: _RunTree, now: _RunTree) -> Iterator[StepDiff]:
-    """Compare two runs step by step. What follows the first difference means little."""
-    return _Comparison(before, now).of(next(iter(before.runs.values())), next(iter(now.runs.values())))
-
-
 class _Comparison:
+    """Compares a recorded run with its replay. What follows the first difference means little."""
+
     def __init__(self, before: _RunTree, now: _RunTree) -> None:
         self._before, self._now = before, now
         self._placeholders = _renumbering(before, now)

@@ -23,7 +23,7 @@ from pawl.features.evals.selection import choose_sets, require_agent, with_model
 from pawl.features.evals.service import Comparison, Evaluation, compare, find_evaluation
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.workspace.model import Workspace
 
 MAX_REPEATS = 100
@@ -131,17 +131,17 @@ def _plan(system: System, caller: User, options: EvalOptions) -> list[EvalTarget
             if cases and (options.agent or (stored.agent if stored else agent)) == agent:
                 reference = Reference.of(stored) if stored else read_reference(golden, agent)
                 target = EvalTarget(with_model(system.workspace, agent, options.model), agent, golden, cases, reference)
-                targets.append(replace(target, rival=_rival(system, target, options)))
+                targets.append(replace(target, rival=_rival(system.database, system.workspace, target, options)))
     if not targets:
         raise NotFound("No case is for that agent, or has that name. Check --agent and --case.", code="case_not_found")
     return targets
 
 
-def _rival(system: System, target: EvalTarget, options: EvalOptions) -> EvalTarget | None:
+def _rival(database: Database, workspace: Workspace, target: EvalTarget, options: EvalOptions) -> EvalTarget | None:
     if options.against:
-        workspace, agent = with_version(system, target.agent, options.against)
+        workspace, agent = with_version(database, workspace, target.agent, options.against)
     elif options.against_model:
-        workspace, agent = system.workspace, target.agent
+        agent = target.agent
     else:
         return None
     workspace = with_model(workspace, agent, options.against_model or options.model)
@@ -155,20 +155,20 @@ async def evaluate(
     for target in await asyncio.to_thread(_plan, system, caller, options):
         before = None
         if target.rival:
-            rival = await _evaluate_target(system, caller, target.rival, options, progress)
+            rival = await _evaluate_target(system.gateway, caller, target.rival, options, progress)
             yield replace(rival, is_rival=True)
             if (before := rival.evaluation) is None:
                 continue
             shares = {case.id: case.passes / before.repeats for case in before.results}
             target = replace(target, reference=Reference(before.id, shares))
-        report = await _evaluate_target(system, caller, target, options, progress)
+        report = await _evaluate_target(system.gateway, caller, target, options, progress)
         if before and report.evaluation:
             report.comparison = compare(before, report.evaluation)
         yield report
 
 
 async def _evaluate_target(
-    system: System, caller: User, target: EvalTarget, options: EvalOptions, progress: Progress
+    gateway: Gateway, caller: User, target: EvalTarget, options: EvalOptions, progress: Progress
 ) -> EvalReport:
     report, began = EvalReport(target), time.monotonic()
     waiting = (located.case for _ in range(options.repeats) for located in target.cases)
@@ -176,22 +176,21 @@ async def _evaluate_target(
 
     async def work(harness: Harness) -> None:
         while len(errors) < _ERRORS_TO_GIVE_UP and (case := next(waiting, None)):
-            attempt = await _attempt_case(system.gateway, caller, harness, target, case)
+            attempt = await _attempt_case(gateway, caller, harness, target, case)
             report.attempts.setdefault(case_id(case.title), []).append(attempt)
             if attempt.error:
                 errors.append(attempt.error)
-            progress(target, _redacted_name(system.gateway, case), attempt)
+            progress(target, _redacted_name(gateway, case), attempt)
 
-    async with open_harness(system, target.workspace) as harness, asyncio.TaskGroup() as workers:
+    async with open_harness(gateway, target.workspace) as harness, asyncio.TaskGroup() as workers:
         for _ in range(options.jobs):
             workers.create_task(work(harness))
     if errors:
         return report
-    event = _evaluation_event(system.gateway, caller, report, options.repeats, time.monotonic() - began)
-    report.evaluation, report.recorded = Evaluation.of(event, system.journal.clock()), not options.only
+    event = _evaluation_event(gateway, caller, report, options.repeats, time.monotonic() - began)
+    report.evaluation, report.recorded = Evaluation.of(event, gateway.journal.clock()), not options.only
     if report.recorded:
-        record = partial(_record, system.gateway, caller, target.workspace, event)
-        await asyncio.wrap_future(system.database.submit(record))
+        await asyncio.wrap_future(gateway.database.submit(partial(_record, gateway, caller, target.workspace, event)))
     return report
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from pawl.audit.definitions import definitions_of_kind
 from pawl.domain.errors import InvalidRequest, NotFound, agent_not_found, suggest
 from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
-from pawl.runtime.system import System
 from pawl.storage.database import Database
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
@@ -67,19 +66,15 @@ def with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace
     return _with_agent(workspace, Source(Document(f"{agent} on {model}", definition), ()))
 
 
-def with_version(system: System, agent: str, version: str) -> tuple[Workspace, str]:
+def with_version(database: Database, workspace: Workspace, agent: str, version: str) -> tuple[Workspace, str]:
     """Return the workspace with another version of an agent, and the name of the agent to run.
 
     `version` is another agent's name, a file, or a prefix of a stored version.
     """
-    workspace = system.workspace
     if version in workspace.agents:
         return workspace, version
-    source = (
-        _from_file(Path(version).absolute(), agent)
-        if Path(version).is_file()
-        else _stored_version(system.database, version, agent)
-    )
+    path = Path(version).absolute()
+    source = _from_file(path, agent) if path.is_file() else _stored_version(database, version, agent)
     return _with_agent(workspace, source), agent
 
 

@@ -159,7 +159,7 @@ class _Enforcer:
                 recount_in_force(self._system)
 
     def _start_four_eyes(self) -> None:
-        """Record the first edition if pawl.yaml turns four-eyes on. If it is on, log the files that are passed over."""
+        """Record the first accepted files if four-eyes review is new, and warn of unaccepted changes."""
         system, edition = self._system, self._system.workspace.edition
 
         def record_first(transaction: Transaction) -> None:
@@ -302,7 +302,7 @@ class _Enforcer:
         return fingerprint_folders(self._system.root) + fingerprint_files(self._referenced)
 
     def _catch_up(self) -> int | None:
-        """Adopt the pins that another process recorded, and return the newest request to reload that is unanswered."""
+        """Adopt MCP tool definitions that another process accepted, and find an unanswered reload request."""
         system = self._system
         system.loaded.adopt_pins()
         if (workspace := system.workspace).tool_snapshots is not self._recorded:

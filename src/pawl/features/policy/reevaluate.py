@@ -237,7 +237,7 @@ class DecisionHistory:
     ) -> None:
         self.totals = SimulatedTotals()
         self.refused = self.erased = self.withheld = 0
-        """Decisions in the range: those made before policy was asked, of erased runs, and of runs above clearance."""
+        """Counts of the decisions skipped: made before policy, in erased runs, and in runs above clearance."""
         self.totals_are_short = False
         """Whether some calls that may have counted towards a total could not be read."""
         self._context, self._evaluator, self._tenant, self._cleared = context, evaluator, tenant, up_to(clearance)

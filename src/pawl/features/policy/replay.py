@@ -62,7 +62,7 @@ class Change(Frozen):
     rules: _Names
     """The candidate's rules that decide the calls. Empty if no rule allows them."""
     error: str | None
-    """Present if the denial comes from a rule that could not be evaluated."""
+    """Why a rule could not be evaluated, if that is the cause of the denial."""
     count: int
     examples: list[Example]
 
@@ -155,7 +155,10 @@ def replay_policy(
     if agent:
         _require_agent(system, caller, inputs.name("agent", agent))
     try:
-        workspace = _load(system, candidate)
+        if isinstance(candidate, str):
+            workspace = with_pasted_rules(system.workspace, inputs.text("candidate", candidate, inputs.MAX_TEXT_CHARS))
+        else:
+            workspace = load_policy(system.workspace, candidate or system.root / POLICIES)
         with open_evaluator(workspace) as evaluator:
             _record(system, caller, workspace, since=since, until=until, agent=agent)
             with system.database.read() as connection:
@@ -201,12 +204,6 @@ def _require_agent(system: System, caller: User, agent: str) -> None:
         raise InvalidRequest(
             f"There is no agent '{agent}'. {suggest(agent, system.workspace.agents)}", code="agent_not_found"
         )
-
-
-def _load(system: System, candidate: Path | str | None) -> Workspace:
-    if isinstance(candidate, str):
-        return with_pasted_rules(system.workspace, inputs.text("candidate", candidate, inputs.MAX_TEXT_CHARS))
-    return load_policy(system.workspace, candidate or system.root / POLICIES)
 
 
 def _record(system: System, caller: User, candidate: Workspace, **terms: str | None) -> None:

@@ -7,7 +7,6 @@ files, in recorded decisions, and in the exposure report.
 import difflib
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -59,14 +58,6 @@ class FileDiff(Frozen):
     file: str
     lines: list[str]
     """The lines of the diff, each after '+', '-' or a space. '…' stands for unchanged lines."""
-
-
-@dataclass(frozen=True)
-class Impact:
-    classification: Classification
-    replay: Replay
-    opened: Exposure
-    closed: Exposure
 
 
 class ProposalSummary(Frozen):
@@ -162,21 +153,19 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
         edition = take_edition(system.root)
         with system.database.read() as connection:
             accepted = _base_for(connection, edition)
-        impact = _assess(system, caller, accepted, edition)
+        classification, impact = _assess(system, caller, accepted, edition)
     except WorkspaceError as error:
         raise InvalidRequest(str(error), code="invalid_workspace") from None
-    system.access.require_clearance(caller, impact.classification, "An agent in the changed files")
+    system.access.require_clearance(caller, classification, "An agent in the changed files")
     event = EditionProposed(
         proposal=new_id("prp"),
         edition=edition.version,
         base=accepted.version,
         changed=_changed_files(accepted, edition),
-        classification=impact.classification,
-        replay=impact.replay.model_dump(mode="json"),
-        opened=impact.opened.model_dump(mode="json"),
-        closed=impact.closed.model_dump(mode="json"),
+        classification=classification,
         reason=reason,
         by=caller.id,
+        **impact,
     )
 
     def record(transaction: Transaction) -> None:
@@ -394,8 +383,8 @@ def _file_diffs(before: Edition, after: Edition) -> list[FileDiff]:
     ]
 
 
-def _assess(system: System, caller: User, accepted: Edition, proposed: Edition) -> Impact:
-    """Work out a proposal's impact without running its new code. Raises `WorkspaceError`."""
+def _assess(system: System, caller: User, accepted: Edition, proposed: Edition) -> tuple[Classification, JsonObject]:
+    """Return the changed agents' highest classification, and the proposal's impact. Runs no new code."""
     pins = system.loaded.pins().by_server
     after = with_pins(load_edition(system.root, proposed, accepted), pins)
     loaded, was, now = [after], Exposure(effects=[], leaks=[]), analyse(after)
@@ -403,12 +392,9 @@ def _assess(system: System, caller: User, accepted: Edition, proposed: Edition) 
         loaded.append(before := with_pins(load_edition(system.root, accepted), pins))
         was = analyse(before)
     changed = set(proposed.changed_from(accepted))
-    return Impact(
-        classification=highest(level for workspace in loaded for level in _classes_in(workspace, changed)),
-        replay=replay_edition(system, caller, after),
-        opened=now.beyond(was),
-        closed=was.beyond(now),
-    )
+    classification = highest(level for workspace in loaded for level in _classes_in(workspace, changed))
+    impact = {"replay": replay_edition(system, caller, after), "opened": now.beyond(was), "closed": was.beyond(now)}
+    return classification, {name: report.model_dump(mode="json") for name, report in impact.items()}
 
 
 def _classes_in(workspace: Workspace, files: set[str]) -> list[Classification]:

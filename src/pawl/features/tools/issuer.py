@@ -13,6 +13,7 @@ from pawl.storage.cluster_state import ISSUER_KEY, set_shared_value
 from pawl.storage.database import Transaction
 
 if TYPE_CHECKING:
+    from pawl.net.issuer import Issuer
     from pawl.net.issuer import IssuerKey as Key
 
 
@@ -42,7 +43,7 @@ def key_set(system: System) -> KeySet:
 
 def list_keys(system: System, caller: User) -> IssuerKeys:
     system.access.require(caller, "read the audit log")
-    return _listed(system)
+    return _listed(system.issuer)
 
 
 def rotate_key(system: System, caller: User, *, revoke: bool = False) -> IssuerKeys:
@@ -59,12 +60,12 @@ def rotate_key(system: System, caller: User, *, revoke: bool = False) -> IssuerK
             system.journal.append_admin(transaction, tenant, event, actor)
 
     system.issuer.rotate(lambda key: system.database.write(partial(record, key)), revoke=revoke)
-    return _listed(system)
+    return _listed(system.issuer)
 
 
-def _listed(system: System) -> IssuerKeys:
+def _listed(issuer: "Issuer") -> IssuerKeys:
     keys = [
         IssuerKey(id=key.id, algorithm=key.algorithm, state=key.state, published_until=key.until)
-        for key in system.issuer.published()
+        for key in issuer.published()
     ]
-    return IssuerKeys(issuer=system.issuer.settings.url, keys=keys)
+    return IssuerKeys(issuer=issuer.settings.url, keys=keys)

@@ -77,7 +77,7 @@ def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
 
 
 def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
-    """Pin what the server now says of a tool, provided that the diff is still the one that `revision` stands for."""
+    """Accept an MCP server's change to a tool, if its diff is still the one that `revision` names."""
     system.access.require_default_admin(
         caller, f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'."
     )

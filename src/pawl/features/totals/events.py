@@ -4,14 +4,14 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class TotalCounted(AdminEvent):
-    """A new or changed rule's window was filled from the recorded calls, before the rule came into force."""
+    """A new or changed rule's total was filled from past calls, before the rule came into force."""
 
     type = "total.counted"
     rule: str
     total: str
     calls: int
     unknown: int = 0
-    """Calls and restores whose amounts could not be known. Any of them closes the limit."""
+    """How many amounts could not be known. With any, the rule treats its limit as exceeded."""
 
 
 class TotalEntered(AdminEvent):
@@ -23,7 +23,7 @@ class TotalEntered(AdminEvent):
     rule: str
     total: str
     amount: str
-    """An exact decimal."""
+    """The amount that was spent, as an exact decimal."""
     party: tuple[str, ...] = ()
     """The values of the rule's `per`, redacted. Without them the amount counts for everyone, and the limit reopens."""
     meters: tuple[str, ...]

@@ -82,7 +82,7 @@ class Recount:
         self._required = _match(self._rules, self._stored, workspace, system.settings.timezone, renamed)
         self._restored = _restored_tenants(connection) if any(each.needs_counting for each in self._required) else set()
         self._by_run: dict[str, dict[str, list[TotalEntry]]] = {}
-        """By tenant, then by run."""
+        """The entries derived so far, by tenant and then by run."""
         self._heads: dict[str, int] = {}
         self._partly_erased: set[str] = set()
         for tenant, counter in self._counters(connection, tenants):

@@ -26,7 +26,7 @@ from pawl.workspace.model import Workspace
 from pawl.workspace.tool_kind import tool_kinds
 
 _NOT_YET = "~"
-"""Sorts after every time."""
+"""The time of a load that has not happened yet, which sorts after every real time."""
 
 
 class CallLabels(NamedTuple):

@@ -55,7 +55,7 @@ class TotalView(Frozen):
     shadow: bool
     limit: Decimal
     within: float | None
-    """The window, in seconds."""
+    """The length of the sliding window, in seconds."""
     per: tuple[str, ...]
     spent: Decimal | None
     """The amount used, by the highest party if there is `per`. Absent if it would show a masked value."""
