@@ -10,7 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from pawl.features.evals import cases as eval_cases
 from pawl.workspace import cases as policy_cases
 from pawl.workspace.agents import Agent
-from pawl.workspace.flows import Step
+from pawl.workspace.flows import FlowStep
 from pawl.workspace.rules import Quorum, Rule
 from pawl.workspace.settings import settings_model
 from pawl.workspace.tools import tool_model
@@ -68,7 +68,7 @@ CHAPTERS = [
         "become ISO 8601, UUIDs text and bytes base64.",
     ),
     Chapter("Agents", "Agent ", Agent, "A file in `agents/` holds one agent or a list of them."),
-    Chapter("Flow steps", "Step ", Step, f"An agent's `flow` is a list of steps. {Step.__doc__}"),
+    Chapter("Flow steps", "Step ", FlowStep, f"An agent's `flow` is a list of steps. {FlowStep.__doc__}"),
     Chapter("Policy rules", "Rule ", Rule, f"A file in `policies/` lists its rules under `rules`. {Rule.__doc__}"),
     Chapter("Approval", "Approval ", Quorum, "These keys say who must approve a call, a plan or a step of a flow."),
     Chapter(

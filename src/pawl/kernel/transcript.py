@@ -10,7 +10,7 @@ from pawl.domain.run import Call, Run, Step
 from pawl.domain.values import to_text
 from pawl.kernel.results import clip
 from pawl.kernel.tool_groups import visible_tools
-from pawl.workspace.agents import Agent, Example
+from pawl.workspace.agents import Agent, AgentExample
 
 _RECALLED_CALLS = 12
 
@@ -189,7 +189,7 @@ def _recap(steps: list[Step]) -> Iterator[str]:
         yield from step.notes[1:] if before and before.corrected else step.notes
 
 
-def _examples(examples: tuple[Example, ...], offered: tuple[str, ...]) -> Iterator[Message]:
+def _examples(examples: tuple[AgentExample, ...], offered: tuple[str, ...]) -> Iterator[Message]:
     for number, example in enumerate(examples):
         if any(step.tool not in offered for step in example.steps):
             continue  # it would show the model a tool that this user may not use

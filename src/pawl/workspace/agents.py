@@ -22,7 +22,7 @@ from pawl.workspace.fields import (
     Names,
     OnOrOff,
 )
-from pawl.workspace.flows import Step, Template, check_flow
+from pawl.workspace.flows import FlowStep, Template, check_flow
 from pawl.workspace.rules import Quorum
 
 ASK_USER = ToolSpec(
@@ -94,7 +94,7 @@ class ExampleStep(Definition):
     """What the tool returns."""
 
 
-class Example(Definition):
+class AgentExample(Definition):
     """A worked task, shown to a model that uses the JSON calling style."""
 
     task: str
@@ -193,7 +193,7 @@ class Agent(Definition):
     """Whether the model gets the tool `ask_user`, which puts a question to whoever started the run."""
     delegates: Names = ()
     """Other agents, which the model is offered as tools that take a task."""
-    flow: Annotated[tuple[Step, ...], Field(min_length=1)] | None = None
+    flow: Annotated[tuple[FlowStep, ...], Field(min_length=1)] | None = None
     """A fixed list of steps, in place of the loop in which the model chooses."""
     team: Annotated[Team | None, OnOrOff] = None
     plan: Annotated[Planning | None, OnOrOff] = None
@@ -212,7 +212,7 @@ class Agent(Definition):
     is masked."""
     limits: Limits = Limits()
     answer: Answer = Answer()
-    examples: tuple[Example, ...] = ()
+    examples: tuple[AgentExample, ...] = ()
     """Worked tasks, shown to a model that uses the JSON calling style."""
 
     @property

@@ -14,7 +14,7 @@ from pawl.domain.values import MAX_DEPTH, Json, storable
 from pawl.workspace.credentials import pattern_for
 from pawl.workspace.fields import KeyPath
 from pawl.workspace.misreadings import find_misreading, keep_declared_text
-from pawl.workspace.variables import VARIABLE, Supplied, Unset, supply
+from pawl.workspace.variables import VARIABLE, MissingVariable, Supplied, supply
 
 MAX_BYTES = 2 * 2**20
 MAX_VALUES = 200_000
@@ -217,7 +217,7 @@ def _expand(value: Json, path: KeyPath, document: Document, root: Path) -> Json:
             return variable[0][1:]
         try:
             supplied = supply(variable, root)
-        except Unset as error:
+        except MissingVariable as error:
             document.unset[path] = str(error)
             return ""
         document.supplied.append((path, supplied))

@@ -81,7 +81,7 @@ Template = Annotated[Json, AfterValidator(_check_template)]
 TextTemplate = Annotated[str, AfterValidator(_check_template)]
 
 
-class Sample(Definition):
+class ModelExample(Definition):
     """An example for a flow's `model` step."""
 
     prompt: str
@@ -90,7 +90,7 @@ class Sample(Definition):
     """The right answer to that prompt."""
 
 
-class Filling(Definition):
+class ModelStep(Definition):
     """Asks a model for the step's value. The model is offered no tools."""
 
     prompt: TextTemplate
@@ -99,13 +99,13 @@ class Filling(Definition):
     """The system prompt, in place of the agent's `instructions`."""
     json_schema: JsonSchema | None = Field(None, alias="schema")
     """A JSON Schema for the value. Without one, the value is text."""
-    examples: tuple[Sample, ...] = ()
+    examples: tuple[ModelExample, ...] = ()
     """Example prompts with their answers."""
     name: Name | None = None
     """The name of the model to ask. By default, the agent's."""
 
 
-class Step(Definition):
+class FlowStep(Definition):
     """One step of a flow. It has exactly one of `tool`, `agent`, `model`, `approval` and `parallel`."""
 
     id: str
@@ -118,11 +118,11 @@ class Step(Definition):
     """A tool to call with `arguments`, from the agent's `tools`. Policy judges the call as usual."""
     agent: Name | None = None
     """A delegate to give `arguments.task` to. Its answer is the step's value."""
-    model: Filling | None = None
+    model: ModelStep | None = None
     approval: Annotated[Quorum | None, OnOrOff] = None
     """Asks people to approve going on, and shows them `arguments`. It cannot be edited, and
     approves no later call."""
-    parallel: Annotated[tuple[tuple["Step", ...], ...], Field(min_length=1)] | None = None
+    parallel: Annotated[tuple[tuple["FlowStep", ...], ...], Field(min_length=1)] | None = None
     """Branches that run side by side, each a list of steps. The flow goes on when all have ended."""
     arguments: dict[str, Template] = {}
     """The tool's arguments, the agent's `task`, or whatever an approver is to see."""
@@ -167,7 +167,7 @@ class Step(Definition):
         return self
 
 
-def walk(steps: Sequence[Step], path: KeyPath = ("flow",)) -> Iterator[tuple[Step, KeyPath]]:
+def walk(steps: Sequence[FlowStep], path: KeyPath = ("flow",)) -> Iterator[tuple[FlowStep, KeyPath]]:
     """Yield every step of a flow with its key path, including the steps of parallel branches."""
     for index, step in enumerate(steps):
         yield step, (*path, index)
@@ -175,7 +175,7 @@ def walk(steps: Sequence[Step], path: KeyPath = ("flow",)) -> Iterator[tuple[Ste
             yield from walk(branch, (*path, index, "parallel", number))
 
 
-def unconditional(steps: Sequence[Step]) -> Iterator[Step]:
+def unconditional(steps: Sequence[FlowStep]) -> Iterator[FlowStep]:
     """Yield the steps that no `when` can skip, neither their own nor that of a `parallel` around them."""
     for step in steps:
         if not step.when:
@@ -184,7 +184,7 @@ def unconditional(steps: Sequence[Step]) -> Iterator[Step]:
                 yield from unconditional(branch)
 
 
-def check_flow(steps: Sequence[Step], answer: Json) -> None:
+def check_flow(steps: Sequence[FlowStep], answer: Json) -> None:
     """Raise `FieldError` if a flow uses a step's id twice, or reads a step's value before that step has ended."""
     seen: set[str] = set()
     for step, path in walk(steps):
@@ -198,7 +198,7 @@ def check_flow(steps: Sequence[Step], answer: Json) -> None:
         _require_known(expression, known, ("answer", "value"))
 
 
-def _check_uses(steps: Sequence[Step], before: Set[str], path: KeyPath) -> set[str]:
+def _check_uses(steps: Sequence[FlowStep], before: Set[str], path: KeyPath) -> set[str]:
     """Check that each step reads only earlier steps, and return the ids that have values afterwards."""
     known = set(before)
     for index, step in enumerate(steps):

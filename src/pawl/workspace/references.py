@@ -13,7 +13,7 @@ from pawl.registry import parts
 from pawl.workspace.agents import OWN_TOOLS, USE_GROUP, Agent
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.fields import KeyPath
-from pawl.workspace.flows import Step, walk
+from pawl.workspace.flows import FlowStep, walk
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.directory import read_directory
 from pawl.workspace.sections.opa import OPA_RULE
@@ -213,7 +213,7 @@ def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[C
         yield from _check_step(step, tools, source, path)
 
 
-def _check_step(step: Step, tools: Found[Tool], source: Source, path: KeyPath) -> Iterator[ConfigError]:
+def _check_step(step: FlowStep, tools: Found[Tool], source: Source, path: KeyPath) -> Iterator[ConfigError]:
     """Check that a flow step names an existing tool, and gives the arguments that the tool takes."""
     if step.tool and not tools.may_exist(step.tool):
         yield source.fault(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")

@@ -27,7 +27,7 @@ class Supplied:
     is_credential: bool
 
 
-class Unset(Exception):
+class MissingVariable(Exception):
     """An environment variable or a file that a workspace file needs is missing. The message gives the remedy."""
 
 
@@ -46,30 +46,34 @@ def escape_variables(value: Json) -> Json:
 
 
 def supply(variable: re.Match[str], root: Path) -> Supplied:
-    """Return the value of a `${NAME}` or `${file:PATH}` that `VARIABLE` has matched. Raises `Unset`."""
+    """Return the value of a `${NAME}` or `${file:PATH}` that `VARIABLE` has matched. Raises `MissingVariable`."""
     if variable["file"] is not None:
         return Supplied(variable[0], _read(root, variable["file"].strip()), is_credential=True)
     name, default = variable["name"], variable["default"]
     if default is None and name not in os.environ:
-        raise Unset(f"the environment variable {name} is not set. Set it, or give a default like ${{{name}:-value}}.")
+        raise MissingVariable(
+            f"the environment variable {name} is not set. Set it, or give a default like ${{{name}:-value}}."
+        )
     return Supplied(f"${{{name}}}", os.environ.get(name) or default or "", names_a_credential(name))
 
 
 def _read(root: Path, name: str) -> str:
     try:
         if not (root / name).is_file():  # opening a pipe would block
-            raise Unset(f"there is no file {name}. Create it. Paths start at the workspace.")
+            raise MissingVariable(f"there is no file {name}. Create it. Paths start at the workspace.")
         with (root / name).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
-            raise Unset(f"the file {name} is larger than {MAX_FILE_BYTES // 1024} KiB. Put only the credential in it.")
+            raise MissingVariable(
+                f"the file {name} is larger than {MAX_FILE_BYTES // 1024} KiB. Put only the credential in it."
+            )
         text = decode(data).rstrip("\r\n")
     except OSError as error:
-        raise Unset(f"the file {name} cannot be read: {error.strerror}. Check its permissions.") from None
+        raise MissingVariable(f"the file {name} cannot be read: {error.strerror}. Check its permissions.") from None
     except UnicodeDecodeError:
-        raise Unset(f"the file {name} is not text. Save it as UTF-8.") from None
+        raise MissingVariable(f"the file {name} is not text. Save it as UTF-8.") from None
     if not text:
-        raise Unset(f"the file {name} is empty. Put the credential in it.")
+        raise MissingVariable(f"the file {name} is empty. Put the credential in it.")
     return text
 
 

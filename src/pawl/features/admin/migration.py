@@ -38,7 +38,7 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.move_record import MovedAway, MoveRecord, cancel_move, find_move, open_exclusively, record_move
 from pawl.storage.postgres import parse_url
 from pawl.workspace.loader import load_settings
-from pawl.workspace.variables import VARIABLE, Unset, supply
+from pawl.workspace.variables import VARIABLE, MissingVariable, supply
 
 _UNMOVED = "Nothing has moved."
 
@@ -212,7 +212,7 @@ def _all_tables(connection: sa.Connection) -> str:
 def _filled(url: str, root: Path) -> str:
     try:
         return VARIABLE.sub(lambda found: found[0][1:] if found["escaped"] else supply(found, root).value, url).strip()
-    except Unset as error:
+    except MissingVariable as error:
         raise InvalidRequest(f"--to cannot be read: {error}", code="invalid_url") from None
 
 

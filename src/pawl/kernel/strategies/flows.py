@@ -17,7 +17,7 @@ from pawl.kernel.strategies.context import StrategyContext, fail, succeed
 from pawl.kernel.strategies.side_queries import Question, open_side_query
 from pawl.kernel.transcript import instructions_for, observe
 from pawl.workspace.agents import APPROVAL
-from pawl.workspace.flows import Step, compiled, expressions_in, fill_in, unconditional, walk
+from pawl.workspace.flows import FlowStep, compiled, expressions_in, fill_in, unconditional, walk
 from pawl.workspace.tools import Tool
 
 CALLED_OFF = "The flow had already failed. "
@@ -29,7 +29,7 @@ def next_move(ctx: StrategyContext) -> Event | Wait:
     return _next_in(ctx, ctx.agent.flow or ()) or _answer(ctx)
 
 
-def step_named(ctx: StrategyContext, name: str) -> Step:
+def step_named(ctx: StrategyContext, name: str) -> FlowStep:
     return next(step for step, _ in walk(ctx.agent.flow or ()) if step.id == name)
 
 
@@ -53,7 +53,7 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
     )
 
 
-def _next_in(ctx: StrategyContext, steps: Sequence[Step]) -> Event | Wait | None:
+def _next_in(ctx: StrategyContext, steps: Sequence[FlowStep]) -> Event | Wait | None:
     """Return the next move among these steps, or None once they have all ended."""
     for step in steps:
         try:
@@ -64,7 +64,7 @@ def _next_in(ctx: StrategyContext, steps: Sequence[Step]) -> Event | Wait | None
     return None
 
 
-def _next_for(ctx: StrategyContext, step: Step) -> Event | Wait | None:
+def _next_for(ctx: StrategyContext, step: FlowStep) -> Event | Wait | None:
     """Return the next move for one step, or None once it has ended."""
     run, state = ctx.run, ctx.run.flow.get(step.id)
     if state is None:
