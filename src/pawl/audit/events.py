@@ -10,6 +10,8 @@ from pawl.domain.events import Event
 
 
 class HoldPlaced(AdminEvent):
+    """A legal hold was placed on a tenant, a user or a run, which keeps their data from being erased."""
+
     type = "hold.placed"
     table = tables.holds
     typed_fields = ("reason",)
@@ -34,6 +36,8 @@ class HoldPlaced(AdminEvent):
 
 
 class HoldReleased(AdminEvent):
+    """A legal hold was released."""
+
     type = "hold.released"
     table = tables.holds
     typed_fields = ("reason",)

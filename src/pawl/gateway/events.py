@@ -12,6 +12,8 @@ from pawl.gateway import tables
 
 
 class KeyCreated(AdminEvent):
+    """An API key was created for a user."""
+
     type = "key.created"
     table = tables.keys
     key: str
@@ -37,6 +39,8 @@ class KeyCreated(AdminEvent):
 
 
 class KeyRevoked(AdminEvent):
+    """An API key was revoked."""
+
     type = "key.revoked"
     table = tables.keys
     key: str
@@ -124,6 +128,8 @@ class UserForgotten(AdminEvent):
 
 
 class UserBlocked(AdminEvent):
+    """A user was blocked."""
+
     type = "user.blocked"
     table = tables.sign_ins
     actor: str
@@ -135,6 +141,8 @@ class UserBlocked(AdminEvent):
 
 
 class UserUnblocked(AdminEvent):
+    """A user's block was lifted."""
+
     type = "user.unblocked"
     table = tables.sign_ins
     actor: str
@@ -205,6 +213,8 @@ class CoverNamed(AdminEvent):
 
 
 class CoverWithdrawn(AdminEvent):
+    """The naming of a deputy was withdrawn."""
+
     type = "cover.withdrawn"
     table = tables.covers
     cover: str
@@ -215,6 +225,8 @@ class CoverWithdrawn(AdminEvent):
 
 
 class VaultKeyRotated(AdminEvent):
+    """The key that protects the real values behind placeholders was replaced."""
+
     type = "vault.rotated"
     current: str
     by: str

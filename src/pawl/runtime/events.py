@@ -10,6 +10,8 @@ from pawl.runtime import tables
 
 
 class SwitchSet(AdminEvent):
+    """A switch was set, which kills, pauses or supervises the runs in its scope."""
+
     type = "switch.set"
     table = tables.switches
     typed_fields = ("reason",)
@@ -36,6 +38,8 @@ class SwitchSet(AdminEvent):
 
 
 class SwitchLifted(AdminEvent):
+    """A switch that killed, paused or supervised runs was lifted."""
+
     type = "switch.lifted"
     table = tables.switches
     typed_fields = ("reason",)

@@ -64,6 +64,8 @@ class Finding(Frozen):
 
 
 class BaselineLearnt(AdminEvent):
+    """A baseline of normal behaviour was learnt from the runs of an agent's version."""
+
     type = "baseline.learnt"
     table = tables.baselines
     baseline: str
@@ -79,6 +81,8 @@ class BaselineLearnt(AdminEvent):
 
 
 class BaselinePinned(AdminEvent):
+    """Someone fixed the baseline that an agent's runs are compared with."""
+
     type = "baseline.pinned"
     table = tables.baselines
     typed_fields = ("reason",)
@@ -106,6 +110,8 @@ def _baseline_row(event: BaselineLearnt | BaselinePinned, entry: Entry) -> dict[
 
 
 class BaselineUnpinned(AdminEvent):
+    """Someone removed an agent's pinned baseline."""
+
     type = "baseline.unpinned"
     table = tables.baselines
     typed_fields = ("reason",)
@@ -119,6 +125,8 @@ class BaselineUnpinned(AdminEvent):
 
 
 class AlertRaised(AdminEvent):
+    """An alert was raised, because an agent's runs differ from its baseline."""
+
     type = "alert.raised"
     table = tables.alerts
     alert: str
@@ -169,6 +177,8 @@ def _alert_row(event: AlertRaised | AlertUpdated) -> dict[str, Any]:
 
 
 class AlertActed(AdminEvent):
+    """An alert set a switch on its agent."""
+
     type = "alert.acted"
     table = tables.alerts
     alert: str
@@ -179,6 +189,8 @@ class AlertActed(AdminEvent):
 
 
 class AlertAcknowledged(AdminEvent):
+    """Someone acknowledged an alert."""
+
     type = "alert.acknowledged"
     table = tables.alerts
     typed_fields = ("reason",)

@@ -21,6 +21,8 @@ class DocumentAdded(AdminEvent):
 
 
 class DocumentRemoved(AdminEvent):
+    """A document was removed from the company's knowledge."""
+
     type = "document.removed"
     typed_fields = ("name",)
     unredacted_fields = ("name",)

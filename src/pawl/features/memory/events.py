@@ -9,6 +9,8 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class MemoryRead(AdminEvent):
+    """Someone read items of users' long-term memory."""
+
     type = "memory.read"
     users: tuple[str, ...]
     """Whose items they are."""
@@ -19,6 +21,8 @@ class MemoryRead(AdminEvent):
 
 
 class MemoryDeleted(AdminEvent):
+    """Someone deleted items of a user's long-term memory."""
+
     type = "memory.deleted"
     user: str
     items: tuple[str, ...]
@@ -28,6 +32,8 @@ class MemoryDeleted(AdminEvent):
 
 
 class MemoryExpired(AdminEvent):
+    """Pawl removed items of long-term memory that were no longer to be kept."""
+
     type = "memory.expired"
     items: tuple[str, ...]
     reason: Literal["unused", "full", "released"]
@@ -35,6 +41,8 @@ class MemoryExpired(AdminEvent):
 
 
 class LessonDecided(AdminEvent):
+    """Someone approved or rejected a general lesson that an agent had remembered."""
+
     type = "lesson.decided"
     lesson: str
     decision: Literal["approve", "reject"]

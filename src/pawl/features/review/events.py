@@ -39,6 +39,8 @@ class SampleDrawn(AdminEvent):
 
 
 class RunPicked(AdminEvent):
+    """A run was picked for the auditors' sample."""
+
     type = "sample.picked"
     table = tables.picks
     sample: str
@@ -80,6 +82,8 @@ class RunReviewed(AdminEvent):
 
 
 class ReportFiled(AdminEvent):
+    """A server filed the report for a period."""
+
     type = "report.filed"
     since: datetime
     until: datetime
