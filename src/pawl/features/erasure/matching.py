@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pawl.domain.placeholders import PLACEHOLDER, Values, of_kinds, parts_of, plain_placeholder, restore
 from pawl.domain.values import Json
-from pawl.gateway.masking.detection.known_values import LONGEST_SPELLING, KeywordFilter, KnownValue, normalize
+from pawl.features.erasure.spellings import LONGEST_SPELLING, KeywordFilter, KnownValue, normalize
 from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, is_ordinary
 from pawl.gateway.masking.known_values import refers_to_person
 

@@ -19,8 +19,8 @@ from pawl.features.erasure.given_values import checked_values, is_only_a_heading
 from pawl.features.erasure.matching import Person
 from pawl.features.erasure.receipts import DataCopy, InputKind, InputReport, OutOfReach, Receipt, grouped, left_behind
 from pawl.features.erasure.search import PersonSearch, ProgressCallback, no_progress
+from pawl.features.erasure.spellings import MIN_DIGITS, MIN_LETTERS
 from pawl.gateway import inputs
-from pawl.gateway.masking.detection.known_values import MIN_DIGITS, MIN_LETTERS
 from pawl.runtime.system import System
 from pawl.storage.database import Database
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from pawl.gateway.masking.detection.known_values import KeywordFilter, KnownValue, normalize
+from pawl.features.erasure.spellings import KeywordFilter, KnownValue, normalize
 
 SAME = {
     "Anna Schmidt": [
