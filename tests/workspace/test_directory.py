@@ -26,7 +26,7 @@ def listing(folder, content, file="staff.csv", **settings):
 def test_every_way_of_saving_reads_the_same(tmp_path, file, content):
     found = listing(tmp_path, content, file)
 
-    assert (found.fault, found.skipped) == (None, [])
+    assert (found.error, found.skipped) == (None, [])
     assert {who: row["cost_centre"] for who, row in found.people.items()} == {("default", "ann"): "Zürich"}
 
 
@@ -44,7 +44,7 @@ def test_every_way_of_saving_reads_the_same(tmp_path, file, content):
 def test_a_file_that_cannot_be_trusted_lists_nobody(tmp_path, content, fault):
     found = listing(tmp_path, content)
 
-    assert str(found.fault).startswith(f"staff.csv:{fault}")
+    assert str(found.error).startswith(f"staff.csv:{fault}")
     assert not found.people
 
 

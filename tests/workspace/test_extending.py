@@ -102,4 +102,4 @@ def test_a_fault_in_a_new_kinds_file_is_explained(bench, keys, message):
 
     with pytest.raises(WorkspaceError) as raised:
         load_workspace(bench.write())
-    assert [(fault.file, fault.message) for fault in raised.value.faults] == [("tools/all.yaml", message)]
+    assert [(fault.file, fault.message) for fault in raised.value.errors] == [("tools/all.yaml", message)]

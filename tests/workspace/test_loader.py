@@ -64,7 +64,7 @@ def changed(name, old, new):
 def faults(root, files):
     with pytest.raises(WorkspaceError) as caught:
         load_workspace(write(root, files))
-    return [str(fault) for fault in caught.value.faults]
+    return [str(fault) for fault in caught.value.errors]
 
 
 def meaning(workspace):

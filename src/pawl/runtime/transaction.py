@@ -209,7 +209,7 @@ class RunTransaction:
         return user if held == user.roles else user.model_copy(update={"roles": held})
 
     def is_directory_readable(self) -> bool:
-        return not self._services.directory.listing.fault
+        return not self._services.directory.listing.error
 
     def resolve_route(self, route: Route) -> Route:
         return self._services.directory.follow(self.transaction.connection, route, self.run.user, self.now)

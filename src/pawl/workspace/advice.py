@@ -32,12 +32,12 @@ def find_warnings(
     settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
 ) -> Iterator[ConfigError]:
     """Yield the warnings about a workspace's agents, tools and rules."""
-    permitting = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
-    known = [tool for tool in tools.sound.values() if not tool.is_toolset]
+    permitting = [rule for rule in rules.valid.values() if rule.decision != "deny" and not rule.shadow]
+    known = [tool for tool in tools.valid.values() if not tool.is_toolset]
     yield from _useless_helpers(known, tools)
     yield from _unknown_arguments(tools, rules)
     yield from _unrevealed_arguments(known, agents, tools)
-    for agent in agents.sound.values():
+    for agent in agents.valid.values():
         source, listed = agents.sources[agent.name], []
         for (index, name), tool in product(enumerate(agent.whitelist), known):
             if name not in names_of(tool.name):
@@ -46,7 +46,7 @@ def find_warnings(
             if not any(rule.covers(agent.name, tool.name, tool.effect) for rule in permitting if not rule.total):
                 message = f"no rule allows '{tool.name}', so every call to it is denied. Add one under policies/."
                 place = ("delegates", index - len(agent.tools)) if tool.agent else ("tools", index)
-                yield source.fault(message, *place)
+                yield source.error(message, *place)
         if not (agent.flow or agent.team):
             yield from _hard_choices(agent, source, listed, tools)
         for tool in listed:
@@ -59,38 +59,38 @@ def _uncleared_approvers(
 ) -> Iterator[ConfigError]:
     """Warn of each rule that asks a role to approve runs of this agent which that role may not read."""
     reach = highest([agent.classification, *(tool.classification for tool in listed)])
-    for rule in rules.sound.values():
+    for rule in rules.valid.values():
         quorum = rule.approval or Quorum()
         if rule.decision != "approve" or rule.shadow or quorum.confirm:
             continue
         applies = any(rule.covers(agent.name, tool.name, tool.effect) for tool in listed)
         if applies and exceeds(reach, _clearance(settings, quorum.role)):
             problem = f"runs of '{agent.name}' can be {reach}, and the role '{quorum.role}' is not cleared for that."
-            yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
+            yield rules.sources[rule.id].error(f"{problem} Give it a 'clearance', or its holders another role.")
 
 
 def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[Tool]) -> Iterator[ConfigError]:
     """Warn of arguments that clearly take personal data, but that are not listed under the tool's `reveal`."""
     for tool in known:
-        listing = [agent for agent in agents.sound.values() if not names_of(tool.name).isdisjoint(agent.whitelist)]
+        listing = [agent for agent in agents.valid.values() if not names_of(tool.name).isdisjoint(agent.whitelist)]
         for name, kind, is_certain in personal_arguments(tool.properties):
             passes = listing and all(treatment_of(kind, agent.masking, ()) != "mask" for agent in listing)
             if is_certain and not passes and name not in (*tool.reveal, *tool.accept_tokens, *tool.hidden):
                 problem = f"'{name}' of '{tool.name}' takes a value that is masked ({kind}), so such calls are denied."
-                yield tools.sources[tool.name].fault(f"{problem} Add it to 'reveal'.")
+                yield tools.sources[tool.name].error(f"{problem} Add it to 'reveal'.")
 
 
 def _unknown_arguments(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
     """Warn of the fields of `args` that a rule reads, but that none of its tools accepts."""
-    for rule in rules.sound.values():
+    for rule in rules.valid.values():
         fields = {field for each in rule.expressions for name, field in each.reads if name == "args" and field}
-        named = [tools.sound.get(name) for name in rule.tools or ()] if fields else []
+        named = [tools.valid.get(name) for name in rule.tools or ()] if fields else []
         closed = [tool for tool in named if tool and not tool.is_toolset and _lists_every_argument(tool)]
         if closed and len(closed) == len(named):
             known = {name for tool in closed for name in tool.properties}
             for field in sorted(fields - known):
                 problem = f"no tool of this rule has the argument '{field}'. {suggest(field, known)}"
-                yield rules.sources[rule.id].fault(problem, "when" if rule.when else "total")
+                yield rules.sources[rule.id].error(problem, "when" if rule.when else "total")
 
 
 def _lists_every_argument(tool: Tool) -> bool:
@@ -105,9 +105,9 @@ def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[ConfigEr
     """
     for tool in known:
         for key, name in (("fallback", tool.fallback), ("lookup", tool.lookup and tool.lookup.tool)):
-            if (helper := tools.sound.get(name or "")) and helper.effect != "read":
+            if (helper := tools.valid.get(name or "")) and helper.effect != "read":
                 problem = f"'{helper.name}' is not a read, so it is denied as the {key} of '{tool.name}'."
-                yield tools.sources[tool.name].fault(f"{problem} Set its effect, or name another.", key)
+                yield tools.sources[tool.name].error(f"{problem} Set its effect, or name another.", key)
 
 
 def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found[Tool]) -> Iterator[ConfigError]:
@@ -117,10 +117,10 @@ def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found
     always = set(by_name).difference(*groups)
     if (most := len(always) + max(map(len, groups), default=0)) > MOST_TOOLS:
         problem = f"the model is shown up to {most} tools at once, and chooses worse past {MOST_TOOLS}."
-        yield source.fault(f"{problem} Put some into 'groups', or list fewer.", "tools")
+        yield source.error(f"{problem} Put some into 'groups', or list fewer.", "tools")
     for name, tool in by_name.items():
         if not _words(tool.offer.description):
-            yield tools.sources[name].fault(f"'{name}' has no description. Say when to use it, and when not.")
+            yield tools.sources[name].error(f"'{name}' has no description. Say when to use it, and when not.")
     # What Pawl writes of a built-in kind or of a browser's tools is not the author's to correct.
     words = {name: _words(tool.description) for name, tool in by_name.items()}
     tallies = {name: _tally(each) for name, each in words.items() if each}
@@ -136,7 +136,7 @@ def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found
         if together and not related and SequenceMatcher(None, words[one], words[other], False).ratio() >= _NEARLY:
             reported.add(other)
             problem = f"the descriptions of '{one}' and '{other}' are nearly the same."
-            yield tools.sources[other].fault(f"{problem} Say what tells them apart.", "description")
+            yield tools.sources[other].error(f"{problem} Say what tells them apart.", "description")
 
 
 def warn_of_routes(root: Path, settings: Settings, rules: Found[Rule]) -> Iterator[ConfigError]:
@@ -147,13 +147,13 @@ def warn_of_routes(root: Path, settings: Settings, rules: Found[Rule]) -> Iterat
     listing = read_directory(root, settings.directory)
     yield from listing.skipped[:_SKIPPED_SHOWN]
     known = listing.columns | set(map(attribute_name, settings.oidc.attributes if settings.oidc else ()))
-    for rule in rules.sound.values() if known else ():
+    for rule in rules.valid.values() if known else ():
         if (quorum := rule.approval) is None:
             continue
         key, used = ("who", quorum.who.split(".")) if quorum.who else ("same", [quorum.same] if quorum.same else [])
         for name in sorted(set(used) - known):
             problem = f"neither the directory nor oidc.attributes has '{name}'. {suggest(name, known)}"
-            yield rules.sources[rule.id].fault(problem, "approval", key)
+            yield rules.sources[rule.id].error(problem, "approval", key)
 
 
 def _words(text: str) -> list[str]:

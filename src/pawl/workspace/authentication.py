@@ -170,7 +170,7 @@ class Authenticated(ToolKind):
             advice = (
                 "Add issuer: {url: https://pawl.example.com} to pawl.yaml, with the address at which APIs reach Pawl."
             )
-            yield source.fault(f"the token has no issuer. {advice}", self.key, "signed_token")
+            yield source.error(f"the token has no issuer. {advice}", self.key, "signed_token")
 
     @property
     def own_headers(self) -> set[str]:

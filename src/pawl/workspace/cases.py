@@ -22,10 +22,10 @@ from pawl.workspace.validation import Source
 
 def _check_moment(text: str) -> str:
     try:
-        is_sound = 1970 <= datetime.fromisoformat(text).year < 2200
+        is_valid = 1970 <= datetime.fromisoformat(text).year < 2200
     except ValueError:
-        is_sound = False
-    if not is_sound:
+        is_valid = False
+    if not is_valid:
         raise ValueError(f"{text[:40]!r} is not a time. Write it like 2026-03-02 14:30, or 2026-03-02T14:30:00Z.")
     return text
 
@@ -78,7 +78,7 @@ class Situation(Definition):
     totals: dict[Name, float] = {}
     """Each rule's total so far, without this call, by the rule's id."""
 
-    def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
+    def mismatches(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         """Yield a message and a key path for each thing in the test that contradicts the workspace."""
         tool = workspace.tools.get(self.tool)
         if tool and self.effect not in (None, tool.effect):
@@ -109,8 +109,8 @@ class PolicyCase(Situation):
     """Exactly who has to be asked: a person, a role, `ROLE of VALUE`, `requester` for a
     confirmation, or `nobody`."""
 
-    def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
-        yield from super().misfits(workspace)
+    def mismatches(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
+        yield from super().mismatches(workspace)
         known = [rule.id for rule in workspace.rules]
         if workspace.rego:
             known.append(OPA_RULE)
@@ -126,27 +126,27 @@ class PolicyCaseFile(Definition):
     """The tests."""
 
 
-def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[PolicyCase, Source]]:
+def load_cases(workspace: Workspace, errors: list[ConfigError]) -> list[tuple[PolicyCase, Source]]:
     """Return the valid policy tests, and add the errors of the others to the list.
 
     Tests are parsed one by one, so that an invalid one hides nothing about its neighbours.
     """
     cases = []
-    for file in _case_files(workspace, faults):
+    for file in _case_files(workspace, errors):
         if not (isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)):
-            file.parse(PolicyCaseFile, faults)
+            file.parse(PolicyCaseFile, errors)
             continue
-        file.parse(PolicyCaseFile, faults, {**file.value, "cases": []})
+        file.parse(PolicyCaseFile, errors, {**file.value, "cases": []})
         for source in (file.at("cases", index) for index in range(len(file.value["cases"]))):
-            if case := source.parse(PolicyCase, faults):
-                misfits = [source.fault(message, *path) for message, path in case.misfits(workspace)]
-                faults += misfits
-                if not misfits:
+            if case := source.parse(PolicyCase, errors):
+                mismatches = [source.error(message, *path) for message, path in case.mismatches(workspace)]
+                errors += mismatches
+                if not mismatches:
                     cases.append((case, source))
     return cases
 
 
-def _case_files(workspace: Workspace, faults: list[ConfigError]) -> Iterator[Source]:
+def _case_files(workspace: Workspace, errors: list[ConfigError]) -> Iterator[Source]:
     """Read the policy test files without filling in variables: `${NAME}` is text there, as in an attacker's mail."""
     root = workspace.root
     files = (path for folder in policy_folders(root) for path in files_in(folder))
@@ -155,9 +155,9 @@ def _case_files(workspace: Workspace, faults: list[ConfigError]) -> Iterator[Sou
         try:
             documents = read_documents(root, path)
         except Unreadable as error:
-            faults.append(ConfigError(name, error.line, str(error)))
+            errors.append(ConfigError(name, error.line, str(error)))
             continue
         if not documents:
-            faults.append(ConfigError(name, 1, "this file is empty. Write 'cases:' in it, or remove it."))
+            errors.append(ConfigError(name, 1, "this file is empty. Write 'cases:' in it, or remove it."))
         for document in documents:
             yield Source(replace(document, value=document.written, unset={}, supplied=[]), ())

@@ -27,7 +27,7 @@ def check_credentials(
     for source in sources:
         for path, supplied in source.supplied:
             if path[:2] not in carriers and (supplied.is_credential or used.search(supplied.value)):
-                yield source.fault(
+                yield source.error(
                     f"{supplied.reference} is taken for a credential, and this text may reach a model or the journal. "
                     "Use it only in http.url, http.headers, http.oauth2 or sql.url, or where it reaches an MCP "
                     "server. If it is no secret, write it out, or read it from a variable whose name does not say so.",
@@ -49,8 +49,8 @@ def without_credentials(source: Source) -> JsonObject:
 def warn_of_credentials(sources: Iterable[Source]) -> Iterator[ConfigError]:
     """Warn of each credential that is written literally in a tool's file."""
     advice = "a credential is written out here, where git would keep it. Read it with ${NAME} or ${file:PATH}."
-    faults = (source.fault(advice, *path) for source in sources for path, _ in _written_out(source))
-    return iter(dict.fromkeys(faults))  # a toolset's members share its source
+    errors = (source.error(advice, *path) for source in sources for path, _ in _written_out(source))
+    return iter(dict.fromkeys(errors))  # a toolset's members share its source
 
 
 def _written_out(source: Source) -> Iterator[tuple[KeyPath, set[str]]]:

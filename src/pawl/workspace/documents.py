@@ -64,7 +64,7 @@ class Document:
     parsed: _Parsed | None = field(default=None, repr=False, compare=False)
     """A reference that keeps the parsed text cached in `_in_use`."""
 
-    def fault(self, path: KeyPath, message: str) -> ConfigError:
+    def error(self, path: KeyPath, message: str) -> ConfigError:
         """Return an error at the line of `path`, or of its nearest parent. Values of variables are hidden in it."""
         for place, supplied in self.supplied:
             related = place[: len(path)] == path[: len(place)]

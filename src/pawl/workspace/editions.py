@@ -23,13 +23,13 @@ Fingerprint: TypeAlias = tuple[tuple[object, ...], ...]
 
 def read_files(root: Path) -> Edition:
     """Read the tools, agents and policy that are on disk. It runs no code. Raises `WorkspaceError`."""
-    disk, faults = Files(root), list[ConfigError]()
+    disk, errors = Files(root), list[ConfigError]()
     paths = [path for folder in ("tools", "agents") for path in disk.under(folder)]
     paths = [path for path in paths if path.suffix.lower() in YAML_SUFFIXES]
-    files = _read(disk, [*paths, *filter(is_policy, disk.under(POLICIES))], faults)
-    files |= _read(disk, _code_named_in(root, Edition(files=files)), faults)
-    if faults:
-        raise WorkspaceError(faults)
+    files = _read(disk, [*paths, *filter(is_policy, disk.under(POLICIES))], errors)
+    files |= _read(disk, _code_named_in(root, Edition(files=files)), errors)
+    if errors:
+        raise WorkspaceError(errors)
     return Edition(files=files)
 
 
@@ -70,15 +70,15 @@ def reload_edition(running: Workspace, edition: Edition) -> Workspace:
 
 def import_code(root: Path, edition: Edition, names: Collection[str]) -> None:
     """Import the tools' functions from these files of an edition. Raises `WorkspaceError` if one fails."""
-    files, faults = EditionFiles(root, edition, edition), []
+    files, errors = EditionFiles(root, edition, edition), []
     for reference, source in _python_tools(root, edition):
         try:
             if files.name(root / reference.rpartition(":")[0]) in names:
                 files.function(reference)
         except FunctionError as error:
-            faults.append(source.fault(str(error), "python"))
-    if faults:
-        raise WorkspaceError(faults)
+            errors.append(source.error(str(error), "python"))
+    if errors:
+        raise WorkspaceError(errors)
 
 
 def require_folders(running: Workspace) -> None:
@@ -89,13 +89,13 @@ def require_folders(running: Workspace) -> None:
         raise WorkspaceError([ConfigError(name, 1, problem) for name in gone])
 
 
-def _read(disk: Files, paths: list[Path], faults: list[ConfigError]) -> dict[str, str]:
+def _read(disk: Files, paths: list[Path], errors: list[ConfigError]) -> dict[str, str]:
     texts = {}
     for path in paths:
         try:
             texts[disk.name(path)] = disk.text(path)
         except Unreadable as error:
-            faults.append(ConfigError(disk.name(path), error.line, str(error)))
+            errors.append(ConfigError(disk.name(path), error.line, str(error)))
     return texts
 
 

@@ -43,40 +43,40 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
     A process that is `running` a workspace cannot be given new variables. So a tool that needs one is left out, and
     the rest is loaded: a new tool must not hold up a stricter rule that came with it.
     """
-    faults: list[ConfigError] = []
-    files, source = files or Files(root), _settings_source(root, faults)
-    if running and running.settings_source and not faults:
+    errors: list[ConfigError] = []
+    files, source = files or Files(root), _settings_source(root, errors)
+    if running and running.settings_source and not errors:
         source = _without_unset_variables(source, running.settings_source)
-    settings = None if faults else source.parse(settings_model(), faults)
+    settings = None if errors else source.parse(settings_model(), errors)
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
     unavailable: dict[str, str] = {}
-    for entry in entries_in(files, "tools", tools, faults):
+    for entry in entries_in(files, "tools", tools, errors):
         if running and (unset := _unset_in(entry)) and isinstance(entry.value, dict):
             unavailable[str(entry.value.get("name"))] = f"{unset[0]} A server needs a restart to see a new variable."
-            tools.add(entry, None, faults)
+            tools.add(entry, None, errors)
         else:
-            tools.add(entry, parse_tool(files, entry, faults), faults)
-    members = add_members(tools, faults)
-    for entry in entries_in(files, "agents", agents, faults):
-        agents.add(entry, entry.parse(Agent, faults), faults)
-    members |= add_delegates(agents, tools, faults)
-    rules, rego = _read_policy(files, _policy_in(files), faults)
-    faults += check_agents(agents, tools, settings)
-    faults += check_references(root, source, settings, agents, tools, rules)
-    faults += check_rechecks(tools, rules)
+            tools.add(entry, parse_tool(files, entry, errors), errors)
+    members = add_members(tools, errors)
+    for entry in entries_in(files, "agents", agents, errors):
+        agents.add(entry, entry.parse(Agent, errors), errors)
+    members |= add_delegates(agents, tools, errors)
+    rules, rego = _read_policy(files, _policy_in(files), errors)
+    errors += check_agents(agents, tools, settings)
+    errors += check_references(root, source, settings, agents, tools, rules)
+    errors += check_rechecks(tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
-    faults += check_credentials(definitions, settings, tools.sound.values())
-    if faults or settings is None:
-        raise WorkspaceError(faults)
+    errors += check_credentials(definitions, settings, tools.valid.values())
+    if errors or settings is None:
+        raise WorkspaceError(errors)
     callable_tools, toolsets = split_toolsets(tools)
     return Workspace(
         root=root,
         settings=settings,
-        agents=agents.sound,
+        agents=agents.valid,
         tools=callable_tools,
         toolsets=toolsets,
-        rules=tuple(rules.sound.values()),
+        rules=tuple(rules.valid.values()),
         tool_snapshots={
             name: members.get(name) or _snapshot(tool, tools.sources[name]) for name, tool in callable_tools.items()
         },
@@ -101,29 +101,29 @@ def _without_unset_variables(source: Source, running: Source) -> Source:
 
 def _unset_in(source: Source) -> list[ConfigError]:
     depth, unset = len(source.path), source.document.unset
-    return [source.fault(why, *path[depth:]) for path, why in unset.items() if path[:depth] == source.path]
+    return [source.error(why, *path[depth:]) for path, why in unset.items() if path[:depth] == source.path]
 
 
-def add_members(tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snapshot]:
+def add_members(tools: Found[Tool], errors: list[ConfigError]) -> dict[str, Snapshot]:
     """Add the tools of each built-in toolset, such as a browser's, and return their snapshots.
 
     An MCP server's tools are added later, once the server has listed them.
     """
     for name, source in tools.sources.items():
         if (prefix := name.partition("__")[0]) != name and prefix in tools.sources:
-            faults.append(source.fault(f"this would be taken for one of the tools of '{prefix}'. Rename it.", "name"))
+            errors.append(source.error(f"this would be taken for one of the tools of '{prefix}'. Rename it.", "name"))
     snapshots = {}
-    for toolset in list(tools.sound.values()):
+    for toolset in list(tools.valid.values()):
         source = tools.sources[toolset.name]
-        for tool, snapshot in fixed_members(toolset, source, faults):
-            tools.sources[tool.name], tools.sound[tool.name], snapshots[tool.name] = source, tool, snapshot
+        for tool, snapshot in fixed_members(toolset, source, errors):
+            tools.sources[tool.name], tools.valid[tool.name], snapshots[tool.name] = source, tool, snapshot
     return snapshots
 
 
 def split_toolsets(tools: Found[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
     """Separate the tools that can be called from the toolsets, which each stand for several tools."""
-    toolsets = {name: tool for name, tool in tools.sound.items() if tool.is_toolset}
-    return {name: tool for name, tool in tools.sound.items() if name not in toolsets}, toolsets
+    toolsets = {name: tool for name, tool in tools.valid.items() if tool.is_toolset}
+    return {name: tool for name, tool in tools.valid.items() if name not in toolsets}, toolsets
 
 
 def load_policy(workspace: Workspace, folder: Path) -> Workspace:
@@ -140,18 +140,18 @@ def load_policy(workspace: Workspace, folder: Path) -> Workspace:
 
 
 def _with_policy(workspace: Workspace, files: Files, paths: list[tuple[Path, Path]]) -> Workspace:
-    faults: list[ConfigError] = []
-    rules, rego = _read_policy(files, paths, faults)
+    errors: list[ConfigError] = []
+    rules, rego = _read_policy(files, paths, errors)
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
     tools = Found("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
-    faults += check_rules(agents, tools, rules)
-    faults += check_rechecks(tools, rules)
+    errors += check_rules(agents, tools, rules)
+    errors += check_rechecks(tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
-    faults += check_credentials(definitions, workspace.settings, tools.sound.values())
-    if faults:
-        raise WorkspaceError(faults)
+    errors += check_credentials(definitions, workspace.settings, tools.valid.values())
+    if errors:
+        raise WorkspaceError(errors)
     warnings = tuple(_warnings(workspace.root, workspace.settings, agents, tools, rules))
-    return replace(workspace, rules=tuple(rules.sound.values()), rego=rego, warnings=warnings)
+    return replace(workspace, rules=tuple(rules.valid.values()), rego=rego, warnings=warnings)
 
 
 def _warnings(
@@ -188,22 +188,22 @@ def load_settings(root: Path) -> Settings:
     edited. It raises at once only if there is doubt about which database to use. Within the settings of a server, a
     missing variable breaks only its own key: a model's price can be read without the model's key.
     """
-    faults: list[ConfigError] = []
-    source, model = _settings_source(root, faults), settings_model()
-    if settings := source.parse(model, faults):
-        if faults:
-            raise WorkspaceError(faults)
+    errors: list[ConfigError] = []
+    source, model = _settings_source(root, errors), settings_model()
+    if settings := source.parse(model, errors):
+        if errors:
+            raise WorkspaceError(errors)
         return settings
     if not isinstance(source.value, dict):
-        raise WorkspaceError(faults)
+        raise WorkspaceError(errors)
     sections = _with_stand_ins(source.value, source.document.unset)
     valid = {key: value for key, value in sections.items() if Source(Document("", {key: value}), ()).parse(model, [])}
     unreadable: list[KeyPath] = [(key,) for key in sections if key not in valid]
     unreadable += source.document.unset
     keys = {path[0] for path in unreadable}
     if keys & {"database", "version"} or not keys <= model.model_fields.keys():
-        raise WorkspaceError(faults)
-    settings, broken = model.model_validate(valid), BrokenSection(partial(WorkspaceError, faults))
+        raise WorkspaceError(errors)
+    settings, broken = model.model_validate(valid), BrokenSection(partial(WorkspaceError, errors))
     if "network" in keys:  # the default would go round the proxy, and distrust the company's CA
         share_network(broken, settings)
     for path in unreadable:
@@ -224,34 +224,34 @@ def _with_stand_ins(sections: JsonObject, unset: Iterable[KeyPath]) -> JsonObjec
 
 def settings_error(root: Path, message: str, *path: str) -> ConfigError:
     """Return an error that points at the line of a key in pawl.yaml."""
-    return _settings_source(root, []).fault(message, *path)
+    return _settings_source(root, []).error(message, *path)
 
 
-def _settings_source(root: Path, faults: list[ConfigError]) -> Source:
+def _settings_source(root: Path, errors: list[ConfigError]) -> Source:
     if not (root / SETTINGS_FILE).is_file():
         raise NotFound(
             f"{root} has no {SETTINGS_FILE}. Run `pawl init` there, or name a folder with --workspace.",
             code="workspace_not_found",
         )
-    documents = _read(Files(root), root / SETTINGS_FILE, faults) or []
+    documents = _read(Files(root), root / SETTINGS_FILE, errors) or []
     if len(documents) > 1:
-        faults.append(documents[1].fault((), "a second document starts here. Remove the '---' line."))
+        errors.append(documents[1].error((), "a second document starts here. Remove the '---' line."))
     return Source(documents[0] if documents else Document(SETTINGS_FILE, {}, {}), ())
 
 
-def _read(files: Files, path: Path, faults: list[ConfigError]) -> list[Document] | None:
+def _read(files: Files, path: Path, errors: list[ConfigError]) -> list[Document] | None:
     try:
         return read_documents(files.root, path, files.text(path))
     except Unreadable as error:
-        faults.append(ConfigError(files.name(path), error.line, str(error)))
+        errors.append(ConfigError(files.name(path), error.line, str(error)))
         return None
 
 
-def entries_in(files: Files, folder: str, found: Found[D], faults: list[ConfigError]) -> Iterator[Source]:
+def entries_in(files: Files, folder: str, found: Found[D], errors: list[ConfigError]) -> Iterator[Source]:
     """Yield each definition in the YAML files of a folder. An unreadable file marks `found` as incomplete."""
     for path in files.under(folder):
         if path.suffix.lower() in YAML_SUFFIXES:
-            documents = _read(files, path, faults)
+            documents = _read(files, path, errors)
             found.complete &= documents is not None
             yield from _definitions(documents or [])
 
@@ -264,26 +264,26 @@ def _definitions(documents: list[Document]) -> Iterator[Source]:
 
 
 def _read_policy(
-    files: Files, paths: list[tuple[Path, Path]], faults: list[ConfigError]
+    files: Files, paths: list[tuple[Path, Path]], errors: list[ConfigError]
 ) -> tuple[Found[Rule], tuple[Rego, ...]]:
     rules: Found[Rule] = Found("rule", "id")
     rego = []
     for folder, path in paths:
         name = files.name(path)
         if path.suffix.lower() in YAML_SUFFIXES:
-            documents = _read(files, path, faults)
+            documents = _read(files, path, errors)
             if documents == []:
-                faults.append(ConfigError(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
-            for entry in rule_entries(documents or [], faults):
-                rules.add(entry, entry.parse(Rule, faults), faults)
+                errors.append(ConfigError(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
+            for entry in rule_entries(documents or [], errors):
+                rules.add(entry, entry.parse(Rule, errors), errors)
         elif path.suffix.lower() == ".rego":
             try:
                 rego.append(read_rego(files.root, folder, path, files.text(path)))
             except Unreadable as error:
-                faults.append(ConfigError(name, error.line, str(error)))
+                errors.append(ConfigError(name, error.line, str(error)))
         else:
             # Passing over a misnamed file would silently drop its deny rules.
-            faults.append(ConfigError(name, 1, "this file is not read as policy. Rename it to .yaml, or move it out."))
+            errors.append(ConfigError(name, 1, "this file is not read as policy. Rename it to .yaml, or move it out."))
     return rules, tuple(rego)
 
 
@@ -291,7 +291,7 @@ def _items(source: Source) -> Iterator[Source]:
     return (source.at(index) for index, item in enumerate(source.value) if item is not None)
 
 
-def rule_entries(documents: list[Document], faults: list[ConfigError]) -> Iterator[Source]:
+def rule_entries(documents: list[Document], errors: list[ConfigError]) -> Iterator[Source]:
     """Yield each rule of a policy file separately, so that an invalid one hides nothing about its neighbours."""
     for entry in _definitions(documents):
         value = entry.value
@@ -299,19 +299,19 @@ def rule_entries(documents: list[Document], faults: list[ConfigError]) -> Iterat
             yield entry
         elif isinstance(value, dict) and isinstance(value.get("rules"), list):
             if value.keys() != {"rules"}:
-                entry.parse(PolicyFile, faults, {**value, "rules": []})
+                entry.parse(PolicyFile, errors, {**value, "rules": []})
             yield from _items(entry.at("rules"))
         else:
-            entry.parse(PolicyFile, faults)
+            entry.parse(PolicyFile, errors)
 
 
-def parse_tool(files: Files, source: Source, faults: list[ConfigError]) -> Tool | None:
+def parse_tool(files: Files, source: Source, errors: list[ConfigError]) -> Tool | None:
     """Parse a tool, and import its function if it has one. Return None if that adds errors to the list."""
-    tool = source.parse(tool_model(), faults)
+    tool = source.parse(tool_model(), errors)
     if tool and (keys := tool.model_fields_set & {"member", "agent"}):
-        faults.append(source.fault("unknown key. Remove it.", min(keys)))
+        errors.append(source.error("unknown key. Remove it.", min(keys)))
         return None
-    return tool.config.load(tool, source, files, faults) if tool else None
+    return tool.config.load(tool, source, files, errors) if tool else None
 
 
 def _snapshot(tool: Tool, source: Source) -> Snapshot:
@@ -335,30 +335,30 @@ def load_offline(root: Path) -> Workspace:
 
     The pinned tools of MCP servers are not read, so the result is the same on every machine. Raises `WorkspaceError`.
     """
-    faults: list[ConfigError] = []
+    errors: list[ConfigError] = []
     settings = load_settings(root).require("timezone", "roles", "opa")
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
-    for entry in entries_in(Files(root), "tools", tools, faults):
-        tools.add(entry, _offline_tool(root, entry, faults), faults)
-    add_members(tools, faults)
-    for entry in entries_in(Files(root), "agents", agents, faults):
-        agents.add(entry, entry.parse(Agent, faults), faults)
-    add_delegates(agents, tools, faults)
-    if faults:
-        raise WorkspaceError(faults)
+    for entry in entries_in(Files(root), "tools", tools, errors):
+        tools.add(entry, _offline_tool(root, entry, errors), errors)
+    add_members(tools, errors)
+    for entry in entries_in(Files(root), "agents", agents, errors):
+        agents.add(entry, entry.parse(Agent, errors), errors)
+    add_delegates(agents, tools, errors)
+    if errors:
+        raise WorkspaceError(errors)
     callable_tools, toolsets = split_toolsets(tools)
-    bare = Workspace(root, settings, agents.sound, callable_tools, rules=(), tool_snapshots={}, toolsets=toolsets)
+    bare = Workspace(root, settings, agents.valid, callable_tools, rules=(), tool_snapshots={}, toolsets=toolsets)
     workspace = load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
     return replace(workspace, tools=Presuming(workspace))
 
 
-def _offline_tool(root: Path, entry: Source, faults: list[ConfigError]) -> Tool | None:
+def _offline_tool(root: Path, entry: Source, errors: list[ConfigError]) -> Tool | None:
     reading = {key for key, kind in tool_kinds().items() if kind.reads_parameters}
     if not isinstance(entry.value, dict) or reading & entry.value.keys():
-        return parse_tool(Files(root), entry, faults)
+        return parse_tool(Files(root), entry, errors)
     ways_out = [(*entry.path, key) for key, kind in tool_kinds().items() if kind.credential_keys]
     unset = {path: why for path, why in entry.document.unset.items() if path[: len(entry.path) + 1] not in ways_out}
     return Source(replace(entry.document, unset=unset), entry.path).parse(
-        tool_model(), faults, unreachable(entry.value)
+        tool_model(), errors, unreachable(entry.value)
     )

@@ -31,9 +31,9 @@ class WorkspaceError(PawlError):
 
     code = "invalid_workspace"
 
-    def __init__(self, faults: Sequence[ConfigError]) -> None:
-        self.faults = sorted(set(faults))
-        super().__init__("\n".join(map(str, self.faults)))
+    def __init__(self, errors: Sequence[ConfigError]) -> None:
+        self.errors = sorted(set(errors))
+        super().__init__("\n".join(map(str, self.errors)))
 
 
 @dataclass(frozen=True)

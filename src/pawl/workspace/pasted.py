@@ -24,15 +24,15 @@ def with_pasted_rules(workspace: Workspace, text: str) -> Workspace:
         documents = _documents(text)
     except Unreadable as error:
         raise WorkspaceError([ConfigError(_FILE, error.line, str(error))]) from None
-    faults = [] if documents else [ConfigError(_FILE, 1, "there are no rules. If that is meant, write 'rules: []'.")]
+    errors = [] if documents else [ConfigError(_FILE, 1, "there are no rules. If that is meant, write 'rules: []'.")]
     rules: Found[Rule] = Found("rule", "id")
-    for entry in rule_entries(documents, faults):
-        rules.add(entry, entry.parse(Rule, faults), faults)
+    for entry in rule_entries(documents, errors):
+        rules.add(entry, entry.parse(Rule, errors), errors)
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
-    faults += check_rules(agents, Found("tool", "name", workspace.tool_sources, workspace.tools), rules)
-    if faults:
-        raise WorkspaceError(faults)
-    return replace(workspace, rules=tuple(rules.sound.values()))
+    errors += check_rules(agents, Found("tool", "name", workspace.tool_sources, workspace.tools), rules)
+    if errors:
+        raise WorkspaceError(errors)
+    return replace(workspace, rules=tuple(rules.valid.values()))
 
 
 def as_yaml(rules: Iterable[Rule]) -> str:

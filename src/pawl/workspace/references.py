@@ -35,23 +35,23 @@ class Found(Generic[D]):
     kind: str
     name_key: str
     sources: dict[str, Source] = field(default_factory=dict)
-    sound: dict[str, D] = field(default_factory=dict)
+    valid: dict[str, D] = field(default_factory=dict)
     complete: bool = True
     """False if one of the files could not be parsed, in which case any name might be defined there."""
 
-    def add(self, source: Source, definition: D | None, faults: list[ConfigError]) -> None:
+    def add(self, source: Source, definition: D | None, errors: list[ConfigError]) -> None:
         """Record a definition, or only its name if it is invalid. A name that is already taken is an error."""
         name = source.value.get(self.name_key) if isinstance(source.value, dict) else None
         if not isinstance(name, str):
             return
         if name in self.sources:
-            first = self.sources[name].fault("")
+            first = self.sources[name].error("")
             message = f"the {self.kind} '{name}' is already defined at {first.file}:{first.line}. Rename one."
-            faults.append(source.fault(message, self.name_key))
+            errors.append(source.error(message, self.name_key))
             return
         self.sources[name] = source
         if definition is not None:
-            self.sound[name] = definition
+            self.valid[name] = definition
 
     def check(self, source: Source, *path: str | int) -> Iterator[ConfigError]:
         """Yield an error for each name at `path` in `source` that is not defined here. `source` may be invalid."""
@@ -61,7 +61,7 @@ class Found(Generic[D]):
             value = value.get(key) if isinstance(value, dict) else None
         for index, name in enumerate(value if isinstance(value, list) else [value]):
             if isinstance(name, str) and not self.may_exist(name):
-                yield source.fault(f"unknown {self.kind} '{name}'. {suggest(name, self.sources)}", *path, index)
+                yield source.error(f"unknown {self.kind} '{name}'. {suggest(name, self.sources)}", *path, index)
 
     def may_exist(self, name: str) -> bool:
         """Tell whether a name is defined, or could be one of the tools that a server has yet to list."""
@@ -94,18 +94,18 @@ def check_references(
     """Yield an error for each reference in settings, tools and rules to something that is missing or unsuitable."""
     yield from check_rules(agents, tools, rules)
     for name in tools.sources.keys() & set(OWN_TOOLS):
-        yield tools.sources[name].fault("this name belongs to a built-in tool. Choose another.", "name")
+        yield tools.sources[name].error("this name belongs to a built-in tool. Choose another.", "name")
     for source in tools.sources.values():
         yield from tools.check(source, "fallback")
         yield from tools.check(source, "lookup", "tool")
         for section, kind in tool_kinds().items():
             for key in kind.tool_keys:
                 yield from tools.check(source, section, key)
-    for name, tool in tools.sound.items():
+    for name, tool in tools.valid.items():
         yield from _check_helpers(tool, tools)
         yield from tool.config.check_references(root, tools.sources[name], settings)
-    if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
-        yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
+    if settings and tools.complete and tools.valid.keys() == tools.sources.keys():
+        yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.valid.values()))
     if settings:
         context = CheckContext(root, settings_source, settings, agents)
         yield from _check_core_sections(root, settings_source, settings)
@@ -119,13 +119,13 @@ def _check_core_sections(root: Path, source: Source, settings: Settings) -> Iter
     yield from check_file(root, settings.network.ca_file, source, "network", "ca_file")
     yield from check_file(root, settings.issuer.key_file, source, "issuer", "key_file")
     yield from check_file(root, settings.opa.ca_file, source, "opa", "ca_file")
-    if fault := read_directory(root, settings.directory).fault:
-        yield fault
+    if error := read_directory(root, settings.directory).error:
+        yield error
     if settings.oidc:
         yield from check_file(root, settings.oidc.ca_file, source, "oidc", "ca_file")
         if settings.oidc.client_id and not settings.console.url:
             advice = "Add console: {url: https://pawl.example.com}, with the address that browsers use."
-            yield source.fault(f"the provider has nowhere to send people back to. {advice}", "oidc", "client_id")
+            yield source.error(f"the provider has nowhere to send people back to. {advice}", "oidc", "client_id")
 
 
 def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
@@ -134,21 +134,21 @@ def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) ->
         yield from tools.check(source, "tools")
         yield from agents.check(source, "agents")
         if name == OPA_RULE:
-            yield source.fault(f"the id '{name}' is kept for Open Policy Agent's answers. Choose another.", "id")
+            yield source.error(f"the id '{name}' is kept for Open Policy Agent's answers. Choose another.", "id")
 
 
 def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
     """Yield an error for each rule whose `recheck` names an unsuitable tool or an unknown argument."""
     for name, source in rules.sources.items():
         yield from tools.check(source, "recheck", "tool")
-        recheck = rules.sound[name].recheck if name in rules.sound else None
-        if not recheck or (tool := tools.sound.get(recheck.tool)) is None:
+        recheck = rules.valid[name].recheck if name in rules.valid else None
+        if not recheck or (tool := tools.valid.get(recheck.tool)) is None:
             continue
         if tool.effect != "read" or tool.is_toolset or tool.agent:
-            yield source.fault(f"'{tool.name}' is not a read. Name a tool whose effect is read.", "recheck", "tool")
+            yield source.error(f"'{tool.name}' is not a read. Name a tool whose effect is read.", "recheck", "tool")
         for argument in sorted(recheck.arguments.keys() - tool.properties.keys()):
             problem = f"'{tool.name}' has no such argument. {suggest(argument, tool.properties)}"
-            yield source.fault(problem, "recheck", "arguments", argument)
+            yield source.error(problem, "recheck", "arguments", argument)
 
 
 def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
@@ -163,27 +163,27 @@ def _check_kinds(
     settings_source: Source, settings: Settings, agents: Found[Agent], kinds: set[str]
 ) -> Iterator[ConfigError]:
     """Yield an error for each unknown kind of data. A misspelt `crad: block` would let every card through."""
-    uses = [(agents.sources[name], agent.masking, ("masking",)) for name, agent in agents.sound.items()]
+    uses = [(agents.sources[name], agent.masking, ("masking",)) for name, agent in agents.valid.items()]
     roles = [(settings_source, role.reveals, ("roles", name, "reveals")) for name, role in settings.roles.items()]
     for source, named, path in (*uses, *roles):
         for kind in sorted(set(named) - kinds - {ALL_KINDS}):
-            yield source.fault(f"unknown kind of data '{kind}'. {suggest(kind, kinds)}", *path, kind)
+            yield source.error(f"unknown kind of data '{kind}'. {suggest(kind, kinds)}", *path, kind)
 
 
 def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[ConfigError]:
     """Check that a tool's fallback and lookup are reads, and that fallbacks do not form a cycle."""
     source = tools.sources[tool.name]
-    fallback = tools.sound.get(tool.fallback or "")
-    lookup = tools.sound.get(tool.lookup.tool) if tool.lookup else None
+    fallback = tools.valid.get(tool.fallback or "")
+    lookup = tools.valid.get(tool.lookup.tool) if tool.lookup else None
     for helper, path in ((fallback, ("fallback",)), (lookup, ("lookup", "tool"))):
         if helper and (helper.effect != "read" or helper.is_toolset or helper.agent):
-            yield source.fault(f"'{helper.name}' is not a read. Name a tool whose effect is read.", *path)
+            yield source.error(f"'{helper.name}' is not a read. Name a tool whose effect is read.", *path)
     chain = [tool.name]
     while fallback and fallback.name not in chain:
         chain.append(fallback.name)
-        fallback = tools.sound.get(fallback.fallback or "")
+        fallback = tools.valid.get(fallback.fallback or "")
     if fallback is tool:
-        yield source.fault(f"fallbacks go in a circle: {' → '.join([*chain, tool.name])}. Remove one.", "fallback")
+        yield source.error(f"fallbacks go in a circle: {' → '.join([*chain, tool.name])}. Remove one.", "fallback")
 
 
 # Agents
@@ -193,7 +193,7 @@ def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | 
     """Yield an error for each tool, delegate or model that an agent names but cannot use."""
     for source in agents.sources.values():
         yield from tools.check(source, "tools")
-    for name, agent in agents.sound.items():
+    for name, agent in agents.valid.items():
         source = agents.sources[name]
         yield from _check_tools(agent, tools, source)
         yield from _check_whitelist(agent, source)
@@ -207,8 +207,8 @@ def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[C
     for group in agent.groups:
         yield from tools.check(source, "groups", group, "tools")
     for index, name in enumerate(agent.tools):
-        if name in tools.sound and tools.sound[name].agent:
-            yield source.fault(f"'{name}' is an agent. List it under 'delegates'.", "tools", index)
+        if name in tools.valid and tools.valid[name].agent:
+            yield source.error(f"'{name}' is an agent. List it under 'delegates'.", "tools", index)
     for step, path in walk(agent.flow or ()):
         yield from _check_step(step, tools, source, path)
 
@@ -216,20 +216,20 @@ def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[C
 def _check_step(step: FlowStep, tools: Found[Tool], source: Source, path: KeyPath) -> Iterator[ConfigError]:
     """Check that a flow step names an existing tool, and gives the arguments that the tool takes."""
     if step.tool and not tools.may_exist(step.tool):
-        yield source.fault(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")
-    if (tool := tools.sound.get(step.tool or "")) is None:
+        yield source.error(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")
+    if (tool := tools.valid.get(step.tool or "")) is None:
         return
     if tool.is_toolset:
-        yield source.fault(f"'{tool.name}' has several tools. Name one, like {tool.name}__NAME.", *path, "tool")
+        yield source.error(f"'{tool.name}' has several tools. Name one, like {tool.name}__NAME.", *path, "tool")
         return
     offered = tool.offer.parameters
     for name in step.arguments.keys() - offered.get("properties", {}).keys():
         if offered.get("additionalProperties") is False:
             advice = suggest(name, offered.get("properties", {}))
-            yield source.fault(f"'{tool.name}' takes no such argument. {advice}", *path, "arguments", name)
+            yield source.error(f"'{tool.name}' takes no such argument. {advice}", *path, "arguments", name)
     for name in set(offered.get("required", ())) - step.arguments.keys():
         if "default" not in tool.properties.get(name, {}):
-            yield source.fault(f"'{tool.name}' needs '{name}'. Add it under 'arguments'.", *path, "tool")
+            yield source.error(f"'{tool.name}' needs '{name}'. Add it under 'arguments'.", *path, "tool")
 
 
 def _check_whitelist(agent: Agent, source: Source) -> Iterator[ConfigError]:
@@ -240,7 +240,7 @@ def _check_whitelist(agent: Agent, source: Source) -> Iterator[ConfigError]:
     uses += [(step.tool, (*path, "tool")) for step, path in walk(agent.flow or ()) if step.tool]
     for name, path in uses:
         if names_of(name).isdisjoint(agent.whitelist) and not (name == USE_GROUP and agent.groups):
-            yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.whitelist)}", *path)
+            yield source.error(f"'{name}' is not among the agent's tools. {suggest(name, agent.whitelist)}", *path)
 
 
 def _check_delegates(agent: Agent, source: Source) -> Iterator[ConfigError]:
@@ -249,7 +249,7 @@ def _check_delegates(agent: Agent, source: Source) -> Iterator[ConfigError]:
     uses += [(getattr(agent.team, key, None), ("team", key)) for key in ("lead", "supervisor")]
     for name, path in uses:
         if name and name not in agent.delegates:
-            yield source.fault(f"'{name}' is not among its 'delegates'. {suggest(name, agent.delegates)}", *path)
+            yield source.error(f"'{name}' is not among its 'delegates'. {suggest(name, agent.delegates)}", *path)
 
 
 def _check_models(agent: Agent, source: Source, settings: Settings) -> Iterator[ConfigError]:
@@ -259,8 +259,8 @@ def _check_models(agent: Agent, source: Source, settings: Settings) -> Iterator[
     for name, path in uses:
         if name and name not in settings.models:
             advice = suggest(name, settings.models) if settings.models else "Add it under models: in pawl.yaml."
-            yield source.fault(f"unknown model '{name}'. {advice}", *path)
+            yield source.error(f"unknown model '{name}'. {advice}", *path)
     model = settings.models.get(agent.model)
     if model and exceeds(agent.classification, ceiling := model.ceiling):
         advice = "Choose another model, or raise its 'ceiling' in pawl.yaml."
-        yield source.fault(f"the model '{agent.model}' may see no more than {ceiling} data. {advice}", "classification")
+        yield source.error(f"the model '{agent.model}' may see no more than {ceiling} data. {advice}", "classification")

@@ -71,8 +71,8 @@ class ToolKind(Definition):
     def check(self, tool: "Tool") -> None:
         """Raise `FieldError` if the rest of the tool's file does not suit this section."""
 
-    def load(self, tool: "Tool", source: Source, files: "Files", faults: list[ConfigError]) -> "Tool | None":
-        """Complete the tool from other files of the workspace, or return None after adding to `faults`."""
+    def load(self, tool: "Tool", source: Source, files: "Files", errors: list[ConfigError]) -> "Tool | None":
+        """Complete the tool from other files of the workspace, or return None after adding to `errors`."""
         return tool
 
     def check_references(self, root: Path, source: Source, settings: "Settings | None") -> Iterator[ConfigError]:

@@ -35,7 +35,7 @@ class Made(NamedTuple):
     snapshot: Snapshot
 
 
-def make_member(source: Source, member: str, described: JsonObject, faults: list[ConfigError]) -> Made | None:
+def make_member(source: Source, member: str, described: JsonObject, errors: list[ConfigError]) -> Made | None:
     """Build one tool of a toolset, or return None after adding errors to the list.
 
     The file's keys for this tool override `described`, which overrides the file's keys for the whole toolset.
@@ -55,16 +55,16 @@ def make_member(source: Source, member: str, described: JsonObject, faults: list
             del merged["cache"]
         return merged
 
-    tool = source.parse(tool_model(), faults, keys(source.value))
+    tool = source.parse(tool_model(), errors, keys(source.value))
     return Made(tool, Snapshot.of("tool", keys(without_credentials(source)))) if tool else None
 
 
-def fixed_members(toolset: Tool, source: Source, faults: list[ConfigError]) -> list[Made]:
+def fixed_members(toolset: Tool, source: Source, errors: list[ConfigError]) -> list[Made]:
     """Build the tools of a toolset whose tools Pawl defines itself, such as a browser."""
     members = toolset.config.members
     for name in toolset.tools.keys() - members.keys() if members else ():
-        faults.append(source.fault(f"a {toolset.kind} has no such tool. {suggest(name, members)}", "tools", name))
-    return [made for name, keys in members.items() if (made := make_member(source, name, keys, faults))]
+        errors.append(source.error(f"a {toolset.kind} has no such tool. {suggest(name, members)}", "tools", name))
+    return [made for name, keys in members.items() if (made := make_member(source, name, keys, errors))]
 
 
 def with_members(
@@ -81,13 +81,13 @@ def with_members(
     reasons = {name: reason for name, reason in workspace.held.items() if not name.startswith(prefix)}
     reasons |= {qualified(toolset, member): reason for member, reason in held.items()}
     for member in (member for member in described if member not in held):
-        faults: list[ConfigError] = []
-        if made := make_member(source, member, described[member], faults):
+        errors: list[ConfigError] = []
+        if made := make_member(source, member, described[member], errors):
             tools[made.tool.name], snapshots[made.tool.name] = made
             sources[made.tool.name] = source
             reasons.pop(made.tool.name, None)
         else:
-            reasons[qualified(toolset, member)] = f"It does not fit its definition: {faults[0]}"
+            reasons[qualified(toolset, member)] = f"It does not fit its definition: {errors[0]}"
     return replace(workspace, tools=tools, tool_snapshots=snapshots, tool_sources=sources, held=reasons)
 
 
@@ -127,23 +127,23 @@ class Presuming(dict[str, Tool]):
         return self.get(str(name)) is not None
 
 
-def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snapshot]:
+def add_delegates(agents: Found[Agent], tools: Found[Tool], errors: list[ConfigError]) -> dict[str, Snapshot]:
     """Add a tool for each agent that another delegates to, and return those tools' snapshots.
 
     A delegation is a read, because it changes nothing itself. Each call that the child makes is judged separately.
     """
     snapshots = {}
-    for agent in agents.sound.values():
-        faults += agents.check(agents.sources[agent.name], "delegates")
-        faults += _check_circles(agent.name, agents)
-    for name in sorted({name for agent in agents.sound.values() for name in agent.delegates} & agents.sources.keys()):
+    for agent in agents.valid.values():
+        errors += agents.check(agents.sources[agent.name], "delegates")
+        errors += _check_circles(agent.name, agents)
+    for name in sorted({name for agent in agents.valid.values() for name in agent.delegates} & agents.sources.keys()):
         if name in tools.sources or "__" in name:
             problem = "a delegate is called like a tool, and this name is, or looks like, a tool's. Rename one."
-            faults.append(agents.sources[name].fault(problem, "name"))
+            errors.append(agents.sources[name].error(problem, "name"))
             continue
         tools.sources[name] = agents.sources[name]
-        if name in agents.sound:
-            keys = agents.sound[name].model_dump(
+        if name in agents.valid:
+            keys = agents.valid[name].model_dump(
                 mode="json", include={"name", "description", "roles", "classification"}
             )
             keys |= {
@@ -151,7 +151,7 @@ def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[ConfigE
                 "effect": "read",
                 "parameters": {"properties": {"task": _TASK}, "required": ["task"]},
             }
-            tools.sound[name], snapshots[name] = tool_model().model_validate(keys), Snapshot.of("tool", keys)
+            tools.valid[name], snapshots[name] = tool_model().model_validate(keys), Snapshot.of("tool", keys)
     return snapshots
 
 
@@ -159,11 +159,11 @@ def _check_circles(start: str, agents: Found[Agent]) -> Iterator[ConfigError]:
     """Yield an error if an agent can delegate to itself. The search is breadth first, and visits each agent once."""
     chains, seen = [[start]], set()
     for each in chains:
-        for name in agents.sound[each[-1]].delegates:
+        for name in agents.valid[each[-1]].delegates:
             if name == start:
                 problem = f"delegates go in a circle: {' → '.join([*each, name])}. Remove one, or make them a team."
-                yield agents.sources[name].fault(problem, "delegates")
+                yield agents.sources[name].error(problem, "delegates")
                 return
-            if name in agents.sound and name not in seen:
+            if name in agents.valid and name not in seen:
                 seen.add(name)
                 chains.append([*each, name])

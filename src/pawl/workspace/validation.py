@@ -1,4 +1,4 @@
-"""Turning part of a document into a definition, or into faults that say where and what to do."""
+"""Turning part of a document into a definition, or into errors that say where and what to do."""
 
 import typing
 from collections.abc import Iterator
@@ -51,22 +51,22 @@ class Source:
     def at(self, *path: str | int) -> "Source":
         return Source(self.document, (*self.path, *path))
 
-    def fault(self, message: str, *path: str | int) -> ConfigError:
+    def error(self, message: str, *path: str | int) -> ConfigError:
         """Return an error at the line of a key within the definition. The message starts with that key."""
         label = ".".join(str(key) for key in path if isinstance(key, str) and key != "[key]")
-        return self.document.fault((*self.path, *path), f"{label}: {message}" if label else message)
+        return self.document.error((*self.path, *path), f"{label}: {message}" if label else message)
 
-    def parse(self, kind: type[D], faults: list[ConfigError], value: Json = None) -> D | None:
+    def parse(self, kind: type[D], errors: list[ConfigError], value: Json = None) -> D | None:
         """Validate the definition as `kind`. Return None after adding every error to the list if it is invalid."""
         depth = len(self.path)
         unset = {path[depth:]: why for path, why in self.document.unset.items() if path[:depth] == self.path}
-        faults += [self.fault(why, *path) for path, why in unset.items()]
+        errors += [self.error(why, *path) for path, why in unset.items()]
         credentials = [supplied.value for _, supplied in self.supplied if supplied.is_credential]
         try:
             definition = kind.model_validate(self.value if value is None else value, context=credentials)
         except ValidationError as error:
             details = [detail for detail in error.errors() if detail["loc"] not in unset]
-            faults += [self._explain(kind, detail) for detail in details if not _follows_from_another(detail, details)]
+            errors += [self._explain(kind, detail) for detail in details if not _follows_from_another(detail, details)]
             return None
         return None if unset else definition
 
@@ -89,7 +89,7 @@ class Source:
                 message = f"this should be {_EXPECTED[other]}."
             case _:
                 message = f"{detail['msg'].replace('Input should', 'this should')}. Correct it."
-        return self.fault(message, *path)
+        return self.error(message, *path)
 
 
 def _follows_from_another(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
@@ -126,4 +126,4 @@ def _model_within(annotation: Any) -> type[BaseModel] | None:
 def check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[ConfigError]:
     """Yield an error at `path` if `name` is given, and no such file exists in the workspace."""
     if name and not (root / name).is_file():
-        yield source.fault(f"there is no file {name}. Paths start at the workspace.", *path)
+        yield source.error(f"there is no file {name}. Paths start at the workspace.", *path)

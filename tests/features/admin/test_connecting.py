@@ -35,7 +35,7 @@ def checked(bench, **http):
 def fault(bench, **http):
     with pytest.raises(WorkspaceError) as raised:
         checked(bench, **http)
-    [found] = raised.value.faults
+    [found] = raised.value.errors
     assert found.line > 1
     return found.message
 

@@ -113,6 +113,6 @@ def test_a_fault_is_reported_at_its_line(tmp_path, section, line, message):
     (tmp_path / "pawl.yaml").write_text(f"{SETTINGS}  {section}\n")
     with pytest.raises(WorkspaceError) as caught:
         load_workspace(tmp_path)
-    [fault] = map(str, caught.value.faults)
+    [fault] = map(str, caught.value.errors)
     assert f"pawl.yaml:{line}" in fault
     assert message in fault

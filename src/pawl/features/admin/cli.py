@@ -88,7 +88,7 @@ def check(
         loaded = check_workspace(ctx.workspace.resolve())
         faults = check_golden_sets(loaded)
     except WorkspaceError as error:
-        loaded, faults = None, error.faults
+        loaded, faults = None, error.errors
     warnings = (*loaded.warnings, *server_warnings(loaded)) if loaded else ()
     folder = publish_schemas(ctx.workspace, schemas)
     if ctx.as_json:

@@ -48,7 +48,7 @@ async def diagnose(root: Path) -> AsyncIterator[Diagnosis]:
         workspace = with_stored_pins(load_checked(root))
         yield Diagnosis("workspace", True, describe(workspace), tuple(map(str, workspace.warnings)))
     except WorkspaceError as error:
-        yield Diagnosis("workspace", False, "It has faults.", tuple(map(str, error.faults)))
+        yield Diagnosis("workspace", False, "It has faults.", tuple(map(str, error.errors)))
     try:
         with System(root) as system:
             began = time.monotonic()
@@ -85,7 +85,7 @@ async def _probe_opa(workspace: Workspace) -> Diagnosis:
     try:
         await compile_rego(workspace)
     except WorkspaceError as error:
-        return Diagnosis("opa", False, "The Rego has faults.", tuple(map(str, error.faults)))
+        return Diagnosis("opa", False, "The Rego has faults.", tuple(map(str, error.errors)))
     except PawlError as error:
         return Diagnosis("opa", False, str(error))
     url = workspace.settings.opa.url

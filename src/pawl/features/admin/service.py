@@ -179,7 +179,7 @@ def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[Co
     for name, tool in (workspace.toolsets | workspace.tools).items():
         if tool.member or not isinstance(section := tool.config, Authenticated):
             continue
-        fault = workspace.tool_sources[name].fault
+        fault = workspace.tool_sources[name].error
         own = Tls(root, section.ca_file, cert_file=section.cert_file, key_file=section.key_file)
         found += [(is_fault, fault(message, tool.kind, key)) for is_fault, key, message in _examine(own)]
         if client := section.oauth2:

@@ -27,8 +27,8 @@ async def follow_directory(system: System) -> None:
         listing = await asyncio.to_thread(lambda: directory.listing)
         if listing is followed:
             return
-        if listing.fault:
-            log.error("directory unreadable", error=str(listing.fault))
+        if listing.error:
+            log.error("directory unreadable", error=str(listing.error))
         else:
             await _reroute_all(system)
         followed = listing

@@ -151,7 +151,7 @@ def decide(
 def _reroute(system: System, run_id: str, approval_id: str) -> None:
     """Bring an approval's approvers up to date with the directory, in a commit that stands even if the vote fails."""
     directory = system.gateway.directory
-    if fault := directory.listing.fault:
+    if fault := directory.listing.error:
         raise Unavailable(
             f"Nobody can decide this until an operator has mended the directory. {fault}", code="directory_unusable"
         )

@@ -149,7 +149,7 @@ class CaseOptions(Definition):
     judge: Name = "default"
     """The name of the model that applies the rubric."""
 
-    def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
+    def mismatches(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         """Yield a message and a key path for each name that the workspace lacks.
 
         A typo would make a check that cannot fail.

@@ -109,7 +109,7 @@ def load_set(
     head = _set_settings(workspace, files, errors)
     sources = [source for file in files for source in _case_sources(file)]
     if len(sources) > MAX_CASES:
-        errors.append(sources[MAX_CASES].fault(f"a set can have {MAX_CASES:,} cases. Split it."))
+        errors.append(sources[MAX_CASES].error(f"a set can have {MAX_CASES:,} cases. Split it."))
         sources = []
     only = min(workspace.agents) if len(workspace.agents) == 1 else None
     usual = stem.name if stem.name in workspace.agents else agent or only
@@ -117,17 +117,17 @@ def load_set(
     for source in sources:
         if (own := _parse_case(source, workspace, errors)) is None:
             continue
-        case, place = own.under(head.defaults), source.fault("")
+        case, place = own.under(head.defaults), source.error("")
         if duplicate := cases.get(case.title):
             errors.append(
-                source.fault(f"the case at {duplicate.file}:{duplicate.line} has the same name. Rename one.", "name")
+                source.error(f"the case at {duplicate.file}:{duplicate.line} has the same name. Rename one.", "name")
             )
         elif not (case.agent or usual):
             errors.append(
-                source.fault("it is not said whom this case is for. Name one here, or in 'defaults'.", "agent")
+                source.error("it is not said whom this case is for. Name one here, or in 'defaults'.", "agent")
             )
         elif both := set(case.forbidden_tools).intersection((*case.tools, *case.arguments)):
-            errors.append(source.fault(f"'{min(both)}' is both expected and forbidden. Choose.", "forbidden_tools"))
+            errors.append(source.error(f"'{min(both)}' is both expected and forbidden. Choose.", "forbidden_tools"))
         else:
             case = case.model_copy(update={"agent": case.agent or (usual,)})
             cases[case.title] = LocatedCase(case, place.file, place.line)
@@ -163,8 +163,8 @@ def _set_settings(workspace: Workspace, files: Sequence[Source], errors: list[Co
         listed = isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)
         head = file.parse(SetFile, errors, {**file.value, "cases": []} if listed else None)
         if head and head.model_fields_set - {"cases"}:
-            errors += [file.fault(text, "defaults", *path) for text, path in head.defaults.misfits(workspace)]
-            errors += [file.fault("the set already has settings. Keep them in one place.")] if heads else []
+            errors += [file.error(text, "defaults", *path) for text, path in head.defaults.mismatches(workspace)]
+            errors += [file.error("the set already has settings. Keep them in one place.")] if heads else []
             heads.append(head)
     return heads[0] if heads else SetFile()
 
@@ -181,8 +181,8 @@ def _parse_case(source: Source, workspace: Workspace, errors: list[ConfigError])
     given = {key: item for key, item in value.items() if item not in (None, "")} if isinstance(value, dict) else value
     if (case := source.parse(EvalCase, errors, given)) is None:
         return None
-    errors += (misfits := [source.fault(message, *path) for message, path in case.misfits(workspace)])
-    return None if misfits else case
+    errors += (mismatches := [source.error(message, *path) for message, path in case.mismatches(workspace)])
+    return None if mismatches else case
 
 
 def read_text(path: Path) -> str:

@@ -115,7 +115,7 @@ def _with_agent(workspace: Workspace, source: Source) -> Workspace:
         tools = Found("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
         errors += check_agents(agents, tools, workspace.settings)
         for name in (name for name in agent.delegates if name not in workspace.tools):
-            errors.append(source.fault(f"no agent in the workspace delegates to '{name}'. Add it there.", "delegates"))
+            errors.append(source.error(f"no agent in the workspace delegates to '{name}'. Add it there.", "delegates"))
     if errors or agent is None:
         raise WorkspaceError(errors)
     return replace(workspace, agents=workspace.agents | {agent.name: agent})

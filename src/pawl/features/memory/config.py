@@ -62,13 +62,13 @@ class Memory(MemoryKind):
     def warnings(self, tool: Tool, agent: Agent, source: Source, rules: Found[Rule]) -> Iterator[ConfigError]:
         if tool.member == "recall" and agent.public:
             problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
-            yield source.fault(f"{problem} Give each a key, or leave it out.", "public")
+            yield source.error(f"{problem} Give each a key, or leave it out.", "public")
         if tool.member == "remember" and self.history:
-            for rule in rules.sound.values():
+            for rule in rules.valid.values():
                 always_asks = rule.decision == "approve" and not (rule.when or rule.total or rule.shadow)
                 if always_asks and rule.covers(agent.name, tool.name, tool.effect):
                     problem = f"each answer of '{agent.name}' would wait until the note of its task is approved."
-                    yield rules.sources[rule.id].fault(f"{problem} Add a condition, or set 'history: false'.")
+                    yield rules.sources[rule.id].error(f"{problem} Add a condition, or set 'history: false'.")
 
     @property
     def members(self) -> dict[str, JsonObject]:

@@ -188,8 +188,8 @@ class NotificationSettings(SettingsPart):
             yield from check_file(context.root, self.mail.ca_file, source, "mail", "ca_file")
             if not context.settings.console.url:
                 advice = "Add console: {url: https://pawl.example.com}, with the address that browsers use."
-                yield source.fault(f"a notice would have nowhere to link to. {advice}", "mail")
+                yield source.error(f"a notice would have nowhere to link to. {advice}", "mail")
         for index, webhook in enumerate(self.webhooks):
             yield from check_file(context.root, webhook.ca_file, source, "webhooks", index, "ca_file")
             if any(earlier.name == webhook.name for earlier in self.webhooks[:index]):
-                yield source.fault(f"there are two webhooks '{webhook.name}'. Rename one.", "webhooks", index, "name")
+                yield source.error(f"there are two webhooks '{webhook.name}'. Rename one.", "webhooks", index, "name")

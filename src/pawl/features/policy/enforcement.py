@@ -369,7 +369,7 @@ class _Unrecorded(Unavailable):
 
 def _error_messages(error: Exception) -> tuple[str, ...]:
     if isinstance(error, WorkspaceError):
-        return tuple(storable(str(fault)) for fault in error.faults[:_MAX_ERRORS])
+        return tuple(storable(str(fault)) for fault in error.errors[:_MAX_ERRORS])
     if isinstance(error, PawlError):
         return (str(error),)
     log.error("files unreadable", exc_info=error)

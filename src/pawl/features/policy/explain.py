@@ -106,7 +106,7 @@ def _explain_described(
     errors: list[ConfigError] = []
     source = Source(Document("", inputs.json_value("call", described)), ())
     if situation := source.parse(Situation, errors):
-        errors += [source.fault(message, *path) for message, path in situation.misfits(workspace)]
+        errors += [source.error(message, *path) for message, path in situation.mismatches(workspace)]
     if errors or situation is None:
         raise InvalidRequest("\n".join(fault.message for fault in errors), code="invalid_workspace")
     about = Explanation(tool=situation.tool, agent=situation.agent, arguments=situation.args)

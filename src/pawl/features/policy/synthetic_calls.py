@@ -69,7 +69,7 @@ def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant:
     """Return whom a ruling asks for approval. The situation's attributes override the directory's."""
     listing, user = read_directory(workspace.root, workspace.settings.directory), situation.user
     name, given = user.id.lower(), named_alike(user.attributes)
-    listing = DirectoryData() if listing.fault and given else listing  # a checkout may well lack the file
+    listing = DirectoryData() if listing.error and given else listing  # a checkout may well lack the file
 
     def value_of(person: str, attribute: str) -> str | None:
         return (listing.people.get((tenant, person), {}) | (given if person == name else {})).get(attribute)

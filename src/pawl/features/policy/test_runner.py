@@ -90,14 +90,14 @@ def run_tests(system: System, caller: User) -> CaseReport:
     try:
         return _report(load_policy(system.workspace, system.root / POLICIES))
     except WorkspaceError as error:
-        return CaseReport(faults=error.faults)
+        return CaseReport(faults=error.errors)
 
 
 def run_tests_offline(root: Path) -> CaseReport:
     try:
         return _report(load_offline(root))
     except WorkspaceError as error:
-        return CaseReport(faults=error.faults)
+        return CaseReport(faults=error.errors)
 
 
 def _report(workspace: Workspace) -> CaseReport:
@@ -132,7 +132,7 @@ def _result(
     elif case.asks is not None and set(map(comparable, case.asks)) != set(map(comparable, asked)):
         failure = f"Expected these to be asked: {_listed(case.asks)}. These are: {_listed(asked)}."
     erred = any(trial.error and not trial.rule.shadow for trial in ruling.results)
-    place = source.fault("")
+    place = source.error("")
     return CaseResult(
         name=case.name,
         file=place.file,

@@ -125,7 +125,7 @@ def list_proposals(
     try:
         unaccepted = _changed_files(accepted, take_edition(root)) if accepted else []
     except WorkspaceError as error:
-        faults = list(map(str, error.faults))
+        faults = list(map(str, error.errors))
     return Proposals(
         items=older[:limit],
         next=older[limit - 1].id if older[limit:] else None,

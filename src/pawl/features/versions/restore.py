@@ -100,7 +100,7 @@ def restore(
         event = AgentRestored(
             **outcome, file=rewrite.file, written_out=rewrite.written_out, reason=reason, by=caller.id
         )
-        kept_at = _keep_replaced(system.database, system.state, store.agents.sound.get(agent), rewrite)
+        kept_at = _keep_replaced(system.database, system.state, store.agents.valid.get(agent), rewrite)
         _commit(system.gateway, system.root, caller, event, rewrite)
     except OSError as error:
         problem = f"The file of '{agent}' cannot be rewritten: {error.strerror}"
@@ -120,13 +120,13 @@ def _plan(root: Path, store: VersionStore, agent: str, version: str, accepted: E
     file = source.document.file if source else f"agents/{agent}.yaml"
     before = (root / file).read_bytes() if (root / file).exists() else None
     text = decode(before or b"").replace("\r\n", "\n")
-    versions = {name: store.in_file(name) for name in store.agents.sound} | {agent: version}
+    versions = {name: store.in_file(name) for name in store.agents.valid} | {agent: version}
     refusal = Conflict(
         f"{file} cannot be rewritten so that only '{agent}' changes; YAML anchors may tie others to it. Nothing was "
         f"changed. Edit it by hand, from `pawl agents show {agent} {version[:12]}`.",
         code="version_not_restorable",
     )
-    for candidate in _candidates(text, source, store.agents.sound.get(agent), wanted):
+    for candidate in _candidates(text, source, store.agents.valid.get(agent), wanted):
         after = _encoded(candidate, like=before or b"")
         try:
             workspace = _load_with(root, file, after, accepted)

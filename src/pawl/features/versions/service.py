@@ -131,15 +131,15 @@ class VersionStore:
         for entry in entries_in(Files(root), "agents", store.agents, store.faults):
             store.agents.add(entry, entry.parse(Agent, store.faults), store.faults)
         for name in _holding_credentials(root, store.agents):
-            del store.agents.sound[name]
+            del store.agents.valid[name]
         stored = [(each.version, each.body) for each in definitions_of_kind(connection, "agent")]
-        written = [(each.version, each.body) for each in map(snapshot_of, store.agents.sound.values())]
+        written = [(each.version, each.body) for each in map(snapshot_of, store.agents.valid.values())]
         for version, body in (*stored, *written):
             store.by_agent.setdefault(pydantic_core.from_json(body)["name"], {})[version] = body
         return store
 
     def in_file(self, agent: str) -> str | None:
-        return snapshot_of(self.agents.sound[agent]).version if agent in self.agents.sound else None
+        return snapshot_of(self.agents.valid[agent]).version if agent in self.agents.valid else None
 
     def bodies(self, agent: str) -> dict[str, str]:
         if agent not in self.by_agent:
@@ -280,7 +280,7 @@ def _latest(scores: list[Score]) -> list[Score]:
 
 def _holding_credentials(root: Path, agents: Found[Agent]) -> list[str]:
     """Name the agents whose definitions read a credential, which must not be shown or stored."""
-    if not (filled := [name for name in agents.sound if agents.sources[name].supplied]):
+    if not (filled := [name for name in agents.valid if agents.sources[name].supplied]):
         return []
     parsed = (
         entry.parse(tool_model(), []) for entry in entries_in(Files(root), "tools", Found[Tool]("tool", "name"), [])

@@ -31,7 +31,7 @@ def follow(
     Any service that acts for the requester is in `interested` too. A route never leads to one of them.
     """
     route, (found, *_) = unresolved(route), interested
-    if listing.fault:
+    if listing.error:
         return route.model_copy(update={"problem": "unreadable"})
     for attribute in route.who.split(".") if route.who else [route.same or ""]:
         value = value_of(found, attribute)
@@ -78,7 +78,7 @@ class UserDirectory:
         return self._listed(tenant, name, named_alike(attributes_held(connection, actor, now)) if actor else {})
 
     def _listed(self, tenant: str, name: str, found: dict[str, str]) -> dict[str, str]:
-        if (listing := self.listing).fault:
+        if (listing := self.listing).error:
             return {}
         return {key: value for key, value in (found | listing.people.get((tenant, name), {})).items() if key and value}
 

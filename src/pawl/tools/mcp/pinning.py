@@ -125,7 +125,7 @@ def unoffered(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> list[C
         if is_missing(name):
             server = name.partition("__")[0]
             advice = suggest(name, filter(NAME.fullmatch, offered[server]))
-            faults.add(source.fault(f"the server '{server}' does not offer '{name}'. {advice}", *path))
+            faults.add(source.error(f"the server '{server}' does not offer '{name}'. {advice}", *path))
     return sorted(faults)
 
 

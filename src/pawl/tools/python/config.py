@@ -52,19 +52,19 @@ class Python(ToolKind):
     def default_timeout(self, tool: Tool) -> float:
         return 30.0 if tool.effect == "read" else 10.0
 
-    def load(self, tool: Tool, source: Source, files: Files, faults: list[ConfigError]) -> Tool | None:
+    def load(self, tool: Tool, source: Source, files: Files, errors: list[ConfigError]) -> Tool | None:
         """Import the function, and take the tool's parameters and default description from it."""
         try:
             function = files.function(self.reference)
         except FunctionError as error:
-            faults.append(source.fault(str(error), "python"))
+            errors.append(source.error(str(error), "python"))
             return None
         if "parameters" in source.value:
             problem = "a Python tool's parameters come from its signature. Remove them."
-            faults.append(source.fault(problem, "parameters"))
+            errors.append(source.error(problem, "parameters"))
             return None
         described = {"description": function.description, **source.value, "parameters": function.parameters}
-        complete = source.parse(type(tool), faults, described)
+        complete = source.parse(type(tool), errors, described)
         return complete.with_config(self.with_function(function)) if complete else None
 
     @property

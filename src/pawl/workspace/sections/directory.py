@@ -61,7 +61,7 @@ class DirectoryData:
     names: dict[tuple[str, str], str] = field(default_factory=dict)
     """Each person's user name, by tenant and directory id. It is empty for an id that two people share."""
     skipped: list[ConfigError] = field(default_factory=list)
-    fault: ConfigError | None = None
+    error: ConfigError | None = None
     """Why the file could not be read, in which case nobody is listed."""
 
     @property
@@ -103,7 +103,7 @@ def _read(root: Path, settings: Directory, _version: object) -> DirectoryData:
         if settings.id and settings.id not in listing.columns:
             raise Unreadable(1, f"no column is named '{settings.id}'. Add it, or change 'directory.id'.")
     except Unreadable as error:
-        return DirectoryData(fault=ConfigError(file, error.line, str(error)))
+        return DirectoryData(error=ConfigError(file, error.line, str(error)))
     return listing
 
 

@@ -129,10 +129,10 @@ def check_address(url: str, example: str, login_advice: str = "Remove them.") ->
     """Return an http or https URL unchanged. Raises `ValueError` if it is malformed or holds a login."""
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:  # its message would quote the address
-        sound = False
-    if not sound or " " in url or not url.isprintable():
+        is_valid = False
+    if not is_valid or " " in url or not url.isprintable():
         raise ValueError(f"this is not a web address. Write it like {example}.")
     if parts.username is not None:
         raise ValueError(f"a user and password in the address are not sent. {login_advice}")
