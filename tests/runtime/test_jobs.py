@@ -19,7 +19,7 @@ from pawl.runtime.driver import Driver
 from pawl.runtime.editions import put_in_force
 from pawl.runtime.signing_key import keyring, share_keys
 from pawl.runtime.system import System
-from pawl.workspace.model import Version
+from pawl.workspace.model import WorkspaceVersion
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
@@ -147,7 +147,7 @@ def test_no_call_is_judged_by_a_policy_that_another_process_has_replaced(bench):
     bench.rules.remove(bench.rule("small"))
     with System(bench.write()) as system:
         assert system.kernel.gate.policy.version != stale.gate.policy.version
-        system.database.write(lambda transaction: put_in_force(transaction, Version.of(system.workspace)))
+        system.database.write(lambda transaction: put_in_force(transaction, WorkspaceVersion.of(system.workspace)))
         current = system.kernel
     thought = StepThought(
         step=1, turn=Turn(calls=[Proposal(tool="refund", arguments={"amount": 5})]), calls=("c1",), seconds=0

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pawl.workspace.documents import Unreadable, read_documents
+from pawl.workspace.documents import UnreadableFile, read_documents
 
 
 def read(text):
@@ -54,7 +54,7 @@ def read(text):
     ],
 )
 def test_what_yaml_would_change_is_refused(text, cause):
-    with pytest.raises(Unreadable, match=cause) as raised:
+    with pytest.raises(UnreadableFile, match=cause) as raised:
         read(text)
     assert raised.value.line == 2
     assert "secret" not in str(raised.value)
@@ -100,5 +100,5 @@ def test_an_older_yaml_is_refused_only_where_it_would_change_a_value():
 
     assert read_old("idempotent: yes") == {"idempotent": True}
     for text in ("arguments: {country: NO}", "at: 1:30", "above: 010"):
-        with pytest.raises(Unreadable, match="Put it in quotes"):
+        with pytest.raises(UnreadableFile, match="Put it in quotes"):
             read_old(text)

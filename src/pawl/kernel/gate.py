@@ -25,7 +25,7 @@ from pawl.kernel.switches import supervision
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
 from pawl.workspace.agents import Agent
-from pawl.workspace.model import Version, Workspace
+from pawl.workspace.model import Workspace, WorkspaceVersion
 from pawl.workspace.settings import Model
 from pawl.workspace.tools import Tool
 
@@ -49,7 +49,7 @@ class Gate:
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
         self.policy = policy
         self.workspace = workspace
-        self.version = Version.of(workspace)
+        self.version = WorkspaceVersion.of(workspace)
         """The version of the workspace and the policy.
 
         A reload replaces it last. Calls start only while it is in force.

@@ -15,7 +15,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.identity.access import Access
 from pawl.policies.facts import Charge
-from pawl.workspace.model import Snapshot, Version
+from pawl.workspace.model import Snapshot, WorkspaceVersion
 from pawl.workspace.tools import Tool
 
 
@@ -92,7 +92,7 @@ class KernelTransaction(Protocol):
     def over_budget(self) -> str | None:
         """Return the reason if a token quota forbids another request to a model."""
 
-    def is_in_force(self, version: Version) -> bool:
+    def is_in_force(self, version: WorkspaceVersion) -> bool:
         """Tell whether calls may still be judged by this version of the agents, tools and policy."""
 
     def is_repeat(self, call: Call) -> bool:

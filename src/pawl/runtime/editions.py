@@ -22,7 +22,7 @@ from pawl.storage.database import Transaction
 from pawl.storage.sql import Prepared
 from pawl.workspace.editions import load_edition, read_files, take_edition
 from pawl.workspace.files import POLICIES, Edition
-from pawl.workspace.model import Version, Workspace, WorkspaceError
+from pawl.workspace.model import Workspace, WorkspaceError, WorkspaceVersion
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import Rego
 
@@ -92,9 +92,9 @@ _NEWEST = loads.c.id == sa.select(sa.func.max(loads.c.id)).scalar_subquery()
 _IN_FORCE = Prepared(sa.select(loads.c.edition, loads.c.policy).where(_NEWEST))
 
 
-def version_in_force(connection: sa.Connection) -> Version | None:
+def version_in_force(connection: sa.Connection) -> WorkspaceVersion | None:
     """Read the version by which calls are judged. None if no server has run."""
-    return next((Version(*row) for row in _IN_FORCE.rows(connection, {})), None)
+    return next((WorkspaceVersion(*row) for row in _IN_FORCE.rows(connection, {})), None)
 
 
 def was_ever_in_force(connection: sa.Connection, edition: str, policy: str | None = None) -> bool:
@@ -103,7 +103,7 @@ def was_ever_in_force(connection: sa.Connection, edition: str, policy: str | Non
     return connection.scalar((query.filter_by(policy=policy) if policy else query).limit(1)) is not None
 
 
-def put_in_force(transaction: Transaction, version: Version, sealed: bytes | None = None) -> None:
+def put_in_force(transaction: Transaction, version: WorkspaceVersion, sealed: bytes | None = None) -> None:
     """Record a version as the one in force. The caller must hold `exclude_admissions`."""
     connection = transaction.connection
     connection.execute(sa.update(loads).where(_NEWEST).values(sealed=None))
@@ -115,7 +115,7 @@ def seal_files(keys: Keys, files: Edition) -> bytes:
     return _key(keys).seal(files.body.encode(), files.version)
 
 
-def read_sealed_files(connection: sa.Connection, keys: Keys, version: Version) -> Edition:
+def read_sealed_files(connection: sa.Connection, keys: Keys, version: WorkspaceVersion) -> Edition:
     """Read the files that another process put in force."""
     sealed = connection.scalar(sa.select(loads.c.sealed).filter_by(**version._asdict()))
     body = _key(keys).open(sealed, version.edition) if sealed is not None else None

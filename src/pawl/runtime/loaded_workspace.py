@@ -17,7 +17,7 @@ from pawl.runtime.editions import accepted_edition, load_permitted, version_in_f
 from pawl.runtime.lease import is_taken
 from pawl.runtime.pins import Pins, count_pins, read_pins
 from pawl.tools.mcp.pinning import with_pins
-from pawl.workspace.model import Version, Workspace
+from pawl.workspace.model import Workspace, WorkspaceVersion
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
@@ -67,7 +67,7 @@ class LoadedWorkspace:
             self._scanner.prepare(workspace.settings.masking)  # a missing list or model is a fault of the files
         return with_pins(workspace, self.pins().by_server) if servers_of(workspace) else workspace
 
-    def enforce(self, workspace: Workspace, policy: Policy, version: Version) -> None:
+    def enforce(self, workspace: Workspace, policy: Policy, version: WorkspaceVersion) -> None:
         """Judge calls by this version from the next one on. The caller has recorded it. It blocks."""
         gate = self.kernel.gate
         with self._adopting:
@@ -77,7 +77,7 @@ class LoadedWorkspace:
             gate.policy, gate.version, self._adopted = policy, version, None
         self.adopt_pins()  # there may be newer ones than those that it was prepared with
 
-    def version_in_force(self) -> Version | None:
+    def version_in_force(self) -> WorkspaceVersion | None:
         with self._database.read() as connection:
             return version_in_force(connection)
 
@@ -97,7 +97,7 @@ class LoadedWorkspace:
             if self.follows_changes:
                 is_loaded = in_force == self.kernel.gate.version
                 return None if is_loaded else "This server has not loaded the version in force."
-            is_known = self._as_written or was_ever_in_force(connection, Version.of(self.workspace).edition)
+            is_known = self._as_written or was_ever_in_force(connection, WorkspaceVersion.of(self.workspace).edition)
         if is_known or not is_taken(self._state, self._database):
             return None
         return "The server has not loaded these files."

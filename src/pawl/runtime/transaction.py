@@ -47,7 +47,7 @@ from pawl.runtime.editions import version_in_force
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.totals import Totals, require_recount
 from pawl.storage.database import Transaction
-from pawl.workspace.model import Snapshot, Version
+from pawl.workspace.model import Snapshot, WorkspaceVersion
 from pawl.workspace.tools import Tool
 
 
@@ -190,7 +190,7 @@ class RunTransaction:
     def switches(self) -> list[Switch]:
         return active_switches(self.transaction.connection)
 
-    def is_in_force(self, version: Version) -> bool:
+    def is_in_force(self, version: WorkspaceVersion) -> bool:
         """Tell whether this version of the agents, tools and policy is still the current one."""
         return version_in_force(self.transaction.connection) in (None, version)
 

@@ -12,14 +12,13 @@ from pawl.domain.errors import suggest
 from pawl.domain.placeholders import treatment_of
 from pawl.domain.tools import names_of
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.personal_arguments import personal_arguments
-from pawl.workspace.references import Found
+from pawl.workspace.references import DefinitionSet
 from pawl.workspace.rules import Quorum, Rule
 from pawl.workspace.sections.directory import attribute_name, read_directory
 from pawl.workspace.settings import Role, Settings
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import Source
 
 MOST_TOOLS = 15
 _SKIPPED_SHOWN = 20
@@ -29,7 +28,7 @@ _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+")
 
 
 def find_warnings(
-    settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
+    settings: Settings, agents: DefinitionSet[Agent], tools: DefinitionSet[Tool], rules: DefinitionSet[Rule]
 ) -> Iterator[ConfigError]:
     """Yield the warnings about a workspace's agents, tools and rules."""
     permitting = [rule for rule in rules.valid.values() if rule.decision != "deny" and not rule.shadow]
@@ -55,7 +54,7 @@ def find_warnings(
 
 
 def _uncleared_approvers(
-    settings: Settings, agent: Agent, listed: list[Tool], rules: Found[Rule]
+    settings: Settings, agent: Agent, listed: list[Tool], rules: DefinitionSet[Rule]
 ) -> Iterator[ConfigError]:
     """Warn of each rule that asks a role to approve runs of this agent which that role may not read."""
     reach = highest([agent.classification, *(tool.classification for tool in listed)])
@@ -69,7 +68,9 @@ def _uncleared_approvers(
             yield rules.sources[rule.id].error(f"{problem} Give it a 'clearance', or its holders another role.")
 
 
-def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[Tool]) -> Iterator[ConfigError]:
+def _unrevealed_arguments(
+    known: list[Tool], agents: DefinitionSet[Agent], tools: DefinitionSet[Tool]
+) -> Iterator[ConfigError]:
     """Warn of arguments that clearly take personal data, but that are not listed under the tool's `reveal`."""
     for tool in known:
         listing = [agent for agent in agents.valid.values() if not names_of(tool.name).isdisjoint(agent.whitelist)]
@@ -80,7 +81,7 @@ def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[
                 yield tools.sources[tool.name].error(f"{problem} Add it to 'reveal'.")
 
 
-def _unknown_arguments(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
+def _unknown_arguments(tools: DefinitionSet[Tool], rules: DefinitionSet[Rule]) -> Iterator[ConfigError]:
     """Warn of the fields of `args` that a rule reads, but that none of its tools accepts."""
     for rule in rules.valid.values():
         fields = {field for each in rule.expressions for name, field in each.reads if name == "args" and field}
@@ -98,7 +99,7 @@ def _lists_every_argument(tool: Tool) -> bool:
     return schema.get("additionalProperties") is False and "patternProperties" not in schema
 
 
-def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[ConfigError]:
+def _useless_helpers(known: list[Tool], tools: DefinitionSet[Tool]) -> Iterator[ConfigError]:
     """Warn of a fallback or lookup tool that is not a read.
 
     Loading reports this as an error, but an MCP server's tools are known only once they are pinned.
@@ -110,7 +111,9 @@ def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[ConfigEr
                 yield tools.sources[tool.name].error(f"{problem} Set its effect, or name another.", key)
 
 
-def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found[Tool]) -> Iterator[ConfigError]:
+def _hard_choices(
+    agent: Agent, source: Source, listed: list[Tool], tools: DefinitionSet[Tool]
+) -> Iterator[ConfigError]:
     """Warn of what makes a model pick the wrong tool: too many tools, and missing or near-identical descriptions."""
     by_name = {tool.name: tool for tool in listed}
     groups = [{name for name in by_name if names_of(name) & set(group.tools)} for group in agent.groups.values()]
@@ -139,7 +142,7 @@ def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found
             yield tools.sources[other].error(f"{problem} Say what tells them apart.", "description")
 
 
-def warn_of_routes(root: Path, settings: Settings, rules: Found[Rule]) -> Iterator[ConfigError]:
+def warn_of_routes(root: Path, settings: Settings, rules: DefinitionSet[Rule]) -> Iterator[ConfigError]:
     """Warn of skipped directory rows, and of approvals routed by an attribute that nobody seems to have.
 
     An API key can carry any attribute, so there is a warning only if a directory or OIDC supplies attributes.

@@ -114,7 +114,7 @@ class Group(Definition):
     """The tools in the group, from the agent's `tools`."""
 
 
-class Planning(Definition):
+class PlanConfig(Definition):
     """Has the model draft a plan of three to five steps, and then work through it."""
 
     model: Name | None = None
@@ -126,7 +126,7 @@ class Planning(Definition):
     """Who must approve each plan before work starts. A rejection's comment goes into the next draft."""
 
 
-class Judge(Definition):
+class JudgeConfig(Definition):
     """Has a model read tool results, and warn the agent of a useless one. A judge that fails is skipped."""
 
     model: Name | None = None
@@ -135,7 +135,7 @@ class Judge(Definition):
     """The tools whose results are judged. By default, all. A result that has checks is never judged."""
 
 
-class Reviewer(Definition):
+class ReviewerConfig(Definition):
     """Has a model review the answer, and veto a clear error. If that model cannot be reached, the run fails."""
 
     model: Name | None = None
@@ -146,7 +146,7 @@ class Reviewer(Definition):
     """How often a vetoed answer may be revised before the run fails."""
 
 
-class Summaries(Definition):
+class SummaryConfig(Definition):
     """Summarises older steps and oversized results, to keep within the model's context.
 
     At 85% of the room that `max_output_tokens` leaves, all but the newest quarter is summarised. The task, what people
@@ -159,7 +159,7 @@ class Summaries(Definition):
     or the agent's model is used."""
 
 
-class Team(Definition):
+class TeamConfig(Definition):
     """Makes the agent's delegates work as peers, through a board and messages. The agent asks no model itself."""
 
     lead: Name | None = None
@@ -195,11 +195,11 @@ class Agent(Definition):
     """Other agents, which the model is offered as tools that take a task."""
     flow: Annotated[tuple[FlowStep, ...], Field(min_length=1)] | None = None
     """A fixed list of steps, in place of the loop in which the model chooses."""
-    team: Annotated[Team | None, OnOrOff] = None
-    plan: Annotated[Planning | None, OnOrOff] = None
-    judge: Annotated[Judge | None, OnOrOff] = None
-    review: Annotated[Reviewer | None, OnOrOff] = None
-    summaries: Annotated[Summaries | None, OnOrOff] = None
+    team: Annotated[TeamConfig | None, OnOrOff] = None
+    plan: Annotated[PlanConfig | None, OnOrOff] = None
+    judge: Annotated[JudgeConfig | None, OnOrOff] = None
+    review: Annotated[ReviewerConfig | None, OnOrOff] = None
+    summaries: Annotated[SummaryConfig | None, OnOrOff] = None
     history: Annotated[int, Field(ge=0, le=50)] = 10
     """How many earlier runs of a conversation the model is shown, up to 12,000 characters. With 0, none."""
     classification: Class = "internal"

@@ -12,12 +12,11 @@ from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, field_valida
 
 from pawl.domain.values import Json
 from pawl.workspace import credentials
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source, check_file
 from pawl.workspace.fields import Definition, FieldError, KeyPath, Lower, OneOrMany, Url
 from pawl.workspace.sections.network import HEADER_NAME
 from pawl.workspace.settings import Settings
 from pawl.workspace.tool_kind import ToolKind
-from pawl.workspace.validation import Source, check_file
 from pawl.workspace.variables import literal_parts, with_defaults
 
 RESERVED_HEADER = re.compile(

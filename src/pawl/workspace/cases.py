@@ -11,13 +11,12 @@ from pawl.domain.errors import suggest
 from pawl.domain.events import Decision
 from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.documents import ConfigError, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Source, UnreadableFile, read_documents
 from pawl.workspace.fields import Class, Definition, KeyPath, Lower, Name, Names, Strings
 from pawl.workspace.files import files_in
 from pawl.workspace.loader import TEST_SUFFIXES, policy_folders
 from pawl.workspace.model import Workspace
 from pawl.workspace.sections.opa import OPA_RULE
-from pawl.workspace.validation import Source
 
 
 def _check_moment(text: str) -> str:
@@ -154,7 +153,7 @@ def _case_files(workspace: Workspace, errors: list[ConfigError]) -> Iterator[Sou
         name = path.relative_to(root).as_posix()
         try:
             documents = read_documents(root, path)
-        except Unreadable as error:
+        except UnreadableFile as error:
             errors.append(ConfigError(name, error.line, str(error)))
             continue
         if not documents:

@@ -7,12 +7,11 @@ from pydantic import BaseModel, SecretStr
 
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace import credentials
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.fields import KeyPath
 from pawl.workspace.settings import Settings
 from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import Source
 
 _TOO_SHORT_TO_TELL = 7
 

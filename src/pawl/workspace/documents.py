@@ -1,18 +1,24 @@
-"""Reading a YAML file into JSON values, remembering the line that each one came from."""
+"""Reading YAML files and validating their definitions, with errors that give the line and the remedy."""
 
 import math
 import re
+import typing
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from pawl.domain.errors import suggest
 from pawl.domain.text import decode
 from pawl.domain.values import MAX_DEPTH, Json, storable
 from pawl.workspace.credentials import pattern_for
-from pawl.workspace.fields import KeyPath
+from pawl.workspace.fields import Definition, KeyPath
 from pawl.workspace.misreadings import find_misreading, keep_declared_text
 from pawl.workspace.variables import VARIABLE, MissingVariable, Supplied, supply
 
@@ -22,6 +28,16 @@ MAX_VALUES = 200_000
 _STRAY_SPACE = re.compile(r"^ *(?:- )?\w+:\xa0", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 _TOO_SHORT_TO_HIDE = 3
+_EXPECTED = {
+    "string_type": "text. Put it in quotes",
+    "model_type": "a mapping. Write 'key: value' lines",
+    "dict_type": "a mapping. Write 'key: value' lines",
+    "tuple_type": "a list. Write it like [a, b]",
+    "bool_parsing": "true or false. Write one of them",
+    "int_parsing": "a whole number. Write digits only",
+}
+
+D = TypeVar("D", bound=Definition)
 
 
 @dataclass(frozen=True, order=True)
@@ -49,7 +65,7 @@ changed files."""
 
 
 @dataclass
-class Document:
+class YamlDocument:
     """One YAML document of a workspace file, with the line of each value and the variables that it uses."""
 
     file: str
@@ -75,7 +91,7 @@ class Document:
         return ConfigError(self.file, self.lines.get(path, 1), message)
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """A file cannot be read or parsed. The message says why, and `line` says where."""
 
     def __init__(self, line: int, message: str) -> None:
@@ -84,23 +100,23 @@ class Unreadable(Exception):
 
 
 def read_text(path: Path) -> str:
-    """Return a file's text with Unix line ends, whether it is UTF-8 or UTF-16. Raises `Unreadable`."""
+    """Return a file's text with Unix line ends, whether it is UTF-8 or UTF-16. Raises `UnreadableFile`."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
+            raise UnreadableFile(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
         data = path.read_bytes()
     except OSError as error:
-        raise Unreadable(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
+        raise UnreadableFile(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
     return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_documents(root: Path, path: Path, text: str | None = None) -> list[Document]:
-    """Return the non-empty YAML documents of a file, or of `text` in its place. Raises `Unreadable`."""
+def read_documents(root: Path, path: Path, text: str | None = None) -> list[YamlDocument]:
+    """Return the non-empty YAML documents of a file, or of `text` in its place. Raises `UnreadableFile`."""
     text = read_text(path) if text is None else text
     parsed = _in_use[text] = _in_use.get(text) or _parse(text)
     documents = []
     for written, lines in parsed.documents:
-        document = Document(path.relative_to(root).as_posix(), written=written, lines=lines, parsed=parsed)
+        document = YamlDocument(path.relative_to(root).as_posix(), written=written, lines=lines, parsed=parsed)
         document.value = _expand(written, (), document, root)
         if document.value is not None:
             documents.append(document)
@@ -110,17 +126,19 @@ def read_documents(root: Path, path: Path, text: str | None = None) -> list[Docu
 def _parse(text: str) -> _Parsed:
     yaml = YAML(typ="safe", pure=True)
     if stray := _STRAY_SPACE.search(text):
-        raise Unreadable(text.count("\n", 0, stray.start()) + 1, "a no-break space was pasted here. Type a plain one.")
+        raise UnreadableFile(
+            text.count("\n", 0, stray.start()) + 1, "a no-break space was pasted here. Type a plain one."
+        )
     try:
         nodes = list(yaml.compose_all(text))
     except MarkedYAMLError as error:
-        raise Unreadable(error.problem_mark.line + 1, explain_yaml(error)) from None
+        raise UnreadableFile(error.problem_mark.line + 1, explain_yaml(error)) from None
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        raise Unreadable(line, "the file holds a control character. Remove it.") from None
+        raise UnreadableFile(line, "the file holds a control character. Remove it.") from None
     except RecursionError:
-        raise Unreadable(1, f"the file is nested more than {MAX_DEPTH} levels deep. Flatten it.") from None
-    converters = ((Converter(yaml, Document("")), node) for node in nodes)
+        raise UnreadableFile(1, f"the file is nested more than {MAX_DEPTH} levels deep. Flatten it.") from None
+    converters = ((Converter(yaml, YamlDocument("")), node) for node in nodes)
     return _Parsed([(each.convert_as_written(node, text), each.document.lines) for each, node in converters])
 
 
@@ -128,7 +146,9 @@ def _decode(data: bytes) -> str:
     try:
         return decode(data)
     except UnicodeDecodeError as error:
-        raise Unreadable(data.count(b"\n", 0, error.start) + 1, "this is not UTF-8. Save the file as UTF-8.") from None
+        raise UnreadableFile(
+            data.count(b"\n", 0, error.start) + 1, "this is not UTF-8. Save the file as UTF-8."
+        ) from None
 
 
 def explain_yaml(error: MarkedYAMLError) -> str:
@@ -147,7 +167,7 @@ class Converter:
     """Converts YAML nodes to JSON values, and records the line of each in `document`."""
 
     yaml: YAML
-    document: Document
+    document: YamlDocument
     values: int = 0
     max_values: int = MAX_VALUES
 
@@ -155,17 +175,17 @@ class Converter:
         """Convert a document of `text`, and refuse it wherever YAML would change what was written."""
         keep_declared_text(root)
         if misreading := find_misreading(root, text):
-            raise Unreadable(*misreading)
+            raise UnreadableFile(*misreading)
         return self.convert(root, ())
 
     def convert(self, node: Node, path: KeyPath) -> Json:
         line = node.start_mark.line + 1
         self.values += 1
         if len(path) > MAX_DEPTH or self.values > self.max_values:  # aliases can multiply, or refer to themselves
-            raise Unreadable(line, f"the file exceeds {MAX_DEPTH} levels or {self.max_values:,} values. Split it.")
+            raise UnreadableFile(line, f"the file exceeds {MAX_DEPTH} levels or {self.max_values:,} values. Split it.")
         self.document.lines.setdefault(path, line)
         if not str(node.tag).startswith(_TAG):
-            raise Unreadable(line, "YAML reads what starts with '!' as a tag. Put the whole value in quotes.")
+            raise UnreadableFile(line, "YAML reads what starts with '!' as a tag. Put the whole value in quotes.")
         if isinstance(node, MappingNode):
             return self._mapping(node, path)
         if isinstance(node, SequenceNode):
@@ -175,9 +195,9 @@ class Converter:
         try:
             value = self.yaml.constructor.construct_object(node)
         except (ValueError, KeyError):
-            raise Unreadable(line, f"'{node.value[:40]}' cannot be read as a number. Put it in quotes.") from None
+            raise UnreadableFile(line, f"'{node.value[:40]}' cannot be read as a number. Put it in quotes.") from None
         if isinstance(value, float) and not math.isfinite(value):
-            raise Unreadable(line, f"'{node.value}' is not a finite number. Give one, or put it in quotes.")
+            raise UnreadableFile(line, f"'{node.value}' is not a finite number. Give one, or put it in quotes.")
         return value
 
     def _mapping(self, node: MappingNode, path: KeyPath) -> Json:
@@ -186,25 +206,27 @@ class Converter:
         for key, value in node.value:
             line = key.start_mark.line + 1
             if isinstance(key, MappingNode) and key.flow_style and node.flow_style:
-                raise Unreadable(line, """YAML reads a bare {{ as a mapping. Put the value in quotes: "{{ ... }}".""")
+                raise UnreadableFile(
+                    line, """YAML reads a bare {{ as a mapping. Put the value in quotes: "{{ ... }}"."""
+                )
             if not isinstance(key.value, str):
-                raise Unreadable(line, "a key must be plain text. If this is a value, put it in quotes.")
+                raise UnreadableFile(line, "a key must be plain text. If this is a value, put it in quotes.")
             if key.tag == _TAG + "merge":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
                     entries = self.convert(source, (*path, "<<"))
                     if not isinstance(entries, dict):
-                        raise Unreadable(line, "'<<' merges mappings only. Point it at one.")
+                        raise UnreadableFile(line, "'<<' merges mappings only. Point it at one.")
                     merged = entries | merged
             elif key.value in own:
                 first = self.document.lines[(*path, key.value)]
-                raise Unreadable(line, f"'{key.value}' is already given on line {first}. Keep one of them.")
+                raise UnreadableFile(line, f"'{key.value}' is already given on line {first}. Keep one of them.")
             else:
                 self.document.lines[(*path, key.value)] = line
                 own[key.value] = self.convert(value, (*path, key.value))
         return merged | own
 
 
-def _expand(value: Json, path: KeyPath, document: Document, root: Path) -> Json:
+def _expand(value: Json, path: KeyPath, document: YamlDocument, root: Path) -> Json:
     if isinstance(value, dict):
         return {key: _expand(item, (*path, key), document, root) for key, item in value.items()}
     if isinstance(value, list):
@@ -224,3 +246,108 @@ def _expand(value: Json, path: KeyPath, document: Document, root: Path) -> Json:
         return supplied.value
 
     return VARIABLE.sub(replace, value)
+
+
+# Validating part of a document as a definition
+
+
+@dataclass(frozen=True)
+class Source:
+    """The place in a YAML document where one definition, such as a tool, is written."""
+
+    document: YamlDocument
+    path: KeyPath
+
+    @property
+    def value(self) -> Json:
+        return _descend(self.document.value, self.path)
+
+    @property
+    def written(self) -> Json:
+        return _descend(self.document.written, self.path)
+
+    @property
+    def supplied(self) -> list[tuple[KeyPath, Supplied]]:
+        """Return the variables that were filled into the definition, each with its key path."""
+        depth = len(self.path)
+        return [(path[depth:], supplied) for path, supplied in self.document.supplied if path[:depth] == self.path]
+
+    def at(self, *path: str | int) -> "Source":
+        return Source(self.document, (*self.path, *path))
+
+    def error(self, message: str, *path: str | int) -> ConfigError:
+        """Return an error at the line of a key within the definition. The message starts with that key."""
+        label = ".".join(str(key) for key in path if isinstance(key, str) and key != "[key]")
+        return self.document.error((*self.path, *path), f"{label}: {message}" if label else message)
+
+    def parse(self, kind: type[D], errors: list[ConfigError], value: Json = None) -> D | None:
+        """Validate the definition as `kind`. Return None after adding every error to the list if it is invalid."""
+        depth = len(self.path)
+        unset = {path[depth:]: why for path, why in self.document.unset.items() if path[:depth] == self.path}
+        errors += [self.error(why, *path) for path, why in unset.items()]
+        credentials = [supplied.value for _, supplied in self.supplied if supplied.is_credential]
+        try:
+            definition = kind.model_validate(self.value if value is None else value, context=credentials)
+        except ValidationError as error:
+            details = [detail for detail in error.errors() if detail["loc"] not in unset]
+            errors += [self._explain(kind, detail) for detail in details if not _follows_from_another(detail, details)]
+            return None
+        return None if unset else definition
+
+    def _explain(self, kind: type[Definition], detail: ErrorDetails) -> ConfigError:
+        path, context = detail["loc"], detail.get("ctx", {})
+        match detail["type"]:
+            case "extra_forbidden":
+                message = f"unknown key. {suggest(str(path[-1]), _keys_at(kind, path[:-1]))}"
+            case "missing":
+                message = "this key is required. Add it."
+            case "value_error":
+                message, path = str(context["error"]), (*path, *getattr(context["error"], "path", ()))
+            case "literal_error":
+                message = f"{detail['input']!r} is not allowed. Write {context['expected']}."
+            case "too_short":
+                message = "the list is empty. Fill it in, or remove the key."
+            case other if other in _EXPECTED and detail["input"] is None:
+                message = "this is blank. Fill it in, or remove the key."
+            case other if other in _EXPECTED:
+                message = f"this should be {_EXPECTED[other]}."
+            case _:
+                message = f"{detail['msg'].replace('Input should', 'this should')}. Correct it."
+        return self.error(message, *path)
+
+
+def _follows_from_another(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
+    """Tell whether an error is only pydantic calling a list too short because its single item is invalid."""
+    path = detail["loc"]
+    return detail["type"] == "too_short" and any(d["loc"][: len(path)] == path and d is not detail for d in details)
+
+
+def _descend(value: Json, path: KeyPath) -> Json:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
+    """Return the keys that are allowed at `path`. List indexes and free-form names in the path are skipped."""
+    skip = False
+    for key in path:
+        field = model.model_fields.get(str(key))
+        if skip or field is None:
+            skip = False
+            continue
+        skip = typing.get_origin(field.annotation) is dict
+        model = _model_within(field.annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, typing.get_args(annotation))), None)
+
+
+def check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[ConfigError]:
+    """Yield an error at `path` if `name` is given, and no such file exists in the workspace."""
+    if name and not (root / name).is_file():
+        yield source.error(f"there is no file {name}. Paths start at the workspace.", *path)

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import TypeAlias
 
 from pawl.workspace.credential_checks import warn_of_credentials
-from pawl.workspace.documents import ConfigError, Unreadable
+from pawl.workspace.documents import ConfigError, Source, UnreadableFile
 from pawl.workspace.files import FOLDERS, POLICIES, Edition, EditionFiles, Files, folders_named
 from pawl.workspace.functions import FunctionError
 from pawl.workspace.loader import SETTINGS_FILE, YAML_SUFFIXES, entries_in, is_policy, load_settings, load_workspace
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.references import Found
+from pawl.workspace.references import DefinitionSet
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import Source
 from pawl.workspace.variables import VARIABLE
 
 MAX_CHARS = 16 * 2**20
@@ -94,7 +93,7 @@ def _read(disk: Files, paths: list[Path], errors: list[ConfigError]) -> dict[str
     for path in paths:
         try:
             texts[disk.name(path)] = disk.text(path)
-        except Unreadable as error:
+        except UnreadableFile as error:
             errors.append(ConfigError(disk.name(path), error.line, str(error)))
     return texts
 
@@ -108,7 +107,7 @@ def _code_named_in(root: Path, edition: Edition) -> list[Path]:
 def _python_tools(root: Path, edition: Edition) -> Iterator[tuple[str, Source]]:
     """Yield each Python tool's reference to its function, with the place where the tool is defined."""
     likely = Edition(files={name: text for name, text in edition.files.items() if "python" in text})
-    for entry in entries_in(EditionFiles(root, likely, likely), "tools", Found[Tool]("tool", "name"), []):
+    for entry in entries_in(EditionFiles(root, likely, likely), "tools", DefinitionSet[Tool]("tool", "name"), []):
         if isinstance(entry.value, dict) and isinstance(reference := entry.value.get("python"), str):
             yield reference, entry
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pawl.domain.values import Frozen, digest, to_json
-from pawl.workspace.documents import Unreadable, read_text
+from pawl.workspace.documents import UnreadableFile, read_text
 from pawl.workspace.functions import FunctionError, ToolFunction, load_function, outline
 
 POLICIES = "policies"
@@ -49,7 +49,7 @@ class Files:
         return (path for top in folders_named(self.root, folder) for path in files_in(top))
 
     def text(self, path: Path) -> str:
-        """Return a file's text. Raises `Unreadable`."""
+        """Return a file's text. Raises `UnreadableFile`."""
         return read_text(path)
 
     def function(self, reference: str) -> ToolFunction:
@@ -77,7 +77,7 @@ class EditionFiles(Files):
 
     def text(self, path: Path) -> str:
         if (text := self.edition.files.get(self.name(path))) is None:
-            raise Unreadable(1, "this file is not in the edition. Propose the files again.")
+            raise UnreadableFile(1, "this file is not in the edition. Propose the files again.")
         return text
 
     def function(self, reference: str) -> ToolFunction:

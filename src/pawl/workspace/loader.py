@@ -11,19 +11,18 @@ from pawl.domain.values import Json, JsonObject
 from pawl.workspace.advice import find_warnings, warn_of_routes
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
-from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, D, Source, UnreadableFile, YamlDocument, read_documents
 from pawl.workspace.fields import BrokenSection, KeyPath
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
-from pawl.workspace.references import Found, check_agents, check_rechecks, check_references, check_rules
+from pawl.workspace.references import DefinitionSet, check_agents, check_rechecks, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.sections.network import share_network
 from pawl.workspace.sections.opa import Rego, read_rego
 from pawl.workspace.settings import Settings, settings_model
 from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool, tool_model
-from pawl.workspace.toolsets import Presuming, add_delegates, fixed_members
-from pawl.workspace.validation import D, Source
+from pawl.workspace.toolsets import OfflineTools, add_delegates, fixed_members
 
 SETTINGS_FILE = "pawl.yaml"
 TEST_SUFFIXES = (".test.yaml", ".test.yml")
@@ -48,8 +47,8 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
     if running and running.settings_source and not errors:
         source = _without_unset_variables(source, running.settings_source)
     settings = None if errors else source.parse(settings_model(), errors)
-    tools: Found[Tool] = Found("tool", "name")
-    agents: Found[Agent] = Found("agent", "name")
+    tools: DefinitionSet[Tool] = DefinitionSet("tool", "name")
+    agents: DefinitionSet[Agent] = DefinitionSet("agent", "name")
     unavailable: dict[str, str] = {}
     for entry in entries_in(files, "tools", tools, errors):
         if running and (unset := _unset_in(entry)) and isinstance(entry.value, dict):
@@ -104,7 +103,7 @@ def _unset_in(source: Source) -> list[ConfigError]:
     return [source.error(why, *path[depth:]) for path, why in unset.items() if path[:depth] == source.path]
 
 
-def add_members(tools: Found[Tool], errors: list[ConfigError]) -> dict[str, Snapshot]:
+def add_members(tools: DefinitionSet[Tool], errors: list[ConfigError]) -> dict[str, Snapshot]:
     """Add the tools of each built-in toolset, such as a browser's, and return their snapshots.
 
     An MCP server's tools are added later, once the server has listed them.
@@ -120,7 +119,7 @@ def add_members(tools: Found[Tool], errors: list[ConfigError]) -> dict[str, Snap
     return snapshots
 
 
-def split_toolsets(tools: Found[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
+def split_toolsets(tools: DefinitionSet[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
     """Separate the tools that can be called from the toolsets, which each stand for several tools."""
     toolsets = {name: tool for name, tool in tools.valid.items() if tool.is_toolset}
     return {name: tool for name, tool in tools.valid.items() if name not in toolsets}, toolsets
@@ -142,8 +141,8 @@ def load_policy(workspace: Workspace, folder: Path) -> Workspace:
 def _with_policy(workspace: Workspace, files: Files, paths: list[tuple[Path, Path]]) -> Workspace:
     errors: list[ConfigError] = []
     rules, rego = _read_policy(files, paths, errors)
-    agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
-    tools = Found("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
+    agents = DefinitionSet("agent", "name", workspace.agent_sources, workspace.agents)
+    tools = DefinitionSet("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
     errors += check_rules(agents, tools, rules)
     errors += check_rechecks(tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
@@ -155,7 +154,7 @@ def _with_policy(workspace: Workspace, files: Files, paths: list[tuple[Path, Pat
 
 
 def _warnings(
-    root: Path, settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
+    root: Path, settings: Settings, agents: DefinitionSet[Agent], tools: DefinitionSet[Tool], rules: DefinitionSet[Rule]
 ) -> Iterator[ConfigError]:
     yield from find_warnings(settings, agents, tools, rules)
     yield from warn_of_credentials(tools.sources.values())
@@ -197,7 +196,9 @@ def load_settings(root: Path) -> Settings:
     if not isinstance(source.value, dict):
         raise WorkspaceError(errors)
     sections = _with_stand_ins(source.value, source.document.unset)
-    valid = {key: value for key, value in sections.items() if Source(Document("", {key: value}), ()).parse(model, [])}
+    valid = {
+        key: value for key, value in sections.items() if Source(YamlDocument("", {key: value}), ()).parse(model, [])
+    }
     unreadable: list[KeyPath] = [(key,) for key in sections if key not in valid]
     unreadable += source.document.unset
     keys = {path[0] for path in unreadable}
@@ -236,18 +237,18 @@ def _settings_source(root: Path, errors: list[ConfigError]) -> Source:
     documents = _read(Files(root), root / SETTINGS_FILE, errors) or []
     if len(documents) > 1:
         errors.append(documents[1].error((), "a second document starts here. Remove the '---' line."))
-    return Source(documents[0] if documents else Document(SETTINGS_FILE, {}, {}), ())
+    return Source(documents[0] if documents else YamlDocument(SETTINGS_FILE, {}, {}), ())
 
 
-def _read(files: Files, path: Path, errors: list[ConfigError]) -> list[Document] | None:
+def _read(files: Files, path: Path, errors: list[ConfigError]) -> list[YamlDocument] | None:
     try:
         return read_documents(files.root, path, files.text(path))
-    except Unreadable as error:
+    except UnreadableFile as error:
         errors.append(ConfigError(files.name(path), error.line, str(error)))
         return None
 
 
-def entries_in(files: Files, folder: str, found: Found[D], errors: list[ConfigError]) -> Iterator[Source]:
+def entries_in(files: Files, folder: str, found: DefinitionSet[D], errors: list[ConfigError]) -> Iterator[Source]:
     """Yield each definition in the YAML files of a folder. An unreadable file marks `found` as incomplete."""
     for path in files.under(folder):
         if path.suffix.lower() in YAML_SUFFIXES:
@@ -256,7 +257,7 @@ def entries_in(files: Files, folder: str, found: Found[D], errors: list[ConfigEr
             yield from _definitions(documents or [])
 
 
-def _definitions(documents: list[Document]) -> Iterator[Source]:
+def _definitions(documents: list[YamlDocument]) -> Iterator[Source]:
     """Yield the definitions in some documents, each of which holds one or a list of them."""
     for document in documents:
         source = Source(document, ())
@@ -265,8 +266,8 @@ def _definitions(documents: list[Document]) -> Iterator[Source]:
 
 def _read_policy(
     files: Files, paths: list[tuple[Path, Path]], errors: list[ConfigError]
-) -> tuple[Found[Rule], tuple[Rego, ...]]:
-    rules: Found[Rule] = Found("rule", "id")
+) -> tuple[DefinitionSet[Rule], tuple[Rego, ...]]:
+    rules: DefinitionSet[Rule] = DefinitionSet("rule", "id")
     rego = []
     for folder, path in paths:
         name = files.name(path)
@@ -279,7 +280,7 @@ def _read_policy(
         elif path.suffix.lower() == ".rego":
             try:
                 rego.append(read_rego(files.root, folder, path, files.text(path)))
-            except Unreadable as error:
+            except UnreadableFile as error:
                 errors.append(ConfigError(name, error.line, str(error)))
         else:
             # Passing over a misnamed file would silently drop its deny rules.
@@ -291,7 +292,7 @@ def _items(source: Source) -> Iterator[Source]:
     return (source.at(index) for index, item in enumerate(source.value) if item is not None)
 
 
-def rule_entries(documents: list[Document], errors: list[ConfigError]) -> Iterator[Source]:
+def rule_entries(documents: list[YamlDocument], errors: list[ConfigError]) -> Iterator[Source]:
     """Yield each rule of a policy file separately, so that an invalid one hides nothing about its neighbours."""
     for entry in _definitions(documents):
         value = entry.value
@@ -337,8 +338,8 @@ def load_offline(root: Path) -> Workspace:
     """
     errors: list[ConfigError] = []
     settings = load_settings(root).require("timezone", "roles", "opa")
-    tools: Found[Tool] = Found("tool", "name")
-    agents: Found[Agent] = Found("agent", "name")
+    tools: DefinitionSet[Tool] = DefinitionSet("tool", "name")
+    agents: DefinitionSet[Agent] = DefinitionSet("agent", "name")
     for entry in entries_in(Files(root), "tools", tools, errors):
         tools.add(entry, _offline_tool(root, entry, errors), errors)
     add_members(tools, errors)
@@ -350,7 +351,7 @@ def load_offline(root: Path) -> Workspace:
     callable_tools, toolsets = split_toolsets(tools)
     bare = Workspace(root, settings, agents.valid, callable_tools, rules=(), tool_snapshots={}, toolsets=toolsets)
     workspace = load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
-    return replace(workspace, tools=Presuming(workspace))
+    return replace(workspace, tools=OfflineTools(workspace))
 
 
 def _offline_tool(root: Path, entry: Source, errors: list[ConfigError]) -> Tool | None:

@@ -13,7 +13,7 @@ from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
 from pawl.registry import parts
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.files import Edition
 from pawl.workspace.flows import walk
 from pawl.workspace.references import kinds_of
@@ -21,7 +21,6 @@ from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import Rego
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import Source
 
 Kind: TypeAlias = Literal["agent", "offers", "tool", "policy", "model", "edition"]
 
@@ -171,7 +170,7 @@ class Workspace:
         }
 
 
-class Version(NamedTuple):
+class WorkspaceVersion(NamedTuple):
     """The version of a workspace's agents, tools and policy together."""
 
     edition: str
@@ -180,5 +179,5 @@ class Version(NamedTuple):
     """The version of the rules with their variables filled in. None until a server has loaded the edition."""
 
     @classmethod
-    def of(cls, workspace: Workspace) -> "Version":
+    def of(cls, workspace: Workspace) -> "WorkspaceVersion":
         return cls(workspace.files.version if workspace.files else "", workspace.policy_snapshot.version)

@@ -8,10 +8,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pawl.domain.values import Json
-from pawl.workspace.documents import ConfigError, Converter, Document, Unreadable, explain_yaml
+from pawl.workspace.documents import ConfigError, Converter, UnreadableFile, YamlDocument, explain_yaml
 from pawl.workspace.loader import rule_entries
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.references import Found, check_rules
+from pawl.workspace.references import DefinitionSet, check_rules
 from pawl.workspace.rules import Rule
 
 _FILE = "candidate"
@@ -22,14 +22,14 @@ def with_pasted_rules(workspace: Workspace, text: str) -> Workspace:
     """Return the workspace with its YAML rules replaced by those in `text`. Rego stays. Raises `WorkspaceError`."""
     try:
         documents = _documents(text)
-    except Unreadable as error:
+    except UnreadableFile as error:
         raise WorkspaceError([ConfigError(_FILE, error.line, str(error))]) from None
     errors = [] if documents else [ConfigError(_FILE, 1, "there are no rules. If that is meant, write 'rules: []'.")]
-    rules: Found[Rule] = Found("rule", "id")
+    rules: DefinitionSet[Rule] = DefinitionSet("rule", "id")
     for entry in rule_entries(documents, errors):
         rules.add(entry, entry.parse(Rule, errors), errors)
-    agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
-    errors += check_rules(agents, Found("tool", "name", workspace.tool_sources, workspace.tools), rules)
+    agents = DefinitionSet("agent", "name", workspace.agent_sources, workspace.agents)
+    errors += check_rules(agents, DefinitionSet("tool", "name", workspace.tool_sources, workspace.tools), rules)
     if errors:
         raise WorkspaceError(errors)
     return replace(workspace, rules=tuple(rules.valid.values()))
@@ -54,15 +54,15 @@ def _as_typed(value: Json, key: str = "") -> Json:
     return next(f"{int(value) // size}{unit}" for unit, size in _UNITS.items() if value % size == 0)
 
 
-def _documents(text: str) -> list[Document]:
+def _documents(text: str) -> list[YamlDocument]:
     yaml = YAML(typ="safe", pure=True)
     try:
         nodes = list(yaml.compose_all(text))
     except MarkedYAMLError as error:
-        raise Unreadable(error.problem_mark.line + 1, explain_yaml(error)) from None
+        raise UnreadableFile(error.problem_mark.line + 1, explain_yaml(error)) from None
     except (YAMLError, RecursionError, AssertionError, ValueError):
-        raise Unreadable(1, "this cannot be read as YAML. Look for a control character, or deep nesting.") from None
-    documents = [Document(_FILE) for _ in nodes]
+        raise UnreadableFile(1, "this cannot be read as YAML. Look for a control character, or deep nesting.") from None
+    documents = [YamlDocument(_FILE) for _ in nodes]
     for document, node in zip(documents, nodes, strict=True):
         document.value = document.written = Converter(yaml, document).convert_as_written(node, text)
     return [document for document in documents if document.value is not None]

@@ -11,7 +11,7 @@ from pawl.domain.placeholders import ALL_KINDS
 from pawl.domain.tools import names_of
 from pawl.registry import parts
 from pawl.workspace.agents import OWN_TOOLS, USE_GROUP, Agent
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, D, Source, check_file
 from pawl.workspace.fields import KeyPath
 from pawl.workspace.flows import FlowStep, walk
 from pawl.workspace.rules import Rule
@@ -20,13 +20,12 @@ from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
 from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import D, Source, check_file
 
 _KEYS_WITH_A_MODEL = ("plan", "judge", "review", "summaries")
 
 
 @dataclass
-class Found(Generic[D]):
+class DefinitionSet(Generic[D]):
     """The tools, agents or rules that a workspace defines, by name.
 
     An invalid definition still has an entry in `sources`, so that references to it are not reported as errors too.
@@ -80,16 +79,16 @@ class CheckContext:
     source: Source
     """The whole of pawl.yaml, for reporting an error at its line."""
     settings: Settings
-    agents: Found[Agent]
+    agents: DefinitionSet[Agent]
 
 
 def check_references(
     root: Path,
     settings_source: Source,
     settings: Settings | None,
-    agents: Found[Agent],
-    tools: Found[Tool],
-    rules: Found[Rule],
+    agents: DefinitionSet[Agent],
+    tools: DefinitionSet[Tool],
+    rules: DefinitionSet[Rule],
 ) -> Iterator[ConfigError]:
     """Yield an error for each reference in settings, tools and rules to something that is missing or unsuitable."""
     yield from check_rules(agents, tools, rules)
@@ -128,7 +127,9 @@ def _check_core_sections(root: Path, source: Source, settings: Settings) -> Iter
             yield source.error(f"the provider has nowhere to send people back to. {advice}", "oidc", "client_id")
 
 
-def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
+def check_rules(
+    agents: DefinitionSet[Agent], tools: DefinitionSet[Tool], rules: DefinitionSet[Rule]
+) -> Iterator[ConfigError]:
     """Yield an error for each rule that names an unknown tool or agent, or that uses a reserved id."""
     for name, source in rules.sources.items():
         yield from tools.check(source, "tools")
@@ -137,7 +138,7 @@ def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) ->
             yield source.error(f"the id '{name}' is kept for Open Policy Agent's answers. Choose another.", "id")
 
 
-def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
+def check_rechecks(tools: DefinitionSet[Tool], rules: DefinitionSet[Rule]) -> Iterator[ConfigError]:
     """Yield an error for each rule whose `recheck` names an unsuitable tool or an unknown argument."""
     for name, source in rules.sources.items():
         yield from tools.check(source, "recheck", "tool")
@@ -160,7 +161,7 @@ def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
 
 
 def _check_kinds(
-    settings_source: Source, settings: Settings, agents: Found[Agent], kinds: set[str]
+    settings_source: Source, settings: Settings, agents: DefinitionSet[Agent], kinds: set[str]
 ) -> Iterator[ConfigError]:
     """Yield an error for each unknown kind of data. A misspelt `crad: block` would let every card through."""
     uses = [(agents.sources[name], agent.masking, ("masking",)) for name, agent in agents.valid.items()]
@@ -170,7 +171,7 @@ def _check_kinds(
             yield source.error(f"unknown kind of data '{kind}'. {suggest(kind, kinds)}", *path, kind)
 
 
-def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[ConfigError]:
+def _check_helpers(tool: Tool, tools: DefinitionSet[Tool]) -> Iterator[ConfigError]:
     """Check that a tool's fallback and lookup are reads, and that fallbacks do not form a cycle."""
     source = tools.sources[tool.name]
     fallback = tools.valid.get(tool.fallback or "")
@@ -189,7 +190,9 @@ def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[ConfigError]:
 # Agents
 
 
-def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | None) -> Iterator[ConfigError]:
+def check_agents(
+    agents: DefinitionSet[Agent], tools: DefinitionSet[Tool], settings: Settings | None
+) -> Iterator[ConfigError]:
     """Yield an error for each tool, delegate or model that an agent names but cannot use."""
     for source in agents.sources.values():
         yield from tools.check(source, "tools")
@@ -202,7 +205,7 @@ def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | 
             yield from _check_models(agent, source, settings)
 
 
-def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[ConfigError]:
+def _check_tools(agent: Agent, tools: DefinitionSet[Tool], source: Source) -> Iterator[ConfigError]:
     yield from tools.check(source, "judge", "tools")
     for group in agent.groups:
         yield from tools.check(source, "groups", group, "tools")
@@ -213,7 +216,7 @@ def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[C
         yield from _check_step(step, tools, source, path)
 
 
-def _check_step(step: FlowStep, tools: Found[Tool], source: Source, path: KeyPath) -> Iterator[ConfigError]:
+def _check_step(step: FlowStep, tools: DefinitionSet[Tool], source: Source, path: KeyPath) -> Iterator[ConfigError]:
     """Check that a flow step names an existing tool, and gives the arguments that the tool takes."""
     if step.tool and not tools.may_exist(step.tool):
         yield source.error(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")

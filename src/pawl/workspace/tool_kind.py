@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from pawl.domain.quoting import Language
 from pawl.domain.values import Json, JsonObject
 from pawl.registry import listed_tool_kinds
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.fields import Definition, KeyPath
-from pawl.workspace.validation import Source
 
 if TYPE_CHECKING:
     from pawl.workspace.agents import Agent
     from pawl.workspace.files import Files
-    from pawl.workspace.references import Found
+    from pawl.workspace.references import DefinitionSet
     from pawl.workspace.rules import Rule
     from pawl.workspace.settings import Settings
     from pawl.workspace.tools import Tool
@@ -79,7 +78,9 @@ class ToolKind(Definition):
         """Yield an error for each file or setting that this section needs, and that is missing."""
         return iter(())
 
-    def warnings(self, tool: "Tool", agent: "Agent", source: Source, rules: "Found[Rule]") -> Iterator[ConfigError]:
+    def warnings(
+        self, tool: "Tool", agent: "Agent", source: Source, rules: "DefinitionSet[Rule]"
+    ) -> Iterator[ConfigError]:
         """Yield warnings about this agent's use of the tool. `source` is where the agent is defined."""
         return iter(())
 

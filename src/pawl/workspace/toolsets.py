@@ -11,12 +11,11 @@ from pawl.domain.tools import member_name
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import without_credentials
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.model import Snapshot, Workspace
-from pawl.workspace.references import Found
+from pawl.workspace.references import DefinitionSet
 from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool, ToolOptions, tool_model
-from pawl.workspace.validation import Source
 
 MAX_TASK_CHARS = 100_000
 
@@ -28,14 +27,14 @@ _TASK = {
 }
 
 
-class Made(NamedTuple):
+class MemberTool(NamedTuple):
     """One tool of a toolset, with its snapshot."""
 
     tool: Tool
     snapshot: Snapshot
 
 
-def make_member(source: Source, member: str, described: JsonObject, errors: list[ConfigError]) -> Made | None:
+def make_member(source: Source, member: str, described: JsonObject, errors: list[ConfigError]) -> MemberTool | None:
     """Build one tool of a toolset, or return None after adding errors to the list.
 
     The file's keys for this tool override `described`, which overrides the file's keys for the whole toolset.
@@ -56,10 +55,10 @@ def make_member(source: Source, member: str, described: JsonObject, errors: list
         return merged
 
     tool = source.parse(tool_model(), errors, keys(source.value))
-    return Made(tool, Snapshot.of("tool", keys(without_credentials(source)))) if tool else None
+    return MemberTool(tool, Snapshot.of("tool", keys(without_credentials(source)))) if tool else None
 
 
-def fixed_members(toolset: Tool, source: Source, errors: list[ConfigError]) -> list[Made]:
+def fixed_members(toolset: Tool, source: Source, errors: list[ConfigError]) -> list[MemberTool]:
     """Build the tools of a toolset whose tools Pawl defines itself, such as a browser."""
     members = toolset.config.members
     for name in toolset.tools.keys() - members.keys() if members else ():
@@ -96,7 +95,7 @@ def servers_of(workspace: Workspace) -> dict[str, Tool]:
     return {name: toolset for name, toolset in workspace.toolsets.items() if toolset.config.discovers_members}
 
 
-def presume(toolset: Tool, name: str) -> Tool:
+def offline_member(toolset: Tool, name: str) -> Tool:
     """Return a stand-in for an MCP server's tool, built from its file alone. It is only for trying policy on."""
     own = next((keys for tool, keys in toolset.tools.items() if qualified(toolset.name, tool) == name), ToolOptions())
     keys: JsonObject = {key: getattr(toolset, key) for key in tool_model().model_fields}
@@ -105,7 +104,7 @@ def presume(toolset: Tool, name: str) -> Tool:
     return tool_model().model_construct(**keys)
 
 
-class Presuming(dict[str, Tool]):
+class OfflineTools(dict[str, Tool]):
     """A workspace's tools by name, in which any name of the form SERVER__TOOL gives a stand-in for an MCP tool."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -116,7 +115,7 @@ class Presuming(dict[str, Tool]):
         server, _, tool = name.partition("__")
         if not (tool and server in self._servers):
             raise KeyError(name)
-        return presume(self._servers[server], name)
+        return offline_member(self._servers[server], name)
 
     def get(self, name: str, default: Json = None, /) -> Json:
         with suppress(KeyError):
@@ -127,7 +126,9 @@ class Presuming(dict[str, Tool]):
         return self.get(str(name)) is not None
 
 
-def add_delegates(agents: Found[Agent], tools: Found[Tool], errors: list[ConfigError]) -> dict[str, Snapshot]:
+def add_delegates(
+    agents: DefinitionSet[Agent], tools: DefinitionSet[Tool], errors: list[ConfigError]
+) -> dict[str, Snapshot]:
     """Add a tool for each agent that another delegates to, and return those tools' snapshots.
 
     A delegation is a read, because it changes nothing itself. Each call that the child makes is judged separately.
@@ -155,7 +156,7 @@ def add_delegates(agents: Found[Agent], tools: Found[Tool], errors: list[ConfigE
     return snapshots
 
 
-def _check_circles(start: str, agents: Found[Agent]) -> Iterator[ConfigError]:
+def _check_circles(start: str, agents: DefinitionSet[Agent]) -> Iterator[ConfigError]:
     """Yield an error if an agent can delegate to itself. The search is breadth first, and visits each agent once."""
     chains, seen = [[start]], set()
     for each in chains:

@@ -14,10 +14,9 @@ from typing import NamedTuple
 from pawl.domain.text import decode
 from pawl.domain.values import Json, JsonObject, NotJson, digest, exact_number, storable, to_json
 from pawl.features.evals.cases import EvalCase, SetFile
-from pawl.workspace.documents import MAX_BYTES, ConfigError, Document, Unreadable, read_documents
+from pawl.workspace.documents import MAX_BYTES, ConfigError, Source, UnreadableFile, YamlDocument, read_documents
 from pawl.workspace.files import files_in
 from pawl.workspace.model import Workspace
-from pawl.workspace.validation import Source
 
 EVALS = "evals"
 REFERENCE_SUFFIX = ".reference.json"
@@ -137,7 +136,7 @@ def load_set(
     return GoldenSet(name, stem, tuple(cases.values()), head.tolerance, head.min_score)
 
 
-def _read_documents(root: Path, path: Path, errors: list[ConfigError]) -> list[Document]:
+def _read_documents(root: Path, path: Path, errors: list[ConfigError]) -> list[YamlDocument]:
     """Read a case file as it is written: a `${NAME}` in a case is text, not a variable."""
     file = _label(root, path)
     try:
@@ -146,7 +145,7 @@ def _read_documents(root: Path, path: Path, errors: list[ConfigError]) -> list[D
         if path.suffix.lower() in _JSON_LINES:
             return [read_json_lines(file, read_text(path))]
         documents = read_documents(path.parent, path)
-    except Unreadable as error:
+    except UnreadableFile as error:
         errors.append(ConfigError(file, error.line, str(error)))
         return []
     return [replace(each, file=file, value=each.written, unset={}, supplied=[]) for each in documents]
@@ -186,24 +185,24 @@ def _parse_case(source: Source, workspace: Workspace, errors: list[ConfigError])
 
 
 def read_text(path: Path) -> str:
-    """Read a text file within the size limit. Raises `Unreadable`."""
+    """Read a text file within the size limit. Raises `UnreadableFile`."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
+            raise UnreadableFile(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
         return decode(path.read_bytes())
     except OSError as error:
-        raise Unreadable(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
+        raise UnreadableFile(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Unreadable(line, "this is not UTF-8. Save the file as UTF-8: in Excel, as 'CSV UTF-8'.") from None
+        raise UnreadableFile(line, "this is not UTF-8. Save the file as UTF-8: in Excel, as 'CSV UTF-8'.") from None
 
 
-def read_json_lines(file: str, text: str) -> Document:
+def read_json_lines(file: str, text: str) -> YamlDocument:
     lines = enumerate(re.split(r"\r\n?|\n", text), 1)  # not splitlines(): a JSON string may hold U+2028
     return _document(file, ((number, _parse_json(line, number, "this line")) for number, line in lines if line.strip()))
 
 
-def read_csv(file: str, text: str) -> Document:
+def read_csv(file: str, text: str) -> YamlDocument:
     """Read a case from each row. The header is the first row with a column `input`."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     for start, line in enumerate(lines := list(io.StringIO(text, newline=""))[:_TITLE_ROWS]):
@@ -213,17 +212,17 @@ def read_csv(file: str, text: str) -> Document:
             ]
             if "input" in keys:
                 if twice := next((key for key in keys if key and keys.count(key) > 1), None):
-                    raise Unreadable(start + 1, f"there are two columns '{twice}'. Keep one of them.")
+                    raise UnreadableFile(start + 1, f"there are two columns '{twice}'. Keep one of them.")
                 rows = _rows(text[sum(map(len, lines[: start + 1])) :], delimiter, start + 1)
                 return _document(file, ((number, _case_of_row(keys, cells, number)) for number, cells in rows))
-    raise Unreadable(1, "no column is named 'input'. Start with a header such as: name,input,tools,facts")
+    raise UnreadableFile(1, "no column is named 'input'. Start with a header such as: name,input,tools,facts")
 
 
-def _document(file: str, cases: Iterator[tuple[int, Json]]) -> Document:
-    document = Document(file, {"cases": []})
+def _document(file: str, cases: Iterator[tuple[int, Json]]) -> YamlDocument:
+    document = YamlDocument(file, {"cases": []})
     for index, (line, case) in enumerate(cases):
         if not isinstance(case, dict):
-            raise Unreadable(line, 'this line is not a case. Write one like {"input": "Hello."} on each.')
+            raise UnreadableFile(line, 'this line is not a case. Write one like {"input": "Hello."} on each.')
         document.value["cases"].append(case)
         document.lines["cases", index] = line
     return document
@@ -239,7 +238,7 @@ def _rows(text: str, delimiter: str, above: int) -> Iterator[tuple[int, list[str
                 yield line, cells
             line = above + reader.line_num + 1
     except csv.Error as error:
-        raise Unreadable(line, f'not valid CSV: {error}. Close each quote, and write "" for one inside.') from None
+        raise UnreadableFile(line, f'not valid CSV: {error}. Close each quote, and write "" for one inside.') from None
 
 
 def _column_key(heading: str) -> str:
@@ -254,13 +253,15 @@ def _case_of_row(keys: list[str], cells: list[str], line: int) -> JsonObject:
         if not cell:
             continue
         if not (key := keys[index] if index < len(keys) else ""):
-            raise Unreadable(line, f"cell {index + 1} has no heading. Give it one, or quote a cell with a delimiter.")
+            raise UnreadableFile(
+                line, f"cell {index + 1} has no heading. Give it one, or quote a cell with a delimiter."
+            )
         *outer, last = key.split(".")
         place = case
         for name in outer:
             place = place.setdefault(name, {}) if isinstance(place, dict) else place
         if not isinstance(place, dict) or last in place:
-            raise Unreadable(line, f"the column '{key}' overlaps another. Fill in only one of them.")
+            raise UnreadableFile(line, f"the column '{key}' overlaps another. Fill in only one of them.")
         place[last] = _cell_value(key, cell, line)
     return case
 
@@ -269,7 +270,7 @@ def _cell_value(key: str, cell: str, line: int) -> Json:
     if key in _JSON:
         return _parse_json(cell, line, f"the cell '{key}'")
     if key.startswith("arguments.") or (key in _JSON_OR_TEXT and cell.startswith("[")):
-        with suppress(Unreadable):
+        with suppress(UnreadableFile):
             value = _parse_json(cell, line, key)
             if isinstance(value, list | dict) or json.dumps(value) == cell:  # 1e5 and 1.50 may be codes
                 return value
@@ -289,7 +290,7 @@ def _parse_json(text: str, line: int, subject: str) -> Json:
         problem = str(error)
     except RecursionError:
         problem = "it is nested too deeply"
-    raise Unreadable(line, f"{subject} is not one whole JSON value: {problem}. Correct it.")
+    raise UnreadableFile(line, f"{subject} is not one whole JSON value: {problem}. Correct it.")
 
 
 def _without_duplicate_keys(pairs: list[tuple[str, Json]]) -> JsonObject:

@@ -18,7 +18,7 @@ from pawl.features.evals.cases import Share
 from pawl.features.evals.events import CaseScore, EvaluationRecorded
 from pawl.features.evals.golden_sets import GoldenSet, read_text
 from pawl.storage.files import write_atomically
-from pawl.workspace.documents import Unreadable
+from pawl.workspace.documents import UnreadableFile
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -102,7 +102,7 @@ def _read_reference_file(golden: GoldenSet) -> dict[str, _Accepted]:
     path = golden.reference_file
     try:
         return _FILE.validate_json(read_text(path)) if path.exists() else {}
-    except Unreadable as error:
+    except UnreadableFile as error:
         raise PawlError(f"{path}:{error.line}: {error}", code="reference_damaged") from None
     except ValidationError as error:
         first = error.errors()[0]

@@ -10,10 +10,9 @@ from pawl.domain.errors import InvalidRequest, NotFound, agent_not_found, sugges
 from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
 from pawl.storage.database import Database
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Source, UnreadableFile, YamlDocument, read_documents
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.references import Found, check_agents
-from pawl.workspace.validation import Source
+from pawl.workspace.references import DefinitionSet, check_agents
 
 _SHORTEST_VERSION = 6
 
@@ -63,7 +62,7 @@ def with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace
             code="model_not_found",
         )
     definition = workspace.agents[agent].model_dump(mode="json", exclude_unset=True) | {"model": model}
-    return _with_agent(workspace, Source(Document(f"{agent} on {model}", definition), ()))
+    return _with_agent(workspace, Source(YamlDocument(f"{agent} on {model}", definition), ()))
 
 
 def with_version(database: Database, workspace: Workspace, agent: str, version: str) -> tuple[Workspace, str]:
@@ -81,7 +80,7 @@ def with_version(database: Database, workspace: Workspace, agent: str, version: 
 def _from_file(path: Path, agent: str) -> Source:
     try:
         files = [Source(document, ()) for document in read_documents(path.parent, path)]
-    except Unreadable as error:
+    except UnreadableFile as error:
         raise WorkspaceError([ConfigError(path.name, error.line, str(error))]) from None
     for file in files:
         for source in map(file.at, range(len(file.value))) if isinstance(file.value, list) else [file]:
@@ -104,15 +103,15 @@ def _stored_version(database: Database, version: str, agent: str) -> Source:
             f"Give at least {_SHORTEST_VERSION} characters of a version.",
             code="version_not_found",
         )
-    return Source(Document(f"version {version}", found[0]), ())
+    return Source(YamlDocument(f"version {version}", found[0]), ())
 
 
 def _with_agent(workspace: Workspace, source: Source) -> Workspace:
     """Put an agent into a copy of the workspace, if that has the tools and models that it names."""
     errors: list[ConfigError] = []
     if agent := source.parse(Agent, errors):
-        agents = Found("agent", "name", {agent.name: source}, {agent.name: agent})
-        tools = Found("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
+        agents = DefinitionSet("agent", "name", {agent.name: source}, {agent.name: agent})
+        tools = DefinitionSet("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
         errors += check_agents(agents, tools, workspace.settings)
         for name in (name for name in agent.delegates if name not in workspace.tools):
             errors.append(source.error(f"no agent in the workspace delegates to '{name}'. Add it there.", "delegates"))

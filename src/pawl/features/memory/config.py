@@ -7,14 +7,13 @@ from pydantic import Field, field_validator
 
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.fields import Definition, Duration, FieldError, OnOrOff, Strings
-from pawl.workspace.references import Found
+from pawl.workspace.references import DefinitionSet
 from pawl.workspace.rules import Rule
 from pawl.workspace.settings import SettingsPart
 from pawl.workspace.tool_kind import MemoryKind, member_keys
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import Source
 
 Kind: TypeAlias = Literal["fact", "preference", "commitment", "lesson", "task"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -59,7 +58,7 @@ class Memory(MemoryKind):
         if tool.result.trusted:
             raise FieldError("a model wrote what is remembered, so it can vouch for no value. Remove it.", "result")
 
-    def warnings(self, tool: Tool, agent: Agent, source: Source, rules: Found[Rule]) -> Iterator[ConfigError]:
+    def warnings(self, tool: Tool, agent: Agent, source: Source, rules: DefinitionSet[Rule]) -> Iterator[ConfigError]:
         if tool.member == "recall" and agent.public:
             problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
             yield source.error(f"{problem} Give each a key, or leave it out.", "public")

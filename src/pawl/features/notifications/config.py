@@ -9,12 +9,11 @@ from typing import Annotated, Literal, Self, TypeAlias, get_args
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, check_file
 from pawl.workspace.fields import Duration, FieldError, Lower, Name, Names, OneOrMany
 from pawl.workspace.references import CheckContext
 from pawl.workspace.sections.network import Remote, check_address
 from pawl.workspace.settings import SettingsPart
-from pawl.workspace.validation import check_file
 
 MailTopic: TypeAlias = Literal[
     "approval.waiting", "approval.revised", "approval.escalated", "approval.reminder", "question.asked"

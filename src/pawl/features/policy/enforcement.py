@@ -63,7 +63,7 @@ from pawl.workspace.editions import (
     take_edition,
 )
 from pawl.workspace.files import POLICIES, Edition
-from pawl.workspace.model import Snapshot, Version, Workspace, WorkspaceError
+from pawl.workspace.model import Snapshot, Workspace, WorkspaceError, WorkspaceVersion
 
 log = structlog.get_logger()
 
@@ -108,7 +108,7 @@ class _Enforcer:
         self._referenced = referenced_files(system.workspace)
         self._tried: Fingerprint | None = None
         self._retry_at = math.inf
-        self._unloadable: tuple[Version | None, float] = None, 0.0
+        self._unloadable: tuple[WorkspaceVersion | None, float] = None, 0.0
         """The version in force that failed to load here, and when to try it again."""
         self._read_to = 0
         """The `seq` up to which every reload request has been answered."""
@@ -195,9 +195,9 @@ class _Enforcer:
 
         False if the files or the version in force changed meanwhile: what was read may be part old and part new.
         """
-        system, version = self._system, Version.of(own)
+        system, version = self._system, WorkspaceVersion.of(own)
 
-        def prepare() -> tuple[Version | None, str | Recount]:
+        def prepare() -> tuple[WorkspaceVersion | None, str | Recount]:
             with system.database.read() as connection:
                 outdated = _why_outdated(system.database, system.state, connection, version, request)
                 return version_in_force(connection), outdated or Recount(system, connection, own.rules, own)
@@ -222,9 +222,14 @@ class _Enforcer:
         return True
 
     def _record(
-        self, own: Workspace, before: Version | None, recount: Recount, request: int | None, transaction: Transaction
+        self,
+        own: Workspace,
+        before: WorkspaceVersion | None,
+        recount: Recount,
+        request: int | None,
+        transaction: Transaction,
     ) -> bool:
-        system, connection, version = self._system, transaction.connection, Version.of(own)
+        system, connection, version = self._system, transaction.connection, WorkspaceVersion.of(own)
         exclude_admissions(transaction)
         if version_in_force(connection) != before or _awaited_edition(connection) not in (None, version.edition):
             return False
@@ -257,7 +262,7 @@ class _Enforcer:
                     await self._write(partial(self._refuse, faults=(_CANNOT_FOLLOW, *_error_messages(error))))
         return False
 
-    async def _adopt(self, version: Version) -> None:
+    async def _adopt(self, version: WorkspaceVersion) -> None:
         system = self._system
         workspace = await asyncio.to_thread(_load_recorded, system, version)
         await self._write(lambda transaction: store_definitions(transaction, workspace.snapshots))
@@ -269,7 +274,7 @@ class _Enforcer:
             await self._write(self._withdraw_complaint)
 
     async def _open(
-        self, workspace: Workspace, version: Version, opened: AsyncExitStack, *, may_be_down: bool
+        self, workspace: Workspace, version: WorkspaceVersion, opened: AsyncExitStack, *, may_be_down: bool
     ) -> Policy:
         """Prepare a policy. Unchanged Rego keeps its OPA, so rules can change while OPA is down."""
         running = self._system.kernel.gate.policy
@@ -277,7 +282,9 @@ class _Enforcer:
             running = await opened.enter_async_context(opening_policy(workspace, may_be_down=may_be_down))
         return Policy(workspace.rules, version.policy or "", running.consultant)
 
-    async def _enforce(self, workspace: Workspace, policy: Policy, version: Version, opened: AsyncExitStack) -> None:
+    async def _enforce(
+        self, workspace: Workspace, policy: Policy, version: WorkspaceVersion, opened: AsyncExitStack
+    ) -> None:
         """Hand a version to the gate. The replaced policy's resources close with `opened`."""
         gate = self._system.kernel.gate
         replaced, was = gate.policy, gate.version
@@ -320,7 +327,7 @@ class _Enforcer:
 
     def _record_pinned_tools(self, workspace: Workspace, transaction: Transaction) -> None:
         join_admissions(transaction)
-        if version_in_force(transaction.connection) == Version.of(workspace):
+        if version_in_force(transaction.connection) == WorkspaceVersion.of(workspace):
             self._record_load(transaction, workspace)
             transaction.after_commit.append(lambda: setattr(self, "_recorded", workspace.tool_snapshots))
 
@@ -395,7 +402,7 @@ def load_own(system: System) -> Workspace:
     return system.loaded.prepared(reload_edition(running, files))
 
 
-def _load_recorded(system: System, version: Version) -> Workspace:
+def _load_recorded(system: System, version: WorkspaceVersion) -> Workspace:
     """Load the version that another process put in force, with the rules as that process read them."""
     with system.database.read() as connection:
         # Only a policy that the journal names, so that none can be put in force without auditors seeing it.
@@ -414,7 +421,7 @@ def _load_recorded(system: System, version: Version) -> Workspace:
 
 
 def _why_outdated(
-    database: Database, state: Path, connection: sa.Connection, own: Version, request: int | None
+    database: Database, state: Path, connection: sa.Connection, own: WorkspaceVersion, request: int | None
 ) -> str | None:
     """Say why this process's files may not replace the version in force. None if they may."""
     in_force = version_in_force(connection)
@@ -429,7 +436,7 @@ def _why_outdated(
     )
 
 
-def _save_files_version(database: Database, state: Path, own: Version) -> None:
+def _save_files_version(database: Database, state: Path, own: WorkspaceVersion) -> None:
     """Note what this process's files hold, so that a change to them counts as one even across a restart."""
     if database.is_shared:
         with suppress(OSError):

@@ -36,11 +36,10 @@ from pawl.policies.policy import Ruling
 from pawl.policies.trace import RuleAccount, trace_rules
 from pawl.runtime.system import System
 from pawl.workspace.cases import Situation
-from pawl.workspace.documents import ConfigError, Document
+from pawl.workspace.documents import ConfigError, Source, YamlDocument
 from pawl.workspace.loader import load_offline
 from pawl.workspace.model import Workspace
 from pawl.workspace.sections.opa import OPA_RULE
-from pawl.workspace.validation import Source
 
 Caveat = Literal["refused", "erased", "no_tool", "todays_tool", "short_totals"]
 
@@ -104,7 +103,7 @@ def _explain_described(
     workspace: Workspace, described: JsonObject, access: Access, tenant: str, now: datetime
 ) -> Explanation:
     errors: list[ConfigError] = []
-    source = Source(Document("", inputs.json_value("call", described)), ())
+    source = Source(YamlDocument("", inputs.json_value("call", described)), ())
     if situation := source.parse(Situation, errors):
         errors += [source.error(message, *path) for message, path in situation.mismatches(workspace)]
     if errors or situation is None:

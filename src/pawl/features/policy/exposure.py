@@ -20,7 +20,7 @@ from pawl.workspace.fields import NAME
 from pawl.workspace.model import Workspace
 from pawl.workspace.rules import RULE_FUNCTIONS, RULE_VARIABLES, Rule
 from pawl.workspace.tools import Tool
-from pawl.workspace.toolsets import presume, servers_of
+from pawl.workspace.toolsets import offline_member, servers_of
 
 _ANY = "*"
 
@@ -104,7 +104,7 @@ def _with_unseen_tools(workspace: Workspace) -> Workspace:
     named = [name for name, *_ in mentions(workspace)] + [name for rule in workspace.rules for name in rule.tools or ()]
     names = [name for name in named if "__" in name and name.partition("__")[0] in unseen]
     names += [*filter(NAME.fullmatch, workspace.held), *(member_name(server, _ANY) for server in unseen)]
-    presumed = {name: presume(servers[name.partition("__")[0]], name) for name in names}
+    presumed = {name: offline_member(servers[name.partition("__")[0]], name) for name in names}
     return replace(workspace, tools=workspace.tools | presumed)
 
 

@@ -18,13 +18,12 @@ from pawl.kernel.arguments import Refused
 from pawl.policies.policy import RuleResult, Ruling
 from pawl.runtime.system import System
 from pawl.workspace.cases import PolicyCase, load_cases
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.files import POLICIES
 from pawl.workspace.loader import load_offline, load_policy
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
-from pawl.workspace.validation import Source
 
 A_WEDNESDAY_MORNING = datetime.fromisoformat("2026-01-07 10:00")
 """The time of a test case without `now`, which must not pass by day and fail by night."""

@@ -43,7 +43,7 @@ from pawl.tools.mcp.pinning import with_pins
 from pawl.workspace.editions import import_code, load_edition, take_edition
 from pawl.workspace.files import Edition
 from pawl.workspace.loader import SETTINGS_FILE
-from pawl.workspace.model import Snapshot, Version, Workspace, WorkspaceError
+from pawl.workspace.model import Snapshot, Workspace, WorkspaceError, WorkspaceVersion
 from pawl.workspace.variables import VARIABLE
 
 Status: TypeAlias = Literal["pending", "accepted", "rejected", "withdrawn", "outdated"]
@@ -224,7 +224,7 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
         else:
             accepted = EditionAccepted(**fields, edition=files.version, role=files.role)
             system.gateway.administer(transaction, caller, accepted)
-            put_in_force(transaction, Version(files.version, None))
+            put_in_force(transaction, WorkspaceVersion(files.version, None))
 
     with system.database.read() as connection:
         proposal = check(connection)
@@ -250,7 +250,9 @@ def _require_importable(root: Path, files: Edition, changed: tuple[str, ...]) ->
 def _wait_until_loaded(system: System, files: Edition) -> None:
     """Wait for a server, if one is up. No call is admitted by the earlier edition meanwhile."""
     deadline = time.monotonic() + _LOADING_SECONDS
-    while system.loaded.version_in_force() == Version(files.version, None) and is_taken(system.state, system.database):
+    while system.loaded.version_in_force() == WorkspaceVersion(files.version, None) and is_taken(
+        system.state, system.database
+    ):
         if time.monotonic() > deadline:
             raise Unavailable(
                 "The proposal is accepted, but no server has loaded it yet, and calls wait until one has. "

@@ -16,7 +16,7 @@ from pawl.storage.files import write_atomically
 from pawl.workspace.fields import snake_case
 from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
-from pawl.workspace.references import Found
+from pawl.workspace.references import DefinitionSet
 from pawl.workspace.tools import Tool
 from pawl.workspace.variables import VARIABLE
 
@@ -167,7 +167,7 @@ def _listed(operation: Operation, unsupported: Unsupported | None = None) -> Lis
 
 
 def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[WrittenTool]:
-    found: Found[Tool] = Found("tool", "name")
+    found: DefinitionSet[Tool] = DefinitionSet("tool", "name")
     entries = (entry for entry in entries_in(Files(root), "tools", found, []) if isinstance(entry.value, dict))
     homes = [(str(entry.value.get("name")), entry.document.file) for entry in entries]
     written = []

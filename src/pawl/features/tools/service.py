@@ -20,7 +20,7 @@ from pawl.storage.database import Transaction
 from pawl.tools.mcp.pinning import unoffered
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
-from pawl.workspace.toolsets import presume, servers_of
+from pawl.workspace.toolsets import offline_member, servers_of
 
 
 class ToolView(Frozen):
@@ -142,7 +142,7 @@ def _pinned(workspace: Workspace, pin: Pin) -> ToolView:
     return ToolView(
         name=pin.name,
         kind="mcp",
-        effect=(tool or presume(workspace.toolsets[pin.server], pin.name)).effect,
+        effect=(tool or offline_member(workspace.toolsets[pin.server], pin.name)).effect,
         description=tool.description if tool else "",
         state="unusable" if pin.state == "pinned" and not tool else pin.state,
         held=None if tool else workspace.held.get(pin.name),

@@ -28,11 +28,11 @@ from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.files import write_atomically
 from pawl.workspace.agents import Agent
+from pawl.workspace.documents import Source
 from pawl.workspace.editions import load_edition, take_edition
 from pawl.workspace.files import Edition
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.validation import Source
 from pawl.workspace.variables import escape_variables
 
 _ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}

@@ -34,7 +34,7 @@ from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
 from pawl.workspace.model import Snapshot
-from pawl.workspace.references import Found
+from pawl.workspace.references import DefinitionSet
 from pawl.workspace.tools import Tool, tool_model
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -119,7 +119,7 @@ class Difference(Frozen):
 class VersionStore:
     """Every known version of every agent: those in the journal, and those in the files."""
 
-    agents: Found[Agent]
+    agents: DefinitionSet[Agent]
     """The agents in the files on disk, which a server may not have loaded yet."""
     faults: list[ConfigError]
     by_agent: dict[str, dict[str, str]]
@@ -127,7 +127,7 @@ class VersionStore:
 
     @classmethod
     def read(cls, root: Path, connection: sa.Connection) -> Self:
-        store = cls(Found("agent", "name"), [], {})
+        store = cls(DefinitionSet("agent", "name"), [], {})
         for entry in entries_in(Files(root), "agents", store.agents, store.faults):
             store.agents.add(entry, entry.parse(Agent, store.faults), store.faults)
         for name in _holding_credentials(root, store.agents):
@@ -278,12 +278,13 @@ def _latest(scores: list[Score]) -> list[Score]:
     return sorted(latest.values(), key=lambda score: score.created_at, reverse=True)
 
 
-def _holding_credentials(root: Path, agents: Found[Agent]) -> list[str]:
+def _holding_credentials(root: Path, agents: DefinitionSet[Agent]) -> list[str]:
     """Name the agents whose definitions read a credential, which must not be shown or stored."""
     if not (filled := [name for name in agents.valid if agents.sources[name].supplied]):
         return []
     parsed = (
-        entry.parse(tool_model(), []) for entry in entries_in(Files(root), "tools", Found[Tool]("tool", "name"), [])
+        entry.parse(tool_model(), [])
+        for entry in entries_in(Files(root), "tools", DefinitionSet[Tool]("tool", "name"), [])
     )
     settings, tools = load_settings(root), [tool for tool in parsed if tool]
     return [name for name in filled if any(check_credentials([agents.sources[name]], settings, tools))]

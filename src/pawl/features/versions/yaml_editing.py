@@ -12,7 +12,7 @@ from ruamel.yaml.tokens import Token
 
 from pawl.domain.values import Json, JsonObject
 from pawl.features.versions.rendering import as_yaml
-from pawl.workspace.validation import Source
+from pawl.workspace.documents import Source
 from pawl.workspace.variables import escape_variables
 
 _COMMENT = re.compile(r"#.*")

@@ -12,13 +12,12 @@ from pawl.domain.pins import UNUSABLE, Described, Pin, qualified
 from pawl.domain.schemas import KEYWORDS, Schema, SchemaError
 from pawl.domain.values import Json, JsonObject
 from pawl.tools.mcp.config import Mcp
-from pawl.workspace.documents import ConfigError, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Source, UnreadableFile, read_documents
 from pawl.workspace.fields import NAME, KeyPath
 from pawl.workspace.loader import policy_files, policy_folders, rule_entries
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import ToolOptions
 from pawl.workspace.toolsets import servers_of, with_members
-from pawl.workspace.validation import Source
 
 _HELD = {
     "changed": "Its server has changed its definition, and an admin has yet to accept that.",
@@ -133,7 +132,7 @@ def _rule_sources(workspace: Workspace) -> Iterator[Source]:
     """Reread the policy files for the rules' locations, which a workspace does not keep."""
     for path in (path for folder in policy_folders(workspace.root) for path in policy_files(folder)):
         if path.suffix.lower() != ".rego":
-            with suppress(Unreadable):
+            with suppress(UnreadableFile):
                 entries = rule_entries(read_documents(workspace.root, path), [])
                 yield from (entry for entry in entries if isinstance(entry.value, dict))
 

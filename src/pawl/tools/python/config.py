@@ -5,12 +5,11 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, PlainSerializer
 
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.documents import ConfigError
+from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.files import Files
 from pawl.workspace.functions import FunctionError, ToolFunction
 from pawl.workspace.tool_kind import ToolKind
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import Source
 
 _HELP = "Calls a typed Python function: `file.py:function`, relative to the workspace, or `package.module:function`."
 

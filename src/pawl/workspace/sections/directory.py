@@ -16,7 +16,7 @@ from pydantic import AfterValidator, Field
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.text import decode
 from pawl.domain.users import DEFAULT_TENANT, person_id
-from pawl.workspace.documents import ConfigError, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, UnreadableFile, read_documents
 from pawl.workspace.fields import Definition, Duration, Name, Names
 
 MAX_BYTES = 64 * 2**20
@@ -93,16 +93,16 @@ def _read(root: Path, settings: Directory, _version: object) -> DirectoryData:
     path = root / file
     try:
         if not path.is_file():  # opening a pipe would block
-            raise Unreadable(1, "there is no such file. Paths start at the workspace.")
+            raise UnreadableFile(1, "there is no such file. Paths start at the workspace.")
         read = _yaml_rows if path.suffix.lower() in (".yaml", ".yml", ".json") else _csv_rows
         for line, row in read(path, settings.user):
             if problem := _add(listing, settings, row):
                 listing.skipped.append(ConfigError(file, line, problem))
         if not listing.people:
-            raise Unreadable(1, f"it lists nobody. Give each person a row with their '{settings.user}'.")
+            raise UnreadableFile(1, f"it lists nobody. Give each person a row with their '{settings.user}'.")
         if settings.id and settings.id not in listing.columns:
-            raise Unreadable(1, f"no column is named '{settings.id}'. Add it, or change 'directory.id'.")
-    except Unreadable as error:
+            raise UnreadableFile(1, f"no column is named '{settings.id}'. Add it, or change 'directory.id'.")
+    except UnreadableFile as error:
         return DirectoryData(error=ConfigError(file, error.line, str(error)))
     return listing
 
@@ -141,34 +141,36 @@ def _csv_rows(path: Path, key: str) -> _Rows:
                 headings = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
                 if key in (names := [attribute_name(heading) for heading in headings]):
                     return _below(names, lines[start + 1 :], delimiter, start + 1)
-    raise Unreadable(1, f"no column is named '{key}'. Add it, or name the right one in 'directory.user'.")
+    raise UnreadableFile(1, f"no column is named '{key}'. Add it, or name the right one in 'directory.user'.")
 
 
 def _below(names: list[str], lines: list[str], delimiter: str, header: int) -> _Rows:
     if twice := next((name for name in names if name and names.count(name) > 1), None):
-        raise Unreadable(header, f"there are two columns '{twice}'. Keep one of them.")
+        raise UnreadableFile(header, f"there are two columns '{twice}'. Keep one of them.")
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), header + 1
     try:
         for cells in ([*map(_cell, cells)] for cells in reader):
             if any(cells[len(names) :]):  # the cells after an unquoted delimiter would be in the wrong columns
-                raise Unreadable(line, f"this row has more cells than the header. Quote a cell that holds {delimiter}")
+                raise UnreadableFile(
+                    line, f"this row has more cells than the header. Quote a cell that holds {delimiter}"
+                )
             if any(cells):
                 yield line, {name: cell for name, cell in zip(names, cells + [""] * len(names), strict=False) if name}
             line = header + reader.line_num + 1
     except csv.Error as error:
-        raise Unreadable(line, f'not valid CSV: {error}. Close each quote, and write "" for one inside.') from None
+        raise UnreadableFile(line, f'not valid CSV: {error}. Close each quote, and write "" for one inside.') from None
 
 
 def _text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Export fewer columns.")
+            raise UnreadableFile(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Export fewer columns.")
         return decode(path.read_bytes())
     except OSError as error:
-        raise Unreadable(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
+        raise UnreadableFile(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Unreadable(line, "this is not UTF-8. Save the file as UTF-8: in Excel, as 'CSV UTF-8'.") from None
+        raise UnreadableFile(line, "this is not UTF-8. Save the file as UTF-8: in Excel, as 'CSV UTF-8'.") from None
 
 
 def _yaml_rows(path: Path, key: str) -> _Rows:
@@ -178,7 +180,7 @@ def _yaml_rows(path: Path, key: str) -> _Rows:
         for place, person in people.items() if isinstance(people, dict) else enumerate(_listed(people)):
             line = document.lines.get((place,), 1)
             if not isinstance(person := person or {}, dict):
-                raise Unreadable(line, f"this is not a person. Write a list like: - {{{key}: ann, manager: bo}}")
+                raise UnreadableFile(line, f"this is not a person. Write a list like: - {{{key}: ann, manager: bo}}")
             row = {key: place} if isinstance(place, str) else {}
             plain = {name: value for name, value in person.items() if not isinstance(value, list | dict)}
             row |= {attribute_name(name): "" if value is None else _cell(str(value)) for name, value in plain.items()}

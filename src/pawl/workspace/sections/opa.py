@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from pawl.workspace.documents import Unreadable
+from pawl.workspace.documents import UnreadableFile
 from pawl.workspace.fields import Duration, Url
 from pawl.workspace.sections.access import is_protected
 from pawl.workspace.sections.network import Remote
@@ -76,7 +76,7 @@ class Rego:
 
 
 def read_rego(root: Path, folder: Path, path: Path, text: str) -> Rego:
-    """Check a Rego file's package line, and return the file. Raises `Unreadable`. Only OPA can check the rest."""
+    """Check a Rego file's package line, and return the file. Raises `UnreadableFile`. Only OPA can check the rest."""
     _end_of_header(text)
     return Rego(path.relative_to(root).as_posix(), path.relative_to(folder).as_posix(), text)
 
@@ -85,4 +85,6 @@ def _end_of_header(text: str) -> int:
     start = comments.end() if (comments := _COMMENTS.match(text)) else 0
     if package := _PACKAGE.match(text, start):
         return package.end()
-    raise Unreadable(text.count("\n", 0, start) + 1, "Pawl reads only one package. Begin the file with 'package pawl'.")
+    raise UnreadableFile(
+        text.count("\n", 0, start) + 1, "Pawl reads only one package. Begin the file with 'package pawl'."
+    )

@@ -18,7 +18,7 @@ from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.text import decode
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, storable
 from pawl.tools.http.config import FORM, MULTIPART
-from pawl.workspace.documents import Converter, Document, Unreadable, explain_yaml
+from pawl.workspace.documents import Converter, UnreadableFile, YamlDocument, explain_yaml
 from pawl.workspace.fields import snake_case
 from pawl.workspace.misreadings import keep_declared_text
 
@@ -141,7 +141,7 @@ def read_spec(path: Path) -> Spec:
         data = file.read(MAX_JSON_MIB * 2**20 + 1)
     try:
         document = _parse(data, path.suffix.lower())
-    except Unreadable as error:
+    except UnreadableFile as error:
         raise InvalidRequest(f"{path}:{error.line}: {error}", code="invalid_openapi") from None
     if isinstance(document, dict) and str(document.get("swagger")).strip() in ("2", "2.0"):
         document = _upgrade_document(document)
@@ -166,30 +166,32 @@ def _name(operation_id: str, method: str, path: str) -> str:
 def _parse(data: bytes, suffix: str) -> Json:
     too_large = f"the limit is {MAX_JSON_MIB} MiB of JSON or {MAX_YAML_MIB} MiB of YAML. Cut it to the paths you need."
     if len(data) > MAX_JSON_MIB * 2**20:
-        raise Unreadable(1, too_large)
+        raise UnreadableFile(1, too_large)
     try:
         text = decode(data)
         if suffix == ".json" or text.lstrip().startswith("{"):
             return storable(json.loads(text))
         if len(data) > MAX_YAML_MIB * 2**20:
-            raise Unreadable(1, too_large)
+            raise UnreadableFile(1, too_large)
         yaml = YAML(typ="safe", pure=True)
         if node := yaml.compose(text):
             keep_declared_text(node)
-        return node and Converter(yaml, Document(""), max_values=MAX_YAML_VALUES).convert(node, ())
+        return node and Converter(yaml, YamlDocument(""), max_values=MAX_YAML_VALUES).convert(node, ())
     except UnicodeDecodeError as error:
-        raise Unreadable(data.count(b"\n", 0, error.start) + 1, "this is not UTF-8. Save the file as UTF-8.") from None
+        raise UnreadableFile(
+            data.count(b"\n", 0, error.start) + 1, "this is not UTF-8. Save the file as UTF-8."
+        ) from None
     except json.JSONDecodeError as error:
-        raise Unreadable(error.lineno, f"not valid JSON: {error.msg}. Correct it, or export it again.") from None
+        raise UnreadableFile(error.lineno, f"not valid JSON: {error.msg}. Correct it, or export it again.") from None
     except MarkedYAMLError as error:
-        raise Unreadable(error.problem_mark.line + 1, explain_yaml(error)) from None
+        raise UnreadableFile(error.problem_mark.line + 1, explain_yaml(error)) from None
     except YAMLError as error:
         line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1
-        raise Unreadable(line, "the file holds a control character. Remove it.") from None
+        raise UnreadableFile(line, "the file holds a control character. Remove it.") from None
     except RecursionError:
-        raise Unreadable(1, f"the file is nested more than {MAX_DEPTH} levels deep. Flatten it.") from None
+        raise UnreadableFile(1, f"the file is nested more than {MAX_DEPTH} levels deep. Flatten it.") from None
     except ValueError as error:
-        raise Unreadable(1, f"the file cannot be used: {error}. Correct it.") from None
+        raise UnreadableFile(1, f"the file cannot be used: {error}. Correct it.") from None
 
 
 def _upgrade_document(document: JsonObject) -> JsonObject:
