@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from pawl.features.baselines.measures import Sample
+from pawl.features.baselines.measures import RunSample
 
 _START = datetime(2026, 1, 1, tzinfo=UTC)
 _RUNS_A_DAY = 150
@@ -38,7 +38,7 @@ class Shape:
         first, second, *others = self.mix
         return replace(self, mix=(first - points, second + points, *others))
 
-    def run(self, number: int, rng: random.Random) -> Sample:
+    def run(self, number: int, rng: random.Random) -> RunSample:
         usual = max(2, round(rng.choice(self.steps) * self._noise(rng, self.spread)))
         steps = min(round(usual * self.stretch + rng.uniform(-0.49, 0.49)), 500)
         picks = rng.choices(range(len(self.mix)), self.mix, k=steps - 1)
@@ -47,7 +47,7 @@ class Shape:
         calls = Counter(f"tool{pick}" for pick in picks)
         tokens = steps * (600 + 75 * steps) * self._noise(rng, 0.25)
         load = 1.25 ** math.sin(2 * math.pi * number / _RUNS_A_DAY)
-        return Sample(
+        return RunSample(
             run_id=f"run_{number}",
             version="1",
             ended_at=_START + timedelta(days=number / _RUNS_A_DAY),

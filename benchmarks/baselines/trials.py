@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from benchmarks.baselines.traffic import Shape
-from pawl.features.baselines.cusum import Yardstick
-from pawl.features.baselines.detector import Alarm, Watch
-from pawl.features.baselines.profiles import learn
+from pawl.features.baselines.cusum import CusumModel
+from pawl.features.baselines.detector import Alarm, ShiftDetector
+from pawl.features.baselines.measures import learn
 
 DRIFT_RUNS = 1000
 """Over which steps creep up to twice their number."""
@@ -35,8 +35,8 @@ CHANGES = {
 class Trial:
     def __init__(self, shape: Shape, seed: str, learning: int) -> None:
         self._shape, self._rng, self._numbers = shape, random.Random(seed), count()
-        self._yardstick = Yardstick(learn([shape.run(next(self._numbers), self._rng) for _ in range(learning)]))
-        self._watch = Watch()
+        self._yardstick = CusumModel(learn([shape.run(next(self._numbers), self._rng) for _ in range(learning)]))
+        self._watch = ShiftDetector()
 
     def false_alerts(self, runs: int) -> int:
         """Even those that the server would add to an alert that is still open."""
@@ -59,7 +59,7 @@ class Trial:
         return self._see(self._shape.stretched(_RUNAWAY)) is not None
 
     def _settle(self) -> None:
-        self._watch = Watch()
+        self._watch = ShiftDetector()
         self.false_alerts(SETTLING)
 
     def _see(self, shape: Shape) -> Alarm | None:

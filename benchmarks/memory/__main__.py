@@ -145,7 +145,7 @@ def main() -> None:
     parser.add_argument("--mistakes", action="store_true", help="list what Pawl got wrong")
     parser.add_argument("--items", type=int, default=1000, help="how many to time a recall among; 0 for no timing")
     options, clock = parser.parse_args(), Clock()
-    semantic_search.PATIENCE_SECONDS = 600  # a busy machine must not turn this into a measure of words alone
+    semantic_search.TIMEOUT_SECONDS = 600.0  # a busy machine must not turn this into a measure of words alone
     settings = {
         "models": {"default": {"base_url": "http://127.0.0.1:9/v1", "model": "never-asked"}},
         "embeddings": {"embedded": {"source": options.model}},

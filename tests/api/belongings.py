@@ -9,7 +9,7 @@ from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import new_id, utc_now
 from pawl.features.approvals import cover
 from pawl.features.audit import holds
-from pawl.features.baselines import pinning
+from pawl.features.baselines import service as baselines
 from pawl.features.baselines.events import AlertRaised, Finding
 from pawl.features.baselines.jobs import catch_up
 from pawl.features.notifications import service as notifications
@@ -184,7 +184,7 @@ class Belongings:
 
     @cached_property
     def pinned(self):
-        pinning.pin(self._bench.system, self._bench.admin, self.practised, "7d", "now", MARK)
+        baselines.pin(self._bench.system, self._bench.admin, self.practised, "7d", "now", MARK)
         return self.agent
 
     @cached_property

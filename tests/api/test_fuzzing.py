@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
-from pawl.features.notifications import delivery
+from pawl.features.notifications import jobs as notifications_jobs
 from pawl.features.switches import service as switches
 from tests.api.belongings import Belongings, furnish
 from tests.api.conftest import Api
@@ -76,7 +76,7 @@ def fuzz(api, session, operation, mode, things):
 
 @pytest.fixture
 def api(bench, monkeypatch, tmp_path):
-    monkeypatch.setattr(delivery, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(notifications_jobs, "POLL_SECONDS", 0.01)
     monkeypatch.chdir(tmp_path)
     # Schemathesis 4.24's newer generator needs an older jsonschema-rs than Pawl's. None selects its other one.
     monkeypatch.setattr("schemathesis.specs.openapi._hypothesis._canonical_strategy_or_none", lambda *_: None)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from fastapi.routing import iter_route_contexts
 
 from pawl.api.app import create_app
-from pawl.features.notifications import delivery
+from pawl.features.notifications import jobs as notifications_jobs
 from pawl.features.notifications.tables import outbox
 from pawl.gateway.identity.access import BUILT_IN_ROLES
 from tests.api.belongings import MARK, Belongings, furnish
@@ -162,7 +162,7 @@ ROUTES = {
 
 @pytest.fixture(autouse=True)
 def _furnished(api, monkeypatch):
-    monkeypatch.setattr(delivery, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(notifications_jobs, "POLL_SECONDS", 0.01)
     furnish(api.bench)
 
 

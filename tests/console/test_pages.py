@@ -9,7 +9,7 @@ from fastapi.routing import iter_route_contexts
 from pawl.console.app import create_console
 from pawl.console.context import within_console
 from pawl.console.text import safe_text
-from pawl.features.notifications import delivery
+from pawl.features.notifications import jobs as notifications_jobs
 from pawl.features.runs import control
 from tests.api.belongings import MARK, Belongings, furnish
 from tests.api.test_permissions import stored
@@ -43,7 +43,7 @@ FORM = {
 @pytest.fixture
 def routes(site, monkeypatch):
     """Each of the console's, aimed at real things of the default tenant's."""
-    monkeypatch.setattr(delivery, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(notifications_jobs, "POLL_SECONDS", 0.01)
     furnish(site.bench)
     things = Belongings(site.bench)
     return [

@@ -4,7 +4,7 @@ import pytest
 
 from pawl.domain.errors import PawlError
 from pawl.features.siem.config import SiemSettings
-from pawl.features.siem.exporter import Feed
+from pawl.features.siem.jobs import SiemExporter
 from tests.support.ports import free_port
 
 
@@ -13,7 +13,7 @@ def test_it_shows_a_failure_and_lets_only_an_admin_send_again(site):
     bench.settings["siem"] = [{"name": "soc", "http": {"url": f"http://127.0.0.1:{free_port()}/?token=hunter2"}}]
     operator, admin = site.member("olga", "operator"), site.member("root", "admin")
     with pytest.raises(PawlError):
-        asyncio.run(Feed(bench.system, bench.system.settings.of(SiemSettings).siem[0]).catch_up())
+        asyncio.run(SiemExporter(bench.system, bench.system.settings.of(SiemSettings).siem[0]).catch_up())
 
     page = site.get("/siem", by=operator).text
     assert ("could not be reached" in page, "hunter2" in page, "/siem/resend" in page) == (True, False, False)

@@ -15,7 +15,7 @@ from pawl.features.overview.service import get_overview
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from pawl.features.switches import service as switches
-from pawl.features.telemetry.gauges import tenant_gauges
+from pawl.features.telemetry.service import tenant_gauges
 from tests.support.bench import schema, until
 from tests.support.cast import Cast, answer
 from tests.support.model_server import ModelServer, call, calls, fail, hang, say

@@ -9,7 +9,7 @@ from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id
-from pawl.features.baselines import alerts
+from pawl.features.baselines import service as baselines
 from pawl.features.baselines.jobs import catch_up
 from pawl.workspace.model import Snapshot
 
@@ -61,7 +61,7 @@ def work(bench, runs, tools=("lookup",), *, ends="succeeded", fails=(), served_b
 def raised(bench):
     """Oldest first."""
     catch_up(bench.system)
-    return alerts.list_alerts(bench.system.gateway, bench.admin).items[::-1]
+    return baselines.list_alerts(bench.system.gateway, bench.admin).items[::-1]
 
 
 def rewrite(bench, instructions):

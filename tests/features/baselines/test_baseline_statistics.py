@@ -7,10 +7,9 @@ import pytest
 
 from benchmarks.baselines.traffic import SHAPES
 from benchmarks.baselines.trials import CHANGES, Change, Trial
-from pawl.features.baselines.detector import Signal
-from pawl.features.baselines.findings import find
-from pawl.features.baselines.profiles import learn
-from pawl.features.baselines.worsening import Plateau
+from pawl.features.baselines.alert_rules import build_finding
+from pawl.features.baselines.detector import ShiftedLevel, Signal
+from pawl.features.baselines.measures import learn
 
 ROUTINE, TYPICAL, *_, TWO_KINDS, _ = SHAPES.values()
 
@@ -50,7 +49,9 @@ def test_the_figures_of_a_doubling_rise_even_where_the_median_falls():
     def taking(*steps):
         return [replace(run, run_id=str(i), succeeded=True, sizes={"steps": each}) for i, each in enumerate(steps)]
 
-    finding = find(None, "shift", [Signal("steps", True, 5)], learn(taking(3, 3, 12, 12, 12)), taking(6, 6, 6, 24, 24))
+    finding = build_finding(
+        None, "shift", [Signal("steps", True, 5)], learn(taking(3, 3, 12, 12, 12)), taking(6, 6, 6, 24, 24)
+    )
     assert [(round(move.before), round(move.after)) for move in finding.moves] == [(7, 10)]
 
 
@@ -58,12 +59,12 @@ def test_a_halving_is_a_fall_even_where_it_sets_off_the_test_for_a_rise():
     run = ROUTINE.run(0, Random(0))
     runs = [replace(run, succeeded=True, sizes={"steps": steps}) for steps in (7, 30, 30, 30, 15, 15)]
 
-    [move] = find(None, "shift", [Signal("steps", True, 2)], learn(runs[:4]), runs[4:]).moves
+    [move] = build_finding(None, "shift", [Signal("steps", True, 2)], learn(runs[:4]), runs[4:]).moves
     assert (round(move.before), round(move.after), move.rose) == (21, 15, False)
 
 
 def test_a_rate_that_stays_low_is_not_worse_and_one_that_falls_further_is():
-    plateau = Plateau([1, 0, 1] * 5)
+    plateau = ShiftedLevel([1, 0, 1] * 5)
 
     assert not any(plateau.is_left("success", False, reading) for reading in [1, 0, 1] * 100)
     assert sum(plateau.is_left("success", False, reading) for reading in [0, 0, 0, 0, 1] * 60) == 1

@@ -6,13 +6,13 @@ import sqlalchemy as sa
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.features.audit import retention
 from pawl.features.audit.verification import verify_journal
-from pawl.features.baselines import alerts, pinning
+from pawl.features.baselines import service as baselines
 from pawl.features.baselines.jobs import measure_runs
 from pawl.features.baselines.service import get_standing
 from pawl.features.baselines.tables import samples
 from pawl.features.notifications import tables
 from pawl.features.notifications.enqueue import Notice
-from pawl.features.notifications.webhook_formats import plain_text
+from pawl.features.notifications.webhooks import plain_text
 from pawl.features.switches import service as switches
 from pawl.workspace.model import WorkspaceError
 from tests.features.baselines.habits import raised, rewrite, work
@@ -40,7 +40,7 @@ def notices(bench):
 
 
 def acknowledge(bench, alert, reason=""):
-    return alerts.acknowledge(bench.system.gateway, bench.operator, alert.id, reason)
+    return baselines.acknowledge(bench.system.gateway, bench.operator, alert.id, reason)
 
 
 def test_a_new_prompt_is_held_to_the_old_baseline_and_raises_one_alert_that_names_it(bench):
@@ -115,7 +115,7 @@ def test_supervision_follows_an_alert_and_what_comes_of_it_is_not_held_against_t
     work(bench, 10, fails=["lookup"])
     with running(measure_runs(bench.system)):
         [alert] = until(
-            lambda: [each for each in alerts.list_alerts(bench.system.gateway, bench.admin).items if each.switch]
+            lambda: [each for each in baselines.list_alerts(bench.system.gateway, bench.admin).items if each.switch]
         )
     assert (alert.summary, alert.action) == ("Error rate of lookup rose from 0% to 100%.", "supervise")
     assert bench.run(call("refund", amount=5)).status == "waiting_approval"
@@ -159,10 +159,10 @@ def test_a_pin_holds_for_later_versions_and_outlasts_its_runs(bench):
     work(watched(bench), 49, ())
     raised(bench)
     with pytest.raises(InvalidRequest, match="needs 50 runs, and support has 49"):
-        pinning.pin(bench.system, bench.operator, "support", "1h")
+        baselines.pin(bench.system, bench.operator, "support", "1h")
     work(bench, 1, ())
     raised(bench)
-    assert pinning.pin(bench.system, bench.operator, "support", "1h").status == "pinned"
+    assert baselines.pin(bench.system, bench.operator, "support", "1h").status == "pinned"
 
     work(bench, 1, ())  # erased before it is measured
     bench.pass_time(days=2)
@@ -174,9 +174,9 @@ def test_a_pin_holds_for_later_versions_and_outlasts_its_runs(bench):
     rewrite(bench, "Say more.")
     work(bench, 10, (), tokens=300)
     assert [alert.baseline for alert in raised(bench)] == [standing(bench).baseline.id]
-    assert pinning.unpin(bench.system, bench.operator, "support").status == "borrowed"
+    assert baselines.unpin(bench.system, bench.operator, "support").status == "borrowed"
     with pytest.raises(Conflict):
-        pinning.unpin(bench.system, bench.operator, "support")
+        baselines.unpin(bench.system, bench.operator, "support")
     assert verify_journal(bench.system, bench.admin).ok
 
 
@@ -203,9 +203,9 @@ def test_the_reasons_for_a_pin_and_an_acknowledgement_can_be_erased(sqlite_bench
     bench = watched(sqlite_bench)
     work(bench, 50, ())
     raised(bench)
-    pinning.pin(bench.system, bench.operator, "support", "1h", reason=PRIVATE)
+    baselines.pin(bench.system, bench.operator, "support", "1h", reason=PRIVATE)
     work(bench, 10, (), tokens=250)
-    alerts.acknowledge(bench.system.gateway, bench.operator, raised(bench)[0].id, PRIVATE)
+    baselines.acknowledge(bench.system.gateway, bench.operator, raised(bench)[0].id, PRIVATE)
     assert (standing(bench).baseline.reason, raised(bench)[0].reason) == (PRIVATE, PRIVATE)
 
     erase_notes(bench)

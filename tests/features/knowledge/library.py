@@ -8,7 +8,7 @@ from qdrant_client import QdrantClient, models
 
 from pawl.features.knowledge import service as knowledge
 from pawl.features.knowledge.file_sync import add_files
-from pawl.features.knowledge.ingestion import Relabelling
+from pawl.features.knowledge.ingestion import LabelChanges
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
 
@@ -49,7 +49,7 @@ class Library:
 
     def reports(self, name="", *, by=None, prune=False, **labels):
         bench, paths = self.bench, [self.folder / name]
-        reports = add_files(bench.system, by or bench.admin, paths, Relabelling(**labels), prune=prune)
+        reports = add_files(bench.system, by or bench.admin, paths, LabelChanges(**labels), prune=prune)
         return {report.name.removeprefix("docs/"): report for report in reports}
 
     def sync(self, name="", **options):

@@ -14,10 +14,9 @@ from pawl.features.admin.restore import restore
 from pawl.features.audit import search
 from pawl.features.audit.verification import verify_journal
 from pawl.features.knowledge import service as knowledge
-from pawl.features.knowledge.bm25 import Keywords
 from pawl.features.knowledge.file_sync import remove_named
-from pawl.features.knowledge.hybrid_index import Index
 from pawl.features.knowledge.ingestion import rebuild
+from pawl.features.knowledge.search import HybridIndex, KeywordIndex
 from pawl.gateway.identity.callers import local_user
 from pawl.workspace.model import WorkspaceError
 from tests.features.knowledge.library import EMBEDDINGS, LEAVE, SALARY, Library, QdrantStandIn, embedder
@@ -40,7 +39,7 @@ def test_meaning_and_words_each_find_what_the_other_misses_and_the_rest_finds_no
 
 
 def test_no_keyword_score_depends_on_what_the_reader_may_not_see():
-    keywords = Keywords()
+    keywords = KeywordIndex()
     keywords.add("a", "open", "merger plans")
     keywords.add("b", "open", "holiday plans")
     before = keywords.search("merger plans", ["open"], 5)
@@ -156,7 +155,7 @@ def test_a_stale_index_returns_nothing_that_is_removed_or_forbidden(library, mon
     library.add("c.md", f"{SALARY} C.")
     assert len(library.sources("salary")) == 3
 
-    monkeypatch.setattr(Index, "_catch_up", lambda _: None)
+    monkeypatch.setattr(HybridIndex, "_catch_up", lambda _: None)
     knowledge.remove_document(library.bench.system, library.bench.admin, gone.id)
     library.sync("b.md", roles=["hr"])
 

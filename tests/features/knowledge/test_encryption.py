@@ -5,7 +5,7 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.features.knowledge import service as knowledge
-from pawl.features.knowledge.ingestion import Relabelling, rebuild, upload
+from pawl.features.knowledge.ingestion import LabelChanges, rebuild, upload
 from pawl.features.knowledge.queries import LOST_NAME
 from pawl.features.knowledge.tables import documents, passages
 from pawl.features.masking.key_rotation import rotate_key
@@ -76,7 +76,7 @@ def test_after_the_key_is_lost_files_are_added_again_with_the_readers_that_they_
     assert listed(library) == [(LOST_NAME, ("hr",)), ("docs/hr/pay.md", ("hr",)), ("docs/leave.md", ())]
     assert library.sources("leave") == ["leave.md"]
     with pytest.raises(InvalidRequest, match="lost key"):
-        upload(system, library.bench.admin, "bonus.md", b"Twelve percent.", Relabelling())
+        upload(system, library.bench.admin, "bonus.md", b"Twelve percent.", LabelChanges())
 
     [lost] = [each for each in knowledge.find_documents(system.gateway, "default") if each.lost]
     knowledge.remove_document(system, library.bench.admin, lost.id)

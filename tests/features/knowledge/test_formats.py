@@ -14,9 +14,9 @@ from docx.oxml.ns import nsdecls
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
-from pawl.features.knowledge.chunking import cut
 from pawl.features.knowledge.formats import reader
 from pawl.features.knowledge.formats.reader import Block, Unreadable, read
+from pawl.features.knowledge.ingestion import split_into_passages
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.sections.masking import Masking
 
@@ -155,7 +155,7 @@ def test_a_reader_that_takes_too_long_is_ended(monkeypatch):
 
 @pytest.mark.parametrize("sentence", ["Leave is granted by the manager. ", "年假由直属上级批准。", "x", "字"])
 def test_passages_are_short_lose_nothing_and_end_with_a_sentence(sentence):
-    passages = [each.text for each in cut([Block(sentence * 500)], 200, FIND)]
+    passages = [each.text for each in split_into_passages([Block(sentence * 500)], 200, FIND)]
 
     assert "".join(passages).replace(" ", "") == sentence.replace(" ", "") * 500
     assert all(len(text.encode()) <= 200 and text.endswith(sentence.strip()) for text in passages)
@@ -169,6 +169,6 @@ def test_no_cut_goes_through_a_value_that_has_to_be_masked():
         + "-----END PRIVATE KEY-----"
     )
     for lead in range(20, 60):
-        passages = cut([Block(f"{'and ' * lead}{card} {'or ' * 30}{key} end")], 200, FIND)
+        passages = split_into_passages([Block(f"{'and ' * lead}{card} {'or ' * 30}{key} end")], 200, FIND)
 
         assert [sum(value in each.text for each in passages) for value in (card, key)] == [1, 1]

@@ -11,7 +11,7 @@ from pawl.features.audit import holds, retention
 from pawl.features.audit.verification import verify_journal
 from pawl.features.erasure.masked_values import erase_values
 from pawl.features.masking import key_rotation
-from pawl.features.memory import maintenance
+from pawl.features.memory import jobs as memory_jobs
 from pawl.features.memory import service as memory
 from pawl.features.memory.store import shared_memory
 from pawl.features.switches import service as switches
@@ -73,7 +73,7 @@ def test_what_goes_unused_expires_before_and_with_the_servers_sweep(mind):
     assert (mind.recall("bicycle", user=ann), mind.texts(ann), len(mind.rows())) == ([], ["Has a cat."], 2)
 
     stop = switches.set_switch(bench.system, bench.admin, "all", None, "pause", "Restored.")
-    maintenance.sweep(bench.system)
+    memory_jobs.sweep(bench.system)
     assert len(mind.rows()) == 2
     switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, stop.id)
     bench.serve()
@@ -89,11 +89,11 @@ def test_a_legal_hold_keeps_what_is_deleted_replaced_or_erased_but_no_run_gets_i
 
     assert memory.delete_memory(system.gateway, bench.requester, cat).held == 1
     assert erase_values(system, bench.admin, "Asked.", values=["zq@corp.test"]).held == 1
-    maintenance.sweep(system)
+    memory_jobs.sweep(system)
     assert (mind.recall("cat"), mind.recall("address")) == ([], ["Writes from home."])
     assert [item.text for item in mind.items() if item.held] == ["Writes from zq@corp.test.", "Has a cat."]
     holds.release_hold(system.gateway, bench.admin, hold.id)
-    maintenance.sweep(system)
+    memory_jobs.sweep(system)
     assert [row.text for row in mind.rows()] == ["Writes from home."]
 
 

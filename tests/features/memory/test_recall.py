@@ -7,7 +7,8 @@ import pytest
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.values import utc_now
 from pawl.features.knowledge import tool
-from pawl.features.memory import maintenance, semantic_search
+from pawl.features.memory import jobs as memory_jobs
+from pawl.features.memory import semantic_search
 from pawl.features.memory import service as memory
 from pawl.features.memory.store import shared_memory
 from tests.features.knowledge.library import EMBEDDINGS, QdrantStandIn, embedder
@@ -102,13 +103,13 @@ def test_in_a_full_memory_a_tainted_run_pushes_out_only_what_a_tainted_one_wrote
 
 
 def test_meaning_finds_what_words_do_not_and_words_stand_in_when_it_cannot_be_had(mind, monkeypatch):
-    monkeypatch.setattr(semantic_search, "REST_SECONDS", 0)
+    monkeypatch.setattr(semantic_search, "BACKOFF_SECONDS", 0)
     mind.plant(leave := "Takes leave in June.", "preference")
     assert mind.recall("vacation") == [leave]
     mind.bench.service.on(EMBEDDINGS, embedder(seed=1, size=64))
     assert mind.recall("vacation") == [leave]
 
-    monkeypatch.setattr(semantic_search, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(semantic_search, "TIMEOUT_SECONDS", 0.05)
     for fault in (reply({}, 500), hang()):
         mind.bench.service.on(EMBEDDINGS, fault)
         assert (mind.recall("vacation"), mind.recall("my leave")) == ([], [leave])
@@ -129,7 +130,7 @@ def test_a_qdrant_server_gets_no_text_and_loses_what_is_deleted(mind):
     assert "leave" not in str([each.body for each in bench.service.requests if each.path != EMBEDDINGS])
     memory.delete_memory(bench.system.gateway, bench.requester, item)
     assert (mind.recall("vacation"), qdrant.count) == ([], 2)
-    maintenance.sweep(bench.system)
+    memory_jobs.sweep(bench.system)
     assert qdrant.count == 1
 
 

@@ -11,7 +11,7 @@ from aiosmtpd.smtp import SMTP, AuthResult
 
 from pawl.domain.errors import InvalidRequest
 from pawl.features.approvals import cover
-from pawl.features.notifications import delivery
+from pawl.features.notifications import jobs as notifications_jobs
 from pawl.features.notifications import service as notifications
 from pawl.features.notifications.mail import send_test_mail
 from pawl.workspace.loader import load_workspace
@@ -67,7 +67,7 @@ def smtp(security):
 @pytest.fixture
 def post(monkeypatch):
     """Gives a bench a mail server."""
-    monkeypatch.setattr(delivery, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(notifications_jobs, "POLL_SECONDS", 0.01)
     with ExitStack() as servers:
 
         def connect(bench, offered="starttls", **settings):
@@ -126,7 +126,7 @@ def test_mail_is_retried_once_by_two_couriers_unless_it_has_been_decided(bench, 
     assert {(n.recipient, n.error[:29]) for n in undelivered(b)} == {("bo", "The mail server answered 451.")}
     b.decide(decided)
     mailbox.answer = "250 OK"
-    with running(delivery.Courier(b.system).serve()):
+    with running(notifications_jobs.OutboxWorker(b.system).serve()):
         b.pass_time(minutes=1)
         until(lambda: not undelivered(b))
 

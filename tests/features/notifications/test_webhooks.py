@@ -16,11 +16,12 @@ from pawl.api.app import create_app
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
 from pawl.domain.events import RunEnded
 from pawl.domain.values import utc_now
-from pawl.features.notifications import delivery, tables
+from pawl.features.notifications import jobs as notifications_jobs
 from pawl.features.notifications import service as notifications
+from pawl.features.notifications import tables
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.jobs import deliver_notices
-from pawl.features.notifications.webhook_formats import plain_text
+from pawl.features.notifications.webhooks import plain_text
 from pawl.features.runs import control
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -35,7 +36,7 @@ SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 @pytest.fixture(autouse=True)
 def _eager(monkeypatch):
-    monkeypatch.setattr(delivery, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(notifications_jobs, "POLL_SECONDS", 0.01)
 
 
 def add_hook(bench, name="hook", **more):

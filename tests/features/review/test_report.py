@@ -16,8 +16,7 @@ from pawl.features.baselines.tables import alerts
 from pawl.features.review import jobs as review_jobs
 from pawl.features.review import service as review
 from pawl.features.review.config import ReviewSettings
-from pawl.features.review.report import make_report
-from pawl.features.review.report_file import as_file
+from pawl.features.review.report import as_file, make_report
 from pawl.features.switches import service as switches
 from tests.console.conftest import site  # noqa: F401
 from tests.features.review.reviewing import approved, fill, killed, start_the_week

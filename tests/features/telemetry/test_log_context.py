@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 from pawl import ApiError, Client
 from pawl.api.app import create_app
 from pawl.cli.logs import configure_logs
-from pawl.features.notifications.delivery import Courier
+from pawl.features.notifications.jobs import OutboxWorker
 from pawl.kernel.loop import Kernel
 from tests.support.asgi import served
 from tests.support.background import running
@@ -95,7 +95,7 @@ def test_a_notice_that_was_not_delivered(sqlite_bench):
     bench = sqlite_bench
     bench.settings["webhooks"] = [{"name": "chat", "format": "slack", "url": f"{bench.service.url}/chat"}]
     bench.service.on("/chat", reply({}, 500))
-    with capture_logs() as lines, running(Courier(bench.system).serve()):
+    with capture_logs() as lines, running(OutboxWorker(bench.system).serve()):
         run = bench.run(call("refund", amount=500), traceparent=TRACEPARENT)
         line, *_ = until(lambda: [line for line in lines if line["event"] == "notice not delivered"])
 

@@ -14,11 +14,11 @@ from pawl.domain.errors import PawlError
 from pawl.domain.traces import read_traceparent
 from pawl.features.audit import retention
 from pawl.features.runs import control
+from pawl.features.telemetry import activities
 from pawl.features.telemetry import exporter as exporting
 from pawl.features.telemetry import jobs as telemetry_jobs
-from pawl.features.telemetry import tracker
 from pawl.features.telemetry.config import TelemetrySettings
-from pawl.features.telemetry.exporter import Exporter, Tally
+from pawl.features.telemetry.exporter import ExportCounts, SpanExporter
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.features.baselines.habits import work
@@ -48,9 +48,11 @@ def traced(bench, collector, **settings):
 
 def export(bench):
     """As a server that has just started would, with nothing in memory."""
-    tally = Tally()
+    tally = ExportCounts()
     asyncio.run(
-        Exporter(bench.system, bench.system.workspace.settings.of(TelemetrySettings).telemetry.otlp, tally).catch_up()
+        SpanExporter(
+            bench.system, bench.system.workspace.settings.of(TelemetrySettings).telemetry.otlp, tally
+        ).catch_up()
     )
     return tally
 
@@ -179,8 +181,8 @@ def test_an_outage_or_a_wrong_setting_loses_nothing_and_repeats_nothing(sqlite_b
     erased = bench.run(say("Gone."))
     bench.run(call("lookup"), say("Done."))
     retention.erase_run(bench.system, bench.admin, erased.id, "Asked to.")
-    tally = Tally()
-    exporter = Exporter(bench.system, bench.system.workspace.settings.of(TelemetrySettings).telemetry.otlp, tally)
+    tally = ExportCounts()
+    exporter = SpanExporter(bench.system, bench.system.workspace.settings.of(TelemetrySettings).telemetry.otlp, tally)
     for status, headers, advice in [
         (503, {}, "answered 503"),
         (401, {}, "credential in 'headers'"),
@@ -196,7 +198,7 @@ def test_an_outage_or_a_wrong_setting_loses_nothing_and_repeats_nothing(sqlite_b
 
     names = [span.name.split()[0] for span in collector.spans]
     assert names == ["chat", "policy", "execute_tool", "chat", "invoke_agent"]
-    assert (tally, len(bench.service.requests)) == (Tally(sent=5, failures=4), 1)
+    assert (tally, len(bench.service.requests)) == (ExportCounts(sent=5, failures=4), 1)
 
 
 def test_spans_that_are_rejected_for_good_are_counted_and_block_nothing(sqlite_bench, collector):
@@ -209,15 +211,15 @@ def test_spans_that_are_rejected_for_good_are_counted_and_block_nothing(sqlite_b
             bench.run(say("Done."))
             tallies.append(export(bench))
 
-    assert tallies == [Tally(dropped=2), Tally(sent=1, dropped=1), Tally(sent=2)]
+    assert tallies == [ExportCounts(dropped=2), ExportCounts(sent=1, dropped=1), ExportCounts(sent=2)]
     assert [(line["event"], line["spans"]) for line in logs] == [("spans dropped", 2), ("spans dropped", 1)]
 
 
 def test_a_long_run_is_read_once_however_it_is_cut_into_batches(sqlite_bench, collector, monkeypatch):
-    bench, read, seqs = traced(sqlite_bench, collector), tracker._read, []
+    bench, read, seqs = traced(sqlite_bench, collector), activities._read, []
     bench.run(*(call("lookup", order=number) for number in range(5)), say("Done."))
     monkeypatch.setattr(exporting, "BATCH", 3)
-    monkeypatch.setattr(tracker, "_read", lambda entry: seqs.append(entry.seq) or read(entry))
+    monkeypatch.setattr(activities, "_read", lambda entry: seqs.append(entry.seq) or read(entry))
 
     assert export(bench).sent == 17
     assert seqs[1:] == sorted(set(seqs))
@@ -226,7 +228,7 @@ def test_a_long_run_is_read_once_however_it_is_cut_into_batches(sqlite_bench, co
 def test_a_run_that_was_pushed_out_of_memory_is_read_again(sqlite_bench, collector, monkeypatch):
     bench = traced(sqlite_bench, collector)
     bench.run(call("lookup"), call("lookup", order=1), say("Done."))
-    monkeypatch.setattr(tracker, "MAX_RUNS", 0)
+    monkeypatch.setattr(activities, "MAX_RUNS", 0)
 
     assert export(bench).sent == 8
     assert collector.spans[-1].attributes["gen_ai.usage.input_tokens"] == 300

@@ -10,7 +10,7 @@ from pawl.audit.run_store import RunQuery
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
-from pawl.features.review import unreviewed
+from pawl.features.review import service as review
 from pawl.gateway.visibility import as_participant, visible_approvals, voter_for
 from pawl.runtime.system import System
 from pawl.workspace.agents import ASK_USER
@@ -64,7 +64,7 @@ def read(system: System, caller: User) -> Inbox:
         doubts, approvals, questions = doubts[:SHOWN], approvals[:SHOWN], questions[:SHOWN]
         run_ids = {*doubts, *(approval.run_id for approval in approvals), *questions}
         runs = {run_id: replay(read_entries(connection, run_id)) for run_id in run_ids}
-        to_review = unreviewed.any_awaits(system.access, connection, caller)
+        to_review = review.any_awaits(system.access, connection, caller)
     calls = [(runs[run_id], call) for run_id in doubts for call in runs[run_id].calls_at("in_doubt")]
     calls += [(run := runs[each.run_id], run.calls[run.approvals[each.id].call]) for each in approvals]
     calls += [(runs[run_id], call) for run_id in questions for call in runs[run_id].calls_at("question")]

@@ -7,9 +7,10 @@ from fastapi import APIRouter, Query
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.views import Page
-from pawl.features.baselines import alerts, pinning, service
-from pawl.features.baselines.alerts import Alert, AlertStatus
-from pawl.features.baselines.service import Outline, Standing
+from pawl.features.baselines import service
+from pawl.features.baselines import service as alerts
+from pawl.features.baselines import service as pinning
+from pawl.features.baselines.service import Alert, AlertStatus, Outline, Standing
 from pawl.gateway.inputs import DEFAULT_PAGE
 
 router = APIRouter(prefix="/baselines", tags=["Baselines"])

@@ -9,8 +9,7 @@ from pawl.cli.commands import CommandContext, command
 from pawl.cli.options import Cursor, Limit
 
 if TYPE_CHECKING:
-    from pawl.features.baselines.alerts import Alert
-    from pawl.features.baselines.service import Outline, Standing
+    from pawl.features.baselines.service import Alert, Outline, Standing
 
 app = typer.Typer()
 
@@ -31,8 +30,8 @@ def baselines(
     reason: Annotated[str, typer.Option(help="Why it is pinned or unpinned.")] = "",
 ) -> None:
     """Show what is normal for each agent, or pin a known-good period."""
-    from pawl.features.baselines import pinning
-    from pawl.features.baselines.jobs import stand_in
+    from pawl.features.baselines import service
+    from pawl.features.baselines.jobs import catch_up_without_server
     from pawl.features.baselines.service import get_standing, list_standings
 
     pins = pin is not None
@@ -40,17 +39,17 @@ def baselines(
         raise typer.BadParameter("name an agent, and one of --pin and --unpin.")
     if (until and not pins) or (reason and not (pins or unpin)):
         raise typer.BadParameter("--until and --reason go with --pin. Add that, or leave them out.")
-    stand_in(ctx.system, ctx.caller)
+    catch_up_without_server(ctx.system, ctx.caller)
     if agent is None:
         page = list_standings(ctx.system, ctx.caller)
         rows = [(o.agent, (o.version or "")[:12], _basis(o), o.open_alerts, ", ".join(o.actions)) for o in page.items]
         headers = ("agent", "version", "baseline", "open alerts", "on alert")
         return ctx.print_table(page, headers, rows, "There is no agent.")
     if pin is not None:
-        standing = pinning.pin(ctx.system, ctx.caller, agent, pin, until or "now", reason)
+        standing = service.pin(ctx.system, ctx.caller, agent, pin, until or "now", reason)
     else:
         standing = (
-            pinning.unpin(ctx.system, ctx.caller, agent, reason)
+            service.unpin(ctx.system, ctx.caller, agent, reason)
             if unpin
             else get_standing(ctx.system, ctx.caller, agent)
         )
@@ -112,22 +111,22 @@ def alerts(
     limit: Limit = 20,
 ) -> None:
     """List the open alerts on agents' behaviour, or show or acknowledge one."""
-    from pawl.features.baselines import alerts
-    from pawl.features.baselines.jobs import stand_in
+    from pawl.features.baselines import service
+    from pawl.features.baselines.jobs import catch_up_without_server
 
     if acknowledge and not alert_id:
         raise typer.BadParameter("name the alert to acknowledge. `pawl alerts` lists them.")
     if reason and not acknowledge:
         raise typer.BadParameter("it goes with --acknowledge. Add that.", param_hint="--reason")
-    stand_in(ctx.system, ctx.caller)
+    catch_up_without_server(ctx.system, ctx.caller)
     if alert_id:
         alert = (
-            alerts.acknowledge(ctx.gateway, ctx.caller, alert_id, reason)
+            service.acknowledge(ctx.gateway, ctx.caller, alert_id, reason)
             if acknowledge
-            else alerts.get_alert(ctx.gateway, ctx.caller, alert_id)
+            else service.get_alert(ctx.gateway, ctx.caller, alert_id)
         )
         return ctx.print_with(alert, lambda shown: _print_alert(shown, ctx.system.settings.currency))
-    page = alerts.list_alerts(
+    page = service.list_alerts(
         ctx.gateway, ctx.caller, status=None if everything else "open", agent=agent, cursor=cursor, limit=limit
     )
     rows = [(a.id, a.agent, a.kind, _state(a), a.until, a.summary) for a in page.items]

@@ -14,12 +14,17 @@ from functools import cache, partial
 
 from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import Profile, Tally
-from pawl.features.baselines.measures import SIZES, family_of
-from pawl.features.baselines.profiles import FEWEST_SIZES, normal_level, spread_out, tally_of
+from pawl.features.baselines.measures import FEWEST_SIZES, SIZES, family_of, normal_level, spread_out, tally_of
 
 _FACTOR = 2.0
 """The shift in a size that is looked for."""
-_POINTS: dict[MeasureKind, float] = {"success": 0.25, "denials": 0.25, "rejections": 0.25, "errors": 0.25, "mix": 0.3}
+_RATE_SHIFTS: dict[MeasureKind, float] = {
+    "success": 0.25,
+    "denials": 0.25,
+    "rejections": 0.25,
+    "errors": 0.25,
+    "mix": 0.3,
+}
 """The same for rates."""
 _THRESHOLDS: dict[MeasureKind, dict[bool, float]] = {
     "steps": {True: 7.5, False: 11.0},
@@ -62,7 +67,7 @@ class Scale:
 
 
 @dataclass(frozen=True, slots=True)
-class Test:
+class CusumTest:
     """Of one measure, in one direction. Evidence is summed on each scale, and any one may reach the threshold."""
 
     rises: bool
@@ -71,18 +76,18 @@ class Test:
     """Height and, for some sizes, shape."""
 
 
-class Yardstick:
+class CusumModel:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.tools = [measure.removeprefix("mix:") for measure in profile.tallies if measure.startswith("mix:")]
-        self._tests: dict[str, list[Test]] = {}
+        self._tests: dict[str, list[CusumTest]] = {}
 
-    def tests(self, measure: str) -> list[Test]:
+    def tests(self, measure: str) -> list[CusumTest]:
         if measure not in self._tests:
             self._tests[measure] = list(self._design(measure))
         return self._tests[measure]
 
-    def _design(self, measure: str) -> Iterator[Test]:
+    def _design(self, measure: str) -> Iterator[CusumTest]:
         family, tally = family_of(measure), tally_of(self.profile, measure)
         if family in SIZES and len(spread_out(tally)) < FEWEST_SIZES:
             return
@@ -101,10 +106,10 @@ class Yardstick:
                     shape = _by_shape(tally, height)
                     scales += [shape] if shape.pace > 1.5 * scales[0].pace else []
             else:
-                target = mean + min(_POINTS[family], 0.75 * room) * (1 if rises else -1)
+                target = mean + min(_RATE_SHIFTS[family], 0.75 * room) * (1 if rises else -1)
                 scales = [_scale(height, scores, target, rises, is_size=False)]
             sharers = max(1, len(self.tools)) if family != measure else len(scales)
-            yield Test(rises, threshold + math.log(sharers), scales)
+            yield CusumTest(rises, threshold + math.log(sharers), scales)
 
 
 def _scale(

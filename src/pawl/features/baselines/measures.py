@@ -1,19 +1,32 @@
 """What is measured of a run. The run is always the unit, because the calls within one are not independent."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import fmean, median
 from typing import cast
 
+from pawl.audit.chain import Entry
+from pawl.domain.events import CallDecided
+from pawl.domain.run import Run
+from pawl.domain.switches import RunScope, Switch
 from pawl.features.baselines.config import MeasureKind
-from pawl.features.baselines.events import Move
+from pawl.features.baselines.events import Move, Profile, Tally
 
 SIZES: tuple[MeasureKind, ...] = ("steps", "seconds", "tokens", "cost")
+_FAILED = {"ok": False, "error": True, "failed_checks": True}
+FEWEST_SIZES = 20
+"""A size that fewer of the runs have is not watched."""
+_BEYOND_THE_FENCE = 6e-7
+"""If the tail were Pareto's. It is set so low because real ones are heavier, and the estimate is rough."""
+_LEAST_OUTLIER = 4.0
+"""Times the median, however alike the runs are."""
 
 
 @dataclass(slots=True)
-class Sample:
+class RunSample:
     run_id: str
     version: str
     ended_at: datetime
@@ -54,10 +67,100 @@ def measure_of(move: Move) -> str:
     return f"{move.measure}:{move.tool}" if move.tool else move.measure
 
 
-def values_of(measure: str, samples: Iterable[Sample]) -> list[float]:
+def values_of(measure: str, samples: Iterable[RunSample]) -> list[float]:
     return [value for sample in samples if (value := sample.reading(measure)) is not None]
 
 
 def level(measure: str, values: Sequence[float]) -> float:
     """The one figure that stands for them."""
     return float(median(values)) if measure in SIZES else fmean(values)
+
+
+def sample_of(run: Run, entries: Sequence[Entry], ending: Entry, cost: float | None) -> RunSample:
+    """Only the tools that it was offered are named, since a model may write anything for a name."""
+    calls = [call for call in run.calls.values() if call.tool in run.created.tools]
+    failures = defaultdict(list)
+    for call in calls:
+        if call.started and call.verdict in _FAILED:
+            failures[call.tool].append(_FAILED[call.verdict])
+    sizes = {"steps": len(run.steps), "seconds": run.usage.seconds, "tokens": run.usage.tokens, "cost": cost}
+    return RunSample(
+        run_id=run.id,
+        version=run.created.agent_version,
+        ended_at=ending.moment,
+        succeeded=run.status == "succeeded",
+        sizes={name: size for name, size in sizes.items() if size},
+        denied=any(call.verdict == "denied" for call in run.calls.values()),
+        rejected=any(approval.status == "rejected" for approval in run.approvals.values()),
+        calls=dict(Counter(call.tool for call in calls if call.serves is None)),
+        errors={tool: fmean(failed) for tool, failed in failures.items()},
+        makeup=dict(_makeup(run, entries)),
+    )
+
+
+def is_representative(run: Run, actions: Sequence[Switch]) -> bool:
+    """Whether it speaks for its agent. A run under an alert's own switch would feed that alert."""
+    if run.ending and (run.ending.status == "killed" or run.ending.reason == "taken_over"):
+        return False
+    if any(call.child_update and call.child_update.status == "killed" for call in run.children):
+        return False
+    during = (s for s in actions if s.set_at <= run.updated_at and run.created_at <= (s.lifted_at or run.created_at))
+    return not any(switch.reaches(RunScope.of(run)) for switch in during)
+
+
+def _makeup(run: Run, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+    yield "agent", run.created.agent_version
+    yield "model", run.model
+    if run.model_version and len(run.usage.by_model) == 1:
+        yield f"settings:{next(iter(run.usage.by_model))}", run.model_version
+    if run.steps and (turn := run.steps[-1].turn) and turn.served_by:
+        yield f"served:{run.model}", turn.served_by[:100]
+    for entry in entries:
+        if entry.type == CallDecided.type and isinstance(event := entry.event(), CallDecided):
+            if event.policy_version:
+                yield "policy", event.policy_version
+            if event.tool_version and event.tool in run.created.tools:
+                yield f"tool:{event.tool}", event.tool_version
+
+
+def learn(samples: Sequence[RunSample]) -> Profile:
+    """From at least one run, oldest first."""
+    tools = sorted({tool for sample in samples for tool in sample.calls})
+    counts: dict[str, Counter[float]] = defaultdict(Counter)
+    for sample in samples:
+        for measure, value in sample.readings(tools).items():
+            counts[measure][float(f"{value:.3g}") if measure in SIZES else round(float(value), 2)] += 1
+    sizes = {size: sorted(sample.sizes[size] for sample in samples if size in sample.sizes) for size in SIZES}
+    return Profile(
+        runs=len(samples),
+        since=samples[0].ended_at,
+        until=samples[-1].ended_at,
+        tallies={measure: tuple(sorted(count.items())) for measure, count in counts.items()},
+        fences={size: _fence(values) for size, values in sizes.items() if len(values) >= FEWEST_SIZES},
+        makeup={part: version for sample in samples for part, version in sample.makeup.items()},
+    )
+
+
+def tally_of(profile: Profile, measure: str) -> Tally:
+    """A tool that it never met had no share in any of its runs."""
+    return profile.tallies.get(measure, ((0.0, profile.runs),) if measure.startswith("mix:") else ())
+
+
+def spread_out(tally: Tally) -> list[float]:
+    return [value for value, count in tally for _ in range(count)]
+
+
+def normal_level(profile: Profile, measure: str) -> float | None:
+    values = spread_out(tally_of(profile, measure))
+    return level(measure, values) if values else None
+
+
+def _fence(ascending: Sequence[float]) -> float:
+    """A few hundred runs say nothing of one in thousands, so their top quarter is extended as a Pareto tail (Hill).
+
+    The largest is left out, or one wild run in the baseline would hide all later ones.
+    """
+    foot, *tail = ascending[-(len(ascending) // 4) - 2 : -1]
+    heaviness = fmean(math.log(value / foot) for value in tail)
+    reach = max(2, (len(ascending) * _BEYOND_THE_FENCE) ** -heaviness)
+    return float(f"{max(reach * tail[-1], _LEAST_OUTLIER * median(ascending)):.3g}")

@@ -10,7 +10,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from pawl.features.baselines import descriptions, queries
-from pawl.features.baselines.measures import SIZES, Sample
+from pawl.features.baselines.measures import SIZES, RunSample
 
 _PEERS = 2000
 _LARGE = 2.0
@@ -35,12 +35,12 @@ def most_unusual(
 
 
 class _Peers:
-    def __init__(self, peers: Sequence[Sample]) -> None:
+    def __init__(self, peers: Sequence[RunSample]) -> None:
         self._count = len(peers)
         self._sizes = {size: sorted(peer.sizes[size] for peer in peers if size in peer.sizes) for size in SIZES}
         self._traits = Counter(trait for peer in peers for trait, _ in _traits(peer))
 
-    def oddities(self, sample: Sample) -> Iterator[tuple[float, str]]:
+    def oddities(self, sample: RunSample) -> Iterator[tuple[float, str]]:
         """Each with how surprising it is. Sizes go together, so only the oddest of them is given."""
         yield from sorted(self._large(sample))[-1:]
         for trait, is_trouble in _traits(sample):
@@ -48,7 +48,7 @@ class _Peers:
             if is_trouble or share <= _RARE:
                 yield -math.log(share), trait if is_trouble else f"{trait}, which few runs do"
 
-    def _large(self, sample: Sample) -> Iterator[tuple[float, str]]:
+    def _large(self, sample: RunSample) -> Iterator[tuple[float, str]]:
         for size, values in self._sizes.items():
             value, usual = sample.sizes.get(size, 0), values[len(values) // 2] if values else math.inf
             if value >= _LARGE * usual:
@@ -58,7 +58,7 @@ class _Peers:
                 yield math.log(value / usual / share), words
 
 
-def _traits(sample: Sample) -> Iterator[tuple[str, bool]]:
+def _traits(sample: RunSample) -> Iterator[tuple[str, bool]]:
     """Each with whether it is trouble, which is worth a look however common."""
     troubles = {"did not succeed": not sample.succeeded, "had a call denied": sample.denied}
     troubles |= {"had a call rejected": sample.rejected}

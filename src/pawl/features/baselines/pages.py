@@ -6,8 +6,10 @@ from pawl.console import charts
 from pawl.console.context import FormText, PageDep
 from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
-from pawl.features.baselines import alerts, descriptions, pinning, service
-from pawl.features.baselines.alerts import AlertStatus
+from pawl.features.baselines import descriptions, service
+from pawl.features.baselines import service as alerts
+from pawl.features.baselines import service as pinning
+from pawl.features.baselines.service import AlertStatus
 
 router = APIRouter()
 

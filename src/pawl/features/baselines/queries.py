@@ -10,17 +10,17 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from pawl.domain.values import stamp
-from pawl.features.baselines.cusum import Yardstick
-from pawl.features.baselines.detector import Watch
+from pawl.features.baselines.cusum import CusumModel
+from pawl.features.baselines.detector import ShiftDetector
 from pawl.features.baselines.events import Profile
-from pawl.features.baselines.measures import Sample
+from pawl.features.baselines.measures import RunSample
 from pawl.features.baselines.tables import alerts, baselines, samples, watches
 from pawl.runtime import switch_store
 from pawl.storage.database import Transaction
 from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
-_WATCH = TypeAdapter(Watch)
-_SAMPLE = TypeAdapter(Sample)
+_WATCH = TypeAdapter(ShiftDetector)
+_SAMPLE = TypeAdapter(RunSample)
 
 _ALERTS = sa.select(alerts, switch_store.is_on(alerts.c.switch).label("switch_on"))
 _TO_ACT_ON = (
@@ -40,7 +40,7 @@ class Baseline:
     reason: str
     set_by: str
     set_at: datetime
-    yardstick: Yardstick
+    yardstick: CusumModel
 
     @property
     def profile(self) -> Profile:
@@ -63,9 +63,9 @@ class BaselineStore:
     def anchor_of(self, baseline: Baseline) -> Baseline:
         return (self._newest(baselines.c.id == baseline.anchor) if baseline.anchor else None) or baseline
 
-    def watch(self, baseline: Baseline) -> Watch:
+    def watch(self, baseline: Baseline) -> ShiftDetector:
         state = self.connection.scalar(sa.select(watches.c.state).filter_by(baseline=baseline.id))
-        return _WATCH.validate_json(state) if state else Watch()
+        return _WATCH.validate_json(state) if state else ShiftDetector()
 
     def _newest(self, *which: sa.ColumnElement[bool]) -> Baseline | None:
         query = sa.select(baselines).filter_by(tenant=self.tenant, agent=self.agent, unpinned_at=None).where(*which)
@@ -75,13 +75,13 @@ class BaselineStore:
         return Baseline(row.id, row.version, row.anchor, row.reason, row.set_by, set_at, _yardstick(row.profile))
 
 
-def keep_watch(transaction: Transaction, baseline: Baseline, watch: Watch) -> None:
+def save_detector(transaction: Transaction, baseline: Baseline, watch: ShiftDetector) -> None:
     transaction.upsert(watches, {"baseline": baseline.id, "state": _WATCH.dump_json(watch).decode()})
 
 
 @lru_cache(maxsize=256)
-def _yardstick(profile: str) -> Yardstick:
-    return Yardstick(Profile.model_validate_json(profile))
+def _yardstick(profile: str) -> CusumModel:
+    return CusumModel(Profile.model_validate_json(profile))
 
 
 def known_agents(connection: sa.Connection, tenant: str) -> set[str]:
@@ -97,7 +97,7 @@ def known_agents(connection: sa.Connection, tenant: str) -> set[str]:
 
 
 def save_sample(
-    transaction: Transaction, tenant: str, agent: str, sample: Sample, baseline: Baseline | None, *, counted: bool
+    transaction: Transaction, tenant: str, agent: str, sample: RunSample, baseline: Baseline | None, *, counted: bool
 ) -> None:
     """Store a run's sample, with the baseline that it is compared with."""
     row = {
@@ -121,7 +121,7 @@ def latest_samples(
     until: datetime | None = None,
     without_run: str | None = None,
     **columns: str,
-) -> list[Sample]:
+) -> list[RunSample]:
     """List the newest `counted` samples that have these values, oldest first."""
     query = sa.select(samples.c.body).filter_by(**columns).where(samples.c.counted, *_ended(since, until))
     if without_run:
@@ -144,7 +144,7 @@ def agents_between(connection: sa.Connection, tenant: str, since: datetime, unti
 
 def samples_between(
     connection: sa.Connection, tenant: str, agent: str, since: datetime, until: datetime
-) -> Iterator[Sample]:
+) -> Iterator[RunSample]:
     """Yield the samples of an agent's runs that ended in a period, `counted` or not."""
     query = sa.select(samples.c.body).filter_by(tenant=tenant, agent=agent).where(*_ended(since, until))
     return map(_SAMPLE.validate_json, connection.scalars(query))

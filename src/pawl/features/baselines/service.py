@@ -5,23 +5,39 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from statistics import pvariance
-from typing import Literal, get_args
+from typing import Any, Literal, TypeAlias, get_args
+from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.domain.errors import PawlError, agent_not_found
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound, PawlError, agent_not_found
 from pawl.domain.users import KERNEL, User
-from pawl.domain.values import Frozen
+from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
 from pawl.features.baselines import queries
-from pawl.features.baselines.config import Action, BaselineSettings, MeasureKind
-from pawl.features.baselines.detector import Watch
-from pawl.features.baselines.events import Profile
-from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of, values_of
-from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
+from pawl.features.baselines.config import FEWEST_RUNS, MOST_RUNS, Action, BaselineSettings, MeasureKind
+from pawl.features.baselines.detector import ShiftDetector
+from pawl.features.baselines.events import AlertAcknowledged, BaselinePinned, BaselineUnpinned, Finding, Profile
+from pawl.features.baselines.measures import (
+    SIZES,
+    RunSample,
+    family_of,
+    learn,
+    level,
+    normal_level,
+    spread_out,
+    tally_of,
+    tool_of,
+    values_of,
+)
 from pawl.features.baselines.queries import Baseline, BaselineStore
+from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.inputs import parse_moment
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
+from pawl.storage import locks
+from pawl.storage.database import Transaction
 
 GROUP = 25
 """Runs to a point."""
@@ -30,6 +46,7 @@ _GROUPS = 24
 _SIGMAS = 3
 _LEAST_BAND = 0.1
 """Either side: of a size, as a part of it, and of a rate, in points."""
+AlertStatus: TypeAlias = Literal["open", "acknowledged"]
 
 
 class Basis(Frozen):
@@ -102,7 +119,7 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
             raise agent_not_found(agent, known)
         shelf = BaselineStore(connection, caller.tenant, agent)
         outline, baseline = _outline(system, shelf)
-        watch = shelf.watch(baseline) if baseline else Watch()
+        watch = shelf.watch(baseline) if baseline else ShiftDetector()
         runs = queries.latest_samples(connection, GROUP * _GROUPS, tenant=caller.tenant, agent=agent)
     profile = baseline.profile if baseline else None
     groups = [runs[max(0, end - GROUP) : end] for end in range(len(runs), 0, -GROUP)][::-1]
@@ -150,7 +167,7 @@ def _status(baseline: Baseline | None, version: str) -> Literal["learning", "bor
     return "pinned" if baseline.version is None else "learnt" if baseline.version == version else "borrowed"
 
 
-def _trend(measure: str, profile: Profile | None, watch: Watch, groups: Sequence[Sequence[Sample]]) -> Trend:
+def _trend(measure: str, profile: Profile | None, watch: ShiftDetector, groups: Sequence[Sequence[RunSample]]) -> Trend:
     normal = spread_out(tally_of(profile, measure)) if profile else []
     points = []
     for group in groups:
@@ -178,3 +195,120 @@ def _band(measure: str, ascending: Sequence[float], runs: int) -> tuple[float, f
         )
     reach = max(error * math.sqrt(pvariance([0.0, 1.0, *ascending])), _LEAST_BAND)
     return max(0.0, centre - reach), min(1.0, centre + reach)
+
+
+def pin(system: System, caller: User, agent: str, since: str, until: str = "now", reason: str = "") -> Standing:
+    """The event holds the figures, so the pin outlasts its runs."""
+    system.access.require(caller, "manage baselines")
+    get_standing(system, caller, agent)
+    now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
+    start, end = parse_moment(since, now, zone), parse_moment(until, now, zone, end=True)
+    if start >= end:
+        raise InvalidRequest("The period ends before it begins. Swap its two times.", code="empty_period")
+    with system.database.read() as connection:
+        runs = queries.latest_samples(connection, MOST_RUNS, since=start, until=end, tenant=caller.tenant, agent=agent)
+    if len(runs) < FEWEST_RUNS:
+        problem = f"A baseline needs {FEWEST_RUNS} runs, and {agent} has {len(runs)} that count in that period."
+        raise InvalidRequest(f"{problem} Choose a longer one.", code="too_few_runs")
+    reason = inputs.text("reason", reason)
+    event = BaselinePinned(baseline=new_id("bl"), agent=agent, reason=reason, by=caller.id, profile=learn(runs))
+
+    def commit(transaction: Transaction) -> None:
+        _release(system.gateway, transaction, caller, agent, "")
+        system.gateway.administer(transaction, caller, event)
+
+    system.database.write(commit)
+    return get_standing(system, caller, agent)
+
+
+def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standing:
+    """The learnt baselines apply again."""
+    system.access.require(caller, "manage baselines")
+    get_standing(system, caller, agent)
+    reason = inputs.text("reason", reason)
+    if not system.database.write(lambda transaction: _release(system.gateway, transaction, caller, agent, reason)):
+        raise Conflict(
+            f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has.", code="baseline_not_pinned"
+        )
+    return get_standing(system, caller, agent)
+
+
+def _release(gateway: Gateway, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
+    transaction.lock(locks.BASELINES)
+    if pinned := BaselineStore(transaction.connection, caller.tenant, agent).pin():
+        event = BaselineUnpinned(baseline=pinned.id, agent=agent, reason=reason, by=caller.id)
+        gateway.administer(transaction, caller, event)
+    return pinned is not None
+
+
+class Alert(Finding):
+    id: str
+    agent: str
+    status: AlertStatus
+    summary: str
+    baseline: str
+    raised_at: datetime
+    announced: bool
+    """False for what was found in runs long past: no webhook was told, and no switch set."""
+    action: Action | None
+    switch: str | None
+    switch_on: bool
+    acknowledged_by: str | None
+    acknowledged_at: datetime | None
+    reason: str | None
+    recovered_at: datetime | None
+    """When all that had shifted was back to normal."""
+
+
+def list_alerts(
+    gateway: Gateway,
+    caller: User,
+    *,
+    status: AlertStatus | None = None,
+    agent: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[Alert]:
+    gateway.access.require(caller, "read every run")
+    agent = agent and inputs.name("name of an agent", agent)
+    page, is_open = inputs.page(cursor, limit), status == "open" if status else None
+    with gateway.database.read() as connection:
+        rows, more = queries.page_of_alerts(connection, caller.tenant, agent, page, is_open=is_open)
+    return Page(items=list(map(_view, rows)), next=more)
+
+
+def get_alert(gateway: Gateway, caller: User, alert_id: str) -> Alert:
+    gateway.access.require(caller, "read every run")
+    with gateway.database.read() as connection:
+        return _find(connection, caller, alert_id)
+
+
+def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "") -> Alert:
+    """Record that the caller has dealt with an alert. It lifts no switch. Whoever comes second gets `Conflict`."""
+    gateway.access.require(caller, "manage baselines")
+    event = AlertAcknowledged(alert=alert_id, reason=inputs.text("reason", reason), by=caller.id)
+
+    def commit(transaction: Transaction) -> Alert:
+        transaction.lock(locks.BASELINES)
+        alert = _find(transaction.connection, caller, alert_id)
+        if alert.status == "open":
+            gateway.administer(transaction, caller, event)
+        elif alert.acknowledged_by != caller.id or alert.reason != gateway.scanner.redact(event.reason):
+            unsaved = " Your note was not saved." if event.reason else ""
+            raise Conflict(
+                f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}", code="already_done"
+            )
+        return _find(transaction.connection, caller, alert_id)
+
+    return gateway.database.write(commit)
+
+
+def _find(connection: sa.Connection, caller: User, alert_id: str) -> Alert:
+    if (row := queries.find_alert(connection, caller.tenant, inputs.known_id("alert", alert_id))) is None:
+        raise NotFound(f"There is no alert {alert_id}. `pawl alerts --all` lists them.", code="alert_not_found")
+    return _view(row)
+
+
+def _view(row: sa.Row[*tuple[Any, ...]]) -> Alert:
+    fields = dict(row._mapping) | dict(Finding.model_validate_json(row.finding))
+    return Alert(**fields, status="acknowledged" if row.acknowledged_at else "open")

@@ -10,8 +10,8 @@ from pawl.domain.events import ValuesErased
 from pawl.domain.placeholders import plain_placeholder
 from pawl.domain.users import User
 from pawl.features.erasure.receipts import DataCopy
-from pawl.features.memory.queries import Changes, matching
-from pawl.features.memory.values import Contents
+from pawl.features.memory.queries import MemoryWriter, matching
+from pawl.features.memory.values import ItemValues
 from pawl.features.notifications import queries as notices
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
@@ -101,7 +101,7 @@ class Eraser:
 
     def _destroy_in_memory(self, transaction: Transaction, copy: DataCopy) -> None:
         join_admissions(transaction)  # so that no rotation passes over what is sealed here
-        changes = Changes(transaction, self.caller.tenant)
+        changes = MemoryWriter(transaction, self.caller.tenant)
         found = changes.find(matching(id=copy.id))
         if changes.held(found):
             raise erasure.UnderLegalHold(f"A legal hold covers {copy.id}.")
@@ -110,4 +110,4 @@ class Eraser:
             return
         keys = self.system.gateway.key_file.load(changes.connection)
         for item in found:
-            Contents.of(keys, item).without(copy.placeholders).save(changes, keys, item)
+            ItemValues.of(keys, item).without(copy.placeholders).save(changes, keys, item)

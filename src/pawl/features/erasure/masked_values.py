@@ -20,7 +20,7 @@ from pawl.features.erasure.matching import Person
 from pawl.features.erasure.receipts import MAX_LISTED, CopyGroup, DataCopy, grouped, left_behind
 from pawl.features.erasure.search import PersonSearch
 from pawl.features.memory import queries as memory_queries
-from pawl.features.memory.values import Contents
+from pawl.features.memory.values import ItemValues
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking import vault
@@ -109,7 +109,7 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[DataCo
         with gateway.database.read() as connection:
             held = memory_queries.held_items(connection, tenant, found)
         for item in found:
-            contents = Contents.of(keys, item)
+            contents = ItemValues.of(keys, item)
             placeholders = {placeholder for placeholder, actors in contents.suppliers.items() if actor in actors}
             # A child, or a later run of a conversation, does not know who typed what it remembers.
             placeholders |= {each for each, value in contents.values.items() if (item.run_id, value.normal) in typed}

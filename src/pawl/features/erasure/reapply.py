@@ -31,7 +31,7 @@ from pawl.features.knowledge.events import DocumentRemoved
 from pawl.features.knowledge.queries import all_documents
 from pawl.features.memory import queries as memory_queries
 from pawl.features.memory.events import MemoryDeleted
-from pawl.features.memory.values import Contents
+from pawl.features.memory.values import ItemValues
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
@@ -116,13 +116,13 @@ class _Repetition:
                 with self._attempt(item.id):
                     self._erase_remembered_values(item)
 
-    def _erase_remembered_values(self, item: memory_queries.Item) -> None:
+    def _erase_remembered_values(self, item: memory_queries.MemoryItem) -> None:
         keys = self._system.gateway.key_file.load(self._backup)
         [later] = memory_queries.find(self._replaced, memory_queries.matching(id=item.id))
-        left = Contents.of(keys, later).values
+        left = ItemValues.of(keys, later).values
         if later.sealed and not left:
             raise PawlError(f"No key opens {item.id}.", code="key_file_unusable")
-        if gone := Contents.of(keys, item).values.keys() - left.keys():
+        if gone := ItemValues.of(keys, item).values.keys() - left.keys():
             copy = DataCopy("memory_values", item.id, set(), placeholders=gone)
             self._eraser(item.tenant).destroy_within(self._transaction, copy)
             self._record(
@@ -135,7 +135,7 @@ class _Repetition:
         retired = {item.id for item in memory_queries.find(self._replaced, memory_queries.RETIRED)}
         for item in memory_queries.find(self._backup, ~memory_queries.RETIRED) if retired else ():
             if item.id in retired:
-                held = memory_queries.Changes(self._transaction, item.tenant).drop([item])
+                held = memory_queries.MemoryWriter(self._transaction, item.tenant).drop([item])
                 self._record(item.tenant, MemoryDeleted(user=item.user_id, items=(item.id,), held=len(held), by=KERNEL))
                 self.erased["memory"] += 1
 

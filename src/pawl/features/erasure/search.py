@@ -29,7 +29,7 @@ from pawl.features.erasure.receipts import DataCopy
 from pawl.features.evals.golden_sets import EVALS
 from pawl.features.knowledge.service import read_documents
 from pawl.features.memory import queries as memory_queries
-from pawl.features.memory.values import Contents
+from pawl.features.memory.values import ItemValues
 from pawl.features.notifications import queries as notices
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
@@ -219,7 +219,7 @@ class PersonSearch:
             keys, found = self._system.gateway.vault_keys(), []
             for item in items:
                 nearby = self._named.get(root_of(item.run_id), ())
-                verdict = self.person.examine([item.key, item.text], Contents.of(keys, item).values, nearby)
+                verdict = self.person.examine([item.key, item.text], ItemValues.of(keys, item).values, nearby)
                 if item.owner == self.actor:
                     found.append((item, DataCopy("memory", item.id, verdict.inputs | self._user)))
                 elif verdict.is_in_the_clear or (verdict.inputs and item.run_id in whole_runs):

@@ -13,7 +13,7 @@ from pawl.domain.errors import InvalidRequest
 from pawl.domain.views import Page
 from pawl.features.knowledge import ingestion, service
 from pawl.features.knowledge.config import MAX_RESULTS
-from pawl.features.knowledge.ingestion import Relabelling, Report
+from pawl.features.knowledge.ingestion import LabelChanges, Report
 from pawl.features.knowledge.queries import Passage
 from pawl.features.knowledge.service import DEFAULT_RESULTS, DocumentView
 from pawl.gateway.inputs import DEFAULT_PAGE
@@ -72,7 +72,7 @@ async def upload_document(
     system.access.require(caller, "manage knowledge")
     if upload.role and upload.everyone:
         raise InvalidRequest("'everyone' contradicts 'role'. Give one of them.", code="conflicting_options")
-    asked = Relabelling(upload.collection, () if upload.everyone else upload.role or None, upload.classification)
+    asked = LabelChanges(upload.collection, () if upload.everyone else upload.role or None, upload.classification)
     return await run_in_threadpool(ingestion.upload, system, caller, upload.name, await request.body(), asked)
 
 

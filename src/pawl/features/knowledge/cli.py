@@ -52,11 +52,11 @@ def add(
     none it is internal, for everyone, in the collection 'default'. Exits 1 if any file failed.
     """
     from pawl.features.knowledge.file_sync import add_files
-    from pawl.features.knowledge.ingestion import Relabelling
+    from pawl.features.knowledge.ingestion import LabelChanges
 
     if role and everyone:
         raise typer.BadParameter("it contradicts --role. Give one of them.", param_hint="--everyone")
-    asked = Relabelling(collection, () if everyone else role or None, classification)
+    asked = LabelChanges(collection, () if everyone else role or None, classification)
     reports = []
     bar = _ProgressBar(ctx.as_json)
     system, caller = _open_library(ctx)

@@ -4,7 +4,7 @@ from functools import partial
 
 from pawl.audit.erasure import purge
 from pawl.features.knowledge import queries
-from pawl.features.knowledge.queries import Changes
+from pawl.features.knowledge.queries import DocumentWriter
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -12,21 +12,21 @@ from pawl.storage.cluster_state import VAULT_KEY, is_shared, set_shared_value, s
 from pawl.storage.database import Database, Transaction
 
 
-def change_documents(transaction: Transaction, key_file: KeyFile, tenant: str) -> Changes:
+def change_documents(transaction: Transaction, key_file: KeyFile, tenant: str) -> DocumentWriter:
     """Begin changing a tenant's documents. Raises `PawlError` if the vault's key is not at hand."""
     transaction.lock(locks.DOCUMENT_WRITERS, shared=True)
     connection = transaction.connection
     if is_shared(connection) and not shared_value(connection, VAULT_KEY):
         transaction.lock(locks.SHARED_KEYS)  # no server has started yet, and the first must not bring another key
         set_shared_value(transaction, VAULT_KEY, key_file.load(connection).current.id)
-    return Changes(transaction, key_file.load(connection), tenant)
+    return DocumentWriter(transaction, key_file.load(connection), tenant)
 
 
 def reencrypt_documents(database: Database, keys: Keys) -> int:
     """Encrypt every document under the current key, one to a commit. Return how many no key decrypts."""
 
     def reencrypt(tenant: str, document_id: str, transaction: Transaction) -> bool:
-        return Changes(transaction, keys, tenant).reencrypt(document_id)
+        return DocumentWriter(transaction, keys, tenant).reencrypt(document_id)
 
     database.write(lambda transaction: transaction.lock(locks.DOCUMENT_WRITERS))
     with database.read() as connection:
@@ -51,7 +51,7 @@ def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
         database.write(partial(encrypt, *row))
     queries.drop_old_versions(database)
     if purge(database):
-        database.write(queries.note_encrypted)
+        database.write(queries.mark_all_encrypted)
 
 
 def encrypt_at_startup(system: System) -> None:
@@ -62,4 +62,4 @@ def encrypt_at_startup(system: System) -> None:
 def encrypt_restored_documents(copy: Database, keys: Keys) -> None:
     """Encrypt the documents in the temporary copy of an earlier release's backup."""
     reencrypt_documents(copy, keys)
-    copy.write(queries.note_encrypted)
+    copy.write(queries.mark_all_encrypted)

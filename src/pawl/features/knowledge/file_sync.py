@@ -12,9 +12,9 @@ from pawl.domain.knowledge import Labels
 from pawl.domain.users import User
 from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.formats.reader import SUFFIXES, Unreadable
-from pawl.features.knowledge.ingestion import UPLOAD, LostDocuments, Progress, Relabelling, Report, Submission, take_in
+from pawl.features.knowledge.ingestion import UPLOAD, LabelChanges, LostDocuments, Progress, Report, Submission, ingest
 from pawl.features.knowledge.queries import Document
-from pawl.features.knowledge.service import DocumentView, find_documents, publish, remove_all
+from pawl.features.knowledge.service import DocumentView, find_documents, remove_all, sync_vector_store
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.runtime.system import System
 
@@ -38,7 +38,7 @@ def add_files(
     system: System,
     caller: User,
     paths: Sequence[Path],
-    asked: Relabelling = Relabelling(),  # noqa: B008 (a tuple)
+    asked: LabelChanges = LabelChanges(),  # noqa: B008 (a tuple)
     *,
     prune: bool = False,
     progress: Progress = lambda *_: None,
@@ -70,7 +70,7 @@ def add_files(
             labels = (
                 asked.over(before) if before else lost.labels(content, asked) or precedents.labels(path, content, asked)
             )
-            yield take_in(system, caller, Submission(origin, name, content, labels), before)
+            yield ingest(system, caller, Submission(origin, name, content, labels), before)
         except InvalidRequest as fault:
             undecided |= isinstance(fault, _Undecided)
             kept = " Its earlier version stays." if path in known else ""
@@ -81,7 +81,7 @@ def add_files(
         yield from (Report(name=each.name, status="skipped", note=_KEPT) for each in guarded)
     else:
         yield from _prune(system, caller, guarded)
-    publish(system, caller.tenant)
+    sync_vector_store(system, caller.tenant)
 
 
 def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[Report]:
@@ -131,7 +131,7 @@ class _Precedents:
             if document.is_restricted and _is_gone(path):
                 self._missing[path.name].add(document.labels)
 
-    def labels(self, path: Path, content: bytes, asked: Relabelling) -> Labels:
+    def labels(self, path: Path, content: bytes, asked: LabelChanges) -> Labels:
         twins = self._labels.get(hashlib.sha256(content).hexdigest()) or self._missing.get(path.name, set())
         beside = self._labels.get(path.parent, set())
         above = next((self._labels[folder] for folder in path.parents if folder in self._labels), {Labels()})

@@ -1,23 +1,26 @@
 """Taking documents in, and giving them new vectors. Each is one commit, so work that is cut off can be taken up."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import Conflict, InvalidRequest, suggest
+from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Embedding, Labels
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.features.knowledge import queries
-from pawl.features.knowledge.chunking import cut
 from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.events import DocumentAdded, KnowledgeRebuilt
 from pawl.features.knowledge.formats import reader
 from pawl.features.knowledge.formats.blocks import Block, Unreadable
-from pawl.features.knowledge.queries import Changes, Document
-from pawl.features.knowledge.service import DocumentView, find_documents, publish, taking_a_turn, view
+from pawl.features.knowledge.queries import Document, DocumentWriter
+from pawl.features.knowledge.service import DocumentView, concurrency_slot, find_documents, sync_vector_store, view
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
@@ -31,6 +34,13 @@ UPLOAD = "upload:"
 Status: TypeAlias = Literal["added", "updated", "relabelled", "unchanged", "removed", "skipped", "failed"]
 Progress: TypeAlias = Callable[[int, int, str], None]
 """Told how many are done, of how many, and the name of the next."""
+Finder: TypeAlias = Callable[[str], Iterable[Finding]]
+_CUE_CHARS = 40
+"""Some values are known only by the words before them, such as "password"."""
+_FREE, _AFTER_CUE, _IN_VALUE = range(3)
+_BREAKS = (r"\n\n", r"[.!?]\s|[。！？]", r"\n", r"[;,]\s|[；，、]", r"\s")
+_CHOICES = [(tie, re.compile(kind)) for tie in (_FREE, _AFTER_CUE) for kind in _BREAKS]
+"""Where to cut, the best first."""
 
 
 class Report(Frozen):
@@ -42,7 +52,7 @@ class Report(Frozen):
     document: DocumentView | None = None
 
 
-class Relabelling(NamedTuple):
+class LabelChanges(NamedTuple):
     """What is not given stays as it is, so that adding a file again never opens it to more readers."""
 
     collection: str | None = None
@@ -74,7 +84,7 @@ class LostDocuments:
         with system.database.read() as connection:
             self._documents = queries.lost(connection, system.gateway.key_file.load(connection), tenant)
 
-    def labels(self, content: bytes, asked: Relabelling) -> Labels | None:
+    def labels(self, content: bytes, asked: LabelChanges) -> Labels | None:
         """Return the labels of a new file that is one of them, or None if they have no bearing on it.
 
         Raises `InvalidRequest` if it may be an edited copy of a restricted one, and its labels were not given.
@@ -95,7 +105,7 @@ class LostDocuments:
         return None
 
 
-def upload(system: System, caller: User, name: str, content: bytes, asked: Relabelling) -> Report:
+def upload(system: System, caller: User, name: str, content: bytes, asked: LabelChanges) -> Report:
     """It replaces an earlier upload of the same name."""
     system.access.require(caller, "manage knowledge")
     origin = UPLOAD + (name := inputs.text("name", name, 255, required=True))
@@ -105,13 +115,13 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Relab
         if known
         else LostDocuments(system, caller.tenant).labels(content, asked) or asked.over(Labels())
     )
-    with taking_a_turn():
-        report = take_in(system, caller, Submission(origin, name, content, labels), known)
-        publish(system, caller.tenant)
+    with concurrency_slot():
+        report = ingest(system, caller, Submission(origin, name, content, labels), known)
+        sync_vector_store(system, caller.tenant)
     return report
 
 
-def take_in(system: System, caller: User, given: Submission, known: Document | None) -> Report:
+def ingest(system: System, caller: User, given: Submission, known: Document | None) -> Report:
     """Raises `InvalidRequest` for a fault of this document's. Any other error would meet the next one too."""
     size, digest = (
         shared_knowledge(system).settings.of(KnowledgeSettings).knowledge.passage_size,
@@ -123,7 +133,7 @@ def take_in(system: System, caller: User, given: Submission, known: Document | N
     if known and (known.digest, known.passage_size) == (digest, size):
         return Report(name=known.name, status=status, document=view(system.gateway, known))
     blocks = reader.read(given.name, given.content)
-    passages = cut(blocks, size, system.gateway.scanner.detector().without_model.find)
+    passages = split_into_passages(blocks, size, system.gateway.scanner.detector().without_model.find)
     if len(passages) > MAX_PASSAGES:
         raise Unreadable(f"It makes {len(passages):,} passages, and the limit is {MAX_PASSAGES:,}. Split it.")
     document = Document(
@@ -205,7 +215,7 @@ def _relabel(gateway: Gateway, caller: User, known: Document, labels: Labels) ->
 
 
 def _commit(
-    gateway: Gateway, caller: User, known: Document | None, document: Document, change: Callable[[Changes], None]
+    gateway: Gateway, caller: User, known: Document | None, document: Document, change: Callable[[DocumentWriter], None]
 ) -> None:
     name = view(gateway, document).name
     event = DocumentAdded(
@@ -221,7 +231,7 @@ def _commit(
 
 def _undisturbed(
     gateway: Gateway, transaction: Transaction, caller: User, known: Document | None, document: Document
-) -> Changes:
+) -> DocumentWriter:
     """Embedding takes a while, and must not undo a removal or a change of readers that was made meanwhile."""
     changes = change_documents(transaction, gateway.key_file, caller.tenant)
     if changes.find(origin=document.origin) != ([known] if known else []):
@@ -229,3 +239,34 @@ def _undisturbed(
             f"Someone else has just changed {document.name}. Look at it, and try again.", code="changed_meanwhile"
         )
     return changes
+
+
+def split_into_passages(blocks: Iterable[Block], size: int, find: Finder) -> list[Block]:
+    """To `size` bytes, or more rather than through a value that `find` finds: no half of it would be masked."""
+    passages = []
+    for (heading, page), group in groupby(blocks, lambda block: (block.heading, block.page)):
+        text = "\n\n".join(block.text for block in group)
+        passages += [Block(piece.strip(), heading, page) for piece in _pieces(text, size, find) if piece.strip()]
+    return passages
+
+
+def _pieces(text: str, size: int, find: Finder) -> Iterator[str]:
+    left, start = len(text.encode()), 0
+    ties = bytearray(len(text) + 1)
+    for found in find(text) if left > size else ():
+        for place in range(max(found.start - _CUE_CHARS, 0) + 1, found.end):
+            ties[place] = max(ties[place], _IN_VALUE if place > found.start else _AFTER_CUE)
+    while left > size:
+        share = min(size, round(1.25 * left / math.ceil(left / size)))  # so that the last is no scrap
+        length = len(text[start : start + share].encode()[:share].decode(errors="ignore"))
+        end = _best_cut(text, start + length // 2, start + length, ties)
+        yield text[start:end]
+        left, start = left - len(text[start:end].encode()), end
+    yield text[start:]
+
+
+def _best_cut(text: str, earliest: int, latest: int, ties: bytearray) -> int:
+    for tie, kind in _CHOICES:
+        if places := [found.end() for found in kind.finditer(text, earliest, latest) if ties[found.end()] <= tie]:
+            return places[-1]
+    return next(place for place in range(latest, len(ties)) if ties[place] != _IN_VALUE)

@@ -7,14 +7,15 @@ from pathlib import PurePath
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
+import structlog
 
 from pawl.domain.classification import exceeds, up_to
 from pawl.domain.errors import Conflict
 from pawl.domain.knowledge import Embedding, Labels, Reader, Signature, Vector
 from pawl.domain.values import Frozen, new_id, stamp
-from pawl.features.knowledge.encryption import Keys, decrypt, encrypt
 from pawl.features.knowledge.formats.blocks import Block
 from pawl.features.knowledge.tables import documents, libraries, passages
+from pawl.gateway.masking.vault_keys import Keys
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import PageOfRows, PageRequest, newest_first
@@ -24,6 +25,7 @@ _documents, _passages, _libraries = documents.c, passages.c, libraries.c
 _JOINED = passages.join(documents, _documents.id == _passages.document)
 _PARTITION = _documents.collection + " " + _documents.classification + _documents.roles
 LOST_NAME = "(cannot be decrypted)"
+log = structlog.get_logger()
 
 
 class Document(Labels):
@@ -41,7 +43,7 @@ class Document(Labels):
     @classmethod
     def of(cls, keys: Keys, row: sa.Row[*tuple[Any, ...]]) -> Self:
         stored = {name: value for name, value in row._mapping.items() if name in cls.model_fields}
-        opened = decrypt(keys, row.vault_key, row.id, name=row.name, origin=row.origin)
+        opened = _decrypt(keys, row.vault_key, row.id, name=row.name, origin=row.origin)
         texts = opened or {"name": LOST_NAME.encode(), "origin": b""}
         return cls.model_validate({**stored, **texts, "roles": row.roles.split(), "lost": opened is None})
 
@@ -116,9 +118,9 @@ def stored_passages(connection: sa.Connection, keys: Keys, *which: sa.ColumnElem
     """Yield the passages that meet the conditions and can be decrypted, each document's in order."""
     query = sa.select(passages, _documents.vault_key, _documents.name).select_from(_JOINED).where(*which)
     for row in connection.execute(query.order_by(_passages.position)).all():
-        source = decrypt(keys, row.vault_key, row.document, name=row.name)
+        source = _decrypt(keys, row.vault_key, row.document, name=row.name)
         place = _place(row.document, row.id)
-        opened = decrypt(keys, row.vault_key, place, heading=row.heading, text=row.text, vector=row.vector)
+        opened = _decrypt(keys, row.vault_key, place, heading=row.heading, text=row.text, vector=row.vector)
         if source and opened:
             block = Block(opened["text"].decode(), opened["heading"].decode(), row.page)
             yield StoredPassage(row.id, row.document, source["name"].decode(), block, opened["vector"])
@@ -210,7 +212,7 @@ def has_unencrypted_documents(database: Database) -> bool:
         return connection.scalar(sa.select(_libraries.tenant).where(_libraries.unencrypted).limit(1)) is not None
 
 
-def note_encrypted(transaction: Transaction) -> None:
+def mark_all_encrypted(transaction: Transaction) -> None:
     """Record that no unencrypted document is left, not even as an old copy."""
     transaction.connection.execute(sa.update(libraries).values(unencrypted=False))
 
@@ -220,7 +222,7 @@ def drop_old_versions(database: Database) -> None:
     database.drop_old_versions(documents, passages)
 
 
-def require_like(stored: Signature, present: Signature) -> None:
+def require_same_model(stored: Signature, present: Signature) -> None:
     if not stored.is_like(present):
         change = (
             "gives other vectors than it did" if stored.name == present.name else f"is not {stored.name}, as it was"
@@ -232,7 +234,7 @@ def require_like(stored: Signature, present: Signature) -> None:
         )
 
 
-class Changes:
+class DocumentWriter:
     """To one tenant's documents, within a transaction."""
 
     def __init__(self, transaction: Transaction, keys: Keys, tenant: str) -> None:
@@ -255,7 +257,7 @@ class Changes:
         stored = signature_of(self.connection, self._tenant)
         others = sa.select(_documents.id).filter_by(tenant=self._tenant).where(decryptable(self.keys))
         if stored and self.connection.scalar(others.limit(1)):
-            require_like(stored, embedding.signature)
+            require_same_model(stored, embedding.signature)
         self.adopt(embedding.signature)
         generation = self.connection.scalar(sa.select(_libraries.generation).filter_by(tenant=self._tenant))
         self.remove(document)
@@ -287,14 +289,14 @@ class Changes:
         return True
 
     def _encrypted(self, document: Document) -> dict[str, Any]:
-        key, digest = self.keys.current, _origin_digest(self.keys, self._tenant, document.origin)
-        columns = encrypt(key, document.id, name=document.name.encode(), origin=document.origin.encode())
-        return {**columns, "vault_key": key.id, "origin_digest": digest}
+        digest = _origin_digest(self.keys, self._tenant, document.origin)
+        columns = _encrypt(self.keys, document.id, name=document.name.encode(), origin=document.origin.encode())
+        return {**columns, "vault_key": self.keys.current.id, "origin_digest": digest}
 
     def _encrypted_passage(self, passage: StoredPassage) -> dict[str, bytes]:
         heading, text = passage.block.heading.encode(), passage.block.text.encode()
         place = _place(passage.document, passage.id)
-        return encrypt(self.keys.current, place, heading=heading, text=text, vector=passage.vector)
+        return _encrypt(self.keys, place, heading=heading, text=text, vector=passage.vector)
 
 
 def _place(document_id: str, passage_id: str) -> str:
@@ -310,3 +312,23 @@ def _plain_columns(document: Document) -> Mapping[str, Any]:
     roles = "".join(f" {role} " for role in document.roles)
     columns = document.model_dump(exclude={"name", "origin", "lost"})
     return columns | {"roles": roles, "added_at": stamp(document.added_at)}
+
+
+def _encrypt(keys: Keys, row: str, **columns: bytes) -> dict[str, bytes]:
+    """Encrypt each column under the current key, so that it can be decrypted only as that column of that row."""
+    return {name: keys.current.seal(content, f"{row} {name}") for name, content in columns.items()}
+
+
+def _decrypt(keys: Keys, key_id: str | None, row: str, **columns: bytes) -> dict[str, bytes] | None:
+    """Decrypt the columns of a row. Return None if its key is lost or the row is damaged."""
+    if key_id is None:
+        return columns
+    if (key := keys.by_id.get(key_id)) is None:
+        return None
+    opened = {}
+    for name, sealed in columns.items():
+        if (content := key.open(sealed, f"{row} {name}")) is None:
+            log.error("part of a document is damaged: remove the document and add it again", row=row, column=name)
+            return None
+        opened[name] = content
+    return opened

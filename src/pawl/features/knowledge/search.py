@@ -1,88 +1,99 @@
 """Searching a tenant's documents."""
 
+import math
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import sqlalchemy as sa
 
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
-from pawl.domain.knowledge import Embedder, Reader, Signature
+from pawl.domain.knowledge import Embedder, Reader, Signature, Stopped, Vector
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.config import KnowledgeSettings
-from pawl.features.knowledge.encryption import Keys
-from pawl.features.knowledge.hybrid_index import Entry, Index, Query
 from pawl.features.knowledge.queries import Passage
-from pawl.features.knowledge.vector_index import LocalVectors, ServerVectors
+from pawl.features.knowledge.terms import is_character_pair, query_terms, terms
+from pawl.features.knowledge.vector_index import LocalVectorStore, ServerVectorStore, VectorPoint, VectorStore
+from pawl.gateway.masking.vault_keys import Keys
 from pawl.storage.database import Database
 from pawl.workspace.settings import Settings
 
 _FLOAT_BYTES = 4
+_K1, _B = 1.2, 0.5
+_REMOVED = -1
 
 LoadKeys: TypeAlias = Callable[[sa.Connection], Keys]
+_BATCH = 250
+_CANDIDATES = 100
+_ENOUGH_WORDS = 0.5
+"""The keyword score at which a text is relevant, whatever its meaning is taken to be."""
+_POLL_SECONDS = 0.02
 
 
-class Library:
-    """Any thread may use it. A tenant's index is built by the first search there."""
+class KeywordIndex:
+    """Not safe for two threads at once."""
 
-    def __init__(
-        self, database: Database, load_keys: LoadKeys, embedder: Embedder, settings: Settings, root: Path
-    ) -> None:
-        self._database = database
-        self._load_keys = load_keys
-        self._embedder = embedder
-        self._settings = settings
-        self._root = root
-        self._indexes: dict[str, tuple[Signature, Index]] = {}
-        self._lock = threading.Lock()
+    def __init__(self) -> None:
+        self.held: dict[str, str] = {}
+        """Each text's partition, by its id."""
+        self._slots: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
+        self._ids: list[str] = []
+        self._partitions, self._lengths = array("i"), array("i")
+        self._occurrences: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
 
-    def search(
-        self, reader: Reader, query: str, classification: Classification, limit: int, stop: threading.Event
-    ) -> list[Passage]:
-        """`classification` is the query's own. One that the embedding model may not see goes by its words alone."""
-        with self._database.read() as connection:
-            keys = self._load_keys(connection)
-            partitions = queries.readable_partitions(connection, reader)
-            signature = queries.signature_of(connection, reader.tenant)
-            if partitions and queries.outdated(connection, keys, reader.tenant, limit=1):
-                raise Conflict(
-                    "A change of embedding model is half done. Let `pawl knowledge rebuild` finish.",
-                    code="rebuild_required",
-                )
-        if not (partitions and signature and query.strip()):
-            return []
-        vector = None
-        if self._embedder.accepts(classification):
-            [vector], present = self._embedder.embed_query(query, classification, stop)
-            queries.require_like(signature, present)
-        ids = self._index(reader.tenant, signature).search(Query(query, vector, partitions), stop)
-        with self._database.read() as connection:
-            found = queries.read_passages(connection, self._load_keys(connection), reader, ids)
-        distinct: dict[tuple[str | None, str], Passage] = {}
-        for passage in found:  # copies of a file must not crowd out the rest
-            distinct.setdefault((passage.heading, passage.text), passage)
-        return list(distinct.values())[:limit]
+    @property
+    def is_mostly_removed(self) -> bool:
+        return len(self._ids) > 2 * len(self._slots)
 
-    def catch_up(self, tenant: str, *, afresh: bool = False) -> None:
-        with self._database.read() as connection:
-            signature = queries.signature_of(connection, tenant)
-        if signature:
-            self._index(tenant, signature).catch_up(afresh=afresh)
+    def add(self, text_id: str, partition: str, text: str) -> None:
+        self.held[text_id] = partition
+        slot = self._slots[text_id] = len(self._ids)
+        found = terms(text)
+        self._ids.append(text_id)
+        self._partitions.append(self._numbers.setdefault(partition, len(self._numbers)))
+        self._lengths.append(len(found))
+        for term in found:
+            self._occurrences[term].append(slot)
 
-    def _index(self, tenant: str, signature: Signature) -> Index:
-        with self._lock:
-            if tenant not in self._indexes or self._indexes[tenant][0] != signature:
-                server, size = self._settings.of(KnowledgeSettings).qdrant, len(signature.probe) // _FLOAT_BYTES
-                vectors = ServerVectors(server, self._root, "knowledge", tenant, size) if server else LocalVectors(size)
-                truth = _Passages(self._database, self._load_keys, tenant, signature)
-                self._indexes[tenant] = (
-                    signature,
-                    Index(truth, vectors, self._settings.of(KnowledgeSettings).embeddings.min_similarity),
-                )
-            return self._indexes[tenant][1]
+    def remove(self, text_id: str) -> None:
+        del self.held[text_id]
+        self._partitions[self._slots.pop(text_id)] = _REMOVED
+
+    def search(self, query: str, partitions: Collection[str], limit: int) -> dict[str, float]:
+        """The best texts' scores, where 1 is for one of usual length that has each of the query's terms once.
+
+        Only these partitions count towards how rare a term is, so that no score betrays what the others hold.
+        """
+        readable = np.isin(self._partitions, [self._numbers[name] for name in partitions if name in self._numbers])
+        if not (total := int(readable.sum())):
+            return {}
+        lengths = np.array(self._lengths)
+        damping = _K1 * (1 - _B + _B * lengths / max(lengths[readable].mean(), 1))
+        scores, possible = np.zeros(len(lengths)), 0.0
+        for term in query_terms(query):
+            counts = np.bincount(self._occurrences.get(term, array("i")), minlength=len(lengths)) * readable
+            having = int(np.count_nonzero(counts))
+            if not having and is_character_pair(term):
+                continue
+            rarity = math.log(1 + (total - max(having, 1) + 0.5) / (max(having, 1) + 0.5))
+            scores += rarity * counts * (_K1 + 1) / (counts + damping)
+            possible += rarity
+        return {self._ids[slot]: float(scores[slot] / possible) for slot in np.argsort(-scores)[:limit] if scores[slot]}
+
+
+class Entry(NamedTuple):
+    id: str
+    """A UUID, which never stands for another text or vector."""
+    text: str
+    vector: Vector
 
 
 @dataclass(frozen=True)
@@ -109,3 +120,150 @@ class _Passages:
                 Entry(each.id, queries.in_context(each.source, each.block.heading, each.block.text), each.vector)
                 for each in found
             ]
+
+
+class Query(NamedTuple):
+    words: str
+    vector: Vector | None
+    partitions: Collection[str]
+
+
+class HybridIndex:
+    def __init__(self, source: _Passages, vectors: VectorStore, min_similarity: float) -> None:
+        self._source = source
+        self._vectors = vectors
+        self._min_similarity = min_similarity
+        self._keywords = KeywordIndex()
+        self._revision: str | None = None
+        self._lock = threading.Lock()
+
+    def search(self, query: Query, stop: threading.Event) -> list[str]:
+        """The ids of the relevant entries, best first."""
+        with self._turn(stop):
+            self._catch_up()
+            near = self._vectors.search(query.vector, query.partitions, _CANDIDATES) if query.vector else {}
+            worded = self._keywords.search(query.words, query.partitions, _CANDIDATES)
+        farthest = min(near.values(), default=0.0)
+        relevant = {found for found, cosine in near.items() if cosine >= self._min_similarity}
+        relevant |= {found for found, score in worded.items() if score >= _ENOUGH_WORDS}
+        # Squared, so that one chance word in common counts for little, and all of the query's words for much.
+        scores = {found: near.get(found, farthest) + worded.get(found, 0.0) ** 2 / 2 for found in relevant}
+        return sorted(scores, key=lambda found: (-scores[found], found))
+
+    def catch_up(self, *, afresh: bool = False) -> None:
+        with self._turn(threading.Event()):
+            if afresh:
+                self._vectors.clear()
+                self._keywords, self._revision = KeywordIndex(), None
+            self._catch_up()
+
+    @contextmanager
+    def _turn(self, stop: threading.Event) -> Iterator[None]:
+        """Only the wait can be stopped. Catching up goes on, so that a search that timed out helps the next."""
+        while not self._lock.acquire(timeout=_POLL_SECONDS):
+            if stop.is_set():
+                raise Stopped
+        try:
+            yield
+        except BaseException:
+            self._revision = None  # a server that failed may come back with less than it had
+            raise
+        finally:
+            self._lock.release()
+
+    def _catch_up(self) -> None:
+        if (revision := self._source.revision()) == self._revision:
+            return
+        if self._keywords.is_mostly_removed:
+            self._keywords = KeywordIndex()
+            self._vectors.compact()
+        # In this order: a point that another process has just added must not be taken for a removed one.
+        held = self._vectors.held()
+        wanted = self._source.partitions()
+        for ids in _batches(_differing(held, wanted)):
+            self._vectors.remove(ids)
+        for entry_id in _differing(self._keywords.held, wanted):
+            self._keywords.remove(entry_id)
+        no_vector, no_words = set(_differing(wanted, held)), set(_differing(wanted, self._keywords.held))
+        for ids in _batches(sorted(no_vector | no_words)):
+            entries = list(self._source.entries(ids))
+            if points := [
+                VectorPoint(each.id, wanted[each.id], each.vector) for each in entries if each.id in no_vector
+            ]:
+                self._vectors.add(points)
+            for entry in entries:
+                if entry.id in no_words:
+                    self._keywords.add(entry.id, wanted[entry.id], entry.text)
+        self._revision = revision
+
+
+def _differing(these: Mapping[str, str], those: Mapping[str, str]) -> list[str]:
+    return [entry_id for entry_id, partition in these.items() if those.get(entry_id) != partition]
+
+
+def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
+
+
+class Library:
+    """Any thread may use it. A tenant's index is built by the first search there."""
+
+    def __init__(
+        self, database: Database, load_keys: LoadKeys, embedder: Embedder, settings: Settings, root: Path
+    ) -> None:
+        self._database = database
+        self._load_keys = load_keys
+        self._embedder = embedder
+        self._settings = settings
+        self._root = root
+        self._indexes: dict[str, tuple[Signature, HybridIndex]] = {}
+        self._lock = threading.Lock()
+
+    def search(
+        self, reader: Reader, query: str, classification: Classification, limit: int, stop: threading.Event
+    ) -> list[Passage]:
+        """`classification` is the query's own. One that the embedding model may not see goes by its words alone."""
+        with self._database.read() as connection:
+            keys = self._load_keys(connection)
+            partitions = queries.readable_partitions(connection, reader)
+            signature = queries.signature_of(connection, reader.tenant)
+            if partitions and queries.outdated(connection, keys, reader.tenant, limit=1):
+                raise Conflict(
+                    "A change of embedding model is half done. Let `pawl knowledge rebuild` finish.",
+                    code="rebuild_required",
+                )
+        if not (partitions and signature and query.strip()):
+            return []
+        vector = None
+        if self._embedder.accepts(classification):
+            [vector], present = self._embedder.embed_query(query, classification, stop)
+            queries.require_same_model(signature, present)
+        ids = self._index(reader.tenant, signature).search(Query(query, vector, partitions), stop)
+        with self._database.read() as connection:
+            found = queries.read_passages(connection, self._load_keys(connection), reader, ids)
+        distinct: dict[tuple[str | None, str], Passage] = {}
+        for passage in found:  # copies of a file must not crowd out the rest
+            distinct.setdefault((passage.heading, passage.text), passage)
+        return list(distinct.values())[:limit]
+
+    def catch_up(self, tenant: str, *, afresh: bool = False) -> None:
+        with self._database.read() as connection:
+            signature = queries.signature_of(connection, tenant)
+        if signature:
+            self._index(tenant, signature).catch_up(afresh=afresh)
+
+    def _index(self, tenant: str, signature: Signature) -> HybridIndex:
+        with self._lock:
+            if tenant not in self._indexes or self._indexes[tenant][0] != signature:
+                server, size = self._settings.of(KnowledgeSettings).qdrant, len(signature.probe) // _FLOAT_BYTES
+                vectors = (
+                    ServerVectorStore(server, self._root, "knowledge", tenant, size)
+                    if server
+                    else LocalVectorStore(size)
+                )
+                source = _Passages(self._database, self._load_keys, tenant, signature)
+                self._indexes[tenant] = (
+                    signature,
+                    HybridIndex(source, vectors, self._settings.of(KnowledgeSettings).embeddings.min_similarity),
+                )
+            return self._indexes[tenant][1]

@@ -87,7 +87,7 @@ def search(
     with system.database.read() as connection:
         if not queries.any_readable(connection, reader):
             return []
-    with taking_a_turn():
+    with concurrency_slot():
         found = shared_knowledge(system).library.search(reader, query, "internal", limit, threading.Event())
     return [
         each.model_copy(update={key: redact(text) for key, text in each if key != "document" and isinstance(text, str)})
@@ -150,11 +150,11 @@ def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> li
 
     removed = [each for document in unwanted for each in system.database.write(partial(commit, document=document))]
     if removed:
-        publish(system, caller.tenant)
+        sync_vector_store(system, caller.tenant)
     return removed
 
 
-def publish(system: System, tenant: str) -> None:
+def sync_vector_store(system: System, tenant: str) -> None:
     """Bring a Qdrant server up to date. Nothing depends on it: the next search would do the same."""
     if system.settings.of(KnowledgeSettings).qdrant:
         try:
@@ -164,7 +164,7 @@ def publish(system: System, tenant: str) -> None:
 
 
 @contextmanager
-def taking_a_turn() -> Iterator[None]:
+def concurrency_slot() -> Iterator[None]:
     """Requests that wait for a hung model or a hung Qdrant must not use up the threads that a kill is served on."""
     if not _turns.acquire(blocking=False):
         raise Unavailable(

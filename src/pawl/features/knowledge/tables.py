@@ -31,7 +31,7 @@ class DocumentRow(Row, table=True):
     id: str = column(Key, primary_key=True)
     tenant: str = column(Key)
     vault_key: str | None = column(Key)
-    """The key under which `origin`, `name` and the passages are encrypted. See `pawl.features.knowledge.encryption`."""
+    """The key under which `origin`, `name` and the passages are encrypted. See `pawl.features.knowledge.queries`."""
     origin: bytes = column(LargeBinary)
     """The file's path, from the workspace if it lies there, or `upload:NAME`."""
     origin_digest: str | None = column(Key)

@@ -26,14 +26,14 @@ _PAGE = 5000
 warnings.filterwarnings("ignore", "Local mode is not recommended|Api key is used with an insecure connection")
 
 
-class Point(NamedTuple):
+class VectorPoint(NamedTuple):
     id: str
     """A UUID."""
     partition: str
     vector: Vector
 
 
-class Vectors(ABC):
+class VectorStore(ABC):
     """One owner's vectors, all of one size. Not safe for two threads at once."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Vectors(ABC):
         """Each point's partition, by its id."""
 
     @abstractmethod
-    def add(self, points: Sequence[Point]) -> None: ...
+    def add(self, points: Sequence[VectorPoint]) -> None: ...
 
     @abstractmethod
     def remove(self, ids: Sequence[str]) -> None: ...
@@ -57,7 +57,7 @@ class Vectors(ABC):
         """Give back the room of removed points, even if the others then have to be added again."""
 
 
-class LocalVectors(Vectors):
+class LocalVectorStore(VectorStore):
     """In memory, so that no process locks another out. Each partition is a collection: filters are slow here."""
 
     def __init__(self, size: int) -> None:
@@ -67,7 +67,7 @@ class LocalVectors(Vectors):
     def held(self) -> Mapping[str, str]:
         return dict(self._held)
 
-    def add(self, points: Sequence[Point]) -> None:
+    def add(self, points: Sequence[VectorPoint]) -> None:
         groups = defaultdict(list)
         for point in points:
             groups[point.partition].append(point)
@@ -97,7 +97,7 @@ class LocalVectors(Vectors):
         self.clear()
 
 
-class ServerVectors(Vectors):
+class ServerVectorStore(VectorStore):
     """All owners share a collection, as Qdrant advises. Its name is the prefix, the `kind` of text and the size."""
 
     def __init__(self, settings: Qdrant, root: Path, kind: str, owner: str, size: int) -> None:
@@ -108,7 +108,7 @@ class ServerVectors(Vectors):
 
     def held(self) -> Mapping[str, str]:
         held: dict[str, str] = {}
-        with _explained():
+        with _translated_errors():
             if not self._client.collection_exists(self._name):
                 self._create()
             owned, offset = models.Filter(must=[self._owned]), None
@@ -118,27 +118,27 @@ class ServerVectors(Vectors):
                 if offset is None:
                     return held
 
-    def add(self, points: Sequence[Point]) -> None:
+    def add(self, points: Sequence[VectorPoint]) -> None:
         batch = _batch(points)
         batch.payloads = [{"owner": self._owner, "partition": point.partition} for point in points]
-        with _explained():
+        with _translated_errors():
             self._client.upsert(self._name, batch)
 
     def remove(self, ids: Sequence[str]) -> None:
-        with _explained():
+        with _translated_errors():
             self._client.delete(self._name, models.PointIdsList(points=list(ids)))
 
     def search(self, vector: Vector, partitions: Collection[str], limit: int) -> dict[str, float]:
         among = models.FieldCondition(key="partition", match=models.MatchAny(any=sorted(partitions)))
         readable = models.Filter(must=[self._owned, among])
-        with _explained():
+        with _translated_errors():
             found = self._client.query_points(self._name, _floats(vector), query_filter=readable, limit=limit)
         return {str(point.id): point.score for point in found.points}
 
     def clear(self) -> None:
         """In the collections of earlier models too."""
         owned = models.FilterSelector(filter=models.Filter(must=[self._owned]))
-        with _explained():
+        with _translated_errors():
             for collection in self._client.get_collections().collections:
                 if re.fullmatch(rf"{re.escape(self._family)}-\d+", collection.name):
                     self._client.delete(collection.name, owned)
@@ -181,7 +181,7 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translated_errors() -> Iterator[None]:
     """No body is quoted: it may echo the key."""
     try:
         yield
@@ -219,7 +219,7 @@ def _parameters(size: int) -> models.VectorParams:
     return models.VectorParams(size=size, distance=models.Distance.DOT)
 
 
-def _batch(points: Sequence[Point]) -> models.Batch:
+def _batch(points: Sequence[VectorPoint]) -> models.Batch:
     return models.Batch.model_construct(ids=[p.id for p in points], vectors=[_floats(p.vector) for p in points])
 
 

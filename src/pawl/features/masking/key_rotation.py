@@ -12,7 +12,7 @@ from pawl.domain.errors import Conflict
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.features.knowledge.document_keys import reencrypt_documents
-from pawl.features.memory import maintenance
+from pawl.features.memory import jobs as memory_jobs
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.gateway import Gateway
@@ -92,7 +92,7 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
         found += len(rows)
         resealed += system.database.write(partial(_reseal, keys, rows))
     artifacts.reseal_all(system.database, keys)
-    maintenance.reseal(system.database, keys)
+    memory_jobs.reencrypt_items(system.database, keys)
     lost_documents = reencrypt_documents(system.database, keys)
     system.database.write(partial(record_rotation, system.journal, caller, keys))
     recount_in_force(system)  # a lost key takes the totals' meters with it

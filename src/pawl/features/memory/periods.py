@@ -38,7 +38,7 @@ _UNIT = r"(?P<unit>day|week|month|quarter|year|天|周|星期|月|季度|年)"
 _RANGE = re.compile(r"\s*(?:to|through|until|[-–~到至])\s*", re.IGNORECASE)
 
 
-class Period(NamedTuple):
+class DateRange(NamedTuple):
     start: date
     end: date
     """The day after its last."""
@@ -47,40 +47,40 @@ class Period(NamedTuple):
     def days(self) -> int:
         return (self.end - self.start).days
 
-    def holds(self, other: "Period") -> bool:
+    def holds(self, other: "DateRange") -> bool:
         return self.start <= other.start and other.end <= self.end
 
 
-class Mention(NamedTuple):
+class DateMention(NamedTuple):
     start: int
     end: int
-    readings: tuple[Period, ...]
+    readings: tuple[DateRange, ...]
     """The likeliest first. There are two where the year is left open."""
 
 
-_Reading: TypeAlias = Callable[[dict[str, str], date, int], Period]
+_Reading: TypeAlias = Callable[[dict[str, str], date, int], DateRange]
 """From what a pattern matched, today, and the year to assume."""
 
 
-def day_of(day: date) -> Period:
-    return Period(day, day + timedelta(days=1))
+def day_of(day: date) -> DateRange:
+    return DateRange(day, day + timedelta(days=1))
 
 
-def mentions(text: str, today: date) -> list[Mention]:
+def mentions(text: str, today: date) -> list[DateMention]:
     """In the text's order. A year beside shorter periods only says which year they are in, and is not one itself."""
     found = list(_matches(text))
     years = [each for each in found if _is_year(each[0].groupdict(""))]
     named = {period.start.year for match, read in years for period in _readings(match, read, today, ())}
     shorter = [each for each in found if each not in years]
-    periods: list[Mention] = []
+    periods: list[DateMention] = []
     for match, read in found:
         readings = () if shorter and (match, read) in years else _readings(match, read, today, tuple(sorted(named)))
         before = periods[-1] if periods else None
         if readings and before and before.readings and _RANGE.fullmatch(text, before.end, match.start()):
-            ranges = [Period(a.start, b.end) for a in before.readings for b in readings if a.start < b.start]
-            periods[-1] = Mention(before.start, match.end(), tuple(sorted(ranges, key=lambda each: each.days)[:2]))
+            ranges = [DateRange(a.start, b.end) for a in before.readings for b in readings if a.start < b.start]
+            periods[-1] = DateMention(before.start, match.end(), tuple(sorted(ranges, key=lambda each: each.days)[:2]))
         else:
-            periods.append(Mention(*match.span(), readings))
+            periods.append(DateMention(*match.span(), readings))
     return periods
 
 
@@ -98,7 +98,7 @@ def _is_year(parts: dict[str, str]) -> bool:
     return parts.keys() == {"year"} or ("count" not in parts and parts.get("unit", "").lower() in ("year", "年"))
 
 
-def _readings(match: re.Match[str], read: _Reading, today: date, years: tuple[int, ...]) -> tuple[Period, ...]:
+def _readings(match: re.Match[str], read: _Reading, today: date, years: tuple[int, ...]) -> tuple[DateRange, ...]:
     parts = {name: value.lower() for name, value in match.groupdict().items() if value}
     stated = (int(parts["year"]),) if "year" in parts else years
     possible = set()
@@ -121,12 +121,12 @@ def _number(word: str) -> int:
     return (_DIGITS.index(tens or "一") * 10 if ten else 0) + _DIGITS.index(ones or "零")
 
 
-def _months(year: int, first: int, count: int) -> Period:
+def _months(year: int, first: int, count: int) -> DateRange:
     """`first` counts from 0, and may lie outside the year."""
-    return Period(*(date(year + month // 12, month % 12 + 1, 1) for month in (first, first + count)))
+    return DateRange(*(date(year + month // 12, month % 12 + 1, 1) for month in (first, first + count)))
 
 
-def _on_the_calendar(parts: dict[str, str], today: date, year: int) -> Period:
+def _on_the_calendar(parts: dict[str, str], today: date, year: int) -> DateRange:
     if "month" in parts:
         first = date(year, _number(parts["month"]), _number(parts.get("day", "1")))
         return day_of(first) if "day" in parts else _months(year, first.month - 1, 1)
@@ -137,18 +137,18 @@ def _on_the_calendar(parts: dict[str, str], today: date, year: int) -> Period:
     return _months(year, 0, 12)
 
 
-def _from_today(parts: dict[str, str], today: date, year: int) -> Period:
+def _from_today(parts: dict[str, str], today: date, year: int) -> DateRange:
     unit = parts.get("unit", "day")
     shift = -_number(parts["count"]) if "count" in parts else _SHIFTS.get(parts["shift"], 0)
     if size := _MONTHS_IN.get(unit):
         return _months(today.year, ((today.month - 1) // size + shift) * size, size)
     size = _DAYS_IN.get(unit, 1)
     first = today + timedelta(days=shift * size - today.weekday() % size)
-    return Period(first, first + timedelta(days=size))
+    return DateRange(first, first + timedelta(days=size))
 
 
-def _until_today(parts: dict[str, str], today: date, year: int) -> Period:
-    return Period(_from_today(parts, today, year).start, day_of(today).end)
+def _until_today(parts: dict[str, str], today: date, year: int) -> DateRange:
+    return DateRange(_from_today(parts, today, year).start, day_of(today).end)
 
 
 def _form(pattern: str) -> re.Pattern[str]:

@@ -31,7 +31,7 @@ RETIRED = _items.retired
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Item:
+class MemoryItem:
     """A row of `memories`, less its vector."""
 
     id: str
@@ -63,14 +63,14 @@ class Item:
         return self.sharing in ("approved", "rejected")
 
 
-_SELECT = sa.select(*(_items[field.name] for field in fields(Item)))
+_SELECT = sa.select(*(_items[field.name] for field in fields(MemoryItem)))
 
 
-def _of_rows(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[Item]:
-    return [Item(**row._asdict()) for row in rows]
+def _of_rows(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[MemoryItem]:
+    return [MemoryItem(**row._asdict()) for row in rows]
 
 
-def find(connection: sa.Connection, *conditions: Condition, limit: int | None = None) -> list[Item]:
+def find(connection: sa.Connection, *conditions: Condition, limit: int | None = None) -> list[MemoryItem]:
     """Newest first."""
     return _of_rows(connection.execute(_SELECT.where(*conditions).order_by(_items.id.desc()).limit(limit)))
 
@@ -108,7 +108,7 @@ def under_another_key(key_id: str) -> Condition:
     return _items.vault_key != key_id
 
 
-def rivals(item: Item) -> Condition:
+def replaceable_by(item: MemoryItem) -> Condition:
     """Choose the items that a new one might replace. A task is history, so only one of the same day can be its twin."""
     same = owned(item.tenant, item.owner) & _items.classification.in_(up_to(item.classification))
     if item.kind == "task":
@@ -122,13 +122,15 @@ def count(connection: sa.Connection, which: Condition) -> int:
     return connection.scalar(sa.select(sa.func.count()).where(which)) or 0
 
 
-def page_of_items(connection: sa.Connection, which: Condition, page: PageRequest) -> tuple[list[Item], str | None]:
+def page_of_items(
+    connection: sa.Connection, which: Condition, page: PageRequest
+) -> tuple[list[MemoryItem], str | None]:
     """Read a page of the chosen items."""
     rows, cursor = newest_first(connection, _SELECT.where(which), _items.id, page)
     return _of_rows(rows), cursor
 
 
-def scan_items(database: Database, tenant: str, *, only_with_values: bool = False) -> Iterator[list[Item]]:
+def scan_items(database: Database, tenant: str, *, only_with_values: bool = False) -> Iterator[list[MemoryItem]]:
     """Yield a tenant's items in batches, or only those that hold masked values."""
     query = _SELECT.where(_items.tenant == tenant)
     if only_with_values:
@@ -183,7 +185,7 @@ def runs_that_recalled(connection: sa.Connection, tenant: str, writers: Collecti
     return found
 
 
-def held_items(connection: sa.Connection, tenant: str, items: Sequence[Item]) -> set[str]:
+def held_items(connection: sa.Connection, tenant: str, items: Sequence[MemoryItem]) -> set[str]:
     """Return the ids of the items that a legal hold covers: one on their run, their user or the tenant."""
     holds = held_targets(connection, tenant)
     if not holds:
@@ -193,7 +195,7 @@ def held_items(connection: sa.Connection, tenant: str, items: Sequence[Item]) ->
     return {i.id for i in items if i.run_id in runs or holds & {("tenant", tenant), ("user", i.user_id)}}
 
 
-class Changes:
+class MemoryWriter:
     """To one tenant's memory, within a transaction. No legal hold is placed meanwhile."""
 
     def __init__(self, transaction: Transaction, tenant: str) -> None:
@@ -201,10 +203,10 @@ class Changes:
         transaction.lock(locks.MEMORY, tenant)
         self.connection, self._tenant = transaction.connection, tenant
 
-    def find(self, *conditions: Condition, limit: int | None = None) -> list[Item]:
+    def find(self, *conditions: Condition, limit: int | None = None) -> list[MemoryItem]:
         return find(self.connection, _items.tenant == self._tenant, *conditions, limit=limit)
 
-    def add(self, item: Item) -> None:
+    def add(self, item: MemoryItem) -> None:
         self.connection.execute(sa.insert(memories), asdict(item))
 
     def space_for(self, signature: Signature) -> str:
@@ -219,7 +221,7 @@ class Changes:
     def update(self, ids: Collection[str], **columns: object) -> None:
         self.connection.execute(sa.update(memories).where(_items.id.in_(ids)).values(**columns))
 
-    def drop(self, items: Sequence[Item]) -> set[str]:
+    def drop(self, items: Sequence[MemoryItem]) -> set[str]:
         """Delete them. Returns the ids of those that a legal hold covers, which are retired instead."""
         if not items:
             return set()
@@ -228,5 +230,5 @@ class Changes:
         self.connection.execute(sa.delete(memories).where(_items.id.in_({item.id for item in items} - held)))
         return held
 
-    def held(self, items: Sequence[Item]) -> set[str]:
+    def held(self, items: Sequence[MemoryItem]) -> set[str]:
         return held_items(self.connection, self._tenant, items)

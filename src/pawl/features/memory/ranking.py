@@ -4,18 +4,17 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from pawl.domain.name_parts import name_words
 from pawl.domain.placeholders import PLACEHOLDER, Value, Values, parse_placeholder
-from pawl.features.knowledge.bm25 import asked_terms, is_pair, terms
+from pawl.features.knowledge.terms import is_character_pair, query_terms, terms
 from pawl.features.memory.config import Kind
-from pawl.features.memory.periods import Period, day_of, mentions
-from pawl.features.memory.subjects import Subject, coincide, differ, subjects_in
+from pawl.features.memory.periods import DateRange, day_of, mentions
 
 _MONTH_DAYS = 28
 _ENOUGH_WORDS = 0.5
@@ -26,31 +25,50 @@ _SAME_THING, _SAME_PERIOD, _NEW = 0.3, 0.1, 0.05
 _HALF_LIFE_DAYS = 30
 _NEAR_THE_BEST = 0.25
 _FIGURE = re.compile(r"\d[.,]\d|\d\d")
+Subject: TypeAlias = tuple[str, str]
+"""A sort of thing, and which one of that sort."""
+_NUMBER = "#"
+_NAME = "~"
+"""Begins each sort whose things are known by a name. Many texts share one of those without being related."""
+_NUMBERED = re.compile(
+    r"(?:(?<![a-z])(?:order|ticket|invoice|case|account|contract|shipment|room|store|id|no|number)s?(?:_id)?"
+    r"|#|订单|工单|发票|合同|账户|[单编]号)[号是为 \"':：#.]{0,5}([a-z]{0,8}-?\d+(?:-\d+)*)(?![a-z\d%]|[.,]\d)"
+    r"|(?<![a-z\d.,$€£¥])([a-z]{1,8}-?\d{3,}(?:-\d+)*|\d{5,})(?![a-z\d%元]|[.,]\d)",
+    re.IGNORECASE,
+)
+_NAMED = re.compile(r"(?<=[a-z,] )((?:[A-Z][A-Za-z]+ ){1,3})(?=([a-z]{4,}))")
+"""As in "the Acme contract", where the word after the name is the sort."""
+_COMPASS = {"north": "北", "south": "南", "east": "东", "west": "西"}
+_REGIONS = (
+    *(f"{a}{b}|{a}-{b}|{a} {b}|{_COMPASS[b]}{_COMPASS[a]}" for a in ("north", "south") for b in ("east", "west")),
+    *(f"{name}|{name}ern|华{sign}|{sign}区|{sign}部|{sign}方" for name, sign in _COMPASS.items()),
+    *("central|华中|中部", "emea|europe|欧洲", "apac|asia|亚太", "north america|北美", "latam|south america|拉美|南美"),
+)
 
 
 @dataclass(frozen=True, slots=True)
-class Gist:
+class TextFeatures:
     """What a text is about."""
 
     terms: frozenset[str]
-    periods: frozenset[Period]
+    periods: frozenset[DateRange]
     subjects: frozenset[Subject]
     has_figure: bool
 
 
-class Candidate(NamedTuple):
+class RecallCandidate(NamedTuple):
     id: str
     kind: Kind
     day: date
     key: str
-    gist: Gist
+    gist: TextFeatures
 
 
-def gist_of(
+def features_of(
     masked: str, values: Values, day: date, distinct: tuple[Sequence[str], ...], *, asking: bool = False
-) -> Gist:
+) -> TextFeatures:
     """`day` is when it was said. A question's "March" may be the last or the next, and an item's is only one."""
-    gist = _gist(without_numbering(masked), day, distinct, asking)
+    gist = _text_features(without_numbering(masked), day, distinct, asking)
     named = {
         subject
         for placeholder, value in values.items()
@@ -71,24 +89,24 @@ def without_numbering(masked: str) -> str:
 
 
 @lru_cache(maxsize=5000)
-def _gist(text: str, day: date, distinct: tuple[Sequence[str], ...], asking: bool) -> Gist:
+def _text_features(text: str, day: date, distinct: tuple[Sequence[str], ...], asking: bool) -> TextFeatures:
     text = unicodedata.normalize("NFKC", text)
     found = mentions(text, day)
     for start, end, _ in reversed(found):
         text = f"{text[:start]} {text[end:]}"
     periods = frozenset(period for each in found for period in each.readings[: 2 if asking else 1])
     subjects = frozenset(subjects_in(text, distinct))
-    words = frozenset(asked_terms(text) if asking else terms(text))
-    return Gist(words, periods, subjects, bool(_FIGURE.search(text)))
+    words = frozenset(query_terms(text) if asking else terms(text))
+    return TextFeatures(words, periods, subjects, bool(_FIGURE.search(text)))
 
 
-def fits(candidate: Candidate, asked: Gist, today: date) -> bool:
+def fits(candidate: RecallCandidate, asked: TextFeatures, today: date) -> bool:
     """Whether it is about the same time and the same things, as far as both name any."""
     in_time = not asked.periods or any(_is_about(candidate, period, today) for period in asked.periods)
     return in_time and not differ(candidate.gist.subjects, asked.subjects)
 
 
-def _is_about(candidate: Candidate, asked: Period, today: date) -> bool:
+def _is_about(candidate: RecallCandidate, asked: DateRange, today: date) -> bool:
     named, was_said_then = candidate.gist.periods, asked.holds(day_of(candidate.day))
     if asked.days < _MONTH_DAYS:  # "yesterday" may ask when something was said, as well as what it was about
         return was_said_then or any(map(asked.holds, named)) or (not named and candidate.kind != "task")
@@ -101,16 +119,16 @@ def _is_about(candidate: Candidate, asked: Period, today: date) -> bool:
 
 
 def rank(
-    asked: Gist,
-    fitting: Sequence[Candidate],
-    everything: Sequence[Candidate],
+    asked: TextFeatures,
+    fitting: Sequence[RecallCandidate],
+    everything: Sequence[RecallCandidate],
     cosines: Mapping[str, float],
     min_similarity: float,
     today: date,
 ) -> list[str]:
     """The ids of the relevant ones among `fitting`, best first. `everything` tells how rare a word is."""
     having = Counter(term for each in everything for term in each.gist.terms)
-    wanted = {term for term in asked.terms if having[term] or not is_pair(term)}
+    wanted = {term for term in asked.terms if having[term] or not is_character_pair(term)}
 
     def weight(words: frozenset[str] | set[str]) -> float:
         return sum(math.log(1 + len(everything) / max(having[word], 1)) for word in words)
@@ -136,3 +154,35 @@ def rank(
     tasks = {each.id for each in fitting if each.kind == "task"}
     stated = [each for each in ranked if each not in tasks][:1]
     return list(dict.fromkeys([*near[:1], *stated, *near]))
+
+
+def subjects_in(text: str, distinct: tuple[Sequence[str], ...]) -> Iterator[Subject]:
+    """`distinct` has the workspace's own lists of names."""
+    for labelled, bare in _NUMBERED.findall(text):
+        yield _NUMBER, (labelled or bare).casefold().replace("-", "")
+    for name, noun in _NAMED.findall(text):
+        yield from ((_NAME + sort, word) for sort in terms(noun) for word in name.casefold().split())
+    for sort, names in enumerate((_REGIONS, *distinct)):
+        pattern, meant = _spellings(tuple(names))
+        yield from ((f"{_NAME}{sort}", meant[found]) for found in pattern.findall(text.casefold()))
+
+
+def differ(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
+    """Both name things of one sort, and none of them is the same."""
+    both = {sort for sort, _ in these} & {sort for sort, _ in those}
+    return not both <= {sort for sort, _ in these & those}
+
+
+def coincide(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
+    """Both have the same number, or the same masked value."""
+    return any(not sort.startswith(_NAME) for sort, _ in these & those)
+
+
+@lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...]) -> tuple[re.Pattern[str], dict[str, str]]:
+    meant = {each.strip().casefold(): name for name in names for each in name.split("|") if each.strip()}
+    apart = (
+        rf"(?<![a-z\d]){re.escape(each)}(?![a-z\d])" if each.isascii() else re.escape(each)
+        for each in sorted(meant, key=len, reverse=True)
+    )
+    return re.compile("|".join(apart) or "(?!)"), meant

@@ -17,9 +17,9 @@ from pawl.domain.knowledge import Embedder, Signature, Stopped, Vector
 from pawl.domain.tools import RunContext
 from pawl.features.knowledge.config import KnowledgeSettings, Qdrant
 from pawl.features.knowledge.tool import Knowledge
-from pawl.features.knowledge.vector_index import LocalVectors, Point, ServerVectors, Vectors
+from pawl.features.knowledge.vector_index import LocalVectorStore, ServerVectorStore, VectorPoint, VectorStore
 from pawl.features.memory import queries
-from pawl.features.memory.queries import Changes, Item
+from pawl.features.memory.queries import MemoryItem, MemoryWriter
 from pawl.features.memory.ranking import without_numbering
 from pawl.storage.database import Database, Transaction
 
@@ -28,28 +28,37 @@ _BATCH, _MOST_EMBEDDED = 8, 128
 _POINTS_AT_ONCE = 250
 _FLOAT_BYTES = 4
 _POLL_SECONDS = 0.02
+log = structlog.get_logger()
+TIMEOUT_SECONDS = 10.0
+BACKOFF_SECONDS = 30.0
+"""After a failure, so that a hung embedding model does not hold up the start of every run."""
 
 
-class _Shelf:
+class _Index:
     """A tenant's points of one size, and what is known to be there."""
 
-    def __init__(self, vectors: Vectors) -> None:
+    def __init__(self, vectors: VectorStore) -> None:
         self.vectors = vectors
         self.held: defaultdict[str, set[str]] = defaultdict(set)
         for point, partition in vectors.held().items():
             self.held[partition].add(point)
 
 
-class Meanings:
+class MemoryVectors:
     """Any thread may use it. Qdrant is only asked about items that SQL has given, so a stale point is harmless."""
 
     def __init__(self, database: Database, embedder: Embedder, server: Qdrant | None, root: Path) -> None:
         self._database, self._embedder, self._server, self._root = database, embedder, server, root
-        self._shelves: dict[tuple[str, int], _Shelf] = {}
+        self._shelves: dict[tuple[str, int], _Index] = {}
         self._lock = threading.Lock()
 
     def cosines(
-        self, tenant: str, masked: str, classification: Classification, items: Sequence[Item], stop: threading.Event
+        self,
+        tenant: str,
+        masked: str,
+        classification: Classification,
+        items: Sequence[MemoryItem],
+        stop: threading.Event,
     ) -> dict[str, float]:
         """By id. None for what the embedding model may not see. Raises `PawlError` or `Stopped`."""
         items = [item for item in items if self._embedder.accepts(item.classification)]
@@ -92,10 +101,10 @@ class Meanings:
     def _space(self, tenant: str, signature: Signature) -> str:
         with self._database.read() as connection:
             space = queries.find_space(connection, tenant, signature)
-        return space or self._database.write(lambda transaction: Changes(transaction, tenant).space_for(signature))
+        return space or self._database.write(lambda transaction: MemoryWriter(transaction, tenant).space_for(signature))
 
     def _embed(
-        self, tenant: str, items: Sequence[Item], signature: Signature, space: str, stop: threading.Event
+        self, tenant: str, items: Sequence[MemoryItem], signature: Signature, space: str, stop: threading.Event
     ) -> None:
         texts = [without_numbering(f"{item.key}: {item.text}" if item.key else item.text) for item in items]
         vectors, present = self._embedder.embed_passages(texts, highest(item.classification for item in items), stop)
@@ -103,23 +112,23 @@ class Meanings:
             raise Unavailable("The embedding model changed between two requests.", code="embeddings_unavailable")
         self._database.write(partial(_save, tenant, items, vectors, space))
 
-    def _shelve(self, shelf: _Shelf, items: Sequence[Item], space: str) -> None:
+    def _shelve(self, shelf: _Index, items: Sequence[MemoryItem], space: str) -> None:
         with self._database.read() as connection:
             vectors = queries.vectors_in(connection, space, [item.id for item in items])
-        if points := [Point(_point(i.id, space), _partition(i), vectors[i.id]) for i in items if i.id in vectors]:
+        if points := [VectorPoint(_point(i.id, space), _partition(i), vectors[i.id]) for i in items if i.id in vectors]:
             shelf.vectors.add(points)
         for point in points:
             shelf.held[point.partition].add(point.id)
 
     @contextmanager
-    def _shelf(self, tenant: str, size: int, stop: threading.Event) -> Iterator[_Shelf]:
+    def _shelf(self, tenant: str, size: int, stop: threading.Event) -> Iterator[_Index]:
         while not self._lock.acquire(timeout=_POLL_SECONDS):
             if stop.is_set():
                 raise Stopped
         try:
             if (tenant, size) not in self._shelves:
-                server = self._server and ServerVectors(self._server, self._root, "memory", tenant, size)
-                self._shelves[tenant, size] = _Shelf(server or LocalVectors(size))
+                server = self._server and ServerVectorStore(self._server, self._root, "memory", tenant, size)
+                self._shelves[tenant, size] = _Index(server or LocalVectorStore(size))
             yield self._shelves[tenant, size]
         except BaseException:
             self._shelves.pop((tenant, size), None)  # a server that failed may come back with less than it had
@@ -128,8 +137,10 @@ class Meanings:
             self._lock.release()
 
 
-def _save(tenant: str, items: Sequence[Item], vectors: Sequence[Vector], space: str, transaction: Transaction) -> None:
-    changes = Changes(transaction, tenant)
+def _save(
+    tenant: str, items: Sequence[MemoryItem], vectors: Sequence[Vector], space: str, transaction: Transaction
+) -> None:
+    changes = MemoryWriter(transaction, tenant)
     for item, vector in zip(items, vectors, strict=True):
         changes.update([item.id], space=space, vector=vector)
 
@@ -138,17 +149,9 @@ def _point(item_id: str, space: str | None) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{item_id} {space}"))
 
 
-def _partition(item: Item) -> str:
+def _partition(item: MemoryItem) -> str:
     """Lessons lie together, so that approving one moves no point. Who may read it, SQL has decided."""
     return "lessons" if item.kind == "lesson" else item.owner
-
-
-# MERGED Comparing remembered items by meaning where that is to be had. Memory works by words without it.
-log = structlog.get_logger()
-
-PATIENCE_SECONDS = 10.0
-REST_SECONDS = 30.0
-"""After a failure, so that a hung embedding model does not hold up the start of every run."""
 
 
 class Similarity:
@@ -156,22 +159,22 @@ class Similarity:
         """`knowledge` has the one embedding model, and raises without its extra."""
         self._database, self._knowledge, self._root = database, knowledge, root
         self._opening = threading.Lock()
-        self._meanings: Meanings | None = None
+        self._meanings: MemoryVectors | None = None
         self._failed_at: float | None = None
 
-    def cosines(self, context: RunContext, masked: str, items: Sequence[Item]) -> dict[str, float]:
+    def cosines(self, context: RunContext, masked: str, items: Sequence[MemoryItem]) -> dict[str, float]:
         """By id, for as many as can be had. Raises `Stopped`."""
-        if not items or (self._failed_at and time.monotonic() < self._failed_at + REST_SECONDS):
+        if not items or (self._failed_at and time.monotonic() < self._failed_at + BACKOFF_SECONDS):
             return {}
         try:
             meanings = self._open()
-            patience = _Patience(context.cancelled)
+            patience = _Deadline(context.cancelled)
             return meanings.cosines(context.tenant, masked, context.labels.classification, items, patience)
         except (PawlError, Stopped) as error:
             if context.cancelled.is_set():
                 raise Stopped from None
             self._failed_at = time.monotonic()
-            log.warning("memory goes by words alone", cause=str(error) or f"No vectors within {PATIENCE_SECONDS:g} s.")
+            log.warning("memory goes by words alone", cause=str(error) or f"No vectors within {TIMEOUT_SECONDS:g} s.")
             return {}
 
     def tidy(self, *, served: bool) -> None:
@@ -179,23 +182,23 @@ class Similarity:
         if served or self._meanings:
             self._open().tidy()
 
-    def _open(self) -> "Meanings":
+    def _open(self) -> "MemoryVectors":
         knowledge = self._knowledge()
 
         with self._opening:
             if self._meanings is None:
-                self._meanings = Meanings(
+                self._meanings = MemoryVectors(
                     self._database, knowledge.embedder, knowledge.settings.of(KnowledgeSettings).qdrant, self._root
                 )
             return self._meanings
 
 
-class _Patience(threading.Event):
+class _Deadline(threading.Event):
     """Counts as set once the call is stopped, or the time is up."""
 
     def __init__(self, stop: threading.Event) -> None:
         super().__init__()
-        self._stop, self._until = stop, time.monotonic() + PATIENCE_SECONDS
+        self._stop, self._until = stop, time.monotonic() + TIMEOUT_SECONDS
 
     def is_set(self) -> bool:
         return self._stop.is_set() or time.monotonic() > self._until

@@ -15,9 +15,9 @@ from pawl.domain.views import Page
 from pawl.features.memory import queries
 from pawl.features.memory.config import Kind, MemorySettings, Sharing
 from pawl.features.memory.events import LessonDecided, MemoryDeleted, MemoryRead
-from pawl.features.memory.noted_tasks import tasks_repeating
-from pawl.features.memory.queries import Changes, Item
-from pawl.features.memory.values import Contents
+from pawl.features.memory.queries import MemoryItem, MemoryWriter
+from pawl.features.memory.store import tasks_repeating
+from pawl.features.memory.values import ItemValues
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access, Permission
@@ -91,8 +91,8 @@ def decide_lesson(
     which = _lessons_for(gateway, settings, caller) & queries.matching(id=inputs.known_id("lesson", lesson_id))
     sharing: Sharing = "approved" if decision == "approve" else "rejected"
 
-    def commit(transaction: Transaction) -> Item:
-        changes = Changes(transaction, caller.tenant)
+    def commit(transaction: Transaction) -> MemoryItem:
+        changes = MemoryWriter(transaction, caller.tenant)
         if not (found := changes.find(which)):
             raise NotFound(
                 f"There is no lesson {lesson_id}. It may have been reworded: see `pawl memory lessons`.",
@@ -141,7 +141,7 @@ def decides_lessons(user: User) -> bool:
 
 def _delete(gateway: Gateway, caller: User, which: queries.Condition) -> Deletion:
     def commit(transaction: Transaction) -> Deletion:
-        changes = Changes(transaction, caller.tenant)
+        changes = MemoryWriter(transaction, caller.tenant)
         found = changes.find(which)
         held = changes.drop(found)
         if ids := tuple(item.id for item in found if not (item.retired and item.id in held)):
@@ -200,14 +200,14 @@ def _show(system: System, caller: User, which: queries.Condition, cursor: str | 
     )
 
 
-def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str, Values]:
+def _own_values(system: System, caller: User, found: Sequence[MemoryItem]) -> dict[str, Values]:
     """By item. A restricted value that a tool gave, or someone else typed, stays masked, as it was in the run."""
     if not (own := [item for item in found if item.owner == caller.actor and item.sealed]):
         return {}
     keys = system.gateway.vault_keys()
-    opened = {item.id: Contents.of(keys, item) for item in own}
+    opened = {item.id: ItemValues.of(keys, item) for item in own}
 
-    def is_shown(placeholder: str, contents: Contents) -> bool:
+    def is_shown(placeholder: str, contents: ItemValues) -> bool:
         is_unrestricted = (
             contents.values[placeholder].unrestricted
             and parse_placeholder(placeholder).kind in system.workspace.unrestricted
@@ -220,7 +220,7 @@ def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str
     }
 
 
-def _view(access: Access, settings: Settings, caller: User, item: Item, values: Values) -> MemoryView:
+def _view(access: Access, settings: Settings, caller: User, item: MemoryItem, values: Values) -> MemoryView:
     is_cleared = access.clears(caller, item.classification)
     knows_whose = item.owner == caller.actor or _oversees(access, caller)
     return MemoryView(

@@ -10,27 +10,31 @@ from functools import partial
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+import sqlalchemy as sa
+
+from pawl.audit.event_store import EventQuery
 from pawl.audit.run_store import find_run
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict, InvalidRequest
+from pawl.domain.events import CallFinished
 from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Stopped
 from pawl.domain.placeholders import PLACEHOLDER, Value, restore
 from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
+from pawl.features.knowledge.terms import terms
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import queries
 from pawl.features.memory.config import Kind, MemorySettings
 from pawl.features.memory.events import MemoryExpired
-from pawl.features.memory.noted_tasks import tasks_repeating
-from pawl.features.memory.queries import Changes, Item
-from pawl.features.memory.ranking import Candidate, fits, gist_of, rank
+from pawl.features.memory.queries import MemoryItem, MemoryWriter
+from pawl.features.memory.ranking import RecallCandidate, features_of, fits, rank
 from pawl.features.memory.semantic_search import Similarity
-from pawl.features.memory.values import Contents
+from pawl.features.memory.values import ItemValues
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.known_values import KnownValueIndex
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.runtime.system import System, shared_service
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
@@ -39,15 +43,17 @@ from pawl.workspace.settings import Settings
 _SAME_USE = timedelta(hours=1)
 """A use is not written down again within this, which spares most recalls a commit."""
 _SHARED_WORDS = 0.4
+_HEADINGS = frozenset(terms("Asked Did Outcome"))
+"""Every noted task has these words."""
 
 
-class Opened(NamedTuple):
-    item: Item
-    contents: Contents
-    about: Candidate
+class DecryptedItem(NamedTuple):
+    item: MemoryItem
+    contents: ItemValues
+    about: RecallCandidate
 
 
-class Kept(NamedTuple):
+class StoredItem(NamedTuple):
     id: str
     replaced: Sequence[str] = ()
     contradicts: Sequence[str] = ()
@@ -64,13 +70,13 @@ class LongTermMemory:
 
     def recall(
         self, context: RunContext, ceiling: Classification, query: str, kind: Kind | None, period: str, limit: int
-    ) -> list[Opened]:
+    ) -> list[DecryptedItem]:
         known = {each.item.id: each for each in self._read(queries.readable(context.tenant, context.actor, ceiling))}
-        today, contents = self._day(self._journal.clock()), Contents()
+        today, contents = self._day(self._journal.clock()), ItemValues()
         masked = _mask_known(contents.mask(query), contents, list(known.values()))
-        asked = gist_of(masked, contents.values, today, self._settings.distinct, asking=True)
+        asked = features_of(masked, contents.values, today, self._settings.distinct, asking=True)
         if period.strip():
-            if not (periods := gist_of(period, {}, today, (), asking=True).periods):
+            if not (periods := features_of(period, {}, today, (), asking=True).periods):
                 raise InvalidRequest(
                     "The period is not understood. Write it like 2026-11, 2026-11-03 or last week.", code="invalid_time"
                 )
@@ -87,9 +93,9 @@ class LongTermMemory:
         self._use(context.tenant, [each.item for each in found])
         return found
 
-    def remember(self, context: RunContext, kind: Kind, text: str, key: str) -> Kept:
-        contents, now = Contents(), stamp(self._journal.clock())
-        item = Item(
+    def remember(self, context: RunContext, kind: Kind, text: str, key: str) -> StoredItem:
+        contents, now = ItemValues(), stamp(self._journal.clock())
+        item = MemoryItem(
             id=new_id("mem"),
             tenant=context.tenant,
             owner=context.actor,
@@ -113,12 +119,12 @@ class LongTermMemory:
                 "A lesson may be shared with other users, so it can hold no token. Write it without.",
                 code="placeholder_in_lesson",
             )
-        new, older = self._opened(item, contents), self._read(queries.rivals(item))
+        new, older = self._opened(item, contents), self._read(queries.replaceable_by(item))
         near = [each.item for each in older if kind == "preference" and _is_worded_alike(each, new)]
         cosines = self.similarity.cosines(context, _with_key(item), near)
         alike = {each for each, cosine in cosines.items() if cosine >= self._settings.merge_similarity}
         # Compared ahead, so that the transaction, which holds up other writers, only has to look at the few left.
-        unrelated = {e.item.id for e in older if not (_is_twin(e, new) or _has_same_key(e, new))} - alike
+        unrelated = {e.item.id for e in older if not (_is_duplicate(e, new) or _has_same_key(e, new))} - alike
         return self._database.write(partial(self._keep, new, alike, unrelated, context.cancelled))
 
     def forget(self, context: RunContext, item_id: str) -> bool:
@@ -128,8 +134,8 @@ class LongTermMemory:
             tasks = tasks_repeating(connection, self._gateway.key_file, readable & queries.matching(id=item_id))
 
         def commit(transaction: Transaction) -> bool:
-            changes = Changes(transaction, context.tenant)
-            _require_wanted(context.cancelled)
+            changes = MemoryWriter(transaction, context.tenant)
+            _raise_if_stopped(context.cancelled)
             found = changes.find(readable, self._alive(), queries.matching(id=item_id))
             if found and found[0].is_shared:
                 raise Conflict(
@@ -148,21 +154,21 @@ class LongTermMemory:
         return self._database.write(commit)
 
     def _keep(
-        self, new: Opened, alike: set[str], unrelated: set[str], stop: threading.Event, transaction: Transaction
-    ) -> Kept:
+        self, new: DecryptedItem, alike: set[str], unrelated: set[str], stop: threading.Event, transaction: Transaction
+    ) -> StoredItem:
         item = new.item
         join_admissions(transaction)  # so that no rotation passes over what is sealed here
-        changes = Changes(transaction, item.tenant)
-        _require_wanted(stop)
+        changes = MemoryWriter(transaction, item.tenant)
+        _raise_if_stopped(stop)
         if done := changes.find(queries.matching(run_id=item.run_id, call=item.call)):
-            return Kept(done[0].id)
+            return StoredItem(done[0].id)
         if not find_run(changes.connection, item.run_id):
             raise Conflict("The run has been erased.", code="run_erased")
         keys = self._gateway.key_file.load(changes.connection)
-        older = self._open(keys, changes.find(queries.rivals(item), self._alive(), ~queries.among(unrelated)))
-        twins = [each.item for each in older if _is_twin(each, new)]
+        older = self._open(keys, changes.find(queries.replaceable_by(item), self._alive(), ~queries.among(unrelated)))
+        twins = [each.item for each in older if _is_duplicate(each, new)]
         if standing := [each for each in twins if each.is_decided or (item.tainted and not each.tainted)]:
-            return Kept(standing[0].id)
+            return StoredItem(standing[0].id)
         outdated = [
             each.item
             for each in older
@@ -174,9 +180,11 @@ class LongTermMemory:
         heritable = (each.key for each in replaced if item.tainted or not each.tainted)
         inherited = item.key or next((key for key in heritable if key and not PLACEHOLDER.search(key)), "")
         changes.add(new.contents.sealed_into(keys, replace(item, key=inherited)))
-        return Kept(item.id, [each.id for each in replaced], [each.id for each in outdated if each not in replaced])
+        return StoredItem(
+            item.id, [each.id for each in replaced], [each.id for each in outdated if each not in replaced]
+        )
 
-    def _make_room(self, transaction: Transaction, changes: Changes, item: Item) -> None:
+    def _make_room(self, transaction: Transaction, changes: MemoryWriter, item: MemoryItem) -> None:
         own = queries.owned(item.tenant, item.owner) & self._alive()
         count = queries.count(changes.connection, own)
         if (excess := count + 1 - self._settings.max_items) <= 0:
@@ -194,24 +202,24 @@ class LongTermMemory:
         event = MemoryExpired(items=tuple(each.id for each in tasks), reason="full")
         self._journal.append_admin(transaction, item.tenant, event, KERNEL)
 
-    def _use(self, tenant: str, used: Sequence[Item]) -> None:
+    def _use(self, tenant: str, used: Sequence[MemoryItem]) -> None:
         now = self._journal.clock()
         lately = stamp(now - min(_SAME_USE, timedelta(seconds=self._settings.expire_after / 100)))
         if ids := [item.id for item in used if item.used_at < lately]:
-            self._database.write(lambda transaction: Changes(transaction, tenant).update(ids, used_at=stamp(now)))
+            self._database.write(lambda transaction: MemoryWriter(transaction, tenant).update(ids, used_at=stamp(now)))
 
-    def _read(self, which: queries.Condition) -> list[Opened]:
+    def _read(self, which: queries.Condition) -> list[DecryptedItem]:
         with self._database.read() as connection:
             found, keys = queries.find(connection, which, self._alive()), self._gateway.key_file.load(connection)
         return self._open(keys, found)
 
-    def _open(self, keys: Keys, found: Sequence[Item]) -> list[Opened]:
-        return [self._opened(item, Contents.of(keys, item)) for item in found]
+    def _open(self, keys: Keys, found: Sequence[MemoryItem]) -> list[DecryptedItem]:
+        return [self._opened(item, ItemValues.of(keys, item)) for item in found]
 
-    def _opened(self, item: Item, contents: Contents) -> Opened:
+    def _opened(self, item: MemoryItem, contents: ItemValues) -> DecryptedItem:
         day = self._day(datetime.fromisoformat(item.created_at))
-        gist = gist_of(_with_key(item), contents.values, day, self._settings.distinct)
-        return Opened(item, contents, Candidate(item.id, item.kind, day, item.key, gist))
+        gist = features_of(_with_key(item), contents.values, day, self._settings.distinct)
+        return DecryptedItem(item, contents, RecallCandidate(item.id, item.kind, day, item.key, gist))
 
     def _alive(self) -> queries.Condition:
         return queries.alive(self._journal.clock(), self._settings.expire_after)
@@ -220,43 +228,45 @@ class LongTermMemory:
         return moment.astimezone(self._zone).date()
 
 
-def _require_wanted(stop: threading.Event) -> None:
+def _raise_if_stopped(stop: threading.Event) -> None:
     if stop.is_set():
         raise Stopped
 
 
-def _with_key(item: Item) -> str:
+def _with_key(item: MemoryItem) -> str:
     return f"{item.key}: {item.text}" if item.key else item.text
 
 
-def _bare(masked: str, contents: Contents) -> list[str]:
+def _normalized(masked: str, contents: ItemValues) -> list[str]:
     """Less case, spacing and punctuation, but for what lies within a number."""
     text = unicodedata.normalize("NFKC", str(restore(masked, contents.values, normal=True))).casefold()
     pieces = re.findall(r"-?\d+(?:[.,]\d+)*|\S", text)
     return [each for each in pieces if each[-1] in "%#@" or not unicodedata.category(each[-1]).startswith("P")]
 
 
-def _is_twin(old: Opened, new: Opened) -> bool:
+def _is_duplicate(old: DecryptedItem, new: DecryptedItem) -> bool:
     """The same words can mean another thing on another day, as "last month" does."""
     same_time = old.about.gist.periods == new.about.gist.periods
     same_time &= new.item.kind != "task" or old.about.day == new.about.day
     same_key = not (old.item.key and new.item.key) or _has_same_key(old, new)
-    return same_time and same_key and _bare(old.item.text, old.contents) == _bare(new.item.text, new.contents)
+    return (
+        same_time and same_key and _normalized(old.item.text, old.contents) == _normalized(new.item.text, new.contents)
+    )
 
 
-def _has_same_key(old: Opened, new: Opened) -> bool:
-    key = _bare(new.item.key, new.contents)
-    return bool(key) and new.item.kind != "task" and key == _bare(old.item.key, old.contents)
+def _has_same_key(old: DecryptedItem, new: DecryptedItem) -> bool:
+    key = _normalized(new.item.key, new.contents)
+    return bool(key) and new.item.kind != "task" and key == _normalized(old.item.key, old.contents)
 
 
-def _is_worded_alike(older: Opened, newer: Opened) -> bool:
+def _is_worded_alike(older: DecryptedItem, newer: DecryptedItem) -> bool:
     """Whatever the embedding model thinks, two that are about different things stay two."""
     old, new = older.about.gist, newer.about.gist
     is_about_the_same = (old.periods, old.subjects) == (new.periods, new.subjects)
     return is_about_the_same and len(old.terms & new.terms) >= _SHARED_WORDS * len(old.terms | new.terms)
 
 
-def _mask_known(masked: str, contents: Contents, known: Sequence[Opened]) -> str:
+def _mask_known(masked: str, contents: ItemValues, known: Sequence[DecryptedItem]) -> str:
     """A name that no detector finds is bare in a new run's query. It still finds its items, and is not embedded."""
     placeholders = {at for token in PLACEHOLDER.finditer(masked) for at in range(*token.span())}
 
@@ -274,3 +284,31 @@ def shared_memory(system: System) -> LongTermMemory:
     """Return the system's one `LongTermMemory`."""
     similarity = Similarity(system.database, lambda: shared_knowledge(system), system.root)
     return LongTermMemory(system.gateway, system.workspace.settings, similarity)
+
+
+def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries.Condition) -> list[MemoryItem]:
+    """Return the tasks that may repeat the one item which meets a condition. They all belong to that item's user.
+
+    A task is included if its run wrote the item, if its run recalled the item and it shares a word with it, or if it
+    has all of the item's words.
+    """
+    if not (found := queries.find(connection, which)):
+        return []
+    item, keys = found[0], key_file.load(connection)
+    others = queries.owned(item.tenant, item.owner) & ~queries.matching(id=item.id) & ~queries.RETIRED
+    is_task = others & queries.matching(kind="task")
+    of_tasks = queries.writers_of(is_task)
+    recalls = EventQuery(item.tenant, [CallFinished.type], among=of_tasks, containing=item.id)
+    recalled_by, words = recalls.streams(connection), _words(keys, item)
+
+    def repeats(task: MemoryItem) -> bool:
+        shared = words & _words(keys, task)
+        return task.run_id == item.run_id or (bool(shared) and (task.run_id in recalled_by or shared == words))
+
+    return list(filter(repeats, queries.find(connection, is_task)))
+
+
+def _words(keys: Keys, item: MemoryItem) -> set[str]:
+    """Return the words of an item's text, with its real values. Single characters are too common to count."""
+    text = str(restore(item.text, ItemValues.of(keys, item).values))
+    return {term for term in terms(text) if len(term) > 1} - _HEADINGS

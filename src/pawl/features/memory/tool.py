@@ -14,7 +14,7 @@ from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.features.memory.config import Memory
-from pawl.features.memory.store import Opened, shared_memory
+from pawl.features.memory.store import DecryptedItem, shared_memory
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.scanner import Scanned
 from pawl.runtime.system import System
@@ -83,7 +83,7 @@ def _own(name: str) -> str:
     return Scanned.of(name, [], is_name=True)
 
 
-def _shown(opened: Opened) -> JsonObject:
+def _shown(opened: DecryptedItem) -> JsonObject:
     item, values = opened.item, opened.contents.values
     shown: JsonObject = {"id": _own(item.id), "kind": item.kind, "noted": opened.about.day.isoformat()}
     shown |= {

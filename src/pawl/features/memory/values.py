@@ -11,7 +11,7 @@ import structlog
 from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.placeholders import Value, escape, format_placeholder, parse_placeholder
 from pawl.domain.values import storable, to_json
-from pawl.features.memory.queries import Changes, Item
+from pawl.features.memory.queries import MemoryItem, MemoryWriter
 from pawl.gateway.masking.scanner import Scanned
 from pawl.gateway.masking.vault import Identity
 from pawl.gateway.masking.vault_keys import Keys
@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Contents:
+class ItemValues:
     """By placeholder."""
 
     values: dict[str, Value] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class Contents:
     """The actors who typed each."""
 
     @classmethod
-    def of(cls, keys: Keys, item: Item) -> Self:
+    def of(cls, keys: Keys, item: MemoryItem) -> Self:
         """Empty if it cannot be opened. Its placeholders then restore nothing."""
         if not (item.vault_key and item.sealed):
             return cls()
@@ -69,18 +69,18 @@ class Contents:
         left = self.values.keys() - set(placeholders)
         return type(self)({t: self.values[t] for t in left}, {t: self.suppliers.get(t, []) for t in left})
 
-    def sealed_into(self, keys: Keys, item: Item) -> Item:
+    def sealed_into(self, keys: Keys, item: MemoryItem) -> MemoryItem:
         if not self.values:
             return replace(item, vault_key=None, sealed=None)
         content = to_json([self.values, self.suppliers]).encode()
         return replace(item, vault_key=keys.current.id, sealed=keys.current.seal(content, _place(item)))
 
-    def save(self, changes: Changes, keys: Keys, item: Item) -> None:
+    def save(self, changes: MemoryWriter, keys: Keys, item: MemoryItem) -> None:
         """In place of what a stored item has."""
         item = self.sealed_into(keys, item)
         changes.update([item.id], vault_key=item.vault_key, sealed=item.sealed)
 
 
-def _place(item: Item) -> str:
+def _place(item: MemoryItem) -> str:
     """So that a row which was given to another user opens nothing."""
     return f"memory {item.tenant} {item.owner} {item.id}"

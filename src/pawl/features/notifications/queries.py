@@ -27,7 +27,7 @@ _NEEDS_NOBODY = "run.finished"
 _outbox = tables.outbox.c
 
 
-class Failure(NamedTuple):
+class DeliveryFailure(NamedTuple):
     """Why an attempt failed."""
 
     error: str
@@ -115,7 +115,12 @@ def remove_all(transaction: Transaction) -> None:
 
 
 def postpone(
-    transaction: Transaction, receiver: Webhook | Mail, message_id: str, attempts: int, failure: Failure, now: datetime
+    transaction: Transaction,
+    receiver: Webhook | Mail,
+    message_id: str,
+    attempts: int,
+    failure: DeliveryFailure,
+    now: datetime,
 ) -> None:
     """Record a failed attempt. All that is past its life goes with it, so a dead receiver's queue stays bounded."""
     transaction.lock(locks.OUTBOX)

@@ -10,7 +10,7 @@ from pawl.domain.views import Page
 from pawl.features.notifications import queries
 from pawl.features.notifications.config import NotificationSettings
 from pawl.features.notifications.enqueue import Notice
-from pawl.features.notifications.webhook_sender import Sender
+from pawl.features.notifications.webhooks import WebhookSender
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
@@ -78,5 +78,5 @@ def send_test(system: System, caller: User, name: str) -> Trial:
         raise NotFound(f"This tenant has no webhook {name[:80]!r}. {suggest(name, webhooks)}", code="webhook_not_found")
     now = system.journal.clock()
     notice = Notice(type="webhook.test", timestamp=now, data={"tenant": caller.tenant, "webhook": name})
-    failure = asyncio.run(Sender(webhooks[name], system.root).send(new_id("msg"), notice, now))
+    failure = asyncio.run(WebhookSender(webhooks[name], system.root).send(new_id("msg"), notice, now))
     return Trial(webhook=name, delivered=failure is None, error=failure.error if failure else None)

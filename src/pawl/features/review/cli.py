@@ -132,8 +132,7 @@ def report(
 
     Exits with 1 if the log does not verify.
     """
-    from pawl.features.review.report import make_report
-    from pawl.features.review.report_file import as_file
+    from pawl.features.review.report import as_file, make_report
 
     made = make_report(ctx.system, ctx.caller, since, until, verify=verify)
     if file is None and not ctx.as_json and sys.stdout.isatty():

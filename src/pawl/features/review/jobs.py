@@ -24,8 +24,7 @@ from pawl.features.review import queries
 from pawl.features.review.config import Reports, ReviewSettings
 from pawl.features.review.events import ReportFiled, SampleDrawn
 from pawl.features.review.periods import Calendar, Period
-from pawl.features.review.report import Report, await_verification, gather
-from pawl.features.review.report_file import as_file
+from pawl.features.review.report import Report, as_file, await_verification, gather
 from pawl.features.review.sampling import Population
 from pawl.features.review.service import Sample, read_samples
 from pawl.gateway.gateway import Gateway

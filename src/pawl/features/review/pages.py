@@ -14,8 +14,7 @@ from pawl.domain.errors import Conflict
 from pawl.features.review import service
 from pawl.features.review.events import Verdict
 from pawl.features.review.queries import Listing
-from pawl.features.review.report import Report, make_report
-from pawl.features.review.report_file import as_file
+from pawl.features.review.report import Report, as_file, make_report
 from pawl.features.runs import service as runs
 from pawl.features.runs.timeline import read_timeline
 

@@ -7,17 +7,18 @@ import sqlalchemy as sa
 
 from pawl.audit.event_store import EventQuery
 from pawl.audit.run_store import RunQuery, find_run
+from pawl.domain import events as e
 from pawl.domain.classification import up_to
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest
 from pawl.domain.events import ReviewNoted
 from pawl.domain.run import ENDED
+from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page, RunSummary
 from pawl.features.review import queries
 from pawl.features.review.events import Ground, RunReviewed, Verdict
 from pawl.features.review.queries import Listing
-from pawl.features.review.unreviewed import took_part
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
@@ -26,6 +27,7 @@ from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 
 Bar: TypeAlias = Literal["erased", "uncleared", "involved", "unfinished"]
+_PARTS = (e.RunCreated, e.ApprovalVoted, e.ApprovalEdited, e.RunGuided, e.CallSupplied, e.CallResolved, e.RunEnded)
 
 
 class UnreadVerdict(Conflict):
@@ -234,3 +236,19 @@ def _require_unbarred(access: Access, caller: User, item: Item) -> None:
             f"The run {item.run_id} is {item.run.status}, and only finished runs are reviewed. Wait.",
             code="run_not_finished",
         )
+
+
+def took_part(connection: sa.Connection, user: User, run_id: str) -> bool:
+    """They started it, voted on it, steered it or ended it, or did so to another run of its tree."""
+    return EventQuery(user.tenant, [part.type for part in _PARTS], tree=root_of(run_id), actor=user.actor).exists(
+        connection
+    )
+
+
+def any_awaits(access: Access, connection: sa.Connection, caller: User) -> bool:
+    if not access.permits(caller, "review runs"):
+        return False
+    cleared = up_to(access.clearance(caller))
+    others = RunQuery(caller.tenant, classes=cleared, not_actor=caller.actor)
+    waiting = queries.waiting_among(connection, caller.tenant, others)
+    return any(not took_part(connection, caller, run_id) for run_id in waiting)

@@ -17,7 +17,7 @@ from pawl.domain.values import Frozen, stamp
 from pawl.features.siem import queries
 from pawl.features.siem.config import Siem, SiemSettings
 from pawl.features.siem.events import SiemRefused, SiemRewound
-from pawl.features.siem.exporter import outlet_to
+from pawl.features.siem.jobs import sink_for
 from pawl.features.siem.records import tenants_of, test_record
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
@@ -62,12 +62,14 @@ def list_destinations(system: System, caller: User) -> Destinations:
     with system.database.read() as connection:
         return Destinations(
             items=list(
-                standings(connection, system.settings.of(SiemSettings).siem, caller.tenant, system.journal.clock())
+                destination_statuses(
+                    connection, system.settings.of(SiemSettings).siem, caller.tenant, system.journal.clock()
+                )
             )
         )
 
 
-def standings(
+def destination_statuses(
     connection: sa.Connection, destinations: tuple[Siem, ...], tenant: str, now: datetime
 ) -> Iterator[Destination]:
     for destination in (each for each in destinations if each.takes(tenant)):
@@ -92,7 +94,7 @@ def standings(
 def send_test(system: System, caller: User, name: str) -> SiemTrial:
     """One record, now and from this process."""
     system.access.require(caller, "control every run")
-    outlet = outlet_to(_find(system.settings, caller, name), system.root)
+    outlet = sink_for(_find(system.settings, caller, name), system.root)
     try:
         asyncio.run(outlet.send([outlet.encode(test_record(caller.tenant, system.journal.clock()))]))
     except PawlError as error:
@@ -125,7 +127,7 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
 
     system.database.write(rewind)
     with system.database.read() as connection:
-        return next(standings(connection, (destination,), caller.tenant, now))
+        return next(destination_statuses(connection, (destination,), caller.tenant, now))
 
 
 def _find(settings: Settings, caller: User, name: str) -> Siem:

@@ -15,8 +15,18 @@ from pawl.domain.events import Decision, StepThought
 from pawl.domain.models import ModelFailure
 from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
-from pawl.features.telemetry.activities import Activity, ApprovalWait, Attempt, Creation, ModelRequest, Ruling, WholeRun
-from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
+from pawl.features.telemetry.activities import (
+    BATCH,
+    FOLLOWED,
+    ActivityTracker,
+    ApprovalWait,
+    CallAttempt,
+    Creation,
+    GateRuling,
+    ModelCall,
+    RunActivity,
+    WholeRun,
+)
 from pawl.storage.database import Database
 from pawl.workspace.settings import Settings
 
@@ -26,12 +36,12 @@ _STEPS = (1, 2, 3, 5, 8, 13, 21, 34, 55)
 _MODEL_OUTCOMES = ("ok", "unusable", "interrupted", *get_args(ModelFailure))
 
 
-class Meter:
+class JournalCounters:
     """Counts what any process has written to the journal since a moment. It writes nothing."""
 
     def __init__(self, database: Database, settings: Settings, since: datetime) -> None:
         self._settings = settings
-        self._tail, self._follower = _UnkeptTail(database, since), Follower(database)
+        self._tail, self._follower = _InMemoryTail(database, since), ActivityTracker(database)
         self._tenants: defaultdict[str, _Instruments] = defaultdict(_Instruments)
         self._counting = threading.Lock()
 
@@ -50,7 +60,7 @@ class Meter:
             return list(self._tenants[tenant].registry.collect())
 
 
-class _UnkeptTail(Tail):
+class _InMemoryTail(Tail):
     """Counts die with the process, and so does the place that they have reached."""
 
     def __init__(self, database: Database, since: datetime) -> None:
@@ -93,7 +103,7 @@ class _Instruments:
         self._approvals = counter("approvals", "Approvals that have closed.", "tool", "status")
         self._waits = histogram("approval_wait_seconds", "From asking to closing.", _WAITING_SECONDS, "tool")
 
-    def take(self, activity: Activity, settings: Settings) -> None:
+    def take(self, activity: RunActivity, settings: Settings) -> None:
         agent = activity.run.agent
         match activity:
             case Creation():
@@ -104,19 +114,19 @@ class _Instruments:
                 self._steps.labels(agent).observe(activity.steps)
                 if ending.status == "failed":
                     self._failures.labels(agent, ending.reason).inc()
-            case ModelRequest():
+            case ModelCall():
                 self._take_request(activity, settings)
-            case Ruling():
+            case GateRuling():
                 _count(self._decisions, (agent, activity.tool), activity.decided.decision, get_args(Decision))
             case ApprovalWait():
                 _count(self._approvals, (activity.tool,), activity.status, ("approved", "rejected", "expired"))
                 self._waits.labels(activity.tool).observe(activity.seconds)
-            case Attempt(finished=finished):
+            case CallAttempt(finished=finished):
                 _count(self._calls, (activity.tool,), finished.outcome.status, ("ok", "failed", "unknown"))
                 if not finished.interrupted:
                     self._tool_time.labels(activity.tool).observe(finished.seconds)
 
-    def _take_request(self, request: ModelRequest, settings: Settings) -> None:
+    def _take_request(self, request: ModelCall, settings: Settings) -> None:
         agent, model, reply = request.run.agent, request.model, request.reply
         _count(self._requests, (model,), request.outcome, _MODEL_OUTCOMES)
         if request.outcome != "interrupted":

@@ -5,34 +5,41 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
+import httpx2
 import structlog
 
 from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import Batch, Tail
 from pawl.domain.classification import up_to
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import NotDelivered, PawlError
+from pawl.features.telemetry.activities import BATCH, FOLLOWED, ActivityTracker
 from pawl.features.telemetry.config import Otlp
-from pawl.features.telemetry.receiver import Receiver, Rejected
 from pawl.features.telemetry.spans import Span, span_of
-from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
+from pawl.net.sender import HttpSender, NoAnswer
+from pawl.net.tls import Tls
 from pawl.runtime.system import System
 from pawl.storage.database import Database
 
 log = structlog.get_logger()
 
 CURSOR = "spans"
+_HEADERS = {"Content-Type": "application/x-protobuf", "User-Agent": "Pawl"}
+_MAX_ANSWER_BYTES = 16_384
+_WRONG_PLACE = "Point 'url' at its OTLP/HTTP traces, often :4318/v1/traces."
+_IF_DOWN = "Check that it is up, and that 'url' is its HTTP port, not gRPC's."
 
 
-class _Parcel(NamedTuple):
+class _EncodedBatch(NamedTuple):
     body: bytes
     spans: int
     batch: Batch
 
 
 @dataclass
-class Tally:
+class ExportCounts:
     sent: int = 0
     dropped: int = 0
     """Spans that the receiver rejected."""
@@ -40,11 +47,11 @@ class Tally:
     """Requests that have to be made again."""
 
 
-class Exporter:
-    def __init__(self, system: System, otlp: Otlp, tally: Tally) -> None:
+class SpanExporter:
+    def __init__(self, system: System, otlp: Otlp, tally: ExportCounts) -> None:
         self._system, self._otlp, self._tally = system, otlp, tally
         self._tail = Tail(system.database, CURSOR, replace(FOLLOWED, tenant=tuple(otlp.tenants)), from_now=True)
-        self._follower = Follower(system.database, with_content=otlp.content is not None)
+        self._follower = ActivityTracker(system.database, with_content=otlp.content is not None)
         self._receiver = Receiver(otlp, system.root)
         self._size = BATCH
         self._packing = threading.Lock()
@@ -60,7 +67,7 @@ class Exporter:
                 break
         self._size = BATCH
 
-    async def _deliver(self, parcel: _Parcel) -> bool:
+    async def _deliver(self, parcel: _EncodedBatch) -> bool:
         """False if it has to be packed again, smaller."""
         from pawl.features.telemetry.otlp import count_rejected
 
@@ -81,7 +88,7 @@ class Exporter:
             log.error("spans dropped", spans=dropped, error=why)
         return True
 
-    def _pack(self) -> _Parcel | None:
+    def _pack(self) -> _EncodedBatch | None:
         """None if nothing is new."""
         with self._packing:
             batch = self._tail.read(self._size)
@@ -98,7 +105,7 @@ class Exporter:
             activities = self._follower.follow(batch.entries)
             spans = [span for each in activities if (span := span_of(each, settings, redact))]
             body = encode(spans, self._otlp.service, self._open_runs(spans))
-            return _Parcel(body, len(spans), batch)
+            return _EncodedBatch(body, len(spans), batch)
 
     def _open_runs(self, spans: list[Span]) -> set[str]:
         """Those whose content may be sent, by their class as it is now. It only ever rises."""
@@ -117,3 +124,37 @@ def forget_position(database: Database) -> None:
             if Tail(database, CURSOR).position(connection) is None:
                 return
         database.write(Tail(database, CURSOR).forget)
+
+
+class Rejected(PawlError):
+    """The receiver objects to the spans themselves."""
+
+    code = "receiver_rejected"
+
+    def __init__(self, answer: int) -> None:
+        super().__init__(f"The receiver answered {answer}. Its own log says why.")
+        self.is_too_large = answer == 413
+
+
+class Receiver:
+    def __init__(self, otlp: Otlp, root: Path) -> None:
+        self._otlp = otlp
+        tls = Tls(root, otlp.ca_file, otlp.network.ca_file)
+        self._http = HttpSender.configured(tls, otlp.network, otlp.timeout, _MAX_ANSWER_BYTES)
+
+    async def send(self, body: bytes) -> bytes:
+        """Send spans, and return the beginning of the answer. No error quotes the answer: it may repeat a secret."""
+        headers = httpx2.Headers({name: value.get_secret_value() for name, value in self._otlp.headers.items()})
+        headers.update(_HEADERS)
+        try:
+            answer = await self._http.send(
+                partial(httpx2.Request, "POST", self._otlp.url, headers=headers, content=body)
+            )
+        except NoAnswer as failure:
+            raise NotDelivered(failure.describe("The receiver", if_down=_IF_DOWN)) from None
+        if answer.status in (400, 413, 422):
+            raise Rejected(answer.status)
+        answer.require_success(_WRONG_PLACE)
+        if "html" in answer.headers.get("Content-Type", ""):
+            raise NotDelivered(f"The receiver answered with a web page. {_WRONG_PLACE}")
+        return answer.body

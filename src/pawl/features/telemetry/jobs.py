@@ -3,8 +3,8 @@
 import asyncio
 
 from pawl.features.telemetry.config import TelemetrySettings
-from pawl.features.telemetry.counters import Meter
-from pawl.features.telemetry.exporter import Exporter, Tally, forget_position
+from pawl.features.telemetry.counters import JournalCounters
+from pawl.features.telemetry.exporter import ExportCounts, SpanExporter, forget_position
 from pawl.runtime.background_jobs import Retry, flush, repeat
 from pawl.runtime.system import System, shared_service
 
@@ -14,14 +14,14 @@ FLUSH_SECONDS = 2.0
 
 
 @shared_service
-def readings_of(system: System) -> tuple[Meter, Tally]:
+def shared_counters(system: System) -> tuple[JournalCounters, ExportCounts]:
     """Return this process's counters. They count from the first call, which a server makes as it starts."""
-    return Meter(system.database, system.workspace.settings, system.journal.clock()), Tally()
+    return JournalCounters(system.database, system.workspace.settings, system.journal.clock()), ExportCounts()
 
 
 async def count_metrics(system: System) -> None:
     """Keep the metrics up to date. Each process counts the whole journal, for its own scrapes."""
-    meter, _ = readings_of(system)
+    meter, _ = shared_counters(system)
 
     async def count() -> None:
         while await asyncio.to_thread(meter.count):
@@ -36,8 +36,8 @@ async def export_spans(system: System) -> None:
     if not otlp:
         await asyncio.to_thread(forget_position, system.database)
         return
-    _, tally = readings_of(system)
-    exporter = Exporter(system, otlp, tally)
+    _, tally = shared_counters(system)
+    exporter = SpanExporter(system, otlp, tally)
     try:
         await repeat(exporter.catch_up, POLL_SECONDS, Retry("spans are held up", recovered="spans have caught up"))
     finally:

@@ -11,8 +11,15 @@ from pawl.domain.events import StepFailed
 from pawl.domain.traces import caller_span_id, span_id, trace_id
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.features.telemetry.activities import Activity, ApprovalWait, Attempt, ModelRequest, Ruling, WholeRun
-from pawl.features.telemetry.tracker import excerpt
+from pawl.features.telemetry.activities import (
+    ApprovalWait,
+    CallAttempt,
+    GateRuling,
+    ModelCall,
+    RunActivity,
+    WholeRun,
+    excerpt,
+)
 from pawl.workspace.settings import Settings
 
 Value: TypeAlias = str | bool | int | float | tuple[str, ...]
@@ -24,7 +31,7 @@ _MAX_CALLS_SHOWN = 16
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    activity: Activity
+    activity: RunActivity
     name: str
     place: tuple[str | int, ...]
     """Within its run. Empty for the run itself."""
@@ -63,16 +70,16 @@ class Span:
         return {name: value for name, value in given.items() if value not in (None, "", ())}
 
 
-def span_of(activity: Activity, settings: Settings, redact: Callable[[str], str]) -> Span | None:
+def span_of(activity: RunActivity, settings: Settings, redact: Callable[[str], str]) -> Span | None:
     """`redact` is for the name that a model's server gives itself, which the journal keeps as it came."""
     match activity:
         case WholeRun():
             return _invoke_agent(activity, settings)
-        case ModelRequest():
+        case ModelCall():
             return _chat(activity, settings, redact)
-        case Attempt():
+        case CallAttempt():
             return _execute_tool(activity)
-        case Ruling():
+        case GateRuling():
             return _policy(activity)
         case ApprovalWait():
             return _approval(activity)
@@ -101,7 +108,7 @@ def _invoke_agent(whole: WholeRun, settings: Settings) -> Span:
     return Span(whole, f"invoke_agent {whole.run.agent}", (), facts, content)
 
 
-def _chat(request: ModelRequest, settings: Settings, redact: Callable[[str], str]) -> Span:
+def _chat(request: ModelCall, settings: Settings, redact: Callable[[str], str]) -> Span:
     reply, defined = request.reply, settings.models.get(request.model)
     model = (defined and defined.model) or request.model
     facts: Attributes = {
@@ -139,7 +146,7 @@ def _chat(request: ModelRequest, settings: Settings, redact: Callable[[str], str
     return Span(request, f"chat {model}", (request.seq,), facts, content, is_client=True)
 
 
-def _execute_tool(attempt: Attempt) -> Span:
+def _execute_tool(attempt: CallAttempt) -> Span:
     started, outcome = attempt.started, attempt.finished.outcome
     facts: Attributes = {
         "gen_ai.operation.name": "execute_tool",
@@ -161,7 +168,7 @@ def _execute_tool(attempt: Attempt) -> Span:
     return Span(attempt, f"execute_tool {attempt.tool}", (started.call, started.attempt), facts, content)
 
 
-def _policy(ruling: Ruling) -> Span:
+def _policy(ruling: GateRuling) -> Span:
     decided = ruling.decided
     facts: Attributes = {
         "pawl.tool": ruling.tool,  # not gen_ai.tool.name, by which receivers would count it as a call

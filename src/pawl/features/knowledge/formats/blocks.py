@@ -1,8 +1,9 @@
 """What every format is read into."""
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from typing import NamedTuple, TypeAlias
 
 from pawl.domain.errors import InvalidRequest
 
@@ -11,6 +12,8 @@ TOO_LONG = f"It holds more than {MAX_CHARS:,} characters. Split it."
 
 _MAX_HEADING_CHARS = 100
 _JUNK = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\xad\u200b\ufeff\ud800-\udfff]")
+MAX_SPAN = 1000
+MAX_CELLS = 2_000_000
 
 
 class Unreadable(InvalidRequest):
@@ -26,7 +29,7 @@ class Block(NamedTuple):
     page: int | None = None
 
 
-class Outline:
+class BlockBuilder:
     def __init__(self) -> None:
         self._blocks: list[Block] = []
         self._headings: dict[int, str] = {}
@@ -64,3 +67,98 @@ class Outline:
 
     def _keep_bare_heading(self) -> None:
         self.text(self._headings[max(self._headings)])
+
+
+class Cell:
+    def __init__(self, text: str = "", *, is_header: bool = False) -> None:
+        self.text = " ".join(text.split())
+        self.is_header = is_header
+
+
+Row: TypeAlias = Sequence[Cell]
+"""One entry for each column. A merged cell is the same object in every row and column that it covers."""
+
+
+class CellBudget:
+    """Counts the cells of one file. A few bytes of markup can describe millions."""
+
+    def __init__(self) -> None:
+        self._left = MAX_CELLS
+
+    def spend(self, cells: int) -> None:
+        self.check(cells)
+        self._left -= cells
+
+    def check(self, cells: int) -> None:
+        if cells > self._left:
+            raise Unreadable(f"Its tables have more than {MAX_CELLS:,} cells, counting those merged. Split it.")
+
+
+def lay_out(rows: Iterable[Iterable[tuple[Cell, int, int]]], budget: CellBudget) -> Iterator[Row]:
+    """Place cells in columns as a browser does. Each comes with the number of columns and rows that it spans."""
+    reaching: dict[int, tuple[Cell, int]] = {}  # by column: a cell, and the first row that it does not cover
+    for number, cells in enumerate(rows):
+        reaching = {column: entry for column, entry in reaching.items() if entry[1] > number}
+        column = 0
+        for cell, columns, height in cells:
+            while column in reaching:
+                column += 1
+            budget.check(column + columns)
+            reaching |= dict.fromkeys(range(column, column + columns), (cell, number + height))
+        width = max(reaching, default=-1) + 1
+        budget.spend(width)
+        yield [reaching[place][0] if place in reaching else Cell() for place in range(width)]
+
+
+def lines_of(rows: Sequence[Row]) -> Iterator[str]:
+    """Write out a table. Its first row with several values is the header, if it is marked or the table is wide."""
+    start = next((number for number, row in enumerate(rows) if len(_texts(row)) > 1), len(rows))
+    header = _header(rows[start:])
+    if sum(len(cell.text) for row in header for cell in row) > MAX_CHARS:
+        raise Unreadable(TOO_LONG)
+    names = [" / ".join(dict.fromkeys(_texts(column))) for column in zip(*header, strict=True)]
+    is_marked = bool(header) and _is_marked(header[0])
+    for number, row in enumerate(rows):
+        fits = len(row) <= len(names) or is_marked  # an unmarked first row that is narrower may be no header at all
+        if fits and number >= start + len(header) and len(set(row)) > 1:
+            named = zip(chain(names, repeat("")), row, strict=False)
+            pairs = dict.fromkeys((name, cell) for name, cell in named if cell.text)
+            if sum(len(name) + len(cell.text) for name, cell in pairs) > MAX_CHARS:
+                raise Unreadable(TOO_LONG)
+            yield "; ".join(f"{name}: {cell.text}" if name else cell.text for name, cell in pairs)
+        else:
+            yield " | ".join(_texts(row))
+
+
+def _header(rows: Sequence[Row]) -> Sequence[Row]:
+    """Return the first rows, as far as they name columns."""
+    if not rows or not (_is_marked(rows[0]) or any(len(set(row)) > 2 for row in rows)):
+        return []
+    height = 1
+    while height < len(rows) - 1 and _continues_header(rows[height - 1], rows[height]):
+        height += 1
+    # A cell that reaches down into the values is a value itself.
+    reaches_down = height < len(rows) and any(cell.text for cell in set(rows[0]) & set(rows[height]))
+    return [] if reaches_down and not _is_marked(rows[0]) else rows[:height]
+
+
+def _continues_header(above: Row, row: Row) -> bool:
+    """Tell whether a row divides merged headings, as the months under a quarter do."""
+    if len(above) != len(row):
+        return False
+    below: dict[Cell, set[Cell]] = {}
+    for heading, cell in zip(above, row, strict=True):
+        below.setdefault(heading, set()).add(cell)
+    undivided = [(heading, *cells) for heading, cells in below.items() if len(cells) == 1]
+    if len(undivided) == len(below):
+        return False
+    holds_no_value = all(cell is heading or not (cell.text and heading.text) for heading, cell in undivided)
+    return _is_marked(row) or (bool(undivided) and holds_no_value)
+
+
+def _is_marked(row: Row) -> bool:
+    return all(cell.is_header for cell in row if cell.text)
+
+
+def _texts(cells: Iterable[Cell]) -> list[str]:
+    return [cell.text for cell in dict.fromkeys(cells) if cell.text]

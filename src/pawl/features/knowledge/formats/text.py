@@ -12,8 +12,19 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from pawl.domain.text import decode
-from pawl.features.knowledge.formats.blocks import MAX_CHARS, TOO_LONG, Block, Outline, Unreadable
-from pawl.features.knowledge.formats.table_rows import MAX_SPAN, Cell, CellBudget, Row, lay_out, lines_of
+from pawl.features.knowledge.formats.blocks import (
+    MAX_CHARS,
+    MAX_SPAN,
+    TOO_LONG,
+    Block,
+    BlockBuilder,
+    Cell,
+    CellBudget,
+    Row,
+    Unreadable,
+    lay_out,
+    lines_of,
+)
 
 _MAX_TAGS = 300_000
 _MAX_WRAPPERS = 8
@@ -32,7 +43,7 @@ warnings.filterwarnings("ignore", category=UnusualUsageWarning)
 
 
 def read_text(suffix: str, content: bytes) -> list[Block]:
-    is_html, outline = suffix in (".html", ".htm"), Outline()
+    is_html, outline = suffix in (".html", ".htm"), BlockBuilder()
     text = _decoded(content, is_html).replace("\r\n", "\n").replace("\r", "\n")
     if is_html:
         _read_html(text, outline, CellBudget())
@@ -71,7 +82,7 @@ def _legacy(content: bytes, is_html: bool) -> str | None:
     return None
 
 
-def _read_markdown(text: str, outline: Outline) -> None:
+def _read_markdown(text: str, outline: BlockBuilder) -> None:
     lines, budget = text.split("\n"), CellBudget()
     for node in SyntaxTreeNode(MarkdownIt("commonmark").enable("table").parse(text)).children:
         if node.type == "heading":
@@ -90,7 +101,7 @@ def _words(node: SyntaxTreeNode) -> str:
     return "".join(" " if each.type == "html_inline" else each.content for each in node.walk() if not each.children)
 
 
-def _read_html(text: str, outline: Outline, budget: CellBudget) -> None:
+def _read_html(text: str, outline: BlockBuilder, budget: CellBudget) -> None:
     if text.count("<") > _MAX_TAGS:
         raise Unreadable(f"It has more than {_MAX_TAGS:,} tags. Split it.")
     page = BeautifulSoup(text, "lxml")

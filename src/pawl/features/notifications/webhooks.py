@@ -1,18 +1,25 @@
-"""A notice as each kind of receiver wants it, and how each says no."""
+"""One attempt to hand a notice to a webhook's receiver."""
 
 import base64
 import hmac
 import json
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
 
 import httpx2
 
 from pawl.domain.values import Json, JsonObject
 from pawl.features.notifications.config import Format, Webhook, signing_key
 from pawl.features.notifications.enqueue import Notice
-from pawl.net.sender import HttpAnswer
+from pawl.features.notifications.queries import DeliveryFailure
+from pawl.net.sender import HttpAnswer, HttpSender, NoAnswer
+from pawl.net.tls import Tls
 
+_MAX_ANSWER_BYTES = 16_384
+SPACING: dict[Format, float] = {"pawl": 0, "slack": 1.05, "feishu": 0.65, "dingtalk": 3.4, "wecom": 3.4}
+"""Seconds between two notices. Slack takes one a second, Feishu 100 a minute, and DingTalk and WeCom 20 a minute."""
 HEADLINES = {
     "approval.waiting": "A call is waiting for approval",
     "approval.revised": "A call was revised and needs approval again",
@@ -37,6 +44,40 @@ _TOO_FAST: dict[tuple[Format, int | None], float] = {
 """The codes with which a service says that its limit is exceeded, and for how many seconds it then refuses."""
 _WAIT_AFTER_429, _SHORTEST_WAIT, _LONGEST_WAIT = 30.0, 1.0, 86400.0
 _NOT_INERT = re.compile(r"[^A-Za-z0-9_.:,;% -]")
+
+
+class WebhookSender:
+    def __init__(self, webhook: Webhook, root: Path) -> None:
+        self.webhook = webhook
+        tls = Tls(root, webhook.ca_file, webhook.network.ca_file)
+        self._http = HttpSender.configured(tls, webhook.network, webhook.timeout, _MAX_ANSWER_BYTES)
+
+    async def send(self, message_id: str, notice: Notice, now: datetime) -> DeliveryFailure | None:
+        """Send a notice. Return None if the receiver took it, or else why not."""
+        try:
+            answer = await self._http.send(partial(render, self.webhook, message_id, notice, now))
+        except NoAnswer as failure:
+            if_slow, if_down = "Check it, or raise 'timeout'.", "Check that it is up, and the 'url'."
+            return DeliveryFailure(failure.describe("The receiver", if_slow=if_slow, if_down=if_down))
+        kind = self.webhook.format
+        if (error := refusal(kind, answer.status, answer.body)) is None:
+            return None
+        return DeliveryFailure(error, requested_wait(kind, answer))
+
+
+class WebhookPacer:
+    """When each address may next be sent to. Webhooks with the same address share one bot, and so its limit."""
+
+    def __init__(self) -> None:
+        self._free_at: dict[str, datetime] = {}
+
+    def seconds_left(self, webhook: Webhook, now: datetime) -> float:
+        return (self._free_at.get(webhook.url.get_secret_value(), now) - now).total_seconds()
+
+    def hold(self, webhook: Webhook, now: datetime, seconds: float | None = None) -> None:
+        """Keep the address free for `seconds`, or else for its format's spacing."""
+        seconds = max(seconds or 0, SPACING[webhook.format], self.seconds_left(webhook, now))
+        self._free_at[webhook.url.get_secret_value()] = now + timedelta(seconds=seconds)
 
 
 def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> httpx2.Request:

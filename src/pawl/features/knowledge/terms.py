@@ -1,0 +1,48 @@
+"""The words by which a text is found.
+
+Chinese and Japanese have no spaces, so they count by characters and by pairs of them. That needs no dictionary, and so
+knows every product name.
+"""
+
+import re
+import unicodedata
+from functools import lru_cache
+from itertools import pairwise
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
+_LETTERS = rf"[^\W_{_UNSPACED}]+"
+_RUN = re.compile(rf"([{_UNSPACED}]+)|({_LETTERS}(?:[-_./@]{_LETTERS})*)")
+_PART = re.compile(_LETTERS)
+_ENDING = re.compile(r"(?<=[a-z]{3})(ies|ied|ing|ed|es|(?<!s)s|e|y)$")
+_ASKING = re.compile(
+    "请问|为什么|什么|怎么样|怎么办|怎么|怎样|如何|多少|多久|哪里|哪些|哪个|是否|可以|[的了吗呢吧是我谁几]"
+)
+_COMMON = re.compile(
+    "a|about|am|an|and|any|are|as|at|be|by|can|could|did|do|does|for|from|get|has|have|how|i|if|in|is|it|its|many|may"
+    "|me|much|my|of|on|or|our|s|should|t|that|the|their|there|this|to|us|was|we|were|what|when|where|which|who|why"
+    "|will|with|would|you|your"
+)
+
+
+def terms(text: str) -> list[str]:
+    found: list[str] = []
+    for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text).casefold()):
+        found += [*unspaced, *map("".join, pairwise(unspaced))] if unspaced else _word_terms(word)
+    return found
+
+
+@lru_cache(maxsize=50_000)
+def _word_terms(word: str) -> tuple[str, ...]:
+    """A code such as ERR-4012 counts by its parts, and as a whole however it is punctuated."""
+    parts = _PART.findall(word)
+    stems = [_ENDING.sub("", part) for part in parts if not _COMMON.fullmatch(part)]
+    return (*stems, "".join(parts)) if len(parts) > 1 else tuple(stems)
+
+
+def query_terms(query: str) -> set[str]:
+    return set(terms(_ASKING.sub(" ", query)))
+
+
+def is_character_pair(term: str) -> bool:
+    """Of characters. One that no text has is most likely the end of one word and the start of the next."""
+    return len(term) == 2 and not _PART.match(term)
