@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Literal, TypeVar
 import typer
 
 from pawl.cli import output
+from pawl.domain.errors import Forbidden
 
 if TYPE_CHECKING:
     from pawl.domain.users import User
@@ -78,7 +79,6 @@ class CommandContext:
         Commands work on the database directly, so they need no server. With `founding`, the tenant need not exist yet.
         """
         from pawl.cli.logs import configure_logs
-        from pawl.domain.errors import Forbidden
         from pawl.domain.users import DEFAULT_TENANT
         from pawl.gateway.identity.callers import local_user, require_tenant
         from pawl.runtime.system import System

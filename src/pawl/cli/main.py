@@ -48,7 +48,5 @@ def main() -> None:
     try:
         app()
     except (PawlError, OSError) as error:
-        if "--json" in sys.argv:
-            output.emit({"error": str(error), "code": error.code if isinstance(error, PawlError) else "os_error"})
-        output.say(str(error), "red", stderr=True)
+        output.error(error, as_json="--json" in sys.argv)
         sys.exit(1)

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from pawl.domain.errors import PawlError
+
 Cursor = Annotated[str | None, typer.Option("--cursor", help="Continue from an earlier page.")]
 Limit = Annotated[int, typer.Option("--limit", help="How many to show.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
@@ -41,7 +43,6 @@ def decode_text(data: bytes, source: str, option: str) -> str:
 
 def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
     """Write to standard output or, given a path, atomically to a file that only its owner can read."""
-    from pawl.domain.errors import PawlError
     from pawl.storage.files import write_atomically
 
     if path is None:

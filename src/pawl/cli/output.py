@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from pawl.domain.errors import PawlError
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
@@ -67,6 +69,13 @@ def emit(value: object, *, indent: int | None = 2) -> None:
 
     plain = value.model_dump(mode="json") if isinstance(value, BaseModel) else value
     print(json.dumps(plain, indent=indent), flush=True)
+
+
+def error(failure: PawlError | OSError, *, as_json: bool) -> None:
+    """Print an expected failure to standard error and, with `as_json`, also as JSON to standard output."""
+    if as_json:
+        emit({"error": str(failure), "code": failure.code if isinstance(failure, PawlError) else "os_error"})
+    say(str(failure), "red", stderr=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str, cursor: str | None = None) -> None:

@@ -40,6 +40,7 @@ class NamedUser(Body):
 
 class ProviderChange(Body):
     reason: str
+    """Why, for the audit log."""
 
 
 class NewLink(Body):
@@ -48,6 +49,7 @@ class NewLink(Body):
     user: str
     """The user that the account will sign in as."""
     reason: str
+    """How the caller knows that this is right, for the audit log."""
 
 
 @keys_router.post("", status_code=201)

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
 from pawl.cli.options import Cursor, Limit, write_out
+from pawl.domain.errors import PawlError, suggest
 
 if TYPE_CHECKING:
     from pawl.runtime.system import System
@@ -25,7 +27,7 @@ users_app = typer.Typer(
 
 _LOCAL = "http://127.0.0.1:8080"
 
-Reason = Annotated[str, typer.Option(help="How you know that this is right, for the audit log.")]
+Reason = Annotated[str, Option(help="How you know that this is right, for the audit log.")]
 _FINDINGS = {
     "idle": "has a credential that has not been used for {days} days",
     "never_expires": "has a key that never expires",
@@ -41,7 +43,7 @@ def link(server: str, secret: str) -> str:
 @command(app)
 def console(
     ctx: CommandContext,
-    url: Annotated[str | None, typer.Option(help=f"The server's address. By default console.url, or {_LOCAL}.")] = None,
+    url: Annotated[str | None, Option(help=f"The server's address. By default console.url, or {_LOCAL}.")] = None,
 ) -> None:
     """Print a link that signs you in to the console, once."""
     from pawl.gateway.identity import sessions
@@ -68,17 +70,16 @@ def console(
 @command(keys_app, without=["key"])
 def create(
     ctx: CommandContext,
-    user: Annotated[str, typer.Argument(help="The name of the user who will hold the key.")],
+    user: Annotated[str, Argument(help="The name of the user who will hold the key.")],
     role: Annotated[
-        list[str],
-        typer.Option(help="user, approver, operator, auditor, admin, or a role of your own. Repeat it for more."),
+        list[str], Option(help="user, approver, operator, auditor, admin, or a role of your own. Repeat it for more.")
     ],
     attribute: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="An attribute of the user, which rules and bound arguments can read."),
+        Option(metavar="NAME=VALUE", help="An attribute of the user, which rules and bound arguments can read."),
     ] = None,
     expires: Annotated[
-        str | None, typer.Option(help="How long the key lasts, such as 12h, 1y or never. By default, 90d.")
+        str | None, Option(help="How long the key lasts, such as 12h, 1y or never. By default, 90d.")
     ] = None,
 ) -> None:
     """Make an API key. Only the key itself goes to standard output, and it cannot be shown again."""
@@ -116,7 +117,7 @@ def list_keys(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 50) -> 
 @command(keys_app, without=["key"])
 def revoke(
     ctx: CommandContext,
-    key_id: Annotated[str, typer.Argument(metavar="KEY_ID", help="The key's id, from `pawl keys list`.")],
+    key_id: Annotated[str, Argument(metavar="KEY_ID", help="The key's id, from `pawl keys list`.")],
 ) -> None:
     """Revoke an API key. Its roles stop counting at once."""
     from pawl.features.access.service import revoke_key
@@ -140,7 +141,7 @@ def list_users(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 50) ->
 
 
 @command(users_app, without=["key"])
-def block(ctx: CommandContext, user: Annotated[str, typer.Argument(help="The user's name.")]) -> None:
+def block(ctx: CommandContext, user: Annotated[str, Argument(help="The user's name.")]) -> None:
     """Refuse a user's OIDC tokens.
 
     The roles that those granted stop counting at once, but the user's API keys still work.
@@ -152,7 +153,7 @@ def block(ctx: CommandContext, user: Annotated[str, typer.Argument(help="The use
 
 
 @command(users_app, without=["key"])
-def unblock(ctx: CommandContext, user: Annotated[str, typer.Argument(help="The user's name.")]) -> None:
+def unblock(ctx: CommandContext, user: Annotated[str, Argument(help="The user's name.")]) -> None:
     """Accept a blocked user's OIDC tokens again."""
     from pawl.features.access.service import unblock_user
 
@@ -163,8 +164,8 @@ def unblock(ctx: CommandContext, user: Annotated[str, typer.Argument(help="The u
 @command(users_app, "link", without=["key"])
 def link_user(
     ctx: CommandContext,
-    account: Annotated[str, typer.Argument(help="One of the waiting accounts in `pawl users list`.")],
-    user: Annotated[str, typer.Argument(help="The user that the account will sign in as.")],
+    account: Annotated[str, Argument(help="One of the waiting accounts in `pawl users list`.")],
+    user: Annotated[str, Argument(help="The user that the account will sign in as.")],
     reason: Reason,
 ) -> None:
     """Link an account of the identity provider to a user. The account gets that user's runs and memory.
@@ -200,8 +201,8 @@ def quotas(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 50) -> Non
 @command(app, "access-review")
 def access_review(
     ctx: CommandContext,
-    idle_days: Annotated[int, typer.Option(help="Flag credentials that were not used for this long.")] = 30,
-    file: Annotated[Path | None, typer.Option("--output", "-o", dir_okay=False, help="Write CSV to this file.")] = None,
+    idle_days: Annotated[int, Option(help="Flag credentials that were not used for this long.")] = 30,
+    file: Annotated[Path | None, Option("--output", "-o", dir_okay=False, help="Write CSV to this file.")] = None,
 ) -> None:
     """List who holds which role and key, and when each was last used. The review is itself recorded.
 
@@ -245,7 +246,6 @@ def access_review(
 
 def warn_of_unknown_roles(system: "System", roles: list[str], subject: str) -> None:
     """Warn of each role that the workspace does not mention, as it may be misspelt. `subject` starts the sentence."""
-    from pawl.domain.errors import PawlError, suggest
     from pawl.gateway.identity.access import BUILT_IN_ROLES
 
     with suppress(PawlError):

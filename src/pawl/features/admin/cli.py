@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -27,13 +28,12 @@ _TO = "Move from SQLite to this empty PostgreSQL database. '${NAME}', in single 
 
 @app.command()
 def demo(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve as a second user, and exit.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Approve as a second user, and exit.")] = False,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The console's port. If it is taken, a free one is used.")
+        int, Option(min=0, max=65535, help="The console's port. If it is taken, a free one is used.")
     ] = 8080,
     folder: Annotated[
-        Path,
-        typer.Option("--workspace", "-w", metavar="DIR", help="The demo's folder. It is made if it does not exist."),
+        Path, Option("--workspace", "-w", metavar="DIR", help="The demo's folder. It is made if it does not exist.")
     ] = Path("pawl-demo"),
 ) -> None:
     """Watch a real model work through two governed tasks, and decide its approval in the console."""
@@ -47,12 +47,10 @@ def demo(
 @command(app, without=["key", "tenant"])
 def init(
     ctx: CommandContext,
-    model_url: Annotated[str | None, typer.Option(help="Use this OpenAI-compatible server, such as vLLM.")] = None,
-    model: Annotated[str | None, typer.Option(help="The model's name on that server.")] = None,
-    small: Annotated[
-        bool, typer.Option("--small", help="Use the small embedded model, without asking the model hub.")
-    ] = False,
-    example: Annotated[str, typer.Option(metavar="NAME", help="Which example to start from.")] = "sales",
+    model_url: Annotated[str | None, Option(help="Use this OpenAI-compatible server, such as vLLM.")] = None,
+    model: Annotated[str | None, Option(help="The model's name on that server.")] = None,
+    small: Annotated[bool, Option("--small", help="Embed the small model, without asking Hugging Face.")] = False,
+    example: Annotated[str, Option(metavar="NAME", help="Which example to start from.")] = "sales",
 ) -> None:
     """Make a workspace with an example agent."""
     from pawl.features.admin.service import init_workspace
@@ -72,7 +70,7 @@ def init(
 @command(app, without=["key", "tenant"])
 def check(
     ctx: CommandContext,
-    schemas: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the editors' schemas.")] = None,
+    schemas: Annotated[Path | None, Option(metavar="DIR", help="Where to write the editors' schemas.")] = None,
 ) -> None:
     """Report every error in the workspace's files. Exits with 1 if there is any.
 
@@ -134,13 +132,11 @@ def doctor(ctx: CommandContext) -> None:
 @command(app, without=["key", "tenant", "as_json"])
 def serve(
     ctx: CommandContext,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8080,
+    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8080,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Put TLS in front before you open it beyond this machine.")
+        str, Option(help="The address to listen on. Put TLS in front before you open it beyond this machine.")
     ] = "127.0.0.1",
-    no_worker: Annotated[
-        bool, typer.Option("--no-worker", help="Leave runs to `pawl worker`. It needs PostgreSQL.")
-    ] = False,
+    no_worker: Annotated[bool, Option("--no-worker", help="Leave runs to `pawl worker`. It needs PostgreSQL.")] = False,
 ) -> None:
     """Serve the HTTP API and the console, and advance runs."""
     _serve(ctx.workspace, host, port, api=True, worker=not no_worker)
@@ -149,10 +145,8 @@ def serve(
 @command(app, without=["key", "tenant", "as_json"])
 def worker(
     ctx: CommandContext,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The port for probes and metrics. 0 takes a free one.")
-    ] = 8081,
-    host: Annotated[str, typer.Option(help="The address for probes and metrics.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="The port for probes and metrics. 0 takes a free one.")] = 8081,
+    host: Annotated[str, Option(help="The address for probes and metrics.")] = "127.0.0.1",
 ) -> None:
     """Advance runs alongside other workers, without serving the API. It needs PostgreSQL."""
     _serve(ctx.workspace, host, port, api=False, worker=True)
@@ -172,7 +166,7 @@ def _serve(workspace: Path, host: str, port: int, *, api: bool, worker: bool) ->
 
 
 @command(app, without=["key", "tenant"])
-def backup(ctx: CommandContext, file: Annotated[Path, typer.Argument(help="The file to write.")]) -> None:
+def backup(ctx: CommandContext, file: Annotated[Path, Argument(help="The file to write.")]) -> None:
     """Copy the database and its keys to one file. The file is not encrypted."""
     from pawl.cli.logs import configure_logs
     from pawl.features.admin.backup import back_up
@@ -189,20 +183,20 @@ def backup(ctx: CommandContext, file: Annotated[Path, typer.Argument(help="The f
 @command(app, without=["key", "tenant"])
 def restore(
     ctx: CommandContext,
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file that `pawl backup` wrote.")],
-    replace: Annotated[bool, typer.Option("--replace", help="Replace a database that is not empty.")] = False,
+    file: Annotated[Path, Argument(exists=True, dir_okay=False, help="A file that `pawl backup` wrote.")],
+    replace: Annotated[bool, Option("--replace", help="Replace a database that is not empty.")] = False,
     keep_keys: Annotated[
-        bool, typer.Option("--keep-keys", help="Keep the backup's API keys valid, even those that were revoked since.")
+        bool, Option("--keep-keys", help="Keep the backup's API keys valid, even those that were revoked since.")
     ] = False,
     lost_vault_key: Annotated[
-        bool, typer.Option("--lost-vault-key", help="The vault's key is lost: restore without the masked values.")
+        bool, Option("--lost-vault-key", help="The vault's key is lost: restore without the masked values.")
     ] = False,
     undo_erasures: Annotated[
-        bool, typer.Option("--undo-erasures", help="Bring back what was erased after the backup.")
+        bool, Option("--undo-erasures", help="Bring back what was erased after the backup.")
     ] = False,
     checkpoint: Annotated[
         list[Path] | None,
-        typer.Option(help="A checkpoint that is newer than the backup, to record how many events were lost."),
+        Option(help="A checkpoint that is newer than the backup, to record how many events were lost."),
     ] = None,
 ) -> None:
     """Restore the database from a backup, with everything paused."""
@@ -252,7 +246,7 @@ def restore(
 
 
 @command(app, without=["key", "tenant"])
-def migrate(ctx: CommandContext, to: Annotated[str | None, typer.Option(metavar="URL", help=_TO)] = None) -> None:
+def migrate(ctx: CommandContext, to: Annotated[str | None, Option(metavar="URL", help=_TO)] = None) -> None:
     """Bring the database's tables up to date, or move to PostgreSQL.
 
     A move happens whole or not at all. It is refused while the SQLite database is in use, or if the
@@ -281,12 +275,10 @@ def key_stores(
     ctx: CommandContext,
     action: Annotated[
         Literal["list", "move"],
-        typer.Argument(
-            metavar="[list|move]", help="list tests each key where it is. move puts it where pawl.yaml says."
-        ),
+        Argument(metavar="[list|move]", help="list tests each key where it is. move puts it where pawl.yaml says."),
     ] = "list",
     folder: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write files for you to mount.")
+        Path | None, Option("--output", "-o", metavar="FOLDER", help="Where to write files for you to mount.")
     ] = None,
 ) -> None:
     """Test the signing key and the vault's key, or move them to the stores that pawl.yaml names."""

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -11,22 +12,20 @@ from pawl.cli.options import Cursor, Limit, parse_json
 app = typer.Typer()
 cover_app = typer.Typer(name="cover", help="Name who votes for someone while they are away.", no_args_is_help=True)
 
-ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL", help="The approval's id, from `pawl approvals`.")]
-Revision = Annotated[
-    int | None, typer.Option(help="The revision that you read. Required once someone has edited the call.")
-]
-Comment = Annotated[str, typer.Option(help="Recorded with your vote. With a rejection, the model reads it.")]
+ApprovalId = Annotated[str, Argument(metavar="APPROVAL", help="The approval's id, from `pawl approvals`.")]
+Revision = Annotated[int | None, Option(help="The revision that you read. Required once someone has edited the call.")]
+Comment = Annotated[str, Option(help="Recorded with your vote. With a rejection, the model reads it.")]
 
 
 @command(app)
 def approvals(
     ctx: CommandContext,
     approval_id: Annotated[
-        str | None, typer.Argument(metavar="[APPROVAL]", help="The approval to show. Without one, they are listed.")
+        str | None, Argument(metavar="[APPROVAL]", help="The approval to show. Without one, they are listed.")
     ] = None,
     status: Annotated[
         Literal["pending", "approved", "rejected", "expired", "lapsed"],
-        typer.Option(help="List the approvals in this state."),
+        Option(help="List the approvals in this state."),
     ] = "pending",
     cursor: Cursor = None,
     limit: Limit = 20,
@@ -48,9 +47,7 @@ def approvals(
 def approve(
     ctx: CommandContext,
     approval_id: ApprovalId,
-    arguments: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Approve it with these arguments instead.")
-    ] = None,
+    arguments: Annotated[str | None, Option(metavar="JSON", help="Approve it with these arguments instead.")] = None,
     revision: Revision = None,
     comment: Comment = "",
 ) -> None:
@@ -62,12 +59,7 @@ def approve(
 
 
 @command(app)
-def reject(
-    ctx: CommandContext,
-    approval_id: ApprovalId,
-    revision: Revision = None,
-    comment: Comment = "",
-) -> None:
+def reject(ctx: CommandContext, approval_id: ApprovalId, revision: Revision = None, comment: Comment = "") -> None:
     """Reject a call that waits for approval."""
     _decide(ctx, approval_id, "reject", revision=revision, comment=comment)
 
@@ -86,14 +78,12 @@ def _decide(ctx: CommandContext, approval_id: str, decision: Literal["approve", 
 @command(cover_app, "name")
 def name(
     ctx: CommandContext,
-    deputy: Annotated[str, typer.Argument(help="The user who will vote.")],
-    until: Annotated[
-        str, typer.Option(metavar="DAY", help="The last day of the absence, or the time at which it ends.")
-    ],
+    deputy: Annotated[str, Argument(help="The user who will vote.")],
+    until: Annotated[str, Option(metavar="DAY", help="The last day of the absence, or the time at which it ends.")],
     since: Annotated[
-        str | None, typer.Option(metavar="DAY", help="The first day of the absence. By default, it starts now.")
+        str | None, Option(metavar="DAY", help="The first day of the absence. By default, it starts now.")
     ] = None,
-    absent: Annotated[str | None, typer.Option("--for", metavar="USER", help="For an admin: who is away.")] = None,
+    absent: Annotated[str | None, Option("--for", metavar="USER", help="For an admin: who is away.")] = None,
 ) -> None:
     """Name a deputy, who votes on approvals while you or another user is away."""
     from pawl.features.approvals.cover import name_cover
@@ -127,7 +117,7 @@ def list_covers(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -
 @command(cover_app)
 def withdraw(
     ctx: CommandContext,
-    cover_id: Annotated[str, typer.Argument(metavar="COVER", help="The cover's id, from `pawl cover list`.")],
+    cover_id: Annotated[str, Argument(metavar="COVER", help="The cover's id, from `pawl cover list`.")],
 ) -> None:
     """Withdraw a cover. Votes cast under it stop counting for calls that have not started."""
     from pawl.features.approvals.cover import withdraw_cover

@@ -60,6 +60,7 @@ class NewHold(Body):
     target: str | None = None
     """The id of the run or the user."""
     reason: str
+    """Why, such as a case number."""
 
 
 @router.post("/verify")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -20,27 +21,25 @@ if TYPE_CHECKING:
 app = typer.Typer(name="audit", help="Verify, export and search the audit log.", no_args_is_help=True)
 
 Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write. By default, standard output.")
+    Path | None, Option("--output", "-o", metavar="FILE", help="The file to write. By default, standard output.")
 ]
 EarlierCheckpoint = Annotated[
-    Path | None, typer.Option("--checkpoint", metavar="FILE", help="Prove that the log extends this checkpoint.")
+    Path | None, Option("--checkpoint", metavar="FILE", help="Prove that the log extends this checkpoint.")
 ]
-AlwaysJson = Annotated[bool, typer.Option("--json", hidden=True)]
+AlwaysJson = Annotated[bool, Option("--json", hidden=True)]
 
 
 @command(app)
 def verify(
     ctx: CommandContext,
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="An export or an evidence bundle.")] = None,
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="An export or an evidence bundle.")] = None,
     public_key: Annotated[
         Path | None,
-        typer.Option(
-            metavar="PEM", help="The public key to trust, from `pawl audit public-key`. Required with a file."
-        ),
+        Option(metavar="PEM", help="The public key to trust, from `pawl audit public-key`. Required with a file."),
     ] = None,
     checkpoint: Annotated[
         list[Path] | None,
-        typer.Option(
+        Option(
             metavar="FILE", help="A checkpoint that you kept earlier, which the log must extend. Repeat it for more."
         ),
     ] = None,
@@ -73,7 +72,7 @@ def verify(
 def export(
     ctx: CommandContext,
     form: Annotated[
-        Literal["jsonl", "csv"], typer.Option("--format", help="The format of the export. Only jsonl can be verified.")
+        Literal["jsonl", "csv"], Option("--format", help="The format of the export. Only jsonl can be verified.")
     ] = "jsonl",
     file: Output = None,
     _: AlwaysJson = False,
@@ -115,8 +114,8 @@ def take_checkpoint(ctx: CommandContext, file: Output = None, _: AlwaysJson = Fa
 @command(app, without=["as_json"])
 def prove(
     ctx: CommandContext,
-    stream: Annotated[str | None, typer.Argument(metavar="[STREAM]", help="A run's id, or admin:TENANT.")] = None,
-    seq: Annotated[int | None, typer.Argument(metavar="[SEQ]", help="The event's number in the stream.")] = None,
+    stream: Annotated[str | None, Argument(metavar="[STREAM]", help="A run's id, or admin:TENANT.")] = None,
+    seq: Annotated[int | None, Argument(metavar="[SEQ]", help="The event's number in the stream.")] = None,
     checkpoint: EarlierCheckpoint = None,
     _: AlwaysJson = False,
 ) -> None:
@@ -134,9 +133,7 @@ def prove(
 @command(app, "public-key")
 def show_public_key(
     ctx: CommandContext,
-    current: Annotated[
-        bool, typer.Option("--current", help="Print the key that signs now, instead of the first.")
-    ] = False,
+    current: Annotated[bool, Option("--current", help="Print the key that signs now, instead of the first.")] = False,
 ) -> None:
     """Print the log's first public key, in PEM. It verifies every checkpoint."""
     from pawl.features.audit.sealing import public_keys
@@ -183,31 +180,30 @@ def _write_json(value: "BaseModel", path: Path | None = None) -> None:
 def search(
     ctx: CommandContext,
     text: Annotated[
-        str | None, typer.Argument(metavar="[TEXT]", help="Only events that contain this text, in any case.")
+        str | None, Argument(metavar="[TEXT]", help="Only events that contain this text, in any case.")
     ] = None,
     since: Annotated[
-        str | None,
-        typer.Option(help="The start of the period, such as 2026-03-01, '2026-03-01 14:30', yesterday or 2h."),
+        str | None, Option(help="The start of the period, such as 2026-03-01, '2026-03-01 14:30', yesterday or 2h.")
     ] = None,
     until: Annotated[
-        str | None, typer.Option(help="The end of the period, written like --since. A day is included whole.")
+        str | None, Option(help="The end of the period, written like --since. A day is included whole.")
     ] = None,
-    user: Annotated[str | None, typer.Option(help="Only what this user did, and the events of their runs.")] = None,
-    agent: Annotated[str | None, typer.Option(help="Only the events of this agent's runs.")] = None,
-    tool: Annotated[str | None, typer.Option(help="Only calls of this tool, and their approvals.")] = None,
+    user: Annotated[str | None, Option(help="Only what this user did, and the events of their runs.")] = None,
+    agent: Annotated[str | None, Option(help="Only the events of this agent's runs.")] = None,
+    tool: Annotated[str | None, Option(help="Only calls of this tool, and their approvals.")] = None,
     decision: Annotated[
-        str | None, typer.Option(help="Only events with this decision: allow, approve, deny or reject.")
+        str | None, Option(help="Only events with this decision: allow, approve, deny or reject.")
     ] = None,
     kind: Annotated[
         str | None,
-        typer.Option("--type", help="Only this type of event, such as call.decided, or a prefix such as approval."),
+        Option("--type", help="Only this type of event, such as call.decided, or a prefix such as approval."),
     ] = None,
-    run: Annotated[str | None, typer.Option(help="Only the events of this run.")] = None,
+    run: Annotated[str | None, Option(help="Only the events of this run.")] = None,
     form: Annotated[
         Literal["csv", "jsonl"] | None,
-        typer.Option("--format", help="Export every result in this format, instead of showing a page."),
+        Option("--format", help="Export every result in this format, instead of showing a page."),
     ] = None,
-    file: Annotated[Path | None, typer.Option("--output", "-o", dir_okay=False, help="Export to this file.")] = None,
+    file: Annotated[Path | None, Option("--output", "-o", dir_okay=False, help="Export to this file.")] = None,
     cursor: Cursor = None,
     limit: Limit = 20,
 ) -> None:
@@ -236,13 +232,13 @@ def search(
 @command(app)
 def erase(
     ctx: CommandContext,
-    run_id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="The run to erase.")] = None,
+    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="The run to erase.")] = None,
     older_than: Annotated[
         str | None,
-        typer.Option(metavar="AGE", help="Instead, erase the runs and recorded searches older than this, such as 90d."),
+        Option(metavar="AGE", help="Instead, erase the runs and recorded searches older than this, such as 90d."),
     ] = None,
-    reason: Annotated[str, typer.Option(help="Why, for the audit log. Required, except in a dry run.")] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be erased.")] = False,
+    reason: Annotated[str, Option(help="Why, for the audit log. Required, except in a dry run.")] = "",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be erased.")] = False,
 ) -> None:
     """Destroy the content of finished runs, and of later runs that were shown it. It cannot be undone.
 
@@ -277,12 +273,12 @@ def erase(
 @command(app)
 def hold(
     ctx: CommandContext,
-    reason: Annotated[str, typer.Option(help="Why, such as a case number.")],
-    run_id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="The run to hold.")] = None,
+    reason: Annotated[str, Option(help="Why, such as a case number.")],
+    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="The run to hold.")] = None,
     user: Annotated[
-        str | None, typer.Option(help="Instead, hold the runs that this user started or acted in, and their notes.")
+        str | None, Option(help="Instead, hold the runs that this user started or acted in, and their notes.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Instead, hold every run and note of the tenant.")] = False,
+    everything: Annotated[bool, Option("--all", help="Instead, hold every run and note of the tenant.")] = False,
 ) -> None:
     """Place a legal hold, which prevents erasure."""
     from pawl.features.audit.holds import place_hold
@@ -298,8 +294,8 @@ def hold(
 @command(app)
 def release(
     ctx: CommandContext,
-    hold_id: Annotated[str, typer.Argument(metavar="HOLD", help="The hold's id, from `pawl audit holds`.")],
-    reason: Annotated[str, typer.Option(help="Why, for the audit log.")] = "",
+    hold_id: Annotated[str, Argument(metavar="HOLD", help="The hold's id, from `pawl audit holds`.")],
+    reason: Annotated[str, Option(help="Why, for the audit log.")] = "",
 ) -> None:
     """Release a legal hold, so that what it covered can be erased again."""
     from pawl.features.audit.holds import release_hold
@@ -310,7 +306,7 @@ def release(
 @command(app)
 def holds(
     ctx: CommandContext,
-    released: Annotated[bool, typer.Option("--released", help="Include the holds that have been released.")] = False,
+    released: Annotated[bool, Option("--released", help="Include the holds that have been released.")] = False,
     cursor: Cursor = None,
     limit: Limit = 20,
 ) -> None:

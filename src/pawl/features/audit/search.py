@@ -42,12 +42,15 @@ class Search(Frozen):
     user: str | None = None
     """What this user did, and all that happened in their runs."""
     agent: str | None = None
+    """Only the events of this agent's runs."""
     tool: str | None = None
+    """Only calls of this tool, and their approvals."""
     decision: str | None = None
     """Policy's allow, approve or deny, or a vote's approve or reject."""
     type: str | None = None
     """An event type such as call.decided, or a family such as approval."""
     run: str | None = None
+    """Only the events of this run."""
     text: str | None = None
     """Literal, in any case."""
 

@@ -23,10 +23,12 @@ class NewPin(Body):
     until: str = "now"
     """The end of the period."""
     reason: str = ""
+    """Why, for the audit log."""
 
 
 class Acknowledgement(Body):
     reason: str = ""
+    """What the caller found."""
 
 
 @router.get("")

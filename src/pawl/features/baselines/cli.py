@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -18,16 +19,14 @@ app = typer.Typer()
 def baselines(
     ctx: CommandContext,
     agent: Annotated[
-        str | None, typer.Argument(metavar="[AGENT]", help="The agent to show or pin. Without one, all are listed.")
+        str | None, Argument(metavar="[AGENT]", help="The agent to show or pin. Without one, all are listed.")
     ] = None,
     pin: Annotated[
-        str | None, typer.Option(metavar="SINCE", help="Make the runs since this time the baseline, such as 7d.")
+        str | None, Option(metavar="SINCE", help="Make the runs since this time the baseline, such as 7d.")
     ] = None,
-    until: Annotated[str | None, typer.Option(help="With --pin: the end of the period. By default, now.")] = None,
-    unpin: Annotated[
-        bool, typer.Option("--unpin", help="Go back to the baselines that Pawl learns by itself.")
-    ] = False,
-    reason: Annotated[str, typer.Option(help="Why it is pinned or unpinned.")] = "",
+    until: Annotated[str | None, Option(help="With --pin: the end of the period. By default, now.")] = None,
+    unpin: Annotated[bool, Option("--unpin", help="Go back to the baselines that Pawl learns by itself.")] = False,
+    reason: Annotated[str, Option(help="Why it is pinned or unpinned.")] = "",
 ) -> None:
     """Show what is normal for each agent, or pin a known-good period."""
     from pawl.features.baselines import service
@@ -97,16 +96,14 @@ def _print_baseline(standing: "Standing") -> None:
 @command(app)
 def alerts(
     ctx: CommandContext,
-    alert_id: Annotated[str | None, typer.Argument(metavar="[ALERT]", help="The alert to show or acknowledge.")] = None,
+    alert_id: Annotated[str | None, Argument(metavar="[ALERT]", help="The alert to show or acknowledge.")] = None,
     acknowledge: Annotated[
         bool,
-        typer.Option(
-            "--acknowledge", "--ack", help="Record that you have seen the alert. A switch that it set stays on."
-        ),
+        Option("--acknowledge", "--ack", help="Record that you have seen the alert. A switch that it set stays on."),
     ] = False,
-    reason: Annotated[str, typer.Option(help="With --acknowledge: what you found.")] = "",
-    everything: Annotated[bool, typer.Option("--all", help="Include the alerts that have been acknowledged.")] = False,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's alerts.")] = None,
+    reason: Annotated[str, Option(help="With --acknowledge: what you found.")] = "",
+    everything: Annotated[bool, Option("--all", help="Include the alerts that have been acknowledged.")] = False,
+    agent: Annotated[str | None, Option(help="Only this agent's alerts.")] = None,
     cursor: Cursor = None,
     limit: Limit = 20,
 ) -> None:

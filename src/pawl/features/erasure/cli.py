@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -55,7 +56,7 @@ _STAGES = {
 
 Values = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--value",
         help="A name, an address or a number to erase. Repeat it for more. With -, each line of standard input.",
     ),
@@ -66,10 +67,10 @@ Values = Annotated[
 def erase(
     ctx: CommandContext,
     value: Values = None,
-    user: Annotated[str | None, typer.Option(help="The person's account. All its runs and memory are erased.")] = None,
-    reason: Annotated[str, typer.Option(help="Why, such as the number of their request.")] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be destroyed.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before destroying it.")] = False,
+    user: Annotated[str | None, Option(help="The person's account. All its runs and memory are erased.")] = None,
+    reason: Annotated[str, Option(help="Why, such as the number of their request.")] = "",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be destroyed.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before destroying it.")] = False,
 ) -> None:
     """Erase a person from everything that Pawl has stored. Exits with 1 if anything remains.
 

@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
 from typer.core import TyperGroup
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
 from pawl.cli.options import Cursor, JunitFile, Limit, RunId, write_out
+from pawl.domain.errors import PawlError
 
 if TYPE_CHECKING:
     from pawl.features.evals.replay import RunReplay
@@ -19,7 +21,7 @@ app = typer.Typer()
 
 REGRESSED, INCOMPLETE = 1, 2
 
-EvaluationId = Annotated[str, typer.Argument(metavar="EVALUATION", help="The evaluation's id, from `pawl eval list`.")]
+EvaluationId = Annotated[str, Argument(metavar="EVALUATION", help="The evaluation's id, from `pawl eval list`.")]
 
 _DEPARTURES = {
     "tool": "It takes another step",
@@ -34,14 +36,10 @@ _DEPARTURES = {
 @contextmanager
 def _errors_exit_with_2(as_json: bool) -> Iterator[None]:
     """Make an error exit with 2, in a command where 1 means that a regression was found."""
-    from pawl.domain.errors import PawlError
-
     try:
         yield
     except (PawlError, OSError) as error:
-        if as_json:
-            output.emit({"error": str(error)})
-        output.say(str(error), "red", stderr=True)
+        output.error(error, as_json=as_json)
         raise typer.Exit(INCOMPLETE) from None
 
 
@@ -63,20 +61,20 @@ def run(
     ctx: CommandContext,
     sets: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SET]...", help="The golden sets to play, by name or file. By default, all."),
+        Argument(metavar="[SET]...", help="The golden sets to play, by name or file. By default, all."),
     ] = None,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's cases, and those that name no agent.")] = None,
-    model: Annotated[str | None, typer.Option(help="Use this model of pawl.yaml in place of the agent's.")] = None,
-    case: Annotated[str | None, typer.Option(metavar="TEXT", help="Only cases with this in their name.")] = None,
-    repeat: Annotated[int, typer.Option(help="How often to play each case.")] = 1,
-    jobs: Annotated[int, typer.Option("--jobs", "-j", help="How many cases to play at once.")] = 1,
+    agent: Annotated[str | None, Option(help="Only this agent's cases, and those that name no agent.")] = None,
+    model: Annotated[str | None, Option(help="Use this model of pawl.yaml in place of the agent's.")] = None,
+    case: Annotated[str | None, Option(metavar="TEXT", help="Only cases with this in their name.")] = None,
+    repeat: Annotated[int, Option(help="How often to play each case.")] = 1,
+    jobs: Annotated[int, Option("--jobs", "-j", help="How many cases to play at once.")] = 1,
     against: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="Compare with a kept version, an agent's file or an agent.")
+        str | None, Option(metavar="VERSION", help="Compare with a kept version, an agent's file or an agent.")
     ] = None,
-    against_model: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with this model.")] = None,
+    against_model: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model.")] = None,
     reference: Annotated[
         str | None,
-        typer.Option(metavar="EVALUATION", help="Compare with this recorded evaluation, not with the reference file."),
+        Option(metavar="EVALUATION", help="Compare with this recorded evaluation, not with the reference file."),
     ] = None,
     junit: JunitFile = None,
 ) -> None:
@@ -87,7 +85,6 @@ def run(
     """
     import asyncio
 
-    from pawl.domain.errors import PawlError
     from pawl.features.evals import cli_reports
     from pawl.features.evals.runner import EvalOptions, EvalReport, evaluate
 
@@ -139,8 +136,8 @@ def run(
 @command(eval_app, "list")
 def list_evaluations(
     ctx: CommandContext,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's evaluations.")] = None,
-    set_name: Annotated[str | None, typer.Option("--set", help="Only the evaluations of this golden set.")] = None,
+    agent: Annotated[str | None, Option(help="Only this agent's evaluations.")] = None,
+    set_name: Annotated[str | None, Option("--set", help="Only the evaluations of this golden set.")] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
 ) -> None:
@@ -164,8 +161,8 @@ def show(ctx: CommandContext, evaluation: EvaluationId) -> None:
 @command(eval_app)
 def compare(
     ctx: CommandContext,
-    before: Annotated[str, typer.Argument(metavar="BEFORE", help="The id of the evaluation to compare with.")],
-    after: Annotated[str, typer.Argument(metavar="AFTER", help="The id of the newer evaluation.")],
+    before: Annotated[str, Argument(metavar="BEFORE", help="The id of the evaluation to compare with.")],
+    after: Annotated[str, Argument(metavar="AFTER", help="The id of the newer evaluation.")],
 ) -> None:
     """Compare two recorded evaluations, case by case."""
     from pawl.features.evals import cli_reports
@@ -179,7 +176,7 @@ def compare(
 def accept(
     ctx: CommandContext,
     evaluation: EvaluationId,
-    reason: Annotated[str, typer.Option(help="Why. Required if any case did worse than expected.")] = "",
+    reason: Annotated[str, Option(help="Why. Required if any case did worse than expected.")] = "",
 ) -> None:
     """Make an evaluation the reference for its set and agent. Later evaluations are compared with it."""
     from pawl.features.evals import service
@@ -193,9 +190,9 @@ def add(
     ctx: CommandContext,
     run: RunId,
     set_name: Annotated[
-        str, typer.Option("--set", help="The set to add it to. It is made if it does not exist.")
+        str, Option("--set", help="The set to add it to. It is made if it does not exist.")
     ] = "recorded",
-    name: Annotated[str | None, typer.Option(help="The case's name. By default, the beginning of the task.")] = None,
+    name: Annotated[str | None, Option(help="The case's name. By default, the beginning of the task.")] = None,
 ) -> None:
     """Turn a recorded run into a case of a golden set. Masked values become made-up ones."""
     from pawl.features.evals.capture import add_case
@@ -213,7 +210,7 @@ def add(
 def replay(
     ctx: CommandContext,
     run_id: RunId,
-    model: Annotated[str | None, typer.Option(help="Ask this model of pawl.yaml, in place of the agent's.")] = None,
+    model: Annotated[str | None, Option(help="Ask this model of pawl.yaml, in place of the agent's.")] = None,
 ) -> None:
     """Play a recorded run again with today's agent, without side effects.
 

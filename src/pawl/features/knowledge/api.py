@@ -25,9 +25,11 @@ _FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"ty
 
 class Question(Body):
     query: str
+    """The question, or the words to look for."""
     collection: str | None = None
     """Search only this collection."""
     limit: Annotated[int, Field(ge=1, le=MAX_RESULTS)] = DEFAULT_RESULTS
+    """The most passages to return."""
 
 
 class Upload(Body):

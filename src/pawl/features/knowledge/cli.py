@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(name="knowledge", help="Index and search company documents.", no_args_is_help=True)
 
-Collection = Annotated[str | None, typer.Option("--collection", help="Only this collection.")]
+Collection = Annotated[str | None, Option("--collection", help="Only this collection.")]
 
 
 @command(app)
@@ -26,25 +27,25 @@ def add(
     ctx: CommandContext,
     paths: Annotated[
         list[Path],
-        typer.Argument(
+        Argument(
             metavar="PATH...",
             readable=False,
             help="The files and folders to index. Hidden files and links are skipped.",
         ),
     ],
     collection: Annotated[
-        str | None, typer.Option(help="The collection to put them in. A tool can be limited to some collections.")
+        str | None, Option(help="The collection to put them in. A tool can be limited to some collections.")
     ] = None,
     role: Annotated[
-        list[str] | None, typer.Option(help="Let only users with this role find them. Repeat it for more.")
+        list[str] | None, Option(help="Let only users with this role find them. Repeat it for more.")
     ] = None,
     everyone: Annotated[
-        bool, typer.Option("--everyone", help="Let every user of the tenant find them, lifting any earlier --role.")
+        bool, Option("--everyone", help="Let every user of the tenant find them, lifting any earlier --role.")
     ] = False,
     classification: Annotated[
-        str | None, typer.Option(help="Their class: public, internal, confidential or restricted.")
+        str | None, Option(help="Their class: public, internal, confidential or restricted.")
     ] = None,
-    prune: Annotated[bool, typer.Option("--prune", help="Remove documents whose files have left the folders.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Remove documents whose files have left the folders.")] = False,
 ) -> None:
     """Index files and folders of Markdown, text, HTML, PDF and DOCX, skipping what is unchanged.
 
@@ -97,9 +98,9 @@ def list_indexed(
 @command(app)
 def search(
     ctx: CommandContext,
-    query: Annotated[list[str], typer.Argument(metavar="QUERY", help="The question, or the words to look for.")],
+    query: Annotated[list[str], Argument(metavar="QUERY", help="The question, or the words to look for.")],
     collection: Collection = None,
-    role: Annotated[list[str] | None, typer.Option(help="See what someone with these roles would find.")] = None,
+    role: Annotated[list[str] | None, Option(help="See what someone with these roles would find.")] = None,
     limit: Limit = 5,
 ) -> None:
     """Find the passages that bear on a question."""
@@ -122,7 +123,7 @@ def remove(
     ctx: CommandContext,
     names: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="DOCUMENT...", help="The documents' ids or names, or the files or folders that they came from."
         ),
     ],

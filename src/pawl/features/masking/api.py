@@ -16,6 +16,7 @@ class Reveal(Body):
     tokens: list[str] | None = None
     """The placeholders to reveal, such as [EMAIL_1]. By default, all that the caller may see."""
     reason: str = ""
+    """Why. It is recorded in the run."""
 
 
 class ValueErasure(Body):

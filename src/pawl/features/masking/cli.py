@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -21,9 +22,9 @@ def reveal(
     ctx: CommandContext,
     run_id: RunId,
     tokens: Annotated[
-        list[str] | None, typer.Argument(metavar="[TOKEN]...", help="The placeholders to reveal, such as EMAIL_1.")
+        list[str] | None, Argument(metavar="[PLACEHOLDER]...", help="The placeholders to reveal, such as EMAIL_1.")
     ] = None,
-    reason: Annotated[str, typer.Option(help="Why. It is recorded in the run.")] = "",
+    reason: Annotated[str, Option(help="Why. It is recorded in the run.")] = "",
 ) -> None:
     """Show the values behind a run's placeholders. By default, all that you may see."""
     from pawl.features.masking import reveals
@@ -38,10 +39,10 @@ def erase(
     ctx: CommandContext,
     value: Values = None,
     supplier: Annotated[
-        str | None, typer.Option("--user", help="Instead, erase every masked value that this user typed.")
+        str | None, Option("--user", help="Instead, erase every masked value that this user typed.")
     ] = None,
-    reason: Annotated[str, typer.Option(help="Why, for the audit log. Required, except in a dry run.")] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which runs hold the values.")] = False,
+    reason: Annotated[str, Option(help="Why, for the audit log. Required, except in a dry run.")] = "",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say which runs hold the values.")] = False,
 ) -> None:
     """Destroy masked values only, and list where they remain. To erase a person completely, use `pawl erase`."""
     from pawl.features.erasure.masked_values import erase_values
@@ -72,9 +73,7 @@ def erase(
 @command(vault_app, without=["key", "tenant"])
 def rotate(
     ctx: CommandContext,
-    lost: Annotated[
-        bool, typer.Option("--lost", help="The old key is lost for good: go on without its values.")
-    ] = False,
+    lost: Annotated[bool, Option("--lost", help="The old key is lost for good: go on without its values.")] = False,
     to_mount: MountedKeyFile = None,
 ) -> None:
     """Encrypt every masked value under a new key, and destroy the old key."""
@@ -96,7 +95,7 @@ def rotate(
 def download(
     ctx: CommandContext,
     to: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to install it. By default, in Pawl's Python environment.")
+        Path | None, Option(metavar="DIR", help="Where to install it. By default, in Pawl's Python environment.")
     ] = None,
 ) -> None:
     """Install the model that finds names in free text.

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli.commands import CommandContext, command
 from pawl.cli.options import Cursor, Limit
@@ -15,16 +16,16 @@ app = typer.Typer(
 )
 
 
-LessonId = Annotated[str, typer.Argument(metavar="LESSON", help="The lesson's id, from `pawl memory lessons`.")]
+LessonId = Annotated[str, Argument(metavar="LESSON", help="The lesson's id, from `pawl memory lessons`.")]
 
 
 @command(app, "list")
 def list_memories(
     ctx: CommandContext,
-    user: Annotated[str | None, typer.Option(help="For an auditor: show this user's items instead, masked.")] = None,
+    user: Annotated[str | None, Option(help="For an auditor: show this user's items instead, masked.")] = None,
     kind: Annotated[
         Literal["fact", "preference", "commitment", "lesson", "task"] | None,
-        typer.Option(case_sensitive=False, help="Only items of this kind."),
+        Option(case_sensitive=False, help="Only items of this kind."),
     ] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
@@ -41,11 +42,9 @@ def list_memories(
 @command(app)
 def delete(
     ctx: CommandContext,
-    item: Annotated[
-        str | None, typer.Argument(metavar="[ITEM]", help="The item's id, from `pawl memory list`.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Delete everything that is remembered about you.")] = False,
-    user: Annotated[str | None, typer.Option(help="With --all, for an admin: about this user instead.")] = None,
+    item: Annotated[str | None, Argument(metavar="[ITEM]", help="The item's id, from `pawl memory list`.")] = None,
+    everything: Annotated[bool, Option("--all", help="Delete everything that is remembered about you.")] = False,
+    user: Annotated[str | None, Option(help="With --all, for an admin: about this user instead.")] = None,
 ) -> None:
     """Delete one remembered item, or all of a user's. It cannot be undone."""
     from pawl.features.memory import service
@@ -65,7 +64,7 @@ def lessons(
     ctx: CommandContext,
     sharing: Annotated[
         Literal["proposed", "approved", "rejected"] | None,
-        typer.Option(case_sensitive=False, help="Only lessons in this state."),
+        Option(case_sensitive=False, help="Only lessons in this state."),
     ] = None,
     cursor: Cursor = None,
     limit: Limit = 50,

@@ -15,6 +15,7 @@ router = APIRouter(tags=["Webhooks"])
 
 class Addressee(Body):
     user: str
+    """A user's name, or an email address."""
 
 
 @router.get("/notices")

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 import typer
+from typer import Argument
 
 from pawl.cli.commands import CommandContext, command
 from pawl.cli.options import Cursor, Limit
@@ -12,7 +13,7 @@ mail_app = typer.Typer(name="mail", help="Test personal notices by email.", no_a
 
 
 @command(mail_app, "test")
-def try_mail(ctx: CommandContext, user: Annotated[str, typer.Argument(help="A user, or an email address.")]) -> None:
+def try_mail(ctx: CommandContext, user: Annotated[str, Argument(help="A user, or an email address.")]) -> None:
     """Send a test mail now. Exits with 1 if the mail server does not take it."""
     from pawl.features.notifications.mail import send_test_mail
 
@@ -25,11 +26,11 @@ def try_mail(ctx: CommandContext, user: Annotated[str, typer.Argument(help="A us
 def webhooks(
     ctx: CommandContext,
     action: Annotated[
-        Literal["list", "retry", "test"], typer.Argument(metavar="[list|retry|test]", help="What to do.")
+        Literal["list", "retry", "test"], Argument(metavar="[list|retry|test]", help="What to do.")
     ] = "list",
     which: Annotated[
         str | None,
-        typer.Argument(
+        Argument(
             metavar="[NOTICE|WEBHOOK]",
             help="For retry, a notice's id (by default, all that failed). For test, a webhook's name.",
         ),

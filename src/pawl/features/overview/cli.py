@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 import typer
+from typer import Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -17,7 +18,7 @@ def overview(
     ctx: CommandContext,
     period: Annotated[
         Literal["24h", "7d", "30d"],
-        typer.Option(help="How far back to look. 24h is shown by the hour, the others by the day."),
+        Option(help="How far back to look. 24h is shown by the hour, the others by the day."),
     ] = "24h",
 ) -> None:
     """Show what is under way, and outcomes, denials, tokens and approval waits over time."""

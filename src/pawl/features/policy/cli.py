@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -22,7 +23,7 @@ def run_tests(
     ctx: CommandContext,
     junit: JunitFile = None,
     require_coverage: Annotated[
-        bool, typer.Option("--require-coverage", help="Fail unless the cases cover every rule.")
+        bool, Option("--require-coverage", help="Fail unless the cases cover every rule.")
     ] = False,
 ) -> None:
     """Run the cases in policies/**/*.test.yaml. It needs no database and no credentials.
@@ -52,26 +53,24 @@ def run_tests(
 @command(app)
 def explain(
     ctx: CommandContext,
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="The id of the run that made the call.")] = None,
-    call: Annotated[str | None, typer.Argument(metavar="[CALL]", help="The call's id, such as call00001.")] = None,
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="The id of the run that made the call.")] = None,
+    call: Annotated[str | None, Argument(metavar="[CALL]", help="The call's id, such as call00001.")] = None,
     current: Annotated[
-        bool, typer.Option("--current", help="Judge it by today's files, not by the policy of that time.")
+        bool, Option("--current", help="Judge it by today's files, not by the policy of that time.")
     ] = False,
     seq: Annotated[
-        int | None, typer.Option(help="The event number of the decision to explain. By default, the call's strictest.")
+        int | None, Option(help="The event number of the decision to explain. By default, the call's strictest.")
     ] = None,
-    tool: Annotated[str | None, typer.Option(help="Describe a call of this tool instead.")] = None,
-    args: Annotated[str | None, typer.Option(metavar="JSON", help="The described call's arguments.")] = None,
+    tool: Annotated[str | None, Option(help="Describe a call of this tool instead.")] = None,
+    args: Annotated[str | None, Option(metavar="JSON", help="The described call's arguments.")] = None,
     agent: Annotated[
-        str | None, typer.Option(help="The agent that makes it. By default, the first that lists the tool.")
+        str | None, Option(help="The agent that makes it. By default, the first that lists the tool.")
     ] = None,
-    task: Annotated[str | None, typer.Option("--input", help="The task of the run that makes it.")] = None,
-    roles: Annotated[
-        list[str] | None, typer.Option("--role", help="A role of the run's user. Repeat it for more.")
-    ] = None,
-    now: Annotated[str | None, typer.Option(help="The time of the call, such as '2026-03-02 14:30'.")] = None,
+    task: Annotated[str | None, Option("--input", help="The task of the run that makes it.")] = None,
+    roles: Annotated[list[str] | None, Option("--role", help="A role of the run's user. Repeat it for more.")] = None,
+    now: Annotated[str | None, Option(help="The time of the call, such as '2026-03-02 14:30'.")] = None,
     given: Annotated[
-        str | None, typer.Option(metavar="JSON", help="More keys of a test case, such as results, tainted or totals.")
+        str | None, Option(metavar="JSON", help="More keys of a test case, such as results, tainted or totals.")
     ] = None,
 ) -> None:
     """Say which rules match a call, and why. Name a recorded call, or describe one with --tool."""
@@ -101,7 +100,7 @@ def replay(
     ctx: CommandContext,
     candidate: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="DIR",
             exists=True,
             file_okay=False,
@@ -109,13 +108,12 @@ def replay(
         ),
     ] = None,
     since: Annotated[
-        str | None,
-        typer.Option(help="The start of the period, such as 2026-03-01, '2026-03-01 14:30', yesterday or 30d."),
+        str | None, Option(help="The start of the period, such as 2026-03-01, '2026-03-01 14:30', yesterday or 30d.")
     ] = None,
     until: Annotated[
-        str | None, typer.Option(help="The end of the period, written like --since. A day is included whole.")
+        str | None, Option(help="The end of the period, written like --since. A day is included whole.")
     ] = None,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's calls.")] = None,
+    agent: Annotated[str | None, Option(help="Only this agent's calls.")] = None,
 ) -> None:
     """Judge recorded calls by a candidate policy, and say what would change. The replay is itself recorded."""
     from pawl.features.policy import cli_reports
@@ -130,9 +128,7 @@ def exposure(
     ctx: CommandContext,
     accepted: Annotated[
         Path | None,
-        typer.Option(
-            exists=True, dir_okay=False, help="The --json output of an earlier report. Only what is new is listed."
-        ),
+        Option(exists=True, dir_okay=False, help="The --json output of an earlier report. Only what is new is listed."),
     ] = None,
 ) -> None:
     """List what a hijacked model could do with no person involved, and where confidential data could go.
@@ -161,7 +157,7 @@ def exposure(
 @command(app, without=["key", "tenant"])
 def add(
     ctx: CommandContext,
-    pack: Annotated[str, typer.Argument(help="read-only, four-eyes-payments, outbound-messages or business-hours.")],
+    pack: Annotated[str, Argument(help="read-only, four-eyes-payments, outbound-messages or business-hours.")],
 ) -> None:
     """Copy a pack of rules, with its test cases, into policies/. A running server puts it in force."""
     from pawl.features.policy.service import add_pack

@@ -19,6 +19,7 @@ class NewProposal(Body):
 class ProposalDecision(Body):
     decision: Decision
     comment: str = ""
+    """A comment for the proposer and the audit log."""
 
 
 @router.get("")

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -16,16 +17,16 @@ app = typer.Typer(
 )
 
 
-ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="The proposal's id, from `pawl proposals list`.")]
-Comment = Annotated[str, typer.Option(help="A comment for the proposer and the audit log.")]
+ProposalId = Annotated[str, Argument(metavar="PROPOSAL", help="The proposal's id, from `pawl proposals list`.")]
+Comment = Annotated[str, Option(help="A comment for the proposer and the audit log.")]
 
 
 @command(app, "list", without=["tenant"])
-def list_all(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
+def list_proposals(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
     """List proposals, and the files on disk that nobody has accepted."""
-    from pawl.features.proposals.service import list_proposals
+    from pawl.features.proposals import service
 
-    found = list_proposals(ctx.gateway, ctx.system.root, ctx.caller, cursor, limit)
+    found = service.list_proposals(ctx.gateway, ctx.system.root, ctx.caller, cursor, limit)
     if ctx.as_json:
         return output.emit(found)
     rows = [(each.id, each.status, each.proposed_by, each.decided_by, each.reason) for each in found.items]
@@ -42,7 +43,7 @@ def list_all(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> N
 @command(app, without=["tenant"])
 def new(
     ctx: CommandContext,
-    reason: Annotated[str, typer.Option(help="What the person who reviews the change should know.")],
+    reason: Annotated[str, Option(help="What the person who reviews the change should know.")],
 ) -> None:
     """Propose the tools, agents and policy that are on disk."""
     from pawl.features.proposals.service import propose

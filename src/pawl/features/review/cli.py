@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -32,9 +33,9 @@ def list_runs(
     ctx: CommandContext,
     status: Annotated[
         Literal["waiting", "reviewed", "all"],
-        typer.Option(case_sensitive=False, help="List the runs in this state of review."),
+        Option(case_sensitive=False, help="List the runs in this state of review."),
     ] = "waiting",
-    sample: Annotated[str | None, typer.Option(help="Only the runs of this sample.")] = None,
+    sample: Annotated[str | None, Option(help="Only the runs of this sample.")] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
 ) -> None:
@@ -64,13 +65,11 @@ def record(
     run_id: RunId,
     verdict: Annotated[
         Literal["sound", "concern", "violation"],
-        typer.Argument(
-            case_sensitive=False, help="Your finding. A concern, a violation or a changed verdict needs a note."
-        ),
+        Argument(case_sensitive=False, help="Your finding. A concern, a violation or a changed verdict needs a note."),
     ],
-    note: Annotated[str, typer.Option(help="What you saw. It is kept with the run, and erased with it.")] = "",
+    note: Annotated[str, Option(help="What you saw. It is kept with the run, and erased with it.")] = "",
     supersedes: Annotated[
-        str | None, typer.Option(metavar="ID", help="Another person's verdict that this milder one replaces.")
+        str | None, Option(metavar="ID", help="Another person's verdict that this milder one replaces.")
     ] = None,
 ) -> None:
     """Give a verdict on a run. It supersedes the one before, which stays on record."""
@@ -109,18 +108,16 @@ def report(
     ctx: CommandContext,
     since: Annotated[
         str | None,
-        typer.Option(help="The start of the period, such as 2026-03-01 or 30d. By default, the last finished week."),
+        Option(help="The start of the period, such as 2026-03-01 or 30d. By default, the last finished week."),
     ] = None,
     until: Annotated[
-        str | None, typer.Option(help="The end of the period. A day is included whole. By default, now.")
+        str | None, Option(help="The end of the period. A day is included whole. By default, now.")
     ] = None,
-    language: Annotated[
-        Literal["en", "zh"], typer.Option(case_sensitive=False, help="The language of the report.")
-    ] = "en",
-    verify: Annotated[bool, typer.Option(help="Verify the log first, which can take minutes.")] = True,
+    language: Annotated[Literal["en", "zh"], Option(case_sensitive=False, help="The language of the report.")] = "en",
+    verify: Annotated[bool, Option(help="Verify the log first, which can take minutes.")] = True,
     file: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             "--output",
             "-o",
             dir_okay=False,

@@ -46,10 +46,12 @@ class NewRun(Body):
 
 class Stop(Body):
     reason: str = ""
+    """Why. The run's requester reads it."""
 
 
 class Words(Body):
     text: str
+    """The text that the model will read."""
 
 
 class Reply(Words):
@@ -59,10 +61,12 @@ class Reply(Words):
 
 class SuppliedResult(Body):
     result: Json
+    """The result to record for the call."""
 
 
 class FinalAnswer(Body):
     output: Json
+    """The run's answer."""
 
 
 class Resolution(Body):

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
 from pawl.cli.options import Cursor, Limit, RunId, decode_text, parse_json, write_out
+from pawl.domain.errors import Conflict
 
 if TYPE_CHECKING:
-    from pawl.domain.views import RunView
+    from pawl.domain.views import RunSummary, RunView
     from pawl.storage.database import Database
 
 app = typer.Typer()
@@ -24,26 +26,24 @@ _PATIENCE_POLLS = 10
 Status = Literal[
     "queued", "running", "waiting_approval", "waiting_input", "paused", "in_doubt", "succeeded", "failed", "killed"
 ]
-Wait = Annotated[bool, typer.Option("--wait", help="Stay until the run ends, even while it waits for people.")]
+Wait = Annotated[bool, Option("--wait", help="Stay until the run ends, even while it waits for people.")]
 
-CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id, such as call00001.")]
+CallId = Annotated[str, Argument(metavar="CALL", help="The call's id, such as call00001.")]
 
 
 @command(app)
 def run(
     ctx: CommandContext,
-    agent: Annotated[str, typer.Argument(help="The agent's name.")],
-    task: Annotated[str, typer.Argument(help="What the agent should do.")],
+    agent: Annotated[str, Argument(help="The agent's name.")],
+    task: Annotated[str, Argument(help="What the agent should do.")],
     context: Annotated[
-        list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A text file to hand over as data.")
+        list[Path] | None, Option(exists=True, dir_okay=False, help="A text file to hand over as data.")
     ] = None,
-    tool: Annotated[
-        list[str] | None, typer.Option(help="Let the run use only this of the agent's tools. Repeat it for more.")
-    ] = None,
+    tool: Annotated[list[str] | None, Option(help="Limit the run to this tool. Repeat it for more.")] = None,
     conversation: Annotated[
-        str | None, typer.Option(help="A name of your choice. The agent is shown your earlier runs with the same name.")
+        str | None, Option(help="A name of your choice. The agent is shown your earlier runs with the same name.")
     ] = None,
-    traceparent: Annotated[str | None, typer.Option(envvar="TRACEPARENT", help="A W3C trace to join.")] = None,
+    traceparent: Annotated[str | None, Option(envvar="TRACEPARENT", help="A W3C trace to join.")] = None,
     wait: Wait = False,
 ) -> None:
     """Give an agent a task and watch it work.
@@ -57,15 +57,9 @@ def run(
     documents = [decode_text(path.read_bytes(), str(path), "--context") for path in context or ()]
     for problem in pin_new_servers(ctx.system, agent):
         output.say(output.one_line(problem), "yellow", stderr=True)
+    system, user = ctx.system, ctx.caller
     started = start_run(
-        ctx.system,
-        ctx.caller,
-        agent,
-        task,
-        context=documents,
-        conversation=conversation,
-        tools=tool,
-        traceparent=traceparent,
+        system, user, agent, task, context=documents, conversation=conversation, tools=tool, traceparent=traceparent
     )
     _watch(ctx, started.id, wait)
 
@@ -80,11 +74,11 @@ def follow(ctx: CommandContext, run_id: RunId, wait: Wait = False) -> None:
 def runs(
     ctx: CommandContext,
     run_id: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="The run to show. Without one, runs are listed, newest first.")
+        str | None, Argument(metavar="[RUN]", help="The run to show. Without one, runs are listed, newest first.")
     ] = None,
-    status: Annotated[Status | None, typer.Option(help="Only runs in this state.")] = None,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's runs.")] = None,
-    started_by: Annotated[str | None, typer.Option("--user", help="Only the runs that this user started.")] = None,
+    status: Annotated[Status | None, Option(help="Only runs in this state.")] = None,
+    agent: Annotated[str | None, Option(help="Only this agent's runs.")] = None,
+    started_by: Annotated[str | None, Option("--user", help="Only the runs that this user started.")] = None,
     cursor: Cursor = None,
     limit: Limit = 20,
 ) -> None:
@@ -96,18 +90,7 @@ def runs(
         page = list_runs(
             ctx.gateway, ctx.caller, status=status, agent=agent, user=started_by, cursor=cursor, limit=limit
         )
-        rows = [
-            (
-                r.id,
-                r.status,
-                f"waits for {r.waiting_for}" if r.waiting_for else r.reason,
-                r.agent,
-                r.user,
-                r.steps,
-                r.created_at,
-            )
-            for r in page.items
-        ]
+        rows = [(r.id, r.status, _reason(r), r.agent, r.user, r.steps, r.created_at) for r in page.items]
         headers = ("run", "status", "reason", "agent", "user", "steps", "started")
         return ctx.print_table(page, headers, rows, "No runs.")
     view = get_run(ctx.system, ctx.caller, run_id)
@@ -117,6 +100,10 @@ def runs(
     output.say()
     output.say(f"Trace {view.trace_id}", "dim")
     return timeline_text.show_run(view)
+
+
+def _reason(run: "RunSummary") -> str | None:
+    return f"waits for {run.waiting_for}" if run.waiting_for else run.reason
 
 
 def _watch(ctx: CommandContext, run_id: str, wait: bool) -> None:
@@ -169,7 +156,7 @@ def _watch(ctx: CommandContext, run_id: str, wait: bool) -> None:
 
 
 @command(app)
-def reply(ctx: CommandContext, run_id: RunId, text: Annotated[str, typer.Argument(help="Your answer.")]) -> None:
+def reply(ctx: CommandContext, run_id: RunId, text: Annotated[str, Argument(help="Your answer.")]) -> None:
     """Answer the question that an agent has asked."""
     from pawl.features.runs import control
 
@@ -183,16 +170,14 @@ def resolve(
     call_id: CallId,
     resolution: Annotated[
         Literal["happened", "not_happened", "retry"],
-        typer.Argument(help="Whether the call took effect, or retry to send it again."),
+        Argument(help="Whether the call took effect, or retry to send it again."),
     ],
-    result: Annotated[str, typer.Option(metavar="JSON", help="What the call returned, if it happened.")] = "null",
-    comment: Annotated[str, typer.Option(help="How you know. The model reads it.")] = "",
-    force: Annotated[
-        bool, typer.Option("--force", help="Go ahead although the request may still take effect.")
-    ] = False,
+    result: Annotated[str, Option(metavar="JSON", help="What the call returned, if it happened.")] = "null",
+    comment: Annotated[str, Option(help="How you know. The model reads it.")] = "",
+    force: Annotated[bool, Option("--force", help="Go ahead although the request may still take effect.")] = False,
     errors_are_refusals: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--errors-are-refusals",
             help="With not_happened: this MCP tool's errors never change anything, so do not doubt them again.",
         ),
@@ -209,7 +194,7 @@ def resolve(
 
 
 @command(takeover_app)
-def guide(ctx: CommandContext, run_id: RunId, text: Annotated[str, typer.Argument(help="The guidance.")]) -> None:
+def guide(ctx: CommandContext, run_id: RunId, text: Annotated[str, Argument(help="The guidance.")]) -> None:
     """Add guidance to a paused run, which the model reads before its next turn.
 
     Calls not yet sent go back to the model.
@@ -224,7 +209,7 @@ def supply(
     ctx: CommandContext,
     run_id: RunId,
     call_id: CallId,
-    result: Annotated[str, typer.Argument(metavar="JSON", help="The result to record.")],
+    result: Annotated[str, Argument(metavar="JSON", help="The result to record.")],
 ) -> None:
     """Give the result of a paused run's call, instead of making the call."""
     from pawl.features.runs import control
@@ -236,8 +221,8 @@ def supply(
 def answer(
     ctx: CommandContext,
     run_id: RunId,
-    text: Annotated[str, typer.Argument(help="The run's answer.")],
-    structured: Annotated[bool, typer.Option("--structured", help="Read the answer as JSON.")] = False,
+    text: Annotated[str, Argument(help="The run's answer.")],
+    structured: Annotated[bool, Option("--structured", help="Read the answer as JSON.")] = False,
 ) -> None:
     """End a paused run with your own answer."""
     from pawl.features.runs import control
@@ -245,12 +230,7 @@ def answer(
     steer(ctx, control.give_answer, run_id, parse_json(text, "TEXT") if structured else text)
 
 
-def steer(
-    ctx: CommandContext,
-    operation: Callable[..., "RunView"],
-    *arguments: Any,
-    **options: Any,
-) -> None:
+def steer(ctx: CommandContext, operation: Callable[..., "RunView"], *arguments: Any, **options: Any) -> None:
     """Apply an operation of `control` to one run as the caller, and print the run."""
     from pawl.features.runs import timeline_text
 
@@ -275,15 +255,13 @@ def artifacts(
     ctx: CommandContext,
     run_id: RunId,
     artifact_id: Annotated[
-        str | None, typer.Argument(metavar="[ARTIFACT]", help="The file to save. Without one, the files are listed.")
+        str | None, Argument(metavar="[ARTIFACT]", help="The file to save. Without one, the files are listed.")
     ] = None,
     path: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="Where to save it. By default, under its own name in this folder."),
+        Path | None, Option("--output", "-o", help="Where to save it. By default, under its own name in this folder.")
     ] = None,
 ) -> None:
     """List the files that a run has produced, or save one."""
-    from pawl.domain.errors import Conflict
     from pawl.domain.views import Page
     from pawl.features.runs.service import get_run, open_artifact
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli.commands import CommandContext, command
 
@@ -13,14 +14,13 @@ app = typer.Typer()
 def siem(
     ctx: CommandContext,
     action: Annotated[
-        Literal["list", "test", "resend"], typer.Argument(metavar="[list|test|resend]", help="What to do.")
+        Literal["list", "test", "resend"], Argument(metavar="[list|test|resend]", help="What to do.")
     ] = "list",
     name: Annotated[
-        str | None,
-        typer.Argument(metavar="[DESTINATION]", help="For test and resend: the destination's name in pawl.yaml."),
+        str | None, Argument(metavar="[DESTINATION]", help="For test and resend: the destination's name in pawl.yaml.")
     ] = None,
-    since: Annotated[str | None, typer.Option(help="Resend from this time on, such as 2026-03-01 or 2h.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Resend the whole journal.")] = False,
+    since: Annotated[str | None, Option(help="Resend from this time on, such as 2026-03-01 or 2h.")] = None,
+    everything: Annotated[bool, Option("--all", help="Resend the whole journal.")] = False,
 ) -> None:
     """Show how far behind each SIEM is, test one, or send it events again."""
     from pawl.features.siem.service import list_destinations, resend, send_test

@@ -20,6 +20,7 @@ class NewSwitch(Body):
     """The name of the agent, tool, model or user."""
     mode: Mode
     reason: str
+    """Why, for other operators and for auditors."""
 
 
 @router.post("", status_code=201)

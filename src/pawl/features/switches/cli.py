@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli.commands import CommandContext, command
 from pawl.cli.options import Cursor, Limit
@@ -24,17 +25,14 @@ def _stop_command(mode: "Mode") -> Callable[..., None]:
     def stop(
         ctx: CommandContext,
         run_id: Annotated[
-            str | None,
-            typer.Argument(metavar="[RUN]", help="One run. Without it, an option says which runs a switch covers."),
+            str | None, Argument(metavar="[RUN]", help="One run, to pause or kill. Without it, a switch is set.")
         ] = None,
-        everything: Annotated[bool, typer.Option("--all", help="Every run, or every run of --tenant.")] = False,
-        agent: Annotated[str | None, typer.Option(help="This agent's runs.")] = None,
-        tool: Annotated[str | None, typer.Option(help="Runs that call this tool.")] = None,
-        model: Annotated[str | None, typer.Option(help="Runs that use this model.")] = None,
-        user: Annotated[str | None, typer.Option(help="This user's runs.")] = None,
-        reason: Annotated[
-            str, typer.Option(help="Why. Required for a switch. For one run, its requester reads it.")
-        ] = "",
+        everything: Annotated[bool, Option("--all", help="Every run, or every run of --tenant.")] = False,
+        agent: Annotated[str | None, Option(help="This agent's runs.")] = None,
+        tool: Annotated[str | None, Option(help="Runs that call this tool.")] = None,
+        model: Annotated[str | None, Option(help="Runs that use this model.")] = None,
+        user: Annotated[str | None, Option(help="This user's runs.")] = None,
+        reason: Annotated[str, Option(help="Why. Required for a switch. For one run, its requester reads it.")] = "",
     ) -> None:
         from pawl.features.runs import control
         from pawl.features.switches.service import set_switch
@@ -68,8 +66,8 @@ command(app, "supervise", help="Set a switch under which every call with side ef
 @command(app)
 def resume(
     ctx: CommandContext,
-    which: Annotated[str, typer.Argument(metavar="RUN|SWITCH", help="The id of the run or the switch.")],
-    reason: Annotated[str, typer.Option(help="Why the switch is lifted.")] = "",
+    which: Annotated[str, Argument(metavar="RUN|SWITCH", help="The id of the run or the switch.")],
+    reason: Annotated[str, Option(help="Why the switch is lifted.")] = "",
 ) -> None:
     """Resume a paused run, or lift a switch."""
     from pawl.features.runs.control import resume_run
@@ -84,9 +82,9 @@ def resume(
 def switches(
     ctx: CommandContext,
     switch_id: Annotated[
-        str | None, typer.Argument(metavar="[SWITCH]", help="The switch to show. Without one, they are listed.")
+        str | None, Argument(metavar="[SWITCH]", help="The switch to show. Without one, they are listed.")
     ] = None,
-    lifted: Annotated[bool, typer.Option("--lifted", help="Include the switches that have been lifted.")] = False,
+    lifted: Annotated[bool, Option("--lifted", help="Include the switches that have been lifted.")] = False,
     cursor: Cursor = None,
     limit: Limit = 20,
 ) -> None:

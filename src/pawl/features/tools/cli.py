@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
+from pawl.domain.errors import NotFound, suggest
 
 if TYPE_CHECKING:
     from pawl.features.tools.importer import ImportResult
@@ -21,7 +23,7 @@ issuer_app = typer.Typer(
 )
 
 
-Ask = Annotated[bool, typer.Option("--ask/--no-ask", help="Have the MCP servers list their tools first. For admins.")]
+Ask = Annotated[bool, Option("--ask/--no-ask", help="Have the MCP servers list their tools first. For admins.")]
 
 _SUMMARY_CHARS = 90
 
@@ -50,9 +52,7 @@ def list_tools(ctx: CommandContext, ask: Ask = True) -> None:
 
 
 @command(app, without=["as_json"])
-def unmark(
-    ctx: CommandContext, name: Annotated[str, typer.Argument(metavar="TOOL", help="The MCP tool's name.")]
-) -> None:
+def unmark(ctx: CommandContext, name: Annotated[str, Argument(metavar="TOOL", help="The MCP tool's name.")]) -> None:
     """Undo `pawl resolve --errors-are-refusals`, so that an MCP tool's errors put its calls in doubt again."""
     from pawl.features.tools import service
 
@@ -63,14 +63,13 @@ def unmark(
 @command(app)
 def diff(
     ctx: CommandContext,
-    name: Annotated[str | None, typer.Argument(metavar="[TOOL]", help="Only this tool's changes.")] = None,
+    name: Annotated[str | None, Argument(metavar="[TOOL]", help="Only this tool's changes.")] = None,
     ask: Ask = True,
 ) -> None:
     """Show how MCP servers have changed their tools since those were pinned.
 
     Exits with 1 if a server fails or a change waits.
     """
-    from pawl.domain.errors import NotFound, suggest
     from pawl.domain.tools import names_of
     from pawl.features.tools import service
 
@@ -94,8 +93,8 @@ def diff(
 @command(app, without=["tenant"])
 def accept(
     ctx: CommandContext,
-    name: Annotated[str, typer.Argument(metavar="TOOL", help="The MCP tool's name.")],
-    revision: Annotated[str, typer.Argument(help="The revision that `pawl tools diff` printed.")],
+    name: Annotated[str, Argument(metavar="TOOL", help="The MCP tool's name.")],
+    revision: Annotated[str, Argument(help="The revision that `pawl tools diff` printed.")],
 ) -> None:
     """Put an MCP tool's changed or new definition in force. A running server needs no restart.
 
@@ -128,25 +127,23 @@ def _print_warnings(tools: "Tools") -> None:
 @command(app, "import", without=["key", "tenant"])
 def import_(
     ctx: CommandContext,
-    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="An OpenAPI 3 or Swagger 2 file, in JSON or YAML.")],
+    spec: Annotated[Path, Argument(metavar="SPEC", help="An OpenAPI 3 or Swagger 2 file, in JSON or YAML.")],
     operations: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[OPERATION]...", help="An operation to import: its name, its operationId or 'METHOD /path'."
-        ),
+        Argument(metavar="[OPERATION]...", help="An operation to import: its name, its operationId or 'METHOD /path'."),
     ] = None,
-    tags: Annotated[list[str] | None, typer.Option("--tag", help="Import the operations with this tag.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Import every operation.")] = False,
+    tags: Annotated[list[str] | None, Option("--tag", help="Import the operations with this tag.")] = None,
+    everything: Annotated[bool, Option("--all", help="Import every operation.")] = False,
     base_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Call this address in place of the document's server.")
+        str | None, Option(metavar="URL", help="Call this address in place of the document's server.")
     ] = None,
-    prefix: Annotated[str, typer.Option(help="A word to put before each tool's name.")] = "",
+    prefix: Annotated[str, Option(help="A word to put before each tool's name.")] = "",
     force: Annotated[
-        bool, typer.Option("--force", help="Replace the files of an earlier import, with any edits to them.")
+        bool, Option("--force", help="Replace the files of an earlier import, with any edits to them.")
     ] = False,
     refused_when: Annotated[
         str | None,
-        typer.Option(metavar="CEL", help="A condition on a 2xx body which means that the service changed nothing."),
+        Option(metavar="CEL", help="A condition on a 2xx body which means that the service changed nothing."),
     ] = None,
 ) -> None:
     """Write tool files for operations of an OpenAPI document. With none chosen, list them.
@@ -242,9 +239,7 @@ def jwks(ctx: CommandContext) -> None:
 @command(issuer_app, without=["tenant"])
 def rotate(
     ctx: CommandContext,
-    revoke: Annotated[
-        bool, typer.Option("--revoke", help="The old key may be stolen: stop publishing it at once.")
-    ] = False,
+    revoke: Annotated[bool, Option("--revoke", help="The old key may be stolen: stop publishing it at once.")] = False,
 ) -> None:
     """Sign tokens with the next key. The old one is destroyed, and its public half stays published for a while."""
     from pawl.features.tools.issuer import rotate_key

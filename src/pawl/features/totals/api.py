@@ -15,6 +15,7 @@ class Figure(Body):
     amount: str
     """The amount that the uncounted calls added, such as "1250.50"."""
     reason: str
+    """Where the figure comes from."""
     party: list[str] = []
     """One value for each item of the rule's `per`. Without any, the amount counts for everyone."""
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
@@ -16,11 +17,11 @@ app = typer.Typer(
 
 
 @command(app, "list")
-def list_all(ctx: CommandContext) -> None:
+def list_totals(ctx: CommandContext) -> None:
     """Show each total of the policy in force. Exits with 1 if a limit is closed."""
-    from pawl.features.totals.service import list_totals
+    from pawl.features.totals import service
 
-    page = list_totals(ctx.system, ctx.caller)
+    page = service.list_totals(ctx.system, ctx.caller)
     if ctx.as_json:
         output.emit(page)
     else:
@@ -31,12 +32,12 @@ def list_all(ctx: CommandContext) -> None:
 @command(app)
 def enter(
     ctx: CommandContext,
-    rule: Annotated[str, typer.Argument(help="The id of a rule whose limit is closed.")],
-    amount: Annotated[str, typer.Argument(help="The amount that the uncounted calls added.")],
-    reason: Annotated[str, typer.Option(help="Where the figure comes from.")],
+    rule: Annotated[str, Argument(help="The id of a rule whose limit is closed.")],
+    amount: Annotated[str, Argument(help="The amount that the uncounted calls added.")],
+    reason: Annotated[str, Option(help="Where the figure comes from.")],
     party: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             "--for",
             metavar="VALUE",
             help="The party that the amount is for. Give it once for each item of the rule's `per`.",

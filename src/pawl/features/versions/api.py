@@ -15,6 +15,7 @@ router = APIRouter(prefix="/agents/{agent}/versions", tags=["Agent versions"], r
 
 class Restore(Body):
     reason: str = ""
+    """Why, for the audit log."""
     write_out: bool = False
     """Go ahead even where the version's values take the place of a `${NAME}` in the file."""
 

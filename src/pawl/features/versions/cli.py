@@ -3,14 +3,15 @@
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from pawl.cli import output
 from pawl.cli.commands import CommandContext, command
 
 app = typer.Typer(name="agents", help="See each agent's versions, compare them, and restore one.", no_args_is_help=True)
 
-Agent = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
-Version = Annotated[str, typer.Argument(metavar="VERSION", help="A version, or any unique prefix of 4 or more digits.")]
+Agent = Annotated[str, Argument(metavar="AGENT", help="The agent's name.")]
+Version = Annotated[str, Argument(metavar="VERSION", help="A version, or any unique prefix of 4 or more digits.")]
 
 _SHORT = 12
 
@@ -71,7 +72,7 @@ def diff(
     before: Version,
     after: Annotated[
         str | None,
-        typer.Argument(metavar="[OTHER]", help="The version to compare with. By default, the one in the agent's file."),
+        Argument(metavar="[OTHER]", help="The version to compare with. By default, the one in the agent's file."),
     ] = None,
 ) -> None:
     """Show what changed from one version of an agent to another."""
@@ -90,9 +91,9 @@ def restore(
     ctx: CommandContext,
     agent: Agent,
     version: Version,
-    reason: Annotated[str, typer.Option(help="Why, for the audit log.")] = "",
+    reason: Annotated[str, Option(help="Why, for the audit log.")] = "",
     write_out: Annotated[
-        bool, typer.Option("--write-out", help="Go ahead where the version's values would replace a ${NAME}.")
+        bool, Option("--write-out", help="Go ahead where the version's values would replace a ${NAME}.")
     ] = False,
 ) -> None:
     """Put a version back into the agent's file. A running server loads it by itself.
