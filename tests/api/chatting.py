@@ -10,6 +10,9 @@ import openai
 from pawl.features.runs import service as runs
 from tests.support.model_server import Reply, chunk, stream
 
+RULE = "\n\n---\n\n"
+"""What separates the notes in a reply from its text."""
+
 
 @cache
 def _http():
@@ -20,6 +23,19 @@ def sdk(api, name="ann", *roles, tenant="default", **options):
     url, options = f"{api.url}/v1", {"max_retries": 0, "timeout": 30} | options
     key = api.bench.key(name, *roles, tenant=tenant).key
     return openai.OpenAI(base_url=url, api_key=key, http_client=_http(), **options)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def shown(bench):
+    """The messages of the model's last request, after its instructions."""
+    return [message["content"] for message in bench.model.requests[-1]["messages"][1:]]
 
 
 def messages(*texts):
