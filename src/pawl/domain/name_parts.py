@@ -103,6 +103,8 @@ def _words(text: str) -> list[str]:
     return [word for word in words if word and not (_TITLE.fullmatch(word) or _SUFFIX.fullmatch(word))]
 
 
+# Addresses
+
 _MAX_CHARS = 300
 _LONGEST_DISTRICT = 4
 _CHINESE_ADDRESS = re.compile(

@@ -21,6 +21,12 @@ MAX_DEPTH = 64
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _readable = json.JSONEncoder(ensure_ascii=False).encode
 _sorted = json.JSONEncoder(sort_keys=True).encode
+_ALWAYS_EXACT_CHARS = 16
+_LARGEST_EXACT_FLOAT = 2**53
+_MAX_WHOLE_DIGITS = 100
+_LONG_DECIMAL = re.compile(r"-?(?=[0-9.]{17,200}$)(?:0|[1-9][0-9]*)\.[0-9]+")
+_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*+"?|-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?')
+_MAY_BE_INEXACT = re.compile(rb"[0-9.]{17}|[0-9][eE][-+]?[0-9]")
 
 
 class Frozen(BaseModel):
@@ -85,14 +91,6 @@ def stamp(moment: datetime) -> str:
 def same_json(one: Json, other: Json) -> bool:
     """Compare two JSON values. Unlike `==`, it tells true from 1."""
     return _sorted(one) == _sorted(other)
-
-
-_ALWAYS_EXACT_CHARS = 16
-_LARGEST_EXACT_FLOAT = 2**53
-_MAX_WHOLE_DIGITS = 100
-_LONG_DECIMAL = re.compile(r"-?(?=[0-9.]{17,200}$)(?:0|[1-9][0-9]*)\.[0-9]+")
-_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*+"?|-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?')
-_MAY_BE_INEXACT = re.compile(rb"[0-9.]{17}|[0-9][eE][-+]?[0-9]")
 
 
 class InexactNumber(NotJson):

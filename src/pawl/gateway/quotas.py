@@ -39,6 +39,9 @@ _usage = tables.usage.c
 
 Slice: TypeAlias = tuple[str, int]
 """An amount of use, with the moment until which it counts."""
+DEFAULT_REQUESTS = Rate(30_000, 60)
+"""Each user's request rate unless a quota sets another. It only stops a runaway loop."""
+_NOUNS = {"requests": "requests", "runs": "new runs", "concurrent_runs": "unfinished runs", "tokens": "tokens"}
 
 
 @dataclass(frozen=True)
@@ -72,118 +75,6 @@ class QuotaUse:
     @property
     def is_full(self) -> bool:
         return self.used >= self.limit.amount
-
-
-def _read_use(connection: sa.Connection, limit: Limit, now: datetime, missed: Sequence[Slice] = ()) -> QuotaUse:
-    """Read a limit's use. `missed` is what `_find_missed` gave for it."""
-    if limit.measure == "concurrent_runs":
-        return QuotaUse(limit, replace(_runs_of(limit), statuses=UNFINISHED).count(connection), POLL_SECONDS)
-    start = stamp(now)
-    slices = sorted([*_slices(connection, limit, now), *(each for each in missed if each[0] > start)])
-    used = left = sum(amount for _, amount in slices)
-    free_at = now
-    for until, amount in slices:
-        if left >= limit.amount:
-            left, free_at = left - amount, datetime.fromisoformat(until)
-    return QuotaUse(limit, used, (free_at - now).total_seconds())
-
-
-def _find_missed(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slice]:
-    """Find the use within a limit's window that its meter lacks, because its quota is new or had another window.
-
-    It is taken from the runs that began within the window, and assigned to the newest of them.
-    """
-    if limit.measure not in ("runs", "tokens"):
-        return []
-    window = timedelta(seconds=limit.seconds)
-    is_short = limit.seconds <= 3600
-    rounding = timedelta(seconds=1) if is_short else timedelta(minutes=1)
-    runs = replace(_runs_of(limit), created_after=stamp(now - window))
-    recorded = use_by_start(connection, runs, limit.measure, "second" if is_short else "minute")
-    lacking = sum(amount for _, amount in recorded) - sum(amount for _, amount in _slices(connection, limit, now))
-    missed = []
-    for moment, amount in recorded:
-        if (part := min(amount, lacking)) > 0:
-            missed.append((stamp(datetime.fromisoformat(moment).replace(tzinfo=UTC) + rounding + window), part))
-            lacking -= part
-    return missed
-
-
-def _slices(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slice]:
-    counting = sa.select(_usage.until, _usage.amount).where(_usage.meter == limit.meter, _usage.until > stamp(now))
-    return [(until, amount) for until, amount in connection.execute(counting)]
-
-
-def _runs_of(limit: Limit) -> RunQuery:
-    actor = limit.subject if limit.per == "user" else None
-    agent = limit.subject if limit.per == "agent" else None
-    return RunQuery(limit.tenant, actor=actor, agent=agent)
-
-
-def _lock(transaction: Transaction, limits: Sequence[Limit]) -> None:
-    for meter in sorted(limit.meter for limit in limits):
-        transaction.lock(locks.QUOTA, meter)
-
-
-def _add_use(transaction: Transaction, limit: Limit, amount: int, now: datetime) -> None:
-    """Count an amount against a limit. The caller must hold the limit's lock."""
-    connection, width = transaction.connection, limit.seconds / _SLICES
-    until = stamp(datetime.fromtimestamp(math.ceil(now.timestamp() / width) * width + limit.seconds, UTC))
-    raised = sa.update(tables.usage).filter_by(meter=limit.meter, until=until).values(amount=_usage.amount + amount)
-    if not connection.execute(raised).rowcount:
-        connection.execute(sa.delete(tables.usage).where(_usage.meter == limit.meter, _usage.until <= stamp(now)))
-        connection.execute(sa.insert(tables.usage).values(meter=limit.meter, until=until, amount=amount))
-
-
-@contextmanager
-def keeping_use(connection: sa.Connection) -> Iterator[None]:
-    """Keep what has been counted while the block replaces the database's rows with a backup's."""
-    before = connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount)).all()
-    yield
-    amounts: dict[tuple[str, str], int] = {}
-    for meter, until, amount in (*before, *connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount))):
-        amounts[meter, until] = max(amount, amounts.get((meter, until), 0))
-    connection.execute(sa.delete(tables.usage))
-    if rows := [{"meter": meter, "until": until, "amount": amount} for (meter, until), amount in amounts.items()]:
-        connection.execute(sa.insert(tables.usage), rows)
-
-
-class _RecentRequests:
-    """Counts this process's recent requests in memory. A commit would cost more than most requests do."""
-
-    def __init__(self) -> None:
-        self._counting: dict[str, deque[float]] = defaultdict(deque)
-        """For each meter, the moments at which its requests stop counting."""
-        self._swept_at = 0.0
-        self._lock = threading.Lock()
-
-    def take(self, limits: Sequence[Limit], now: float) -> list[QuotaUse]:
-        """Count a request against all of `limits`, or else against none and return the full ones."""
-        with self._lock:
-            if abs(now - self._swept_at) > _SWEEP_SECONDS:
-                self._swept_at = now
-                for meter in [meter for meter, ends in self._counting.items() if not ends or ends[-1] <= now]:
-                    del self._counting[meter]
-            full = [reading for limit in limits if (reading := self._read(limit, now)).is_full]
-            for limit in () if full else limits:
-                self._counting[limit.meter].append(now + limit.seconds)
-            return full
-
-    def read(self, limit: Limit, now: float) -> QuotaUse:
-        with self._lock:
-            return self._read(limit, now)
-
-    def _read(self, limit: Limit, now: float) -> QuotaUse:
-        ends = self._counting[limit.meter]
-        while ends and ends[0] <= now:
-            ends.popleft()
-        return QuotaUse(limit, len(ends), ends[0] - now if ends else 0)
-
-
-DEFAULT_REQUESTS = Rate(30_000, 60)
-"""Each user's request rate unless a quota sets another. It only stops a runaway loop."""
-
-_NOUNS = {"requests": "requests", "runs": "new runs", "concurrent_runs": "unfinished runs", "tokens": "tokens"}
 
 
 class Quotas:
@@ -290,6 +181,112 @@ class Quotas:
 
     def _full(self, transaction: Transaction, limits: Sequence[Limit]) -> list[QuotaUse]:
         return [reading for limit in limits if (reading := self.read(transaction.connection, limit)).is_full]
+
+
+def _read_use(connection: sa.Connection, limit: Limit, now: datetime, missed: Sequence[Slice] = ()) -> QuotaUse:
+    """Read a limit's use. `missed` is what `_find_missed` gave for it."""
+    if limit.measure == "concurrent_runs":
+        return QuotaUse(limit, replace(_runs_of(limit), statuses=UNFINISHED).count(connection), POLL_SECONDS)
+    start = stamp(now)
+    slices = sorted([*_slices(connection, limit, now), *(each for each in missed if each[0] > start)])
+    used = left = sum(amount for _, amount in slices)
+    free_at = now
+    for until, amount in slices:
+        if left >= limit.amount:
+            left, free_at = left - amount, datetime.fromisoformat(until)
+    return QuotaUse(limit, used, (free_at - now).total_seconds())
+
+
+def _find_missed(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slice]:
+    """Find the use within a limit's window that its meter lacks, because its quota is new or had another window.
+
+    It is taken from the runs that began within the window, and assigned to the newest of them.
+    """
+    if limit.measure not in ("runs", "tokens"):
+        return []
+    window = timedelta(seconds=limit.seconds)
+    is_short = limit.seconds <= 3600
+    rounding = timedelta(seconds=1) if is_short else timedelta(minutes=1)
+    runs = replace(_runs_of(limit), created_after=stamp(now - window))
+    recorded = use_by_start(connection, runs, limit.measure, "second" if is_short else "minute")
+    lacking = sum(amount for _, amount in recorded) - sum(amount for _, amount in _slices(connection, limit, now))
+    missed = []
+    for moment, amount in recorded:
+        if (part := min(amount, lacking)) > 0:
+            missed.append((stamp(datetime.fromisoformat(moment).replace(tzinfo=UTC) + rounding + window), part))
+            lacking -= part
+    return missed
+
+
+def _slices(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slice]:
+    counting = sa.select(_usage.until, _usage.amount).where(_usage.meter == limit.meter, _usage.until > stamp(now))
+    return [(until, amount) for until, amount in connection.execute(counting)]
+
+
+def _runs_of(limit: Limit) -> RunQuery:
+    actor = limit.subject if limit.per == "user" else None
+    agent = limit.subject if limit.per == "agent" else None
+    return RunQuery(limit.tenant, actor=actor, agent=agent)
+
+
+def _lock(transaction: Transaction, limits: Sequence[Limit]) -> None:
+    for meter in sorted(limit.meter for limit in limits):
+        transaction.lock(locks.QUOTA, meter)
+
+
+def _add_use(transaction: Transaction, limit: Limit, amount: int, now: datetime) -> None:
+    """Count an amount against a limit. The caller must hold the limit's lock."""
+    connection, width = transaction.connection, limit.seconds / _SLICES
+    until = stamp(datetime.fromtimestamp(math.ceil(now.timestamp() / width) * width + limit.seconds, UTC))
+    raised = sa.update(tables.usage).filter_by(meter=limit.meter, until=until).values(amount=_usage.amount + amount)
+    if not connection.execute(raised).rowcount:
+        connection.execute(sa.delete(tables.usage).where(_usage.meter == limit.meter, _usage.until <= stamp(now)))
+        connection.execute(sa.insert(tables.usage).values(meter=limit.meter, until=until, amount=amount))
+
+
+@contextmanager
+def keeping_use(connection: sa.Connection) -> Iterator[None]:
+    """Keep what has been counted while the block replaces the database's rows with a backup's."""
+    before = connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount)).all()
+    yield
+    amounts: dict[tuple[str, str], int] = {}
+    for meter, until, amount in (*before, *connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount))):
+        amounts[meter, until] = max(amount, amounts.get((meter, until), 0))
+    connection.execute(sa.delete(tables.usage))
+    if rows := [{"meter": meter, "until": until, "amount": amount} for (meter, until), amount in amounts.items()]:
+        connection.execute(sa.insert(tables.usage), rows)
+
+
+class _RecentRequests:
+    """Counts this process's recent requests in memory. A commit would cost more than most requests do."""
+
+    def __init__(self) -> None:
+        self._counting: dict[str, deque[float]] = defaultdict(deque)
+        """For each meter, the moments at which its requests stop counting."""
+        self._swept_at = 0.0
+        self._lock = threading.Lock()
+
+    def take(self, limits: Sequence[Limit], now: float) -> list[QuotaUse]:
+        """Count a request against all of `limits`, or else against none and return the full ones."""
+        with self._lock:
+            if abs(now - self._swept_at) > _SWEEP_SECONDS:
+                self._swept_at = now
+                for meter in [meter for meter, ends in self._counting.items() if not ends or ends[-1] <= now]:
+                    del self._counting[meter]
+            full = [reading for limit in limits if (reading := self._read(limit, now)).is_full]
+            for limit in () if full else limits:
+                self._counting[limit.meter].append(now + limit.seconds)
+            return full
+
+    def read(self, limit: Limit, now: float) -> QuotaUse:
+        with self._lock:
+            return self._read(limit, now)
+
+    def _read(self, limit: Limit, now: float) -> QuotaUse:
+        ends = self._counting[limit.meter]
+        while ends and ends[0] <= now:
+            ends.popleft()
+        return QuotaUse(limit, len(ends), ends[0] - now if ends else 0)
 
 
 def _is_default(limit: Limit) -> bool:

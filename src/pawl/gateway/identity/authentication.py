@@ -39,6 +39,7 @@ _IN_FORCE = sa.select(_keys.holder).where(
 _HELD = Prepared(
     sa.union_all(_IN_FORCE.add_columns(sa.null()), sa.select(sa.null(), _sign_ins.roles).where(*_STANDING))
 )
+_LAST_USED_PRECISION = timedelta(minutes=5)
 
 
 def new_secret() -> str:
@@ -170,9 +171,6 @@ def attributes_held(connection: sa.Connection, actor: str, now: datetime) -> dic
     standing = sa.select(_sign_ins.attributes).where(*_STANDING)
     signed_in = connection.execute(standing, {"actor": actor, "now": stamp(now)}).first()
     return attributes_on_keys(connection, actor, now) | (recorded_attributes(signed_in) if signed_in else {})
-
-
-_LAST_USED_PRECISION = timedelta(minutes=5)
 
 
 class _LastUsed:

@@ -31,6 +31,18 @@ _MAX_BYTES = 2**19
 _MAX_KEYS = 64
 _MIN_RSA_BITS = 2048
 _HEADERS = {"accept": "application/json"}
+LEEWAY_SECONDS = 30
+REFRESH_SECONDS = 300
+"""How often the provider's keys are fetched, and so the longest that a withdrawn key works."""
+FLOOR_SECONDS = 10
+"""The least time between two fetches of the provider's keys, however many bad tokens arrive."""
+_ALGORITHMS = (*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA", "Ed25519")
+_MAX_TOKEN_CHARS = 32_768
+_MAX_WAITERS = 16
+"""The most threads that wait for the provider. Of the server's 40, the rest serve those with keys."""
+_LAST_SECOND = 2**35
+_MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -125,22 +137,6 @@ def _signing_key(listed: Json) -> Key | None:
             key = JWKRegistry.import_key(listed)
             return None if isinstance(key, RSAKey) and key.public_key.key_size < _MIN_RSA_BITS else key
     return None
-
-
-log = structlog.get_logger()
-
-LEEWAY_SECONDS = 30
-REFRESH_SECONDS = 300
-"""How often the provider's keys are fetched, and so the longest that a withdrawn key works."""
-FLOOR_SECONDS = 10
-"""The least time between two fetches of the provider's keys, however many bad tokens arrive."""
-
-_ALGORITHMS = (*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA", "Ed25519")
-_MAX_TOKEN_CHARS = 32_768
-_MAX_WAITERS = 16
-"""The most threads that wait for the provider. Of the server's 40, the rest serve those with keys."""
-_LAST_SECOND = 2**35
-_MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
 class _Registry(jws.JWSRegistry):

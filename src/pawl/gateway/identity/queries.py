@@ -12,6 +12,7 @@ from pawl.gateway.tables import covers, keys, sign_ins, uses
 from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 _Row: TypeAlias = sa.Row[*tuple[Any, ...]]
+_NAMED_SIGN_INS = with_user_id(sa.select(sign_ins), sign_ins.c.id)
 
 
 def find_cover(connection: sa.Connection, tenant: str, cover_id: str, party: str | None = None) -> _Row | None:
@@ -45,9 +46,6 @@ def covers_in_force(connection: sa.Connection, tenant: str, now: datetime, **col
 def _covers_of(tenant: str, party: str | None = None) -> sa.Select[*tuple[Any, ...]]:
     query = sa.select(covers).filter_by(tenant=tenant)
     return query if party is None else query.where((covers.c.absent == party) | (covers.c.deputy == party))
-
-
-_NAMED_SIGN_INS = with_user_id(sa.select(sign_ins), sign_ins.c.id)
 
 
 def key_exists(connection: sa.Connection, key_id: str) -> bool:

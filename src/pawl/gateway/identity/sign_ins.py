@@ -27,6 +27,17 @@ from pawl.storage.database import Transaction
 from pawl.workspace.sections.access import Oidc
 
 _MAX_ATTRIBUTE_CHARS = 4_000
+_RENEWALS = 10
+"""How often within `roles_last` unchanged roles are recorded again."""
+_subjects = tables.subjects.c
+_sign_ins = tables.sign_ins.c
+_KNOWN = with_user_id(sa.select(tables.sign_ins), _sign_ins.id)
+_BY_SUBJECTS = (
+    _KNOWN.add_columns(_subjects.id.label("subject"))
+    .join(tables.subjects, _subjects.actor == _sign_ins.id)
+    .where(_subjects.id.in_(sa.bindparam("ids", expanding=True)))
+)
+_BY_ACTOR = _KNOWN.where(_sign_ins.id == sa.bindparam("id"))
 
 
 @dataclass(frozen=True)
@@ -152,9 +163,6 @@ def _unusable_claims(message: str) -> Forbidden:
     return Forbidden(message, code="token_claims_unusable")
 
 
-_subjects = tables.subjects.c
-
-
 def link_account(journal: Journal, transaction: Transaction, claimed: TokenClaims) -> User | AccountRefused:
     """Find the user of a token's account, and link it if it is new. If it has to wait for an admin, record that."""
     connection, tenant = transaction.connection, claimed.tenant
@@ -196,19 +204,6 @@ def _may_link_by_name(journal: Journal, connection: sa.Connection, tenant: str, 
 def _owners(connection: sa.Connection, subjects: tuple[str, ...]) -> dict[str, Any]:
     owners = with_user_id(sa.select(_subjects.id, _subjects.actor), _subjects.actor)
     return {row.id: row for row in connection.execute(owners.where(_subjects.id.in_(subjects)))}
-
-
-_RENEWALS = 10
-"""How often within `roles_last` unchanged roles are recorded again."""
-
-_sign_ins = tables.sign_ins.c
-_KNOWN = with_user_id(sa.select(tables.sign_ins), _sign_ins.id)
-_BY_SUBJECTS = (
-    _KNOWN.add_columns(_subjects.id.label("subject"))
-    .join(tables.subjects, _subjects.actor == _sign_ins.id)
-    .where(_subjects.id.in_(sa.bindparam("ids", expanding=True)))
-)
-_BY_ACTOR = _KNOWN.where(_sign_ins.id == sa.bindparam("id"))
 
 
 def sign_in(journal: Journal, claimed: TokenClaims) -> User:

@@ -210,6 +210,8 @@ def _stands_alone(within_word: re.Pattern[str], text: str, found: Finding) -> bo
     return not (found.start and within_word.match(text, found.start - 1)) and not within_word.match(text, found.end - 1)
 
 
+# Whether one word of a known name refers to the person
+
 _ORDINARY = frozenset(
     """
     ace amber angel april archer art ash august autumn baker ball banks bar barber bass beach bean bear bell berry

@@ -31,6 +31,7 @@ from pawl.storage.database import Transaction
 
 _VAGUE_KINDS = (*NAME_AND_ADDRESS, DERIVED)
 """A text that is also a value of another kind is masked as that kind."""
+_NEVER_PART_OF_A_NAME = {*BUILT_IN_KINDS, DERIVED}.difference(NAME_AND_ADDRESS)
 
 
 class _Span(NamedTuple):
@@ -39,6 +40,40 @@ class _Span(NamedTuple):
     kind: str
     value: Value
     is_known: bool
+
+
+class Restrictions:
+    """Decides which names and addresses the workspace's own masking settings restrict.
+
+    A value keeps the decision that was made when its conversation first met it.
+    """
+
+    def __init__(self) -> None:
+        self._is_unrestricted: dict[Identity, bool] = {}
+        self._restricted = KnownValueIndex()
+        self._unlearnt: list[tuple[str, Value]] = []
+        """Restricted values that `_restricted` needs only once a new name or address comes."""
+
+    def learn(self, kind: str, value: Value) -> None:
+        """Note a value that has already been decided."""
+        if kind not in _NEVER_PART_OF_A_NAME and (kind, value.normal) not in self._is_unrestricted:
+            self._is_unrestricted[kind, value.normal] = value.unrestricted
+            if not value.unrestricted:
+                self._unlearnt.append((kind, value))
+
+    def decide(self, kind: str, typed: str | int | float, normal: str, *, restricted: bool = False) -> Value:
+        """Make a value. A new name or address is unrestricted unless it is marked, or contains a restricted value."""
+        unrestricted = self._is_unrestricted.get((kind, normal))
+        if unrestricted is None:
+            unrestricted = kind in NAME_AND_ADDRESS and not (restricted or self._holds_restricted(str(typed)))
+        self.learn(kind, value := Value(typed, normal, unrestricted))
+        return value
+
+    def _holds_restricted(self, text: str) -> bool:
+        while self._unlearnt:
+            kind, value = self._unlearnt.pop()
+            self._restricted.add_value(kind, str(value.typed), value.normal)
+        return any(self._is_unrestricted.get(found[2:]) is False for found in self._restricted.find(text))
 
 
 class Masker:
@@ -55,7 +90,7 @@ class Masker:
         return KnownValueIndex.of(self._vault.values)
 
     @cached_property
-    def _restrictions(self) -> "Restrictions":
+    def _restrictions(self) -> Restrictions:
         restrictions = Restrictions()
         for kind, value in self._vault.placeholders:
             restrictions.learn(kind, value)
@@ -223,40 +258,3 @@ def _without_detection(value: Json) -> Json:
     if isinstance(value, list):
         return [_without_detection(item) for item in value]
     return Scanned.of(value, []) if isinstance(value, str) and not isinstance(value, Scanned) else value
-
-
-_NEVER_PART_OF_A_NAME = {*BUILT_IN_KINDS, DERIVED}.difference(NAME_AND_ADDRESS)
-
-
-class Restrictions:
-    """Decides which names and addresses the workspace's own masking settings restrict.
-
-    A value keeps the decision that was made when its conversation first met it.
-    """
-
-    def __init__(self) -> None:
-        self._is_unrestricted: dict[Identity, bool] = {}
-        self._restricted = KnownValueIndex()
-        self._unlearnt: list[tuple[str, Value]] = []
-        """Restricted values that `_restricted` needs only once a new name or address comes."""
-
-    def learn(self, kind: str, value: Value) -> None:
-        """Note a value that has already been decided."""
-        if kind not in _NEVER_PART_OF_A_NAME and (kind, value.normal) not in self._is_unrestricted:
-            self._is_unrestricted[kind, value.normal] = value.unrestricted
-            if not value.unrestricted:
-                self._unlearnt.append((kind, value))
-
-    def decide(self, kind: str, typed: str | int | float, normal: str, *, restricted: bool = False) -> Value:
-        """Make a value. A new name or address is unrestricted unless it is marked, or contains a restricted value."""
-        unrestricted = self._is_unrestricted.get((kind, normal))
-        if unrestricted is None:
-            unrestricted = kind in NAME_AND_ADDRESS and not (restricted or self._holds_restricted(str(typed)))
-        self.learn(kind, value := Value(typed, normal, unrestricted))
-        return value
-
-    def _holds_restricted(self, text: str) -> bool:
-        while self._unlearnt:
-            kind, value = self._unlearnt.pop()
-            self._restricted.add_value(kind, str(value.typed), value.normal)
-        return any(self._is_unrestricted.get(found[2:]) is False for found in self._restricted.find(text))

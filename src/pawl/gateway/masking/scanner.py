@@ -29,6 +29,8 @@ _COLUMN_KEYS = frozenset({"columns", "cols", "column_names", "columnNames", "hea
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z0-9_]{0,63}")
 _JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0-9][0-9.]*))""")
+T = TypeVar("T")
+_THREADS = ThreadPoolExecutor(32, "pawl-scanner")
 
 
 class Scanned(str):
@@ -249,11 +251,6 @@ def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:
     """Return the masked paths relative to `key`. The empty path covers all that lies below."""
     steps = ((path.partition("."), kind) for path, kind in fields.items())
     return {rest: kind for (first, _, rest), kind in steps if not first or first.casefold() == key.casefold()}
-
-
-T = TypeVar("T")
-
-_THREADS = ThreadPoolExecutor(32, "pawl-scanner")
 
 
 def in_scanning_thread(scan: Callable[[], T]) -> asyncio.Future[T]:

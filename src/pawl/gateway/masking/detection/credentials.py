@@ -87,6 +87,8 @@ def _is_user_and_password(encoded: str) -> bool:
     return ":" in decoded[1:] and decoded.isprintable()
 
 
+# Secrets that are known only by their name
+
 _ENGLISH_SECRETS = "password|passwd|passphrase|passcode|pass|pwd|secret|token|key|authorization|cookie"
 NAME_ENDINGS = f"{_ENGLISH_SECRETS}|{CHINESE_SECRETS}".split("|")
 _NAME_SEARCH = AhoCorasick(NAME_ENDINGS, MatchKind.LeftmostLongest)

@@ -24,6 +24,16 @@ _WITHIN_WORD = re.compile(r"(?<=[a-z0-9])[a-z0-9]")
 _PIECE = re.compile(r"\S+")
 _LATIN = re.compile(r"[A-Za-z0-9]")
 _WORD_BREAK = re.compile(r"(?<=[A-Za-z0-9])\s+(?=[A-Za-z0-9])")
+_DELIMITERS = "\t;,|"
+_TITLE_ROWS = 5
+_HEADING = re.compile(
+    r"(?:(?:name|word|phrase|term|keyword|client|customer|company|project|supplier|vendor|account|alias|full"
+    r"|list)s? ?)+"
+    r"|(?:客户|公司|项目|供应商)?名[称单]|客户|姓名|关键词|敏感词"
+)
+_DELIMITER_HINT = re.compile(r"\Asep=.\n")
+_EXCEL_TEXT = re.compile(r'\A="(.*)"\Z')
+_ROW_NUMBER = re.compile(r"\d{1,3}")
 
 
 class PatternMatcher:
@@ -48,7 +58,7 @@ class WordListMatcher:
     def __init__(self, lists: Sequence[WordList], root: Path) -> None:
         entries: dict[str, list[tuple[str, str]]] = {}
         for listed in lists:
-            for row in (*listed.words, *(read_word_list(root, listed.file) if listed.file else ())):
+            for row in (*listed.words, *(_read_word_list(root, listed.file) if listed.file else ())):
                 if word := " ".join(PlainText(row).text.split()):
                     forms = (
                         (word,) if word.isascii() else (unicodedata.normalize(form, word) for form in ("NFC", "NFD"))
@@ -89,19 +99,7 @@ def _word_breaks(phrase: str) -> set[int]:
     return set(accumulate(len(_LATIN.findall(without_accents(part))) for part in _WORD_BREAK.split(phrase)[:-1]))
 
 
-_DELIMITERS = "\t;,|"
-_TITLE_ROWS = 5
-_HEADING = re.compile(
-    r"(?:(?:name|word|phrase|term|keyword|client|customer|company|project|supplier|vendor|account|alias|full"
-    r"|list)s? ?)+"
-    r"|(?:客户|公司|项目|供应商)?名[称单]|客户|姓名|关键词|敏感词"
-)
-_DELIMITER_HINT = re.compile(r"\Asep=.\n")
-_EXCEL_TEXT = re.compile(r'\A="(.*)"\Z')
-_ROW_NUMBER = re.compile(r"\d{1,3}")
-
-
-def read_word_list(root: Path, name: str) -> list[str]:
+def _read_word_list(root: Path, name: str) -> list[str]:
     """Return a word list's lines, and its cells if it is a table, without headings. Raises `PawlError`."""
     text = _DELIMITER_HINT.sub("", _read_text(root, name).replace("\r\n", "\n").replace("\r", "\n"))
     is_spreadsheet = name.lower().endswith((".csv", ".tsv"))

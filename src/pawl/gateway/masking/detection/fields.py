@@ -213,8 +213,10 @@ def _plain(label: str) -> str:
     return words_of(re.sub(r" ?[(（].*|[*:：]+", "", without_accents(label))).strip()
 
 
+# The words before a number
+
 OTHER = "other"
-"""The topic of orders, amounts and all else that is not personal."""
+"""The topic of a number that is not personal, such as an order number or an amount."""
 
 _REACH = 48
 _CUE_WORDS = {
@@ -294,6 +296,8 @@ def _last_cue(before: str) -> Cue:
     return NO_CUE
 
 
+# The names of secrets
+
 CHINESE_SECRETS = "密码|密碼|口令|密钥|秘钥|金鑰|私钥|令牌"
 _SURELY_SECRET = re.compile(
     r"(?:pass ?(?:word|wd|phrase|code)s?(?: confirm(?:ation)?| hash)?|pwd|(?:db|smtp|user|admin|mail) pass"
@@ -313,6 +317,8 @@ def secrecy(words: str) -> str:
         return "sure"
     return "likely" if _LIKELY_SECRET.search(words) and not _CURSOR.search(words) else ""
 
+
+# The headings of tables
 
 _NOT_IN_A_HEADING = re.compile(r"""@|: |\(['")]|\A(?:TEXT|INTEGER|(?i:varchar.*|character varying.*))\Z""")
 _MAX_HEADING_WORDS = 5

@@ -123,6 +123,8 @@ def _stands_alone(text: str, found: Finding, cue: Cue) -> bool:
     return True
 
 
+# Resident IDs, bank cards and social security numbers
+
 _PROVINCE = re.compile(r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]")
 _RESIDENT_ID = _shape(r"[1-8](?: ?\d){16} ?[\dx](?![0-9a-z])")
 _OLD_RESIDENT_ID = _shape(rf"[1-8]\d{{5}} ?\d{{6}} ?\d{{3}}{_END}")
@@ -207,6 +209,8 @@ def _is_plausible_resident_id(resident_id: str) -> bool:
         return False
     return True
 
+
+# Phone numbers
 
 _ANNOUNCED = Cue("phone", direct=True)
 _EXTENSION_OR_END = r"(?:(?![0-9a-z])|(?=(?:x|ext)\.?\s?\d))"
@@ -385,6 +389,8 @@ def _parse(
         valid = digits == _digits_of(phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL))
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164), valid
 
+
+# IBANs
 
 _IBAN_GAP = r"[ \xa0.-]{0,2}+"
 # In `Latin.outline`. Looks for the check digits, as a text has far fewer digits than letters.

@@ -38,9 +38,9 @@ def find_people(
     if label and field_named(label).kind:
         _read_values(text, latin, [LabelledSpan(0, len(text), label)], people, places, delimited=True)
         if places:
-            return [Finding(*places[0], "address", normal_address(text.strip()))]
+            return [Finding(*places[0], "address", _normal_address(text.strip()))]
         if people == [(0, len(text))]:
-            return [Finding(0, len(text), "name", normal_name(text))]
+            return [Finding(0, len(text), "name", _normal_name(text))]
     values = record_values(text, label) if ":" in text or "=" in text or "</" in text else []
     if tables:
         values += tables.whole_values
@@ -55,10 +55,10 @@ def find_people(
         places += tables.within_cells(places_by_cue) if tables else places_by_cue
     if values:
         _read_values(text, latin, values, people, places, delimited=False)
-    found = _findings(text, places, "address", normal_address) if places else []
+    found = _findings(text, places, "address", _normal_address) if places else []
     if (others or found) and (spans := _names_before(text, latin, (*others, *found), people)):
         people += tables.within_cells(spans) if tables else spans
-    return found + _findings(text, people, "name", normal_name) if people else found
+    return found + _findings(text, people, "name", _normal_name) if people else found
 
 
 def _read_running_text(
@@ -166,6 +166,8 @@ def _findings(text: str, spans: list[Span], kind: str, normal: Callable[[str], s
     return found
 
 
+# Normal forms, which do not depend on letter case or spacing
+
 _CHINESE = re.compile(r"[^\0-\u2e7f]")
 _BESIDE_CHINESE = re.compile(r" (?=[^\0-\u2e7f])(?![가-힣])|(?<=[^\0-\u2e7f])(?<![가-힣]) ")
 _LINE_BREAK_OR_COMMA = re.compile(r"[,，\n][\s,，>]*")
@@ -181,12 +183,12 @@ _CODE_OR_STATE = re.compile(
 _ORDINALS = ("St", "Nd", "Rd", "Th")
 
 
-def normal_name(written: str) -> str:
+def _normal_name(written: str) -> str:
     """Write a name in its usual case and spacing: `ANNA  VAN DER BERG` gives `Anna van der Berg`."""
     return _capitalised(written.replace(".", ". ").replace(",", ", "))
 
 
-def normal_address(written: str) -> str:
+def _normal_address(written: str) -> str:
     """Write an address on one line in its usual case: `221B Baker Street, London NW1 6XE`."""
     line = _capitalised(_LINE_BREAK_OR_COMMA.sub(", ", written)).replace(" ,", ",")
     return _CODE_OR_STATE.sub(_in_capitals, line)

@@ -152,6 +152,8 @@ def _values(text: str, position: int, *, is_tag: bool) -> Iterator[LabelledSpan]
         yield LabelledSpan(value.start("bare"), value.start("bare") + length, "", is_delimited=is_tag)
 
 
+# Tables
+
 _HEADING = r" *+(?:[^\n,;\t|{}=@ ]{1,48}+ *+){0,5}+"
 _HEADER = re.compile(rf"\n(?=[^\n,;\t|]*+[^\n]++\n){_HEADING}([,;\t|])(?:{_HEADING}\1)*+{_HEADING}(?=\n)")
 _ONE_COLUMN = re.compile(r'"?(\w[\w -]{0,30}+)"?\r?\n')

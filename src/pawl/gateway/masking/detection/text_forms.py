@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-URL_SPACE = "\xa0"
+_URL_SPACE = "\xa0"
 """The character that %20 becomes. It separates a number's groups, and does not end a password."""
 
 _INVISIBLE = "\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0f\ufeff"
@@ -33,6 +33,15 @@ _ODD_IN_SQL = re.compile(rf"(?<=\w)''(?=[\w ])|{_ODD.pattern}")
 _ASCII = bytes(range(128))
 _LONG_TEXT = 200
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/", "'": "'"}
+T = TypeVar("T")
+Span: TypeAlias = tuple[int, int]
+Reader: TypeAlias = Callable[[str, int, int], Span | None]
+"""A function that takes a text and a keyword's span, and returns the span of the value beside it."""
+_ACCENTED = re.compile("[À-ÖØ-öø-\u052f\u1e00-\u1eff\u2019]")
+_CHINESE = re.compile("[\u3007\u4e00-\u9fff]")
+_WITHOUT_DECOMPOSITION = dict(zip("ßæÆøØłŁđĐðÐþÞıœŒ\u2019", "saAoOlLdDdDtTioO'", strict=True))
+_KEPT = dict(zip(string.ascii_letters + string.digits, string.ascii_lowercase * 2 + "0" * 10, strict=True))
+_OUTLINE = "".join(_KEPT.get(chr(code), " ") for code in range(256)).encode()
 
 
 class PlainText:
@@ -77,7 +86,7 @@ def is_plain(text: str) -> bool:
     return (text.isascii() and "\\" not in text and "%" not in text) or not _ODD.search(text)
 
 
-def beyond_ascii(text: str) -> str:
+def _beyond_ascii(text: str) -> str:
     """Return a text to search for non-ASCII characters. A long one loses its ASCII, for speed."""
     if len(text) < _LONG_TEXT:
         return text
@@ -92,7 +101,7 @@ def lower(text: str) -> str:
 @lru_cache(maxsize=8192)
 def _plainly(odd: str) -> str:
     if odd == "%20":
-        return URL_SPACE
+        return _URL_SPACE
     if len(odd) > 1:
         decoded = _decode(odd)
         return _plainly(decoded) if _ODD.match(decoded) else decoded
@@ -110,18 +119,6 @@ def _decode(escape: str) -> str:
     return chr(int(escape[2:], 16)) if escape[1] == "u" else _ESCAPES[escape[-1]]
 
 
-T = TypeVar("T")
-Span: TypeAlias = tuple[int, int]
-Reader: TypeAlias = Callable[[str, int, int], Span | None]
-"""A function that takes a text and a keyword's span, and returns the span of the value beside it."""
-
-_ACCENTED = re.compile("[À-ÖØ-öø-\u052f\u1e00-\u1eff\u2019]")
-_CHINESE = re.compile("[\u3007\u4e00-\u9fff]")
-_WITHOUT_DECOMPOSITION = dict(zip("ßæÆøØłŁđĐðÐþÞıœŒ\u2019", "saAoOlLdDdDtTioO'", strict=True))
-_KEPT = dict(zip(string.ascii_letters + string.digits, string.ascii_lowercase * 2 + "0" * 10, strict=True))
-_OUTLINE = "".join(_KEPT.get(chr(code), " ") for code in range(256)).encode()
-
-
 class LatinText:
     """A text with each accented letter replaced by one ASCII letter, so that positions stay the same.
 
@@ -133,7 +130,7 @@ class LatinText:
     def __init__(self, original: str) -> None:
         self.text, self.has_chinese = original, False
         if not original.isascii():
-            foreign = beyond_ascii(original)
+            foreign = _beyond_ascii(original)
             for letter in set(_ACCENTED.findall(foreign)):
                 self.text = self.text.replace(letter, _ascii_letter(letter))
             self.has_chinese = bool(_CHINESE.search(foreign))

@@ -16,6 +16,7 @@ from pawl.gateway.masking.detection.name_model import files
 from pawl.gateway.masking.detection.text_forms import Span
 
 _FATAL_ONLY = 4
+T = TypeVar("T")
 
 
 class OnnxNetwork:
@@ -36,9 +37,6 @@ class OnnxNetwork:
     def run(self, **inputs: Any) -> Any:
         [output] = self._queue.submit(self._session.run, None, inputs).result()
         return output
-
-
-T = TypeVar("T")
 
 
 def in_windows(items: Sequence[T], score: Callable[[Sequence[T]], list[float]], size: int, margin: int) -> list[float]:
