@@ -1,5 +1,7 @@
 """What is kept, and what a question gets back."""
 
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -151,3 +153,11 @@ def test_tasks_that_asked_the_same_do_not_crowd_out_the_newer_fact(mind):
         mind.plant(f"Asked: Which is my home town?\nOutcome: {answer}", "task")
     mind.plant(moved := "Has moved, and the home town is now Porto, by the river.", key="town")
     assert mind.recall("Which is my home town?")[1] == moved
+
+
+def test_memory_loads_without_the_knowledge_extra():
+    program = "import sys; sys.modules.update(numpy=None, qdrant_client=None); import pawl.features.memory.tool"
+
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    assert (result.returncode, result.stderr) == (0, "")

@@ -4,37 +4,32 @@ import math
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-import sqlalchemy as sa
 
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
-from pawl.domain.knowledge import Embedder, Reader, Signature, Stopped, Vector
+from pawl.domain.knowledge import Embedder, Reader, Signature, Vector
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.queries import Passage
 from pawl.features.knowledge.terms import is_character_pair, query_terms, terms
-from pawl.features.knowledge.vector_index import LocalVectorStore, ServerVectorStore, VectorPoint, VectorStore
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.features.knowledge.vector_index import VectorPoint, VectorStore, batches, locked, open_vector_store
+from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.storage.database import Database
 from pawl.workspace.settings import Settings
 
-_FLOAT_BYTES = 4
 _K1, _B = 1.2, 0.5
 _REMOVED = -1
 
-LoadKeys: TypeAlias = Callable[[sa.Connection], Keys]
-_BATCH = 250
 _CANDIDATES = 100
 _ENOUGH_WORDS = 0.5
 """The keyword score at which a text is relevant, whatever its meaning is taken to be."""
-_POLL_SECONDS = 0.02
 
 
 class KeywordIndex:
@@ -101,7 +96,7 @@ class _Passages:
     """Implements `Truth`, for those of a tenant's passages that one model has embedded."""
 
     database: Database
-    load_keys: LoadKeys
+    key_file: KeyFile
     tenant: str
     signature: Signature
 
@@ -111,11 +106,11 @@ class _Passages:
 
     def partitions(self) -> Mapping[str, str]:
         with self.database.read() as connection:
-            return queries.partitions(connection, self.load_keys(connection), self.tenant, self.signature)
+            return queries.partitions(connection, self.key_file.load(connection), self.tenant, self.signature)
 
     def entries(self, ids: Sequence[str]) -> Iterable[Entry]:
         with self.database.read() as connection:
-            found = queries.passages_with_ids(connection, self.load_keys(connection), ids)
+            found = queries.passages_with_ids(connection, self.key_file.load(connection), ids)
             return [
                 Entry(each.id, queries.in_context(each.source, each.block.heading, each.block.text), each.vector)
                 for each in found
@@ -159,17 +154,13 @@ class HybridIndex:
 
     @contextmanager
     def _turn(self, stop: threading.Event) -> Iterator[None]:
-        """Only the wait can be stopped. Catching up goes on, so that a search that timed out helps the next."""
-        while not self._lock.acquire(timeout=_POLL_SECONDS):
-            if stop.is_set():
-                raise Stopped
-        try:
-            yield
-        except BaseException:
-            self._revision = None  # a server that failed may come back with less than it had
-            raise
-        finally:
-            self._lock.release()
+        """Lock the index. Only the wait can be stopped, so a search that timed out still helps the next."""
+        with locked(self._lock, stop):
+            try:
+                yield
+            except BaseException:
+                self._revision = None  # a server that failed may come back with less than it had
+                raise
 
     def _catch_up(self) -> None:
         if (revision := self._source.revision()) == self._revision:
@@ -180,12 +171,12 @@ class HybridIndex:
         # In this order: a point that another process has just added must not be taken for a removed one.
         held = self._vectors.held()
         wanted = self._source.partitions()
-        for ids in _batches(_differing(held, wanted)):
+        for ids in batches(_differing(held, wanted)):
             self._vectors.remove(ids)
         for entry_id in _differing(self._keywords.held, wanted):
             self._keywords.remove(entry_id)
         no_vector, no_words = set(_differing(wanted, held)), set(_differing(wanted, self._keywords.held))
-        for ids in _batches(sorted(no_vector | no_words)):
+        for ids in batches(sorted(no_vector | no_words)):
             entries = list(self._source.entries(ids))
             if points := [
                 VectorPoint(each.id, wanted[each.id], each.vector) for each in entries if each.id in no_vector
@@ -201,18 +192,14 @@ def _differing(these: Mapping[str, str], those: Mapping[str, str]) -> list[str]:
     return [entry_id for entry_id, partition in these.items() if those.get(entry_id) != partition]
 
 
-def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
-
-
 class Library:
     """Any thread may use it. A tenant's index is built by the first search there."""
 
     def __init__(
-        self, database: Database, load_keys: LoadKeys, embedder: Embedder, settings: Settings, root: Path
+        self, database: Database, key_file: KeyFile, embedder: Embedder, settings: Settings, root: Path
     ) -> None:
         self._database = database
-        self._load_keys = load_keys
+        self._key_file = key_file
         self._embedder = embedder
         self._settings = settings
         self._root = root
@@ -224,7 +211,7 @@ class Library:
     ) -> list[Passage]:
         """`classification` is the query's own. One that the embedding model may not see goes by its words alone."""
         with self._database.read() as connection:
-            keys = self._load_keys(connection)
+            keys = self._key_file.load(connection)
             partitions = queries.readable_partitions(connection, reader)
             signature = queries.signature_of(connection, reader.tenant)
             if partitions and queries.outdated(connection, keys, reader.tenant, limit=1):
@@ -240,7 +227,7 @@ class Library:
             queries.require_same_model(signature, present)
         ids = self._index(reader.tenant, signature).search(Query(query, vector, partitions), stop)
         with self._database.read() as connection:
-            found = queries.read_passages(connection, self._load_keys(connection), reader, ids)
+            found = queries.read_passages(connection, self._key_file.load(connection), reader, ids)
         distinct: dict[tuple[str | None, str], Passage] = {}
         for passage in found:  # copies of a file must not crowd out the rest
             distinct.setdefault((passage.heading, passage.text), passage)
@@ -255,15 +242,9 @@ class Library:
     def _index(self, tenant: str, signature: Signature) -> HybridIndex:
         with self._lock:
             if tenant not in self._indexes or self._indexes[tenant][0] != signature:
-                server, size = self._settings.of(KnowledgeSettings).qdrant, len(signature.probe) // _FLOAT_BYTES
-                vectors = (
-                    ServerVectorStore(server, self._root, "knowledge", tenant, size)
-                    if server
-                    else LocalVectorStore(size)
-                )
-                source = _Passages(self._database, self._load_keys, tenant, signature)
-                self._indexes[tenant] = (
-                    signature,
-                    HybridIndex(source, vectors, self._settings.of(KnowledgeSettings).embeddings.min_similarity),
-                )
+                settings = self._settings.of(KnowledgeSettings)
+                vectors = open_vector_store(settings.qdrant, self._root, "knowledge", tenant, len(signature.probe))
+                source = _Passages(self._database, self._key_file, tenant, signature)
+                index = HybridIndex(source, vectors, settings.embeddings.min_similarity)
+                self._indexes[tenant] = signature, index
             return self._indexes[tenant][1]

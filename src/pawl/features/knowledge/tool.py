@@ -50,7 +50,7 @@ class Knowledge:
         self.embedder: GatedEmbedder = GatedEmbedder(
             settings.of(KnowledgeSettings).embeddings, root, gateway.scanner.redact
         )
-        self._database, self._load_keys, self._root = gateway.journal.database, gateway.key_file.load, root
+        self._database, self._key_file, self._root = gateway.journal.database, gateway.key_file, root
         self._opening = threading.Lock()
         self._library: Library | None = None
 
@@ -61,7 +61,7 @@ class Knowledge:
 
         with self._opening:
             if self._library is None:
-                self._library = Library(self._database, self._load_keys, self.embedder, self.settings, self._root)
+                self._library = Library(self._database, self._key_file, self.embedder, self.settings, self._root)
             return self._library
 
 

@@ -2,13 +2,14 @@
 
 import math
 import re
+import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from qdrant_client import QdrantClient, models
@@ -16,12 +17,16 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from pawl.domain.errors import PawlError, Unavailable
-from pawl.domain.knowledge import Vector
+from pawl.domain.knowledge import Stopped, Vector
 from pawl.domain.values import digest
 from pawl.features.knowledge.config import Qdrant
 from pawl.net.tls import Tls, TlsFileError
 
+T = TypeVar("T")
+
 _PAGE = 5000
+_FLOAT_BYTES = 4
+_POLL_SECONDS = 0.02
 
 warnings.filterwarnings("ignore", "Local mode is not recommended|Api key is used with an insecure connection")
 
@@ -101,8 +106,8 @@ class ServerVectorStore(VectorStore):
     """All owners share a collection, as Qdrant advises. Its name is the prefix, the `kind` of text and the size."""
 
     def __init__(self, settings: Qdrant, root: Path, kind: str, owner: str, size: int) -> None:
-        self._family, self._owner, self._size = f"{settings.prefix}-{kind}", owner, size
-        self._name = f"{self._family}-{size}"
+        self._prefix, self._owner, self._size = f"{settings.prefix}-{kind}", owner, size
+        self._name = f"{self._prefix}-{size}"
         self._owned = models.FieldCondition(key="owner", match=models.MatchValue(value=owner))
         self._client = _connect(settings, root)
 
@@ -140,7 +145,7 @@ class ServerVectorStore(VectorStore):
         owned = models.FilterSelector(filter=models.Filter(must=[self._owned]))
         with _translated_errors():
             for collection in self._client.get_collections().collections:
-                if re.fullmatch(rf"{re.escape(self._family)}-\d+", collection.name):
+                if re.fullmatch(rf"{re.escape(self._prefix)}-\d+", collection.name):
                     self._client.delete(collection.name, owned)
 
     def _create(self) -> None:
@@ -153,13 +158,33 @@ class ServerVectorStore(VectorStore):
             self._client.create_payload_index(self._name, field, models.PayloadSchemaType.KEYWORD)
 
 
+def open_vector_store(server: Qdrant | None, root: Path, kind: str, owner: str, vector_bytes: int) -> VectorStore:
+    """Open one owner's vectors on the Qdrant server, or in memory if none is configured."""
+    size = vector_bytes // _FLOAT_BYTES
+    return ServerVectorStore(server, root, kind, owner, size) if server else LocalVectorStore(size)
+
+
+@contextmanager
+def locked(lock: threading.Lock, stop: threading.Event) -> Iterator[None]:
+    """Hold a lock for the block. Raise `Stopped` if `stop` is set while waiting for it."""
+    while not lock.acquire(timeout=_POLL_SECONDS):
+        if stop.is_set():
+            raise Stopped
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def batches(items: Sequence[T], size: int = 250) -> Iterator[Sequence[T]]:
+    """Split items into batches, by default of as many points as Qdrant is sent at once."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
 def _connect(settings: Qdrant, root: Path) -> QdrantClient:
     key = settings.api_key.get_secret_value().strip() if settings.api_key else None
     if key and not (key.isascii() and key.isprintable()):
-        raise PawlError(
-            "Qdrant's 'api_key' holds a character that no header can carry. Copy the key again.",
-            code="vector_store_unavailable",
-        )
+        raise _error("Qdrant's 'api_key' holds a character that no header can carry. Copy the key again.")
     try:
         trust = Tls(root, settings.ca_file, settings.network.ca_file).context()
         return QdrantClient(
@@ -171,13 +196,10 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
             trust_env=False,
             check_compatibility=False,  # that request would go by the environment's proxy, without the CA
         )
-    except TlsFileError as fault:
-        raise PawlError(f"Qdrant cannot be asked. {fault}", code="vector_store_unavailable") from None
+    except TlsFileError as error:
+        raise _error(f"Qdrant cannot be asked. {error}") from None
     except ValueError:
-        raise PawlError(
-            "Qdrant's 'url' is not a valid address. Write it like http://127.0.0.1:6333.",
-            code="vector_store_unavailable",
-        ) from None
+        raise _error("Qdrant's 'url' is not a valid address. Write it like http://127.0.0.1:6333.") from None
 
 
 @contextmanager
@@ -186,32 +208,27 @@ def _translated_errors() -> Iterator[None]:
     try:
         yield
     except ResourceExhaustedResponse:
-        raise Unavailable(
-            "Qdrant is overloaded. Check its load and its limits.", code="vector_store_unavailable"
-        ) from None
+        raise _outage("Qdrant is overloaded. Check its load and its limits.") from None
     except UnexpectedResponse as error:
         status = error.status_code or 500
         if status in (404, 408, 429) or status >= 500:  # a collection that is gone is made again by the next search
-            raise Unavailable(
-                f"Qdrant answered {status}. Check its log, and 'url' under 'qdrant'.", code="vector_store_unavailable"
-            ) from None
-        raise PawlError(
-            f"Qdrant answered {status}. Check 'url' and 'api_key' under 'qdrant'.", code="vector_store_unavailable"
-        ) from None
+            raise _outage(f"Qdrant answered {status}. Check its log, and 'url' under 'qdrant'.") from None
+        raise _error(f"Qdrant answered {status}. Check 'url' and 'api_key' under 'qdrant'.") from None
     except ResponseHandlingException as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            raise PawlError(
-                "Qdrant's certificate is not trusted. Set 'ca_file' to the CA that signed it.",
-                code="vector_store_unavailable",
-            ) from None
+            raise _error("Qdrant's certificate is not trusted. Set 'ca_file' to the CA that signed it.") from None
         cause = type(error.source).__name__
-        raise Unavailable(
-            f"Qdrant gave no usable answer ({cause}). Start it, or correct its 'url'.", code="vector_store_unavailable"
-        ) from None
+        raise _outage(f"Qdrant gave no usable answer ({cause}). Start it, or correct its 'url'.") from None
     except (ValueError, AssertionError):
-        raise PawlError(
-            "What answers at 'url' under 'qdrant' is not Qdrant. Correct the address.", code="vector_store_unavailable"
-        ) from None
+        raise _error("What answers at 'url' under 'qdrant' is not Qdrant. Correct the address.") from None
+
+
+def _error(message: str) -> PawlError:
+    return PawlError(message, code="vector_store_unavailable")
+
+
+def _outage(message: str) -> Unavailable:
+    return Unavailable(message, code="vector_store_unavailable")
 
 
 def _parameters(size: int) -> models.VectorParams:
