@@ -336,7 +336,7 @@ def test_neither_a_child_nor_its_own_outlives_a_killed_pawl(tmp_path):
         from pawl.tools.attempt import Resources
         from pawl.tools.connections import Connections
         from pawl.tools.mcp.backend import McpBackend
-        from pawl.workspace.tools import Tool
+        from pawl.workspace.tools import tool_model
         stubborn = ["sh", "-c", "trap '' TERM HUP; sleep 300 & echo $$ $! > pids; wait"]
         backend = McpBackend(Resources(pathlib.Path(), Connections(pathlib.Path())), print)
         asyncio.run(backend.survey(tool_model()(name="crm", mcp={"command": stubborn})))"""

@@ -198,7 +198,7 @@ class ModelClient:
         try:
             async with self._http.stream("POST", self._at("chat/completions"), json=request) as response:
                 if not response.is_success:
-                    wait = parse_retry_after(response.headers.get("Retry-After"))
+                    wait = parse_retry_after(response.headers.get("Retry-After"), if_negative=0.0)
                     raise self._rejection(response.status_code, await read_text(response), wait)
                 if "text/event-stream" in response.headers.get("content-type", "").lower():
                     await self._read_stream(response, completion)

@@ -11,13 +11,15 @@ _LONGEST_SECONDS = 1e9
 """The cap on a parsed wait: far beyond any that Pawl accepts, yet small enough to add to a date."""
 
 
-def parse_retry_after(value: str | None) -> float | None:
+def parse_retry_after(value: str | None, *, if_negative: float | None = None) -> float | None:
     """Return the seconds to wait, from a header that holds seconds or a date. None if it is missing or malformed."""
     if not value:
         return None
     with suppress(ValueError):
         seconds = float(value)
-        return min(seconds, _LONGEST_SECONDS) if 0 <= seconds < math.inf else None
+        if not math.isfinite(seconds):
+            return None
+        return if_negative if seconds < 0 else min(seconds, _LONGEST_SECONDS)
     try:
         moment = parsedate_to_datetime(value)
     except (ValueError, OverflowError):
