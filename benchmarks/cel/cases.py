@@ -9,7 +9,7 @@ from typing import Any
 
 from google.protobuf.text_format import Tokenizer
 
-from pawl.domain.cel.arithmetic import Uint
+from pawl.domain.cel.datatypes import Uint
 
 ERROR = object()
 """Stands for any error, whether expected or given."""

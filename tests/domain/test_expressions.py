@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.domain.cel import compiler
-from pawl.domain.expressions import Expression, ExpressionError, scope
+from pawl.domain import expressions
+from pawl.domain.errors import ExpressionError
+from pawl.domain.expressions import Expression, scope
 
 NOW = datetime(2027, 3, 27, 18, 30, tzinfo=ZoneInfo("Europe/Berlin"))
 CENTS = st.integers(-(10**12), 10**12).map(lambda cents: Decimal(cents) / 100)
@@ -127,7 +128,7 @@ def test_the_deepest_expression_and_long_chains_evaluate():
     "body", ["args.x.all(b, true)", "a in args.x", "sum(args.x)", "args.x + args.x", "args.text + string(a)"]
 )
 def test_the_work_in_a_loop_is_bounded(monkeypatch, body):
-    monkeypatch.setattr(compiler, "MAX_STEPS", 1000)
+    monkeypatch.setattr(expressions, "MAX_STEPS", 1000)
     large = {"x": list(range(40)), "text": "x" * 1000}
     assert value("args.x.all(a, args.x[a] < size(args.x) && 'x' in args)", **large)
     with pytest.raises(ExpressionError, match="more than 1,000 steps"):

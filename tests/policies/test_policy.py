@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.domain.expressions import Expression, ExpressionError
+from pawl.domain.errors import ExpressionError
+from pawl.domain.expressions import Expression
 from pawl.policies.facts import GivenFacts
 from pawl.policies.policy import Policy
 from pawl.workspace.rules import Rule

@@ -107,3 +107,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not names:
         return "There are none to choose from."
     return f"Choose from: {', '.join(list(names.values())[:20])}{', …' if len(names) > 20 else ''}."
+
+
+class ExpressionError(ValueError):
+    """A CEL expression cannot be compiled or evaluated. The message never quotes a variable's value."""

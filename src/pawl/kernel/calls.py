@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from pawl.domain.errors import ExpressionError
 from pawl.domain.events import CallAdded, CallDoubted, CallPostponed, CallResolved, CallWithdrawn, Event
-from pawl.domain.expressions import Expression, ExpressionError, scope
+from pawl.domain.expressions import Expression, scope
 from pawl.domain.outages import Service
 from pawl.domain.placeholders import lost_fields
 from pawl.domain.run import Call, Run

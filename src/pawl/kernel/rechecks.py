@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from difflib import get_close_matches
 
+from pawl.domain.errors import ExpressionError
 from pawl.domain.events import CallAdded, Reading
-from pawl.domain.expressions import Expression, ExpressionError, scope
+from pawl.domain.expressions import Expression, scope
 from pawl.domain.paths import ABSENT, ANY, parse_paths, value_at
 from pawl.domain.placeholders import lost_fields
 from pawl.domain.run import Call

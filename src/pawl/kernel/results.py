@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Mapping
 
+from pawl.domain.errors import ExpressionError
 from pawl.domain.events import CallEvaluated
-from pawl.domain.expressions import ExpressionError, scope
+from pawl.domain.expressions import scope
 from pawl.domain.paths import ANY, cover_all, parse_paths, select
 from pawl.domain.run import Call, Run
 from pawl.domain.tools import names_of

@@ -60,7 +60,7 @@ def negated(part: str) -> str:
     return f"!{part}" if operator in (None, "[]") else f"!({part})"
 
 
-def _formula(node: syntax.Node, source: str) -> Formula:
+def _formula(node: syntax.SyntaxNode, source: str) -> Formula:
     if node.kind == "group":
         return _formula(node.children[0], source)
     if node.kind == "operator" and node.value in ("&&", "||", "!"):
@@ -70,11 +70,11 @@ def _formula(node: syntax.Node, source: str) -> Formula:
     return _spaced(node, source)
 
 
-def _with_operator(relation: syntax.Node, operator: str, source: str) -> str:
+def _with_operator(relation: syntax.SyntaxNode, operator: str, source: str) -> str:
     return f" {operator} ".join(_spaced(side, source) for side in relation.children)
 
 
-def _spaced(node: syntax.Node, source: str) -> str:
+def _spaced(node: syntax.SyntaxNode, source: str) -> str:
     between = {*_OPERATORS, "&&", "||", "?", ":"}
     pieces = (token.text for token in syntax.tokenize(source[node.start : node.end]))
     return "".join(f" {piece} " if piece in between else ", " if piece == "," else piece for piece in pieces).strip()

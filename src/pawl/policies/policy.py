@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple, Protocol
 
+from pawl.domain.errors import ExpressionError
 from pawl.domain.events import Decision
-from pawl.domain.expressions import Expression, ExpressionError, Scope, scope
+from pawl.domain.expressions import Expression, Scope, scope
 from pawl.domain.tools import Effect
 from pawl.domain.values import JsonObject, to_json
 from pawl.policies.facts import BRIEF_RUN, UNKNOWN_TOTAL, Charge, Facts, squashed

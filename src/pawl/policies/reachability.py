@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from itertools import product
 
 from pawl.domain.classification import Classification
-from pawl.domain.expressions import Expression, ExpressionError, scope
+from pawl.domain.errors import ExpressionError
+from pawl.domain.expressions import Expression, scope
 from pawl.policies import logic
 from pawl.workspace.rules import RULE_FUNCTIONS, RULE_VARIABLES, Rule
 

@@ -12,7 +12,7 @@ from pawl.audit.journal import RunLog
 from pawl.audit.run_store import tree_tokens
 from pawl.domain.approvals import Voter
 from pawl.domain.classification import Classification, exceeds
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import ExpressionError, PawlError
 from pawl.domain.events import (
     CallFinished,
     Event,
@@ -23,7 +23,6 @@ from pawl.domain.events import (
     StepThought,
     ValuesErased,
 )
-from pawl.domain.expressions import ExpressionError
 from pawl.domain.placeholders import Values, of_kinds, placeholders_in, restore, unrestricted_values, with_values
 from pawl.domain.run import Call
 from pawl.domain.switches import Switch

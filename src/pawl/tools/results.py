@@ -12,7 +12,8 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from pawl.domain.expressions import ExpressionError, scope
+from pawl.domain.errors import ExpressionError
+from pawl.domain.expressions import scope
 from pawl.domain.text import shortened
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, NotJson, number_or_text, storable, to_json, to_text

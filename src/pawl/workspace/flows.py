@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pawl.domain.errors import suggest
-from pawl.domain.expressions import Expression, ExpressionError, Scope
+from pawl.domain.errors import ExpressionError, suggest
+from pawl.domain.expressions import Expression, Scope
 from pawl.domain.values import Json, NotJson, storable, to_text
 from pawl.workspace.fields import Definition, FieldError, JsonSchema, KeyPath, Literally, Name, OnOrOff, cel_over
 from pawl.workspace.rules import Quorum

@@ -1,19 +1,212 @@
-"""CEL's standard functions, and those that Pawl adds."""
+"""CEL's operators and standard functions, and the functions that Pawl adds.
+
+Values are plain Python wherever Python has the type.
+"""
 
 import math
 import operator
 import re
 import string
 from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass
+from enum import Enum
 from fractions import Fraction
 from functools import lru_cache, partial, reduce
 from typing import Any, Literal, NamedTuple
 
-from pawl.domain.cel import arithmetic
-from pawl.domain.cel.arithmetic import NUMBERS, Uint, as_number
-from pawl.domain.cel.errors import OVERFLOW, WRONG_VALUE, ExpressionError
-from pawl.domain.cel.operators import LISTS, MAX_LENGTH, TYPES, BoolKey, add, compare
-from pawl.domain.cel.times import DURATION_FIELDS, SECOND, TIMESTAMP_FIELDS, Duration, Timestamp, zone_named
+from pawl.domain.cel import datatypes
+from pawl.domain.cel.datatypes import (
+    DURATION_FIELDS,
+    NUMBERS,
+    OVERFLOW,
+    SECOND,
+    TIMESTAMP_FIELDS,
+    WRONG_TYPES,
+    WRONG_VALUE,
+    Duration,
+    Timestamp,
+    Uint,
+    as_number,
+    comparable,
+    zone_named,
+)
+from pawl.domain.errors import ExpressionError
+from pawl.domain.values import is_long_decimal
+
+MAX_LENGTH = 2**24
+"""The longest text or list that `+` may make. Repeated doubling would otherwise use up the memory."""
+
+LISTS = (list, tuple)
+_ORDERED = frozenset({*NUMBERS, bool, bytes, Duration, Timestamp})
+
+
+@dataclass(frozen=True)
+class Type:
+    """A CEL type, as the function `type()` returns it."""
+
+    name: str
+
+
+class BoolKey(Enum):
+    """A bool as the key of a map, where Python would take true for 1."""
+
+    FALSE = False
+    TRUE = True
+
+
+TYPES: dict[type, Type] = {
+    bool: Type("bool"),
+    int: Type("int"),
+    Uint: Type("uint"),
+    float: Type("double"),
+    Fraction: Type("double"),
+    str: Type("string"),
+    bytes: Type("bytes"),
+    list: Type("list"),
+    tuple: Type("list"),
+    dict: Type("map"),
+    type(None): Type("null_type"),
+    Type: Type("type"),
+    Timestamp: Type("google.protobuf.Timestamp"),
+    Duration: Type("google.protobuf.Duration"),
+}
+
+
+def equal(left: Any, right: Any) -> bool:
+    """Compare two CEL values. Numbers are equal by value, and other types must match: true is not 1."""
+    kind, other = type(left), type(right)
+    if kind in LISTS and other in LISTS:
+        return len(left) == len(right) and all(map(equal, left, right))
+    if kind is not other:
+        if Fraction in (kind, other) and any(type(each) is str and is_long_decimal(each) for each in (left, right)):
+            return as_number(left) == as_number(right)
+        return kind in NUMBERS and other in NUMBERS and bool(operator.eq(*comparable(left, right)))
+    if kind is dict:
+        return left.keys() == right.keys() and all(equal(item, right[key]) for key, item in left.items())
+    return bool(left == right)
+
+
+def compare(relation: Callable[[Any, Any], bool], left: Any, right: Any) -> bool:
+    kind = type(left)
+    if kind is type(right) and (kind in _ORDERED or (kind is str and not _are_long_decimals(left, right))):
+        return relation(left, right)
+    return relation(*comparable(as_number(left), as_number(right)))
+
+
+def add(left: Any, right: Any) -> Any:
+    kind, other = type(left), type(right)
+    if kind in LISTS and other in LISTS:
+        return _joined(list(left), list(right))
+    if kind is other and (kind is bytes or (kind is str and not _are_long_decimals(left, right))):
+        return _joined(left, right)
+    if other is Duration and kind is Duration:
+        return Duration(left.nanoseconds + right.nanoseconds)
+    if {kind, other} == {Timestamp, Duration}:
+        return Timestamp(left.nanoseconds + right.nanoseconds, (left if kind is Timestamp else right).zone)
+    return _calculate("+", left, right)
+
+
+def subtract(left: Any, right: Any) -> Any:
+    kind, other = type(left), type(right)
+    if kind is other and kind in (Timestamp, Duration):
+        return Duration(left.nanoseconds - right.nanoseconds)
+    if kind is Timestamp and other is Duration:
+        return Timestamp(left.nanoseconds - right.nanoseconds, left.zone)
+    return _calculate("-", left, right)
+
+
+def negate(value: Any) -> Any:
+    number = as_number(value)
+    if type(number) is Uint:
+        raise ExpressionError(WRONG_TYPES)
+    return datatypes.checked_int(-number) if isinstance(number, int) else -number
+
+
+def invert(value: Any) -> bool:
+    if type(value) is not bool:
+        raise ExpressionError(WRONG_TYPES)
+    return not value
+
+
+def is_in(item: Any, container: Any) -> bool:
+    if type(container) is dict:
+        return _lookup_key(item) in container
+    if type(container) not in LISTS:
+        raise ExpressionError(WRONG_TYPES)
+    is_text = type(item) is str and not is_long_decimal(item)
+    return item in container if is_text else any(equal(item, each) for each in container)
+
+
+def index(container: Any, key: Any) -> Any:
+    if type(container) is dict:
+        try:
+            return container[_lookup_key(key)]
+        except KeyError:
+            raise ExpressionError("a key is not in its map") from None
+    if type(container) not in LISTS or type(key) not in NUMBERS or not datatypes.is_finite(key) or key % 1:
+        raise ExpressionError(WRONG_TYPES)
+    if not 0 <= key < len(container):
+        raise ExpressionError("an index is past the end of its list")
+    return container[int(key)]
+
+
+def make_map(*keys_and_values: Any) -> dict[Any, Any]:
+    keys, values = keys_and_values[::2], keys_and_values[1::2]
+    if any(type(key) not in (str, int, Uint, bool) for key in keys):
+        raise ExpressionError("the key of a map is not a text, a whole number or a bool")
+    made = dict(zip(map(_lookup_key, keys), values, strict=True))
+    if len(made) < len(keys):
+        raise ExpressionError("a map is given one key twice")
+    return made
+
+
+def keys_of(entries: dict[Any, Any]) -> list[Any]:
+    return [key.value if type(key) is BoolKey else key for key in entries]
+
+
+def _lookup_key(key: Any) -> Any:
+    if type(key) is str:
+        return key
+    if type(key) is bool:
+        return BoolKey(key)
+    if type(key) not in NUMBERS:
+        raise ExpressionError(WRONG_TYPES)
+    return datatypes.exact(key) if type(key) is float and key.is_integer() else key
+
+
+def _calculate(symbol: str, left: Any, right: Any) -> Any:
+    return datatypes.calculate(symbol, as_number(left), as_number(right))
+
+
+def _joined(left: Any, right: Any) -> Any:
+    if len(left) + len(right) > MAX_LENGTH:
+        raise ExpressionError(f"it makes a text or a list that is longer than {MAX_LENGTH:,}")
+    return left + right
+
+
+def _are_long_decimals(left: str, right: str) -> bool:
+    return is_long_decimal(left) and is_long_decimal(right)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "==": equal,
+    "!=": lambda left, right: not equal(left, right),
+    "<": partial(compare, operator.lt),
+    "<=": partial(compare, operator.le),
+    ">": partial(compare, operator.gt),
+    ">=": partial(compare, operator.ge),
+    "in": is_in,
+    "+": add,
+    "-": subtract,
+    "*": partial(_calculate, "*"),
+    "/": partial(_calculate, "/"),
+    "%": partial(_calculate, "%"),
+    "!": invert,
+    "negate": negate,
+    "[]": index,
+}
+"""The operators that evaluate all their operands, which leaves out `&&`, `||` and `?:`."""
+
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _DOUBLE = re.compile(r"[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]{1,4})?|inf|infinity|nan)", re.I | re.A)
@@ -27,7 +220,7 @@ _TO_UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 _ANY_NUMBER = range(1, 10_000)
 
 
-class Function(NamedTuple):
+class CelFunction(NamedTuple):
     """A function that CEL expressions can call, with the ways in which it may be called."""
 
     call: Callable[..., Any]
@@ -78,7 +271,7 @@ def _whole_number(value: Any) -> int:
     if type(value) is str and _INTEGER.fullmatch(value):
         return int(value)
     _require(type(value) in NUMBERS)
-    number: arithmetic.Number = value
+    number: datatypes.Number = value
     if isinstance(number, int):
         return number
     if not -(2.0**63) < number < 2.0**64:
@@ -89,7 +282,7 @@ def _whole_number(value: Any) -> int:
 def _int(value: Any) -> int:
     if type(value) is Timestamp:
         return value.nanoseconds // SECOND
-    number = arithmetic.checked_int(_whole_number(value))
+    number = datatypes.checked_int(_whole_number(value))
     if type(value) in (float, Fraction) and abs(float(value)) >= 2.0**63:
         raise ExpressionError(OVERFLOW)
     return number
@@ -98,14 +291,14 @@ def _int(value: Any) -> int:
 def _uint(value: Any) -> Uint:
     if type(value) in NUMBERS and value < 0:
         raise ExpressionError(OVERFLOW)
-    return arithmetic.checked_uint(_whole_number(value))
+    return datatypes.checked_uint(_whole_number(value))
 
 
-def _double(value: Any) -> arithmetic.Double:
+def _double(value: Any) -> datatypes.Double:
     if type(value) is str:
         _require(len(value) <= _MAX_DOUBLE_CHARS and _DOUBLE.fullmatch(value))
         _require(math.isfinite(float(value)) or value[-1].isalpha())
-        return arithmetic.read_double(value)
+        return datatypes.read_double(value)
     _require(type(value) in NUMBERS)
     return value if type(value) is Fraction else float(value)
 
@@ -116,7 +309,7 @@ def _string(value: Any) -> str:
     if type(value) is bytes:
         return value.decode()
     if type(value) in (float, Fraction):
-        return arithmetic.double_text(value)
+        return datatypes.double_text(value)
     _require(type(value) in (str, int, Uint, Timestamp, Duration))
     return str(value)
 
@@ -183,7 +376,7 @@ def _identity(value: Any) -> Hashable:
         return object()
     if type(value) is bool:
         return BoolKey(value)
-    return arithmetic.exact(value) if type(value) is float and math.isfinite(value) else value
+    return datatypes.exact(value) if type(value) is float and math.isfinite(value) else value
 
 
 def _join(items: Any, separator: Any = "") -> str:
@@ -209,39 +402,39 @@ def _substring(text: Any, *bounds: Any) -> str:
     return str(text[start:end])
 
 
-def _rounding(to_whole: Callable[[Fraction], int]) -> Function:
-    return Function(lambda value, places=0: arithmetic.to_places(as_number(value), places, to_whole), (1, 2))
+def _rounding(to_whole: Callable[[Fraction], int]) -> CelFunction:
+    return CelFunction(lambda value, places=0: datatypes.to_places(as_number(value), places, to_whole), (1, 2))
 
 
 FUNCTIONS = {
-    "bool": Function(_bool, style="call"),
-    "bytes": Function(_bytes, style="call"),
-    "double": Function(_double, style="call"),
-    "duration": Function(_duration, style="call"),
-    "dyn": Function(lambda value: value, style="call"),
-    "int": Function(_int, style="call"),
-    "string": Function(_string, style="call"),
-    "timestamp": Function(_timestamp, style="call"),
-    "type": Function(lambda value: TYPES[type(value)], style="call"),
-    "uint": Function(_uint, style="call"),
-    "size": Function(_size),
-    "matches": Function(_on_texts(_matches), (2,)),
-    "contains": Function(_on_texts(operator.contains), (2,), "method"),
-    "startsWith": Function(_on_texts(str.startswith), (2,), "method"),
-    "endsWith": Function(_on_texts(str.endswith), (2,), "method"),
-    **{name: Function(partial(_time_field, name), (1, 2), "method") for name in TIMESTAMP_FIELDS},
+    "bool": CelFunction(_bool, style="call"),
+    "bytes": CelFunction(_bytes, style="call"),
+    "double": CelFunction(_double, style="call"),
+    "duration": CelFunction(_duration, style="call"),
+    "dyn": CelFunction(lambda value: value, style="call"),
+    "int": CelFunction(_int, style="call"),
+    "string": CelFunction(_string, style="call"),
+    "timestamp": CelFunction(_timestamp, style="call"),
+    "type": CelFunction(lambda value: TYPES[type(value)], style="call"),
+    "uint": CelFunction(_uint, style="call"),
+    "size": CelFunction(_size),
+    "matches": CelFunction(_on_texts(_matches), (2,)),
+    "contains": CelFunction(_on_texts(operator.contains), (2,), "method"),
+    "startsWith": CelFunction(_on_texts(str.startswith), (2,), "method"),
+    "endsWith": CelFunction(_on_texts(str.endswith), (2,), "method"),
+    **{name: CelFunction(partial(_time_field, name), (1, 2), "method") for name in TIMESTAMP_FIELDS},
     # The rest are not in the standard. Those that CEL's extension libraries have mean the same here.
-    "distinct": Function(_distinct),
-    "join": Function(_join, (1, 2)),
-    "lowerAscii": Function(_on_texts(lambda text: text.translate(_TO_LOWER))),
-    "upperAscii": Function(_on_texts(lambda text: text.translate(_TO_UPPER))),
-    "max": Function(partial(_extreme, operator.gt), _ANY_NUMBER),
-    "min": Function(partial(_extreme, operator.lt), _ANY_NUMBER),
-    "split": Function(_split, (2, 3)),
-    "substring": Function(_substring, (2, 3)),
-    "sum": Function(_sum, _ANY_NUMBER),
-    "trim": Function(_on_texts(lambda text: text.strip(_WHITESPACE))),
-    "round": _rounding(arithmetic.half_away_from_zero),
+    "distinct": CelFunction(_distinct),
+    "join": CelFunction(_join, (1, 2)),
+    "lowerAscii": CelFunction(_on_texts(lambda text: text.translate(_TO_LOWER))),
+    "upperAscii": CelFunction(_on_texts(lambda text: text.translate(_TO_UPPER))),
+    "max": CelFunction(partial(_extreme, operator.gt), _ANY_NUMBER),
+    "min": CelFunction(partial(_extreme, operator.lt), _ANY_NUMBER),
+    "split": CelFunction(_split, (2, 3)),
+    "substring": CelFunction(_substring, (2, 3)),
+    "sum": CelFunction(_sum, _ANY_NUMBER),
+    "trim": CelFunction(_on_texts(lambda text: text.strip(_WHITESPACE))),
+    "round": _rounding(datatypes.half_away_from_zero),
     "floor": _rounding(math.floor),
     "ceil": _rounding(math.ceil),
 }

@@ -5,8 +5,8 @@ import re
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from pawl.domain.cel.arithmetic import INT_RANGE, UINT_RANGE, Uint, read_double
-from pawl.domain.cel.errors import ExpressionError
+from pawl.domain.cel.datatypes import INT_RANGE, UINT_RANGE, Uint, read_double
+from pawl.domain.errors import ExpressionError
 
 MAX_CHARS = 4000
 MAX_NESTING = 32
@@ -39,13 +39,13 @@ class Token(NamedTuple):
     start: int
 
 
-class Node(NamedTuple):
+class SyntaxNode(NamedTuple):
     """A part of an expression, which is `source[start:end]`."""
 
     kind: Literal["literal", "name", "select", "operator", "call", "method", "list", "map", "group"]
     value: Any
     """The literal, or the name of the variable, field, operator or function."""
-    children: tuple["Node", ...]
+    children: tuple["SyntaxNode", ...]
     """A method's receiver comes first. A map's keys and values alternate. `&&` and `||` take any number."""
     start: int
     end: int
@@ -62,7 +62,7 @@ def comments(source: str) -> list[str]:
     return [each[0] for each in _TOKEN.finditer(source) if each[0].startswith("//")]
 
 
-def parse(source: str) -> Node:
+def parse(source: str) -> SyntaxNode:
     """Parse an expression. Raises `ExpressionError`."""
     if len(source) > MAX_CHARS:
         raise ExpressionError(f"it is longer than {MAX_CHARS} characters. Split it into several rules.")
@@ -75,13 +75,13 @@ class _Parser:
         self._at = 0
         self._nesting = -1
 
-    def whole(self) -> Node:
+    def whole(self) -> SyntaxNode:
         node = self._expression()
         if self._next.kind != "end":
             self._unexpected()
         return node
 
-    def _expression(self) -> Node:
+    def _expression(self) -> SyntaxNode:
         self._nesting += 1
         if self._nesting > MAX_NESTING:
             raise ExpressionError(f"it is nested more than {MAX_NESTING} levels deep. Simplify it.")
@@ -95,7 +95,7 @@ class _Parser:
         self._nesting -= 1
         return node
 
-    def _binary(self, lowest: int) -> Node:
+    def _binary(self, lowest: int) -> SyntaxNode:
         node = self._unary()
         while (precedence := _PRECEDENCE.get(self._next.text, 0)) >= lowest:
             operator = self._take().text
@@ -105,7 +105,7 @@ class _Parser:
             node = self._node("operator", operator, operands, node.start)
         return node
 
-    def _unary(self) -> Node:
+    def _unary(self) -> SyntaxNode:
         signs: list[Token] = []
         while self._next.text in ("!", "-") and not self._at_negative_number():
             signs.append(self._take())
@@ -121,7 +121,7 @@ class _Parser:
         following = self._tokens[self._at + 1]
         return following.kind in ("integer", "double") and following.text[-1] not in "uU"
 
-    def _member(self) -> Node:
+    def _member(self) -> SyntaxNode:
         node = self._primary()
         while True:
             if self._accept("["):
@@ -139,7 +139,7 @@ class _Parser:
             else:
                 return node
 
-    def _primary(self) -> Node:
+    def _primary(self) -> SyntaxNode:
         start = self._next.start
         if self._accept("("):
             inner = self._expression()
@@ -172,7 +172,7 @@ class _Parser:
             self._unexpected()
         return _CONSTANTS[self._take().text]
 
-    def _items(self, closing: str) -> list[Node]:
+    def _items(self, closing: str) -> list[SyntaxNode]:
         items = []
         while not self._accept(closing):
             items.append(self._expression())
@@ -185,13 +185,13 @@ class _Parser:
                     self._unexpected()
         return items
 
-    def _node(self, kind: Any, value: Any, children: list[Node], start: int) -> Node:
+    def _node(self, kind: Any, value: Any, children: list[SyntaxNode], start: int) -> SyntaxNode:
         """Make a node that ends with the token that was taken last."""
         depth = 1 + max((child.depth for child in children), default=0)
         if depth > MAX_DEPTH:
             raise ExpressionError(f"its operations are nested more than {MAX_DEPTH} levels deep. Simplify it.")
         last = self._tokens[self._at - 1]
-        return Node(kind, value, tuple(children), start, last.start + len(last.text), depth)
+        return SyntaxNode(kind, value, tuple(children), start, last.start + len(last.text), depth)
 
     @property
     def _next(self) -> Token:

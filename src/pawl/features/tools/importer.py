@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
-from pawl.domain.expressions import Expression, ExpressionError
+from pawl.domain.errors import Conflict, ExpressionError, InvalidRequest, NotFound, suggest
+from pawl.domain.expressions import Expression
 from pawl.domain.values import Frozen
 from pawl.features.tools.openapi.document import Operation, Spec, Unsupported, read_spec
 from pawl.features.tools.openapi.schemas import prose

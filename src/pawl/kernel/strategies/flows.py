@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from pawl.domain.errors import ExpressionError
 from pawl.domain.events import Event, RunEnded
-from pawl.domain.expressions import ExpressionError, scope
+from pawl.domain.expressions import scope
 from pawl.domain.models import Message, ModelMessage, Prompt, Turn, UserMessage
 from pawl.domain.placeholders import Value, lost_fields, placeholders_in
 from pawl.domain.run import Call
