@@ -2,6 +2,7 @@
 
 import pytest
 
+from pawl.domain.events import event_types
 from scripts.reference_pages import FOLDER, page_names, render_page
 from scripts.reference_pages._types import nested_models
 from scripts.reference_pages.http import openapi
@@ -37,3 +38,9 @@ def test_every_key_of_the_workspace_files_has_a_description():
 
     assert len(models) > len(CHAPTERS)
     assert not missing, "Write a docstring below each of these fields."
+
+
+def test_every_event_has_a_description():
+    missing = [name for name, event in event_types().items() if not event.__doc__]
+
+    assert not missing, "Give each of these events a docstring that says what happened."

@@ -114,7 +114,7 @@ def _require_permitted(
     if exceeds(tool.classification, classification):
         if has_user:
             gate.require_cleared_user(access, user, tool)
-        models = workspace.settings.models  # offline, there are none if one of them needs a variable that is not set
+        models = workspace.settings.models
         if is_real_agent and agent.model in models:
             gate.require_cleared_model(models, agent.model, tool, "the agent's")
     if tool.agent:
