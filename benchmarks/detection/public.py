@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.detection.corpus import Sample, Span
-from pawl.domain.findings import Finding
+from pawl.domain.placeholders import Finding
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.sections.masking import Masking
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunCreated
-from pawl.domain.findings import NAME_AND_ADDRESS
+from pawl.domain.placeholders import NAME_AND_ADDRESS
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
 from pawl.registry import parts

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from pawl.domain.errors import Forbidden
-from pawl.domain.findings import BUILT_IN_KINDS
-from pawl.domain.placeholders import Value, format_placeholder
+from pawl.domain.placeholders import BUILT_IN_KINDS, Value, format_placeholder
 from pawl.features.evals.capture import add_case, fake_value
 from pawl.features.evals.selection import choose_sets
 from pawl.features.runs import control

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pawl.domain.errors import PawlError
-from pawl.domain.findings import BUILT_IN_KINDS
+from pawl.domain.placeholders import BUILT_IN_KINDS
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError

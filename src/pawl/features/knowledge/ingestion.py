@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import Conflict, InvalidRequest, suggest
-from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Embedding, Labels
+from pawl.domain.placeholders import Finding
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.features.knowledge import queries

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
 from pawl.domain.events import ValuesRevealed
-from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.placeholders import (
+    NAME_AND_ADDRESS,
     PLACEHOLDER,
     Values,
     of_kinds,

@@ -17,9 +17,8 @@ from pawl.audit.run_store import find_run
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.events import CallFinished
-from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Stopped
-from pawl.domain.placeholders import PLACEHOLDER, Value, restore
+from pawl.domain.placeholders import PLACEHOLDER, Finding, Value, restore
 from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp

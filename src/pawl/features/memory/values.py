@@ -8,8 +8,7 @@ from typing import Self
 
 import structlog
 
-from pawl.domain.findings import NAME_AND_ADDRESS
-from pawl.domain.placeholders import Value, escape, format_placeholder, parse_placeholder
+from pawl.domain.placeholders import NAME_AND_ADDRESS, Value, escape, format_placeholder, parse_placeholder
 from pawl.domain.values import storable, to_json
 from pawl.features.memory.queries import MemoryItem, MemoryWriter
 from pawl.gateway.masking.scanner import Scanned

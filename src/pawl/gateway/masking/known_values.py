@@ -10,9 +10,8 @@ from typing import Self
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
-from pawl.domain.findings import NAME_AND_ADDRESS, Finding
 from pawl.domain.name_parts import CHINESE_TITLES, TITLES, name_words, split_address, split_name
-from pawl.domain.placeholders import Values, parse_placeholder
+from pawl.domain.placeholders import NAME_AND_ADDRESS, Finding, Values, parse_placeholder
 from pawl.gateway.masking.detection.text_forms import PlainText, lower
 from pawl.gateway.masking.detection.vocabulary import GRAMMAR, ORGANISATIONS, is_ordinary
 from pawl.gateway.masking.vault import MAX_VALUES, Identity

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunCreated, StepThought
-from pawl.domain.findings import BUILT_IN_KINDS, DERIVED, NAME_AND_ADDRESS, Finding
 from pawl.domain.name_parts import name_words
 from pawl.domain.placeholders import (
+    BUILT_IN_KINDS,
+    DERIVED,
+    NAME_AND_ADDRESS,
     PART,
     PLACEHOLDER,
+    Finding,
     Value,
     Values,
     blocked,

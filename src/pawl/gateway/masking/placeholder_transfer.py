@@ -1,7 +1,6 @@
 """Taking masked text from one run, or from memory, into another."""
 
-from pawl.domain.findings import NAME_AND_ADDRESS, Finding
-from pawl.domain.placeholders import PLACEHOLDER, Values, parse_placeholder, restore
+from pawl.domain.placeholders import NAME_AND_ADDRESS, PLACEHOLDER, Finding, Values, parse_placeholder, restore
 from pawl.domain.values import Json
 from pawl.gateway.masking.scanner import Scanned
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from pawl.domain.errors import PawlError
-from pawl.domain.findings import NAME_AND_ADDRESS, Finding
-from pawl.domain.placeholders import texts_in
+from pawl.domain.placeholders import NAME_AND_ADDRESS, Finding, texts_in
 from pawl.domain.values import Json, JsonObject, storable
 from pawl.gateway.masking.detection.fields import MAX_LABEL, Certainty, field_named, is_header, labels_of
 from pawl.gateway.masking.masked_fields import E, content_of, with_content

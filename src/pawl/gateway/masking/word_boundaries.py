@@ -6,8 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import chain
 
-from pawl.domain.findings import NAME_AND_ADDRESS
-from pawl.domain.placeholders import PLACEHOLDER, Values, parse_placeholder, restore
+from pawl.domain.placeholders import NAME_AND_ADDRESS, PLACEHOLDER, Values, parse_placeholder, restore
 
 _OPENING = "\"'`([{<“‘«#"
 _CURRENCIES = "$€£¥￥"

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from pawl.domain.findings import Finding
-from pawl.domain.placeholders import placeholders_in
+from pawl.domain.placeholders import Finding, placeholders_in
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import Json, JsonObject, NotJson
 from pawl.tools.attempt import Resources, execution_seconds, failed

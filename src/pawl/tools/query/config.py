@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from pawl.domain.findings import DERIVED
+from pawl.domain.placeholders import DERIVED
 from pawl.domain.quoting import MAX_STATEMENT_CHARS, Language
 from pawl.domain.values import Json, JsonObject
 from pawl.tools.sql.config import DatabaseKind

@@ -8,8 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS
-from pawl.domain.placeholders import texts_in
+from pawl.domain.placeholders import DERIVED, NAME_AND_ADDRESS, texts_in
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.tools.query.backend import ColumnScanner
 from pawl.tools.query.lineage import Alteration, ColumnOrigin, Origins, TableColumn

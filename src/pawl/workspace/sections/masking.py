@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pawl.domain.findings import BUILT_IN_KINDS
+from pawl.domain.placeholders import BUILT_IN_KINDS
 from pawl.workspace.fields import Definition, FieldError, Kind, Lower, OneOrMany, Upper
 
 

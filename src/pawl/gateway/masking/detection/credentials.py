@@ -11,7 +11,7 @@ from functools import cache
 
 from ahocorasick_rs import AhoCorasick, MatchKind
 
-from pawl.domain.findings import Finding
+from pawl.domain.placeholders import Finding
 from pawl.gateway.masking.detection.fields import CHINESE_SECRETS, secrecy, words_of
 
 _URL_SAFE = "[A-Za-z0-9_-]"

@@ -13,7 +13,7 @@ from pathlib import Path
 from ahocorasick_rs import AhoCorasick, Implementation
 
 from pawl.domain.errors import PawlError
-from pawl.domain.findings import Finding
+from pawl.domain.placeholders import Finding
 from pawl.domain.text import decode
 from pawl.gateway.masking.detection.fields import words_of
 from pawl.gateway.masking.detection.text_forms import PlainText, lower, without_accents

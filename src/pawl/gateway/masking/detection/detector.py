@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from pawl.domain.findings import Finding
+from pawl.domain.placeholders import Finding
 from pawl.gateway.masking.detection.credentials import (
     NAME_ENDINGS,
     OPENINGS,

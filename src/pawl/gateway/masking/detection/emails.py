@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pawl.domain.findings import Finding
+from pawl.domain.placeholders import Finding
 from pawl.gateway.masking.detection.vocabulary import GRAMMAR
 
 _REACH = 128

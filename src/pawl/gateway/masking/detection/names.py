@@ -2,8 +2,8 @@
 
 import re
 
-from pawl.domain.findings import Finding
 from pawl.domain.name_parts import TITLES
+from pawl.domain.placeholders import Finding
 from pawl.gateway.masking.detection.fields import Certainty
 from pawl.gateway.masking.detection.text_forms import Reader, Span
 from pawl.gateway.masking.detection.vocabulary import (

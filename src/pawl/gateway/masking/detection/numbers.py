@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from datetime import date
 from functools import cache
 
-from pawl.domain.findings import Finding
+from pawl.domain.placeholders import Finding
 from pawl.gateway.masking.detection.fields import NO_CUE, OTHER, Cue, cue_before, field_named
 from pawl.gateway.masking.detection.structured_text import Tables
 from pawl.gateway.masking.detection.text_forms import LatinText

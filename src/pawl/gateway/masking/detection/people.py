@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
-from pawl.domain.findings import Finding
+from pawl.domain.placeholders import Finding
 from pawl.gateway.masking.detection import chinese, names
 from pawl.gateway.masking.detection.addresses import STREET_READERS, mentions_street, whole_address
 from pawl.gateway.masking.detection.fields import Certainty, LabelledSpan, field_named
