@@ -139,7 +139,7 @@ class Belongings:
 
     @cached_property
     def hold_id(self):
-        return holds.place_hold(self._bench.system, self._bench.admin, "run", self.run_id, MARK).id
+        return holds.place_hold(self._bench.system.gateway, self._bench.admin, "run", self.run_id, MARK).id
 
     @cached_property
     def signed_in(self):

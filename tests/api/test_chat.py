@@ -222,7 +222,7 @@ def test_the_same_request_is_one_run_at_once_and_after_a_restart_until_it_is_era
             [row] = connection.execute(sa.select(tables.turns)).all()
         assert not any(word in str(row) for word in ("ann", "Refund"))
 
-        retention.erase_run(bench.system, bench.admin, run_id, "Asked to.")
+        retention.erase_run(bench.system.gateway, bench.admin, run_id, "Asked to.")
         with bench.system.database.read() as connection:
             assert [connection.execute(sa.select(each)).all() for each in (tables.turns, tables.replies)] == [[], []]
         assert text_of(ask(sdk(api), task)) == "Anew."

@@ -199,7 +199,7 @@ def test_a_message_that_was_refused_neither_ends_the_chat_nor_doubles_the_next(a
 def test_an_erased_turn_is_no_longer_recognised(api):
     bench = api.bench
     with_owner(bench)
-    retention.erase_run(bench.system, bench.admin, ask(sdk(api), WHO).pawl["run_id"], "Asked to.")
+    retention.erase_run(bench.system.gateway, bench.admin, ask(sdk(api), WHO).pawl["run_id"], "Asked to.")
     mail_the_owner(bench, sdk(api), WHO, OWNER, task="Mail the owner.")
 
     assert bench.sent("mail") == []

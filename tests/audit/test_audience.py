@@ -97,7 +97,7 @@ def test_it_is_erased_with_its_run(bench):
     run = logs.approved_run(bench)
     assert stored_audiences(bench.system.database)
 
-    erase_run(bench.system, bench.admin, run, "Request 7")
+    erase_run(bench.system.gateway, bench.admin, run, "Request 7")
 
     assert stored_audiences(bench.system.database) == set()
     assert verify(bench).ok

@@ -88,7 +88,7 @@ def test_the_current_key_alone_verifies_what_it_signed(kit):
 def test_a_key_that_is_only_in_the_file_is_not_trusted(kit, tmp_path):
     true = kit.records[0]["checkpoint"]
     forger = Keyring(KeyStore(tmp_path / "signing.json")).create().successor(true["time"])
-    forged = forger.state(Checkpoint, **{name: true[name] for name in ("tenant", "size", "root", "time")})
+    forged = forger.sign_statement(Checkpoint, **{name: true[name] for name in ("tenant", "size", "root", "time")})
     for claimed_endorser in (forger.first_key, *kit.trust.keys):
         checkpoint = forged.model_dump(mode="json")
         checkpoint["endorsements"][0]["key"] = claimed_endorser

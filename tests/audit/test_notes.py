@@ -71,7 +71,7 @@ def test_erasing_reasons_clears_their_copies_and_leaves_switches_and_holds_in_fo
         == f"{PRIVATE} hung up"
     )
     switch = switches.set_switch(system, admin, "tenant", None, "pause", f"{PRIVATE} sued")
-    hold = holds.place_hold(system, admin, "run", run_id, f"{PRIVATE} v. us")
+    hold = holds.place_hold(system.gateway, admin, "run", run_id, f"{PRIVATE} v. us")
     assert (switch.reason, hold.reason) == (f"{PRIVATE} sued", f"{PRIVATE} v. us")
     assert [hit.type for hit in found(bench, text="v. us")] == ["hold.placed"]
     assert (
@@ -103,7 +103,7 @@ def test_erasing_reasons_clears_their_copies_and_leaves_switches_and_holds_in_fo
 def test_a_hold_on_the_tenant_or_on_the_author_covers_a_note(bench, scope, target, is_held):
     found(bench, bench.user("audrey", "auditor"), text=PRIVATE)
     assert bench.approver.id == "bo"
-    hold = holds.place_hold(bench.system, bench.admin, scope, target, "Case 7")
+    hold = holds.place_hold(bench.system.gateway, bench.admin, scope, target, "Case 7")
 
     if is_held:
         with pytest.raises(erasure.UnderLegalHold, match=hold.id):
@@ -150,7 +150,7 @@ def test_retention_erases_old_searches_in_every_tenant_and_keeps_reasons(bench, 
     for searcher in (bench.admin, bench.user("zed", "auditor", tenant="acme")):
         found(bench, searcher, text=PRIVATE)
     switches.set_switch(bench.system, bench.admin, "tenant", None, "pause", "zq-reason")
-    hold = holds.place_hold(bench.system, bench.admin, "user", "audrey", "zq-reason")
+    hold = holds.place_hold(bench.system.gateway, bench.admin, "user", "audrey", "zq-reason")
     bench.pass_time(days=31)
     found(bench, text="zq-young")
 
@@ -170,9 +170,9 @@ def test_erasing_by_age_takes_the_tenants_old_searches_out_of_sqlites_files(sqli
     found(bench, bench.user("zed", "auditor", tenant="acme"), text="zq-theirs")
     bench.pass_time(days=2)
 
-    assert retention.erase_older(bench.system, bench.admin, "1d", "", dry_run=True).searches == 1
+    assert retention.erase_older(bench.system.gateway, bench.admin, "1d", "", dry_run=True).searches == 1
     assert notes_with(bench)
-    assert [retention.erase_older(bench.system, bench.admin, "1d", "Old.").searches for _ in range(2)] == [1, 0]
+    assert [retention.erase_older(bench.system.gateway, bench.admin, "1d", "Old.").searches for _ in range(2)] == [1, 0]
     stored = b"".join(path.read_bytes() for path in bench.system.state.glob("pawl.db*"))
     assert (PRIVATE.encode() in stored, b"zq-theirs" in stored) == (False, True)
 

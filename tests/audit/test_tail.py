@@ -21,7 +21,7 @@ def append(bench, tenant, then=lambda: None):
 
 def read_and_keep(bench, reader, span=1000):
     batch = reader.read(span)
-    bench.system.database.write(lambda transaction: reader.keep(transaction, batch))
+    bench.system.database.write(lambda transaction: reader.save_position(transaction, batch))
     return [entry.tenant for entry in batch.entries]
 
 
@@ -67,7 +67,7 @@ def test_a_batch_from_before_a_restore_is_not_kept(bench):
     batch = reader.read()
     restore(bench.root, path, replace=True)
 
-    assert not bench.system.database.write(lambda transaction: reader.keep(transaction, batch))
+    assert not bench.system.database.write(lambda transaction: reader.save_position(transaction, batch))
     assert "backup.restored" in [entry.type for entry in reader.read().entries]
     assert read_and_keep(bench, reader)
     assert not read_and_keep(bench, reader)

@@ -21,7 +21,7 @@ def confirm(page):
 def test_an_admin_searches_sees_progress_confirms_and_gets_a_receipt(site, visit, monkeypatch):
     bench, may_finish, find = site.bench, threading.Event(), PersonSearch.find
     held, free = (bench.run(say("Done."), task=TASK).id for _ in range(2))
-    holds.place_hold(bench.system, bench.admin, "run", held, "Case 1")
+    holds.place_hold(bench.system.gateway, bench.admin, "run", held, "Case 1")
     monkeypatch.setattr(PersonSearch, "find", lambda *arguments: may_finish.wait(30) and find(*arguments))
     page = visit("/audit", "ada", "admin")
     page.get_by_role("link", name="Erase a person").click()

@@ -243,7 +243,7 @@ def test_values_cross_as_placeholders_even_where_no_detector_knows_them_and_eras
     assert reveals.reveal(bench.system, bench.requester, f"{run.id}.1").values == {}
 
     assert erase_values(bench.system, bench.admin, "Asked for.", supplier="ann").runs == [run.id, f"{run.id}.1"]
-    assert retention.erase_run(bench.system, bench.admin, run.id, "Asked for.").erased == 2
+    assert retention.erase_run(bench.system.gateway, bench.admin, run.id, "Asked for.").erased == 2
     assert (runs.list_runs(bench.system.gateway, bench.admin).items, verify_journal(bench.system, bench.admin).ok) == (
         [],
         True,

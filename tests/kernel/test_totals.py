@@ -43,7 +43,7 @@ def test_racing_runs_cannot_overspend(bench):
 def test_a_total_is_kept_for_each_user_and_tenant_and_outlives_restarts_and_erasure_until_its_window_ends(bench):
     limit(bench, per="user", within="24h", above=1)
     first = bench.run(call("refund", amount=5), say("Done."))
-    retention.erase_run(bench.restart().system, bench.admin, first.id, "Old")
+    retention.erase_run(bench.restart().system.gateway, bench.admin, first.id, "Old")
 
     assert refunds(bench, 6) == []
     assert refunds(bench, 7, user=bench.user("a.nn")) + refunds(bench, 8, user=bench.user("ann", tenant="acme")) == [

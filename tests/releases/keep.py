@@ -35,9 +35,9 @@ def _live(bench):
         tool["http"]["url"] = f"${{SERVICE_URL}}/{name}"
     made = showroom.fill(bench)
     showroom.pause_reports(bench)
-    holds.place_hold(bench.system, bench.admin, "run", made.done.id, "A dispute.")
+    holds.place_hold(bench.system.gateway, bench.admin, "run", made.done.id, "A dispute.")
     erased = bench.run(call("lookup", order=1), say("Done."), task="Look up the order of bea@example.com.")
-    retention.erase_run(bench.system, bench.admin, erased.id, "She asked.")
+    retention.erase_run(bench.system.gateway, bench.admin, erased.id, "She asked.")
     bench.run(say("Hello."), task="Hello.", user=bench.user("gil", tenant="globex"))
     auditor = bench.user("aud", "auditor")
     listed = runs.list_runs(bench.system.gateway, auditor).items

@@ -66,7 +66,7 @@ def test_erasure_takes_the_copy_too(sqlite_bench, erased):
     bench = caching(sqlite_bench, fresh="5m")
     first = look_up(bench)
     if erased == "run":
-        retention.erase_run(bench.system, bench.admin, first.id, "Asked for.")
+        retention.erase_run(bench.system.gateway, bench.admin, first.id, "Asked for.")
     else:
         erase_values(bench.system, bench.admin, "Asked for.", values=[EMAIL])
     look_up(bench)

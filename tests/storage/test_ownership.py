@@ -65,7 +65,7 @@ def test_each_table_with_rows_about_a_run_is_erased_with_it_or_has_a_reason_not_
         if isinstance(statement, sa.Delete):
             deleted_from.add(statement.table.name)
 
-    erase_run(system, admin, run.id, "Asked to.")
+    erase_run(system.gateway, admin, run.id, "Asked to.")
 
     about_runs = {table.name for table in declared_tables() if "run_id" in table.c}
     assert about_runs - deleted_from == set(OUTLIVES_ITS_RUN)

@@ -97,7 +97,7 @@ def build_bundle(
     try:
         summary = summarise(entries)
         ending = {"stream": run_id, "seq": last.seq, "hash": last.hash.hex()}
-        head = signer.state(Head, tenant=tenant, size=size, root=checkpoint.root, time=time, **ending)
+        head = signer.sign_statement(Head, tenant=tenant, size=size, root=checkpoint.root, time=time, **ending)
     except (ValueError, LookupError, TypeError, AttributeError):
         raise LogDamaged(tenant, f"events of {run_id} cannot be read") from None
     referenced = {version: kind for kind, versions in summary.versions.items() for version in versions}

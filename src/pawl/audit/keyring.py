@@ -83,7 +83,7 @@ class Signer:
     def transit_key(self) -> str | None:
         return self.kept.transit if isinstance(self.kept, _InTransit) else None
 
-    def state(self, kind: type[_T], **fields: Any) -> _T:
+    def sign_statement(self, kind: type[_T], **fields: Any) -> _T:
         """Build and sign a statement. This may call a server, so never do it within a write."""
         if self.store.transit_key and not self.transit_key:
             raise KeyNotMoved("The signing key", self.store.path, self.store.transit_key)

@@ -186,7 +186,7 @@ def sign_batch(
             raise LogDamaged(tenant, f"row {event_id} of its events has no hash")
         nodes += frontier.append(entry_hash)
     root, time = frontier.root.hex(), stamp(clock())
-    checkpoint = signer.state(Checkpoint, tenant=tenant, size=frontier.size, root=root, time=time)
+    checkpoint = signer.sign_statement(Checkpoint, tenant=tenant, size=frontier.size, root=root, time=time)
     return SignedBatch(events, tree.tiles_with(nodes), tree.latest_checkpoint(), checkpoint)
 
 

@@ -62,7 +62,7 @@ class Tail:
         with self._database.read() as connection:
             after, newest, restore = self.position(connection), newest_id(connection), last_restore(connection)
         if after is None and self._from_now:
-            self._database.write(lambda transaction: self.keep(transaction, Batch([], newest, False, restore)))
+            self._database.write(lambda transaction: self.save_position(transaction, Batch([], newest, False, restore)))
             after = newest
         after = after or 0
         if newest <= after or (through := settled_through(self._database, after, span)) == after:
@@ -75,7 +75,7 @@ class Tail:
         position: int | None = connection.scalar(_POSITION, {"name": self._name})
         return position
 
-    def keep(self, transaction: Transaction, batch: Batch) -> bool:
+    def save_position(self, transaction: Transaction, batch: Batch) -> bool:
         """Save a batch's position, or return False if a restore has happened since it was read.
 
         Call this before taking any lock that a restore takes.

@@ -17,7 +17,7 @@ from pawl.gateway.masking.vault import MAX_VALUES
 
 class ReadableDraft(Protocol):
     @property
-    def footprint(self) -> RunScope: ...
+    def scope(self) -> RunScope: ...
 
     def text(self, lead_in: float) -> str: ...
 
@@ -29,7 +29,7 @@ class AnswerDraft:
     peek: Peek
     shown: Mapping[str, str]
     """The run's placeholder for each one that the model was shown."""
-    footprint: RunScope
+    scope: RunScope
 
     def text(self, lead_in: float) -> str:
         """Return the text so far. It is not masked yet, so only the run's requester may read it."""
@@ -52,9 +52,9 @@ class Drafts:
         return self._by_run.get(run_id)
 
     @contextmanager
-    def offering(self, run_id: str, footprint: RunScope, shown: Mapping[str, str]) -> Iterator[Callable[[Peek], None]]:
+    def offering(self, run_id: str, scope: RunScope, shown: Mapping[str, str]) -> Iterator[Callable[[Peek], None]]:
         def offer(peek: Peek) -> None:
-            self._by_run[run_id] = AnswerDraft(peek, shown, footprint)
+            self._by_run[run_id] = AnswerDraft(peek, shown, scope)
 
         try:
             yield offer

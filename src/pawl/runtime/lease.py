@@ -55,7 +55,7 @@ async def lease(state: Path, database: Database, purpose: str) -> AsyncIterator[
         session = _SessionLease(database)
         try:
             await asyncio.to_thread(session.renew)
-            async with in_background(session.keep()):
+            async with in_background(session.keep_renewing()):
                 yield
         finally:
             session.release()
@@ -108,7 +108,7 @@ class _SessionLease:
         self._database = database
         self._connection: sa.Connection | None = None
 
-    async def keep(self) -> None:
+    async def keep_renewing(self) -> None:
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
             await asyncio.to_thread(self.renew)

@@ -32,7 +32,7 @@ def finished(bench, task="Refund.", user=None):
 
 
 def erase(bench, run_id, **options):
-    return retention.erase_run(bench.system, bench.admin, run_id, "Asked to.", **options)
+    return retention.erase_run(bench.system.gateway, bench.admin, run_id, "Asked to.", **options)
 
 
 def rows(bench, table, **where):
@@ -107,7 +107,7 @@ def test_only_a_run_at_rest_is_erased(bench):
     with pytest.raises(Conflict, match="in doubt"):
         erase(bench, doubtful.id, dry_run=True)
     bench.pass_time(days=2)
-    assert retention.erase_older(bench.system, bench.admin, "1d", "Old.").unsettled == 1
+    assert retention.erase_older(bench.system.gateway, bench.admin, "1d", "Old.").unsettled == 1
     control.resolve_doubt(bench.system, bench.admin, doubtful.id, doubtful.doubts[0].call, "happened")
     assert erase(bench, doubtful.id).erased == 1
 
@@ -129,17 +129,19 @@ def test_holds_cover_their_scope_until_released(bench):
     system, admin = bench.system, bench.admin
     named, cys, free = finished(bench), finished(bench, user=bench.user("cy")), finished(bench)
     acted_in = control.kill_run(system, bench.user("di", "operator"), bench.start()).id
-    holds.place_hold(system, bench.user("zed", "admin", tenant="acme"), "tenant", None, "Another tenant's case.")
+    holds.place_hold(
+        system.gateway, bench.user("zed", "admin", tenant="acme"), "tenant", None, "Another tenant's case."
+    )
     for scope, target in (("run", named), ("user", "Cy"), ("user", "di")):
-        holds.place_hold(system, admin, scope, target, "Case 7.")
-    everything = holds.place_hold(system, admin, "tenant", None, "Case 8.")
+        holds.place_hold(system.gateway, admin, scope, target, "Case 7.")
+    everything = holds.place_hold(system.gateway, admin, "tenant", None, "Case 8.")
     with pytest.raises(Conflict, match=everything.id):
         erase(bench, free)
     released = holds.release_hold(system.gateway, admin, everything.id)
     assert holds.release_hold(system.gateway, admin, everything.id) == released
     assert len(holds.list_holds(system.gateway, admin).items) == 3
     bench.pass_time(days=2)
-    report = retention.erase_older(system, admin, "1d", "Old.")
+    report = retention.erase_older(system.gateway, admin, "1d", "Old.")
     assert (report.runs, report.held) == ([free], 3)
     assert remaining(bench) == {named, cys, acted_in}
     assert verify_journal(system, admin).ok
@@ -158,7 +160,7 @@ def test_an_erasure_waits_for_a_hold_that_is_being_placed(bench, monkeypatch):
 
     monkeypatch.setattr(system.gateway, "administer", linger)
     with ThreadPoolExecutor() as pool:
-        placed = pool.submit(holds.place_hold, system, admin, "run", run_id, "Case 7.")
+        placed = pool.submit(holds.place_hold, system.gateway, admin, "run", run_id, "Case 7.")
         assert placing.wait(30)
         with pytest.raises(Conflict, match="legal hold"):
             erase(bench, run_id)
@@ -171,9 +173,9 @@ def test_age_tenant_and_dry_run(bench, monkeypatch):
     kept = {bench.start(), finished(bench, user=bench.user("zed", tenant="acme"))}
     bench.pass_time(days=31)
     kept.add(finished(bench))
-    assert retention.erase_older(bench.system, bench.admin, "30d", "", dry_run=True).runs == old
+    assert retention.erase_older(bench.system.gateway, bench.admin, "30d", "", dry_run=True).runs == old
     assert remaining(bench) == kept | set(old)
-    assert retention.erase_older(bench.system, bench.admin, "30d", "Old.").runs == old
+    assert retention.erase_older(bench.system.gateway, bench.admin, "30d", "Old.").runs == old
     assert remaining(bench) == kept
 
 
@@ -182,7 +184,7 @@ def test_retention_goes_on_in_every_tenant_past_holds_and_damage(bench, monkeypa
     bench.settings["retention"] = "30d"
     damaged, held = finished(bench), finished(bench)
     finished(bench, PRIVATE, bench.user("zed", tenant="acme"))
-    hold = holds.place_hold(bench.system, bench.admin, "run", held, "Case 7.")
+    hold = holds.place_hold(bench.system.gateway, bench.admin, "run", held, "Case 7.")
     damage = sa.update(tables.events).filter_by(stream=damaged).values(payload="{")
     bench.system.database.write(lambda transaction: transaction.connection.execute(damage))
     bench.pass_time(days=31)
@@ -197,7 +199,7 @@ def test_refusals(sqlite_bench):
     bench = sqlite_bench
     system, admin, run_id = bench.system, bench.admin, finished(bench)
     auditor, stranger = bench.user("audrey", "auditor"), bench.user("zed", "admin", tenant="acme")
-    hold = holds.place_hold(system, admin, "user", "audrey", "Case 7.")
+    hold = holds.place_hold(system.gateway, admin, "user", "audrey", "Case 7.")
     refused = [
         (Forbidden, retention.erase_run, auditor, run_id, "Why."),
         (Forbidden, holds.place_hold, auditor, "tenant", None, "Why."),
@@ -213,7 +215,7 @@ def test_refusals(sqlite_bench):
     ]
     for error, operation, *arguments in refused:
         with pytest.raises(error):
-            operation(system.gateway if operation in (holds.release_hold, holds.list_holds) else system, *arguments)
+            operation(system.gateway, *arguments)
 
 
 def test_routes(sqlite_bench):
@@ -248,7 +250,7 @@ def test_the_later_runs_that_were_shown_a_run_go_with_it_or_are_named(bench):
         bench.run(say("Noted."), task=PRIVATE if number == 1 else "Next.", conversation="main").id
         for number in range(5)
     )
-    hold = holds.place_hold(bench.system, bench.admin, "run", held, "Case 1")
+    hold = holds.place_hold(bench.system.gateway, bench.admin, "run", held, "Case 1")
 
     preview = erase(bench, erased, dry_run=True)
     assert (preview.runs, preview.copies_in, len(remaining(bench))) == ([erased, second], [held], 5)

@@ -166,7 +166,7 @@ def test_a_pin_holds_for_later_versions_and_outlasts_its_runs(bench):
 
     work(bench, 1, ())  # erased before it is measured
     bench.pass_time(days=2)
-    retention.erase_older(bench.system, bench.admin, "1d", "Old.")
+    retention.erase_older(bench.system.gateway, bench.admin, "1d", "Old.")
     raised(bench)
     with bench.system.database.read() as connection:
         assert connection.execute(sa.select(samples)).all() == []

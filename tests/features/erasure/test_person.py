@@ -157,7 +157,7 @@ def test_archives_are_searched_within_archives_and_one_without_text_is_not_calle
 
 def test_what_remains_is_named_with_its_cause_and_goes_once_that_is_gone(bench):
     held, free = look_up(bench, CLEAR), look_up(bench, CLEAR)
-    hold = holds.place_hold(bench.system, bench.admin, "run", held, f"Case {CLEAR}")
+    hold = holds.place_hold(bench.system.gateway, bench.admin, "run", held, f"Case {CLEAR}")
     waiting = bench.run(call("refund", amount=500), task=f"Refund {EMAIL}").id
     make_backup(bench.system, bench.root.parent / "old.backup") if "database" not in bench.settings else None
 
@@ -184,7 +184,7 @@ def test_only_what_was_shown_is_destroyed_and_a_new_hold_is_respected(sqlite_ben
     shown, held = look_up(bench, CLEAR), look_up(bench, EMAIL)
     plan = erasure.plan_erasure(bench.system, bench.admin, [NAME, EMAIL], None)
     new = look_up(bench, CLEAR)
-    holds.place_hold(bench.system, bench.admin, "run", held, "Case 1")
+    holds.place_hold(bench.system.gateway, bench.admin, "run", held, "Case 1")
 
     receipt = erasure.carry_out(bench.system, bench.admin, plan, "Request 7")
 
@@ -255,7 +255,7 @@ def test_a_user_loses_their_runs_and_memory_and_the_record_of_their_acts_remains
 
 def test_the_reason_for_an_earlier_erasure_can_be_erased(bench):
     run_id = bench.run(say("Done.")).id
-    retention.erase_run(bench.system, bench.admin, run_id, f"See {CLEAR}")
+    retention.erase_run(bench.system.gateway, bench.admin, run_id, f"See {CLEAR}")
 
     receipt = erase(bench, NAME, reason="ZORVATH asked, and so did quilla zorvath")
 
@@ -361,7 +361,7 @@ def test_erasing_only_masked_values_lists_the_rest_and_exits_with_1(sqlite_bench
 def test_the_command_shows_asks_and_reports(sqlite_bench):
     bench = sqlite_bench
     held, free = look_up(bench, CLEAR), look_up(bench, CLEAR)
-    hold = holds.place_hold(bench.system, bench.admin, "run", held, "Case 1")
+    hold = holds.place_hold(bench.system.gateway, bench.admin, "run", held, "Case 1")
     command = ("erase", "--value", NAME, "--reason", "Request 7")
 
     assert f"would erase   1 whole run: {free}" in pawl(bench.root, *command, "--dry-run").stdout
@@ -381,7 +381,7 @@ def test_the_command_shows_asks_and_reports(sqlite_bench):
 
 def test_a_totals_party_and_a_removed_documents_name_are_erased_and_the_total_still_counts(sqlite_bench):
     bench, library = sqlite_bench, Library(sqlite_bench)
-    retention.erase_run(bench.system, bench.admin, bench.run(call("refund", amount=5), say("Done.")).id, "Old")
+    retention.erase_run(bench.system.gateway, bench.admin, bench.run(call("refund", amount=5), say("Done.")).id, "Old")
     total = {"sum": "args.amount", "per": "args.to", "within": "7d", "above": 100}
     bench.rules.append({"id": "per-payee", "tools": ["refund"], "total": total, "decision": "deny"})
     bench.restart()  # the new total cannot count the erased refund, so it takes figures

@@ -53,8 +53,8 @@ def test_an_erased_person_stays_erased(bench):
     with_file = bench.run(call("lookup"), say("Done."), task=f"For {EMAIL}")
     plant(bench, other, f"See {CLEAR}", key="a")
     items = {plant(bench, other, f"Write to {EMAIL}", key="b"), plant(bench, other, "Likes tea", key="c")}
-    retention.erase_run(bench.system, bench.admin, look_up(bench, "old"), f"See {CLEAR}")
-    holds.place_hold(bench.system, bench.admin, "user", bench.approver.id, f"Case {CLEAR}")
+    retention.erase_run(bench.system.gateway, bench.admin, look_up(bench, "old"), f"See {CLEAR}")
+    holds.place_hold(bench.system.gateway, bench.admin, "user", bench.approver.id, f"Case {CLEAR}")
     path = back_up(bench)
     assert erase(bench, NAME, EMAIL).complete
 
@@ -87,7 +87,7 @@ def test_runs_that_were_unfinished_in_the_backup_are_erased_too(sqlite_bench, er
     path = back_up(bench)
     control.kill_run(bench.system, bench.admin, parent)
     until(lambda: stored(bench, tables.runs.c.wake_at) == {None})
-    retention.erase_run(bench.system, bench.admin, parent if erased == "tree" else child, "Asked.")
+    retention.erase_run(bench.system.gateway, bench.admin, parent if erased == "tree" else child, "Asked.")
 
     assert restore(bench, path).erased == {"run": 2 if erased == "tree" else 1}
     assert stored(bench, tables.approvals.c.id) == set()
@@ -117,11 +117,11 @@ def test_holds_follow_the_replaced_database_and_do_not_bring_back_what_was_erase
     system, admin = bench.system, bench.admin
     gone, kept = look_up(bench, "one"), look_up(bench, "two")
     plant(bench, kept, "Likes tea")
-    first = holds.place_hold(system, admin, "run", gone, "Case 1")
+    first = holds.place_hold(system.gateway, admin, "run", gone, "Case 1")
     path = back_up(bench)
     holds.release_hold(system.gateway, admin, first.id)
-    retention.erase_run(system, admin, gone, "Asked.")
-    second = holds.place_hold(system, admin, "tenant", None, "Case 2")
+    retention.erase_run(system.gateway, admin, gone, "Asked.")
+    second = holds.place_hold(system.gateway, admin, "tenant", None, "Case 2")
     memory.delete_all(system.gateway, bench.requester)
 
     erasures = restore(bench, path)
@@ -165,7 +165,7 @@ def test_an_erasure_that_cannot_be_repeated_is_named_and_the_restore_goes_on(sql
 def test_a_restore_that_is_cut_short_brings_nothing_back(sqlite_bench, monkeypatch):
     bench = sqlite_bench
     run_id, path = look_up(bench, CLEAR), back_up(bench)
-    retention.erase_run(bench.system, bench.admin, run_id, "Asked.")
+    retention.erase_run(bench.system.gateway, bench.admin, run_id, "Asked.")
     with monkeypatch.context() as patch:
         patch.setattr(restoring, "forget_sign_ins", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
@@ -178,7 +178,7 @@ def test_a_restore_that_is_cut_short_brings_nothing_back(sqlite_bench, monkeypat
 def test_the_command_says_what_it_repeated_and_when_it_cannot_know(sqlite_bench):
     bench = sqlite_bench
     run_id, path = look_up(bench, CLEAR), back_up(bench)
-    retention.erase_run(bench.system, bench.admin, run_id, "Asked.")
+    retention.erase_run(bench.system.gateway, bench.admin, run_id, "Asked.")
     bench.stop()
 
     def said(*options):

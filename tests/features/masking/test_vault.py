@@ -85,7 +85,7 @@ def test_a_run_under_way_cannot_send_an_erased_value_and_never_reuses_its_placeh
 def test_a_legal_hold_keeps_a_runs_values(sqlite_bench):
     bench = sqlite_bench
     kept, free = bench.start(EMAIL), bench.start(EMAIL)
-    holds.place_hold(bench.system, bench.admin, "run", kept, "Case 1")
+    holds.place_hold(bench.system.gateway, bench.admin, "run", kept, "Case 1")
     report = erase_values(bench.system, bench.admin, "Asked", values=[EMAIL])
 
     assert (report.runs, report.held, task_of(bench, kept)) == ([free], 1, EMAIL)
@@ -105,7 +105,7 @@ def test_neither_the_encrypted_value_nor_the_reason_leaves_it_in_the_files(sqlit
 
 def test_erasing_a_run_takes_its_values_and_spares_those_of_the_run_before_it(bench):
     first, second = (bench.run(say("Noted."), task=EMAIL, conversation="main") for _ in range(2))
-    retention.erase_run(bench.system, bench.admin, second.id, "Old")
+    retention.erase_run(bench.system.gateway, bench.admin, second.id, "Old")
 
     assert (len(sealed(bench)), task_of(bench, first.id)) == (1, EMAIL)
 

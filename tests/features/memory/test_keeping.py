@@ -84,7 +84,7 @@ def test_what_goes_unused_expires_before_and_with_the_servers_sweep(mind):
 def test_a_legal_hold_keeps_what_is_deleted_replaced_or_erased_but_no_run_gets_it(stored_mind):
     mind, bench, system = stored_mind, stored_mind.bench, stored_mind.bench.system
     cat, _ = mind.plant("Has a cat."), mind.plant("Writes from zq@corp.test.", key="address")
-    hold = holds.place_hold(system, bench.admin, "run", mind.source, "A dispute.")
+    hold = holds.place_hold(system.gateway, bench.admin, "run", mind.source, "A dispute.")
     mind.plant("Writes from home.", key="address")
 
     assert memory.delete_memory(system.gateway, bench.requester, cat).held == 1
@@ -107,7 +107,7 @@ def test_erasing_a_run_takes_what_it_remembered(mind, by, left):
     )
     bench.pass_time(days=2)
     if by == "admin":
-        retention.erase_run(bench.system, bench.admin, mind.source, "Asked.")
+        retention.erase_run(bench.system.gateway, bench.admin, mind.source, "Asked.")
     else:
         bench.serve()
 

@@ -229,4 +229,6 @@ def test_erasing_a_run_names_the_runs_that_recalled_its_words(mind):
     reader = mind.run("How does the gym locker open?")
     mind.run("Refund order 7.")
 
-    assert retention.erase_run(mind.bench.system, mind.bench.admin, writer.id, "Asked.").copies_in == [reader.id]
+    assert retention.erase_run(mind.bench.system.gateway, mind.bench.admin, writer.id, "Asked.").copies_in == [
+        reader.id
+    ]

@@ -162,7 +162,7 @@ def test_a_run_that_began_before_the_range_keeps_its_state_and_its_total(b):
 
 def test_what_erasure_leaves_undecided(b):
     blind, gone, _ = (b.run(call("mail", to="[EMAIL_1]"), DONE, task=f"Write to {to}") for to in (MEI, MEI, EVE))
-    retention.erase_run(b.system, b.admin, gone.id, "Old")
+    retention.erase_run(b.system.gateway, b.admin, gone.id, "Old")
     erase_values(b.system, b.admin, "Asked", values=[MEI])
     report = replay(b, OUTSIDE)
 

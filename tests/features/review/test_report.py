@@ -38,7 +38,7 @@ def test_it_gives_the_last_week_of_one_tenant(bench):
     stranger = bench.user("zed", "admin", tenant="other")
     killed(bench, 1, stranger)
     switches.set_switch(bench.system, stranger, "tool", "note", "pause", "Theirs.")
-    retention.erase_run(bench.system, bench.admin, killed(bench, 2)[0], "Asked.")
+    retention.erase_run(bench.system.gateway, bench.admin, killed(bench, 2)[0], "Asked.")
     approved(bench, after=60)
     made = fill(bench)
     bench.run(call("wire"), say("That is next week's."))

@@ -170,12 +170,12 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
     owner = bench.user("own", "user", "senior")
     early, late, judged = killed(bench, 3, owner)
     secret = bench.run(call("refund", amount="x"), say("No."), user=owner).id
-    retention.erase_run(bench.system, bench.admin, early, "Asked.")
+    retention.erase_run(bench.system.gateway, bench.admin, early, "Asked.")
     assert set(drawn(bench)) == {late, judged, secret}
     for run in (secret, judged):
         queue.record_verdict(bench.system, senior, run, "concern", "About the merger.")
     for run in (late, judged):
-        retention.erase_run(bench.system, bench.admin, run, "Asked.")
+        retention.erase_run(bench.system.gateway, bench.admin, run, "Asked.")
 
     def found(user):
         return [

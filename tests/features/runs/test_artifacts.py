@@ -53,7 +53,7 @@ def test_content_is_encrypted_survives_a_rotation_and_is_erased_with_its_run(ben
     assert stored(bench) != [before]
     assert open_artifact(bench.system, bench.requester, run_id, file.id).content == PAGE.encode()
 
-    retention.erase_run(bench.system, bench.admin, run_id, "Asked for.")
+    retention.erase_run(bench.system.gateway, bench.admin, run_id, "Asked for.")
     assert stored(bench) == []
 
 

@@ -44,6 +44,6 @@ def test_only_the_newest_runs_are_shown_and_no_erased_one(sqlite_bench):
     made = [bench.run(say("Noted."), task=task, conversation="main") for task in ("One.", "Two.", "Three.")]
     assert said(bench) == ["Two.", "Noted.", "Three."]
 
-    retention.erase_run(bench.system, bench.admin, made[2].id, "Asked for.")
+    retention.erase_run(bench.system.gateway, bench.admin, made[2].id, "Asked for.")
     bench.run(say("Noted."), task="Four.", conversation="main")
     assert said(bench) == ["Two.", "Noted.", "Four."]

@@ -117,7 +117,7 @@ def test_names_and_payloads_go_by_choice_masked_and_up_to_a_class(sqlite_bench, 
     bench.files["agents/hr.yaml"] = {"name": "hr", "instructions": "Help.", "classification": "confidential"}
     bench.settings["models"]["default"]["ceiling"] = "confidential"
     erased = bench.run(say("Hello."), task="Forget this.")
-    retention.erase_run(bench.system, bench.admin, erased.id, "Asked.")
+    retention.erase_run(bench.system.gateway, bench.admin, erased.id, "Asked.")
     bench.stop()
     bench.start("Mail ops@corp.test \u2028\x1b[2J\n你好")
     bench.start("Salaries.", agent="hr", user=bench.user("cy", "user", "auditor"))

@@ -180,7 +180,7 @@ def test_an_outage_or_a_wrong_setting_loses_nothing_and_repeats_nothing(sqlite_b
     bench = traced(sqlite_bench, collector)
     erased = bench.run(say("Gone."))
     bench.run(call("lookup"), say("Done."))
-    retention.erase_run(bench.system, bench.admin, erased.id, "Asked to.")
+    retention.erase_run(bench.system.gateway, bench.admin, erased.id, "Asked to.")
     tally = ExportCounts()
     exporter = SpanExporter(bench.system, bench.system.workspace.settings.of(TelemetrySettings).telemetry.otlp, tally)
     for status, headers, advice in [

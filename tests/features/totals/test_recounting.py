@@ -51,7 +51,7 @@ def total(bench):
 
 def erase_a_refund(bench, amount, **arguments):
     run = bench.run(call("refund", amount=amount, **arguments), say("Done."))
-    retention.erase_run(bench.system, bench.admin, run.id, "Asked for.")
+    retention.erase_run(bench.system.gateway, bench.admin, run.id, "Asked for.")
 
 
 def enter(bench, amount, *party, rule="cap"):

@@ -61,7 +61,9 @@ def _report(key: str, attempt: Callable[[], str]) -> KeyReport:
 
 def _examine_signing(gateway: Gateway) -> str:
     signer = signing_key.signer(gateway)
-    signer.state(Checkpoint, tenant=DEFAULT_TENANT, size=0, root=bytes(32).hex(), time=stamp(gateway.journal.clock()))
+    signer.sign_statement(
+        Checkpoint, tenant=DEFAULT_TENANT, size=0, root=bytes(32).hex(), time=stamp(gateway.journal.clock())
+    )
     with gateway.database.read() as connection:
         last = MerkleTree(connection, DEFAULT_TENANT).latest_checkpoint()
     if last and (objection := signer.trust.why_untrusted(last, DEFAULT_TENANT)):

@@ -139,16 +139,16 @@ def _terms(query: Search) -> Search:
 def erase_runs(system: SystemDep, caller: Caller, body: Erasure) -> ErasureReport:
     """Destroy a finished run and the later ones that were shown it, or all runs older than a duration."""
     if body.run is not None and body.older_than is None:
-        return retention.erase_run(system, caller, body.run, body.reason, dry_run=body.dry_run)
+        return retention.erase_run(system.gateway, caller, body.run, body.reason, dry_run=body.dry_run)
     if body.older_than is not None and body.run is None:
-        return retention.erase_older(system, caller, body.older_than, body.reason, dry_run=body.dry_run)
+        return retention.erase_older(system.gateway, caller, body.older_than, body.reason, dry_run=body.dry_run)
     raise InvalidRequest("Give exactly one of 'run' and 'older_than'.", code="conflicting_options")
 
 
 @retention_router.post("/holds", status_code=201, responses=documented(404, 410))
 def place_hold(system: SystemDep, caller: Caller, body: NewHold) -> Hold:
     """Place a legal hold. Once this answers, nothing that it covers is erased."""
-    return holds.place_hold(system, caller, body.scope, body.target, body.reason)
+    return holds.place_hold(system.gateway, caller, body.scope, body.target, body.reason)
 
 
 @retention_router.get("/holds")

@@ -251,9 +251,9 @@ def erase(
     if not (dry_run or reason.strip()):
         raise typer.BadParameter("say why, for those who find the run gone.", param_hint="--reason")
     if older_than is None:
-        report = erase_run(ctx.system, ctx.caller, run_id or "", reason, dry_run=dry_run)
+        report = erase_run(ctx.system.gateway, ctx.caller, run_id or "", reason, dry_run=dry_run)
     else:
-        report = erase_older(ctx.system, ctx.caller, older_than, reason, dry_run=dry_run)
+        report = erase_older(ctx.system.gateway, ctx.caller, older_than, reason, dry_run=dry_run)
     ctx.print_fields(
         report,
         ("would erase" if dry_run else "erased", report.erased),
@@ -288,7 +288,7 @@ def hold(
     scope: HoldScope = "run" if user is None else "user"
     if everything:
         scope = "tenant"
-    _print_hold(ctx, place_hold(ctx.system, ctx.caller, scope, run_id or user, reason))
+    _print_hold(ctx, place_hold(ctx.system.gateway, ctx.caller, scope, run_id or user, reason))
 
 
 @command(app)

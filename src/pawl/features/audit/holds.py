@@ -15,7 +15,6 @@ from pawl.domain.views import Page
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import require_run
-from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 
@@ -33,19 +32,19 @@ class Hold(Frozen):
     released_at: datetime | None
 
 
-def place_hold(system: System, caller: User, scope: HoldScope, target: str | None, reason: str) -> Hold:
+def place_hold(gateway: Gateway, caller: User, scope: HoldScope, target: str | None, reason: str) -> Hold:
     """Place a legal hold. Once this returns, not even an erasure under way erases what it covers."""
-    system.access.require(caller, "manage the audit log")
+    gateway.access.require(caller, "manage the audit log")
     reason = inputs.text("reason", reason, required=True)
 
     def commit(transaction: Transaction) -> Hold:
         transaction.lock(locks.HOLDS, caller.tenant)
-        checked = _checked_target(system, transaction.connection, caller, scope, target)
+        checked = _checked_target(gateway, transaction.connection, caller, scope, target)
         event = HoldPlaced(hold=new_id("hold"), scope=scope, target=checked, reason=reason, by=caller.id)
-        system.gateway.administer(transaction, caller, event)
+        gateway.administer(transaction, caller, event)
         return _find(transaction.connection, caller, event.hold)
 
-    return system.database.write(commit)
+    return gateway.database.write(commit)
 
 
 def release_hold(gateway: Gateway, caller: User, hold_id: str, reason: str = "") -> Hold:
@@ -77,7 +76,7 @@ def list_holds(
 
 
 def _checked_target(
-    system: System, connection: sa.Connection, caller: User, scope: HoldScope, target: str | None
+    gateway: Gateway, connection: sa.Connection, caller: User, scope: HoldScope, target: str | None
 ) -> str:
     """Check that a hold's target exists, since a misspelt one would protect nothing."""
     if scope == "tenant":
@@ -87,7 +86,7 @@ def _checked_target(
     if not target:
         raise InvalidRequest(f"The scope {scope} needs a target: the id of the {scope}.", code="value_required")
     if scope == "run":
-        require_run(system.gateway, connection, caller, target)
+        require_run(gateway, connection, caller, target)
         return target
     for spelling in (inputs.user_id(target), target.lower()):
         if find_actor(connection, caller.tenant, spelling):

@@ -41,7 +41,9 @@ async def apply_retention(system: System) -> None:
 
     async def erase() -> None:
         # Never a rewrite of the file: it holds up every write, and so an operator's kill, at a time that nobody chose.
-        if await erase_expired(system, retention) and not await asyncio.to_thread(erasure.empty_log, system.database):
+        if await erase_expired(system.gateway, retention) and not await asyncio.to_thread(
+            erasure.empty_log, system.database
+        ):
             log.warning("erased text is still in the database's write-ahead log")
 
     await repeat(erase, RETENTION_SECONDS)

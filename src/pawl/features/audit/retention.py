@@ -23,9 +23,9 @@ from pawl.domain.values import Frozen, stamp
 from pawl.features.erasure.receipts import MAX_LISTED
 from pawl.features.memory import queries as memory_queries
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import require_run
 from pawl.runtime.switch_store import active_switches
-from pawl.runtime.system import System
 from pawl.storage.database import Database
 from pawl.workspace.fields import parse_duration
 
@@ -54,40 +54,40 @@ class ErasureReport(Frozen):
     """False if a long read or a full disk kept the old text in SQLite's files. Erasing again finishes the job."""
 
 
-def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
+def erase_run(gateway: Gateway, caller: User, run_id: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
     """Erase a run, its children, and the later runs of its conversation that hold a copy of its words.
 
     Raises `Conflict` if the run itself is held or not at rest. Erasing it again erases the copies that had to wait.
     """
-    sweep, tree = _authorised(system, caller, reason, dry_run), list[str]()
-    with suppress(Gone), system.database.read() as connection:
-        require_run(system.gateway, connection, caller, run_id)
+    sweep, tree = _authorised(gateway, caller, reason, dry_run), list[str]()
+    with suppress(Gone), gateway.database.read() as connection:
+        require_run(gateway, connection, caller, run_id)
         tree = list(tree_ids(connection, run_id))
         for each in tree:  # so that it is not left half erased
             erasure.require_erasable(connection, replay(read_entries(connection, each)))
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         recalling = memory_queries.runs_that_recalled(connection, caller.tenant, tree)
     for each in reversed(tree):
         sweep.erase(caller.tenant, each)
-    later = [each for each, shown in erasure.continuations(system.database, caller.tenant, run_id) if run_id in shown]
-    with system.database.read() as connection:
+    later = [each for each, shown in erasure.continuations(gateway.database, caller.tenant, run_id) if run_id in shown]
+    with gateway.database.read() as connection:
         copies = [each for top in later for each in reversed(tree_ids(connection, top))]
     kept = [each for each in copies if not sweep.erase_if_possible(caller.tenant, each)]
     return sweep.finish(copies_in=sorted({*kept, *recalling.difference(tree, copies)}))
 
 
-def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
+def erase_older(gateway: Gateway, caller: User, age: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
     """Erase the tenant's finished runs whose last event is older than `age`, such as 90d, and searches that old."""
-    sweep = _authorised(system, caller, reason, dry_run)
+    sweep = _authorised(gateway, caller, reason, dry_run)
     if not age.strip()[-1:].isalpha():  # elsewhere a bare number is seconds, which here would erase everything
         raise InvalidRequest(f"The age {age[:80]!r} has no unit. Write it like 90d.", code="invalid_duration")
     try:
-        cutoff = _ago(system.journal, parse_duration(age))
+        cutoff = _ago(gateway.journal, parse_duration(age))
     except ValueError as error:
         raise InvalidRequest(str(error), code="invalid_duration") from None
     while sweep.advance(caller.tenant, cutoff):
         pass
-    for tenant, note_id in _searches_made_by(system.database, cutoff, caller.tenant):
+    for tenant, note_id in _searches_made_by(gateway.database, cutoff, caller.tenant):
         sweep.erase_search(tenant, note_id)
     return sweep.finish()
 
@@ -101,14 +101,16 @@ def is_suspended(database: Database) -> bool:
         return any(switch.scope == "all" for switch in active_switches(connection))
 
 
-async def erase_expired(system: System, retention: float) -> int:
+async def erase_expired(gateway: Gateway, retention: float) -> int:
     """Erase the runs and searches of every tenant that are older than `retention` seconds. Return how many."""
-    sweep, cutoff = _Sweep(system, "retention", KERNEL), _ago(system.journal, retention)
+    sweep, cutoff = _Sweep(gateway, "retention", KERNEL), _ago(gateway.journal, retention)
     try:
-        while await asyncio.to_thread(lambda: not is_suspended(system.database) and sweep.advance(ALL_TENANTS, cutoff)):
+        while await asyncio.to_thread(
+            lambda: not is_suspended(gateway.database) and sweep.advance(ALL_TENANTS, cutoff)
+        ):
             pass
-        for tenant, note_id in await asyncio.to_thread(_searches_made_by, system.database, cutoff):
-            if await asyncio.to_thread(is_suspended, system.database):
+        for tenant, note_id in await asyncio.to_thread(_searches_made_by, gateway.database, cutoff):
+            if await asyncio.to_thread(is_suspended, gateway.database):
                 break
             await asyncio.to_thread(sweep.erase_search, tenant, note_id)
     except Unavailable as error:
@@ -121,7 +123,7 @@ async def erase_expired(system: System, retention: float) -> int:
 
 @dataclass
 class _Sweep:
-    system: System
+    gateway: Gateway
     reason: str
     actor: str
     dry_run: bool = False
@@ -136,7 +138,7 @@ class _Sweep:
     def advance(self, tenants: Tenants, cutoff: datetime) -> bool:
         """Erase the next batch of the runs that had ended by `cutoff`. Return False if there was none."""
         due = RunQuery(tenants, statuses=ENDED, updated_by=stamp(cutoff), after_id=self.after)
-        with self.system.database.read() as connection:
+        with self.gateway.database.read() as connection:
             batch = erasure.holds_on(connection, due, BATCH)
         for run_id, tenant, hold in batch:
             self.after = run_id
@@ -147,7 +149,7 @@ class _Sweep:
         return bool(batch)
 
     def erase(self, tenant: str, run_id: str) -> None:
-        journal, database = self.system.journal, self.system.database
+        journal, database = self.gateway.journal, self.gateway.database
         try:
             if self.dry_run:
                 with database.read() as connection:
@@ -166,7 +168,7 @@ class _Sweep:
 
     def erase_search(self, tenant: str, note_id: str) -> None:
         """Erase the text of a recorded search, unless it is held, damaged or gone already."""
-        journal, database = self.system.journal, self.system.database
+        journal, database = self.gateway.journal, self.gateway.database
         with suppress(erasure.UnderLegalHold, NotFound, ValueError):
             with database.read() as connection:  # outside a dry run, this only saves a transaction
                 notes.require_erasable_note(connection, tenant, note_id)
@@ -186,7 +188,7 @@ class _Sweep:
             unsettled=self.unsettled,
             unreadable=self.unreadable,
             copies_in=copies_in[:MAX_LISTED],
-            purged=self.dry_run or erasure.purge(self.system.database),
+            purged=self.dry_run or erasure.purge(self.gateway.database),
         )
 
     def erase_if_possible(self, tenant: str, run_id: str) -> bool:
@@ -206,10 +208,10 @@ class _Sweep:
         return False
 
 
-def _authorised(system: System, caller: User, reason: str, dry_run: bool) -> _Sweep:
-    system.access.require(caller, "manage the audit log")
-    reason = system.gateway.scanner.redact(inputs.text("reason", reason, required=not dry_run))
-    return _Sweep(system, reason, caller.actor, dry_run)
+def _authorised(gateway: Gateway, caller: User, reason: str, dry_run: bool) -> _Sweep:
+    gateway.access.require(caller, "manage the audit log")
+    reason = gateway.scanner.redact(inputs.text("reason", reason, required=not dry_run))
+    return _Sweep(gateway, reason, caller.actor, dry_run)
 
 
 def _ago(journal: Journal, seconds: float) -> datetime:

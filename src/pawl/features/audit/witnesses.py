@@ -33,7 +33,7 @@ class FolderWitness:
         self.path = path
         self.label = str(path)
 
-    def keep(self, checkpoint: Checkpoint) -> None:
+    def store(self, checkpoint: Checkpoint) -> None:
         path = self.path / checkpoint.tenant / file_name(checkpoint)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ class HttpWitness:
         self._url = urlsplit(url)
         self.label = self._url.hostname or ""  # the rest may hold a credential
 
-    def keep(self, checkpoint: Checkpoint) -> None:
+    def store(self, checkpoint: Checkpoint) -> None:
         import httpx2  # slow to import, and most workspaces never need it here
 
         from pawl.net.sender import HttpSender, NoAnswer
@@ -91,7 +91,7 @@ class Witnesses:
             try:
                 for checkpoint in checkpoints:
                     if self._given.get((witness, checkpoint.tenant)) != checkpoint:
-                        witness.keep(checkpoint)
+                        witness.store(checkpoint)
                         self._given[witness, checkpoint.tenant] = checkpoint
             except (OSError, PawlError) as error:
                 log.warning("a witness did not take a checkpoint", witness=witness.label, error=str(error))

@@ -82,7 +82,7 @@ def _advance(system: System) -> bool:
 
     def commit(ended: list[Ended], transaction: Transaction) -> bool:
         transaction.lock(locks.BASELINES)
-        if tail.position(transaction.connection) != began or not tail.keep(transaction, batch):
+        if tail.position(transaction.connection) != began or not tail.save_position(transaction, batch):
             return True  # another process was quicker, or has restored a backup
         _record(system, transaction, ended)
         return batch.more

@@ -166,7 +166,7 @@ class _Follower:
     def _is_switched_off(self, draft: ReadableDraft) -> bool:
         """Return whether a switch stops the run. A switch is acknowledged before each run has recorded it."""
         with self._system.database.read() as connection:
-            return strongest(active_switches(connection), draft.footprint) is not None
+            return strongest(active_switches(connection), draft.scope) is not None
 
     def _describe(self, event: EventView) -> str | None:
         payload = event.payload or {}

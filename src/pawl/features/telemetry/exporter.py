@@ -62,7 +62,7 @@ class SpanExporter:
         while parcel := await asyncio.to_thread(self._pack):
             if parcel.spans and not await self._deliver(parcel):
                 continue
-            await self._system.database.write_async(partial(self._tail.keep, batch=parcel.batch))
+            await self._system.database.write_async(partial(self._tail.save_position, batch=parcel.batch))
             if not parcel.batch.more:
                 break
         self._size = BATCH

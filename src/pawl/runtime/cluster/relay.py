@@ -32,7 +32,7 @@ _NOTIFY = f"SELECT pg_notify('{RELAY_CHANNEL}', payload) FROM unnest(%(payloads)
 @dataclass(frozen=True)
 class _RemoteDraft:
     id: str
-    footprint: RunScope
+    scope: RunScope
     written: str
     received_at: float = field(default_factory=time.monotonic)
 
@@ -113,8 +113,8 @@ class Relay:
                 watched.draft, watched.id, watched.sent = draft, secrets.token_hex(4), ""
             if draft and (text := draft.text(self._lead_in)) != watched.sent:
                 same, watched.sent = len(watched.sent) if text.startswith(watched.sent) else 0, text
-                footprint = asdict(draft.footprint) | {"tools": list(draft.footprint.tools)}
-                about = {"draft": run_id, "id": watched.id, "footprint": footprint}
+                scope = asdict(draft.scope) | {"tools": list(draft.scope.tools)}
+                about = {"draft": run_id, "id": watched.id, "footprint": scope}
                 for at in range(same, len(text), _PIECE):
                     yield about | {"at": at, "piece": text[at : at + _PIECE]}
 
@@ -149,9 +149,7 @@ class Relay:
                 before = copy.written if copy and copy.id == draft_id else ""
                 if run_id in self._read_at and at <= len(before):
                     text = before[:at] + piece
-                    footprint = RunScope(
+                    scope = RunScope(
                         **fields | {"tools": frozenset(fields["tools"]), "callers": tuple(fields["callers"])}
                     )
-                    self._copies[run_id] = _RemoteDraft(
-                        draft_id, footprint, before if before.startswith(text) else text
-                    )
+                    self._copies[run_id] = _RemoteDraft(draft_id, scope, before if before.startswith(text) else text)
