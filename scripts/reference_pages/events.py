@@ -22,6 +22,15 @@ and when, is in its envelope: see [Audit format](../audit-format.md).
 
 A field that holds its default is left out of the payload. A field with no default is always there.
 """
+_USUAL_MEANINGS = {
+    "by": "Who did it.",
+    "call": "The id of the tool call.",
+    "approval": "The id of the approval.",
+    "agent": "The agent's name.",
+    "tool": "The tool's name.",
+}
+"""What a field of an event means if it has no docstring of its own."""
+_IN_A_NOTE = "Typed text is stored in a [note](#note-events), and the payload holds the note's name in its place."
 _STREAMS = {
     "Run events": "These are in the stream of one run, which is named by the run's id.",
     "Administrative events": "These are in the tenant's stream `admin:TENANT`, which cannot be erased.",
@@ -82,9 +91,18 @@ def _describe(model: type[BaseModel], structures: _Structures) -> list[str]:
         default = ""
         if not field.is_required():
             default = f"`{json.dumps(to_jsonable_python(field.get_default(call_default_factory=True)))}`"
-        rows.append([f"`{name}`", _type(field.annotation, structures), default, field_docstring(model, name)])
+        rows.append([f"`{name}`", _type(field.annotation, structures), default, _meaning(model, name)])
     fields = table(["Field", "Type", "Default", "Meaning"], rows) if rows else "The payload has no fields."
     return [one_line(model.__doc__), fields]
+
+
+def _meaning(model: type[BaseModel], name: str) -> str:
+    meaning = field_docstring(model, name)
+    if issubclass(model, Event):
+        meaning = meaning or _USUAL_MEANINGS.get(name, "")
+    if issubclass(model, AdminEvent) and any(path.partition(".")[0] == name for path in model.typed_fields):
+        meaning += f" {_IN_A_NOTE}"
+    return meaning
 
 
 def _type(annotation: Any, structures: _Structures) -> str:
