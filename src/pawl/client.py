@@ -13,8 +13,8 @@ import httpx2
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.events import Status
 from pawl.domain.run import ENDED
+from pawl.domain.run_ids import read_traceparent
 from pawl.domain.switches import Mode, Scope
-from pawl.domain.traces import read_traceparent
 from pawl.domain.values import JsonObject
 from pawl.domain.views import ApprovalView, EventView, RunSummary, RunView, SwitchView
 from pawl.net.retry_after import parse_retry_after

@@ -19,7 +19,7 @@ from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict
 from pawl.domain.events import RunCreated, RunErased, ValuesErased
 from pawl.domain.run import UNFINISHED, Run
-from pawl.domain.trees import parent_of
+from pawl.domain.run_ids import parent_of
 from pawl.domain.users import KERNEL
 from pawl.storage import locks
 from pawl.storage.catalog import RunRows, declared

@@ -17,7 +17,7 @@ from pawl.domain.errors import NotFound
 from pawl.domain.events import Event, RunCreated, event_types
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import Run
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp, utc_now
 from pawl.storage import locks

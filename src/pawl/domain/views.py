@@ -10,9 +10,8 @@ from pawl.domain.classification import Classification
 from pawl.domain.events import ApprovalVoted, Origin, Reason, Requirement, Route, Status
 from pawl.domain.outages import Outage
 from pawl.domain.run import Call, Run
+from pawl.domain.run_ids import parent_of, trace_id
 from pawl.domain.switches import Switch
-from pawl.domain.traces import trace_id
-from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, Json, JsonObject, same_json
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from collections.abc import Container
 from pawl.domain.classification import exceeds, highest
 from pawl.domain.events import Parent
 from pawl.domain.run import Call
-from pawl.domain.trees import child_id
+from pawl.domain.run_ids import child_id
 from pawl.domain.users import User
 from pawl.kernel.arguments import Refused
 from pawl.kernel.limits import budgets_of, seconds_allowed

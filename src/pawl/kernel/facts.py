@@ -17,8 +17,8 @@ from pawl.domain.events import Origin
 from pawl.domain.paths import covered, parse_paths
 from pawl.domain.placeholders import Values, lost_fields, placeholders_in, restore, texts_in
 from pawl.domain.run import Call, Run
+from pawl.domain.run_ids import root_of
 from pawl.domain.tools import Effect
-from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.gateway.masking.word_boundaries import RestoredText, occurrences

@@ -4,7 +4,7 @@ import re
 
 from pawl.domain.events import RunEnded
 from pawl.domain.run import Run, Step
-from pawl.domain.trees import is_within
+from pawl.domain.run_ids import is_within
 from pawl.domain.values import Json, to_json
 from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.strategies.context import fail

@@ -26,9 +26,9 @@ from pawl.domain.events import (
     StepThought,
 )
 from pawl.domain.placeholders import Values
+from pawl.domain.run_ids import trace_id
 from pawl.domain.switches import RunScope
 from pawl.domain.tools import Outcome
-from pawl.domain.traces import trace_id
 from pawl.domain.values import stamp
 from pawl.gateway.masking.known_values import values_of_this_run
 from pawl.gateway.masking.placeholder_renderer import PlaceholderRenderer

@@ -16,8 +16,8 @@ import structlog
 from pawl.audit.journal import Commit, Journal
 from pawl.audit.run_store import DueRuns, run_lengths
 from pawl.domain.errors import Unavailable
+from pawl.domain.run_ids import root_of
 from pawl.domain.switches import Switch, strongest
-from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.background_jobs import wait_for
 from pawl.runtime.driver import Driver

@@ -6,7 +6,7 @@ from pawl.audit.approval_store import find_approval
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunCreated
-from pawl.domain.traces import trace_id
+from pawl.domain.run_ids import trace_id
 from pawl.storage.database import Database
 
 

@@ -11,10 +11,9 @@ from pawl.domain.errors import PawlError
 from pawl.domain.events import CallFinished, RunCreated, RunEnded, Status
 from pawl.domain.outages import Outage
 from pawl.domain.run import ENDED, Call, Run
+from pawl.domain.run_ids import PARTLY_FAILED, parent_of, trace_id
 from pawl.domain.strategy_events import ChildChanged, ParentPaused, ParentResumed
 from pawl.domain.tools import Labels, Outcome
-from pawl.domain.traces import trace_id
-from pawl.domain.trees import PARTLY_FAILED, parent_of
 from pawl.domain.values import Json
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.masker import Masker

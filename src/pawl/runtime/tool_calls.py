@@ -13,9 +13,9 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import CallStarted
 from pawl.domain.placeholders import Values, parse_placeholder, plain_placeholder, unrestricted_values, with_values
 from pawl.domain.run import Run
+from pawl.domain.run_ids import span_id, trace_id, traceparent_of
 from pawl.domain.switches import RunScope, strongest
 from pawl.domain.tools import Labels, Outcome, RunContext
-from pawl.domain.traces import span_id, trace_id, traceparent_of
 from pawl.domain.values import JsonObject, stamp
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.vault_keys import Keys

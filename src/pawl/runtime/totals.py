@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 import sqlalchemy as sa
 
 from pawl.domain.run import Run
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.domain.values import new_id, stamp, to_json
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.policies.facts import PARTS, UNKNOWN_TOTAL, Charge, from_parts

@@ -25,9 +25,9 @@ from pawl.domain.events import (
 )
 from pawl.domain.placeholders import Values, of_kinds, placeholders_in, restore, unrestricted_values, with_values
 from pawl.domain.run import Call
+from pawl.domain.run_ids import root_of
 from pawl.domain.switches import Switch
 from pawl.domain.tools import Artifact
-from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Json, JsonObject, same_json, storable
 from pawl.gateway.identity.access import Access

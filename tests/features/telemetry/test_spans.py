@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from structlog.testing import capture_logs
 
 from pawl.domain.errors import PawlError
-from pawl.domain.traces import read_traceparent
+from pawl.domain.run_ids import read_traceparent
 from pawl.features.audit import retention
 from pawl.features.runs import control
 from pawl.features.telemetry import activities

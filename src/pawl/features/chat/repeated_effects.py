@@ -12,7 +12,7 @@ from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import tree_ids
 from pawl.domain.placeholders import PLACEHOLDER, map_texts, plain_placeholder
 from pawl.domain.run import Call, Run
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.domain.values import Json, same_json
 from pawl.features.chat import queries
 from pawl.storage import locks

@@ -21,7 +21,7 @@ from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.run import Run
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.features.erasure.events import Obstacle
 from pawl.features.erasure.file_text import searchable_text
 from pawl.features.erasure.matching import Person, split_payload

@@ -13,9 +13,9 @@ from pawl.domain.errors import Gone, InvalidRequest
 from pawl.domain.events import Inherited, RunCreated
 from pawl.domain.placeholders import Values, restore
 from pawl.domain.run import Call, Run
+from pawl.domain.run_ids import root_of
 from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.tools import Outcome
-from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, same_json
 from pawl.features.evals.scenario import ChosenCall, Scenario, ScriptedCall, calls_in_tree

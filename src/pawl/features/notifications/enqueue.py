@@ -11,7 +11,7 @@ from typing import Literal, Self
 from pawl.domain.approvals import Approval
 from pawl.domain.events import ApprovalEscalated, ApprovalReminded, ApprovalRequested, QuestionAsked, RunEnded
 from pawl.domain.run import Run
-from pawl.domain.trees import parent_of
+from pawl.domain.run_ids import parent_of
 from pawl.domain.values import Frozen, JsonObject
 from pawl.features.notifications import queries
 from pawl.features.notifications.config import NotificationSettings, Topic

@@ -12,7 +12,7 @@ from pawl.domain.classification import up_to
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest
 from pawl.domain.events import ReviewNoted
 from pawl.domain.run import ENDED
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page, RunSummary

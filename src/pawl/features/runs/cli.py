@@ -242,7 +242,7 @@ def steer(ctx: CommandContext, operation: Callable[..., "RunView"], *arguments: 
 
 def mention_missing_server(database: "Database", state: Path, run_id: str) -> None:
     """Tell the user how to advance a run, if no server is there to do it."""
-    from pawl.domain.trees import root_of
+    from pawl.domain.run_ids import root_of
     from pawl.runtime.lease import is_taken
 
     if not is_taken(state, database):

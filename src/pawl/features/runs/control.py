@@ -10,7 +10,7 @@ from pawl.audit.run_store import RunQuery
 from pawl.domain import events as e
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.run import Call, Run
-from pawl.domain.trees import parent_of
+from pawl.domain.run_ids import parent_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, stamp
 from pawl.domain.views import Doubt, InFlight, RunView

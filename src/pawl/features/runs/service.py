@@ -13,8 +13,8 @@ from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFou
 from pawl.domain.events import RunCreated, Status, ValuesRevealed
 from pawl.domain.placeholders import ALL_KINDS
 from pawl.domain.run import ENDED, Run
+from pawl.domain.run_ids import read_traceparent
 from pawl.domain.tools import Artifact
-from pawl.domain.traces import read_traceparent
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, new_id, stamp
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from pawl.domain.events import StepFailed
-from pawl.domain.traces import caller_span_id, span_id, trace_id
-from pawl.domain.trees import parent_of
+from pawl.domain.run_ids import caller_span_id, parent_of, span_id, trace_id
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.features.telemetry.activities import (
     ApprovalWait,

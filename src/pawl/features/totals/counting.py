@@ -15,8 +15,8 @@ from pawl.audit.run_store import RunQuery
 from pawl.domain.events import CallDecided, CallFinished, CallStarted, RunCreated
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import UNFINISHED, Run
+from pawl.domain.run_ids import root_of
 from pawl.domain.tools import names_of
-from pawl.domain.trees import root_of
 from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.renames import CallLabels, Renames, relabelled
 from pawl.gateway.masking.vault_keys import Keys

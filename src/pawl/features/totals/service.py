@@ -14,7 +14,7 @@ from pawl.audit.admin_events import admin_stream
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
 from pawl.domain.events import Decision
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page

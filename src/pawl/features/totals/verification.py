@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from pawl.audit.event_store import events_of
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalEntered

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pawl.domain.events import CallDecided, RunEnded
 from pawl.domain.models import Prompt
 from pawl.domain.run import Call, Run
+from pawl.domain.run_ids import PARTLY_FAILED
 from pawl.domain.strategy_events import Topic
 from pawl.domain.strategy_state import SideQuery
-from pawl.domain.trees import PARTLY_FAILED
 from pawl.kernel import memory_calls
 from pawl.kernel.limits import out_of_time
 from pawl.kernel.moves import Move, Wait, waiting

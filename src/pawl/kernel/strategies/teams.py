@@ -7,9 +7,9 @@ is the reply. Once all of a task's requests have replies, its owner gets another
 from pawl.domain.events import Event
 from pawl.domain.models import ToolSpec
 from pawl.domain.run import Call, Run
+from pawl.domain.run_ids import trace_id
 from pawl.domain.strategy_events import BoardPosted, Intent, MessageSent, StepBegan, TurnClosed
 from pawl.domain.strategy_state import Task
-from pawl.domain.traces import trace_id
 from pawl.domain.values import Json, to_text
 from pawl.kernel.moves import Move, Wait
 from pawl.kernel.results import clip

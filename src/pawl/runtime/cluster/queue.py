@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.run_store import RunQuery, due_without_job, fence_drivers, next_wake
-from pawl.domain.trees import root_of
+from pawl.domain.run_ids import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.switch_store import LIFTED_PAUSES
 from pawl.runtime.transaction import RunTransaction
