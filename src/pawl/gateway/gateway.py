@@ -8,7 +8,7 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import Identities
 from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import Scanner
-from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.gateway.masking.vault_keys import KeyFile, VaultKeys
 from pawl.gateway.quotas import Quotas
 from pawl.storage.database import Transaction
 
@@ -43,6 +43,6 @@ class Gateway:
         event = event.model_copy(update=map_texts(event.fields_to_redact(), self.scanner.redact))
         self.journal.append_admin(transaction, user.tenant, event, user.actor)
 
-    def vault_keys(self) -> Keys:
+    def vault_keys(self) -> VaultKeys:
         with self.database.read() as connection:
             return self.key_file.load(connection)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pawl.audit.run_store import RunQuery
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact, Outcome
 from pawl.domain.values import storable
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.runtime import tables
 from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import Scan
@@ -43,7 +43,7 @@ def mark_unmasked(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
     return outcome.model_copy(update={"artifacts": tuple(marked)})
 
 
-def store_artifacts(transaction: Transaction, keys: Keys, run_id: str, outcome: Outcome) -> Outcome:
+def store_artifacts(transaction: Transaction, keys: VaultKeys, run_id: str, outcome: Outcome) -> Outcome:
     """Encrypt and store an outcome's files, and return the outcome without their content."""
     for artifact in outcome.artifacts:
         transaction.upsert(tables.artifacts, _sealed(keys, run_id, artifact.digest, artifact.content), replace=False)
@@ -52,13 +52,13 @@ def store_artifacts(transaction: Transaction, keys: Keys, run_id: str, outcome: 
     )
 
 
-def content_of(connection: sa.Connection, keys: Keys, run_id: str, artifact: Artifact) -> bytes | None:
+def content_of(connection: sa.Connection, keys: VaultKeys, run_id: str, artifact: Artifact) -> bytes | None:
     """Return a file's content, or None if it was erased or does not match its digest."""
     content = stored_content(connection, keys, run_id, artifact.digest)
     return content if content is not None and hashlib.sha256(content).hexdigest() == artifact.digest else None
 
 
-def stored_content(connection: sa.Connection, keys: Keys, run_id: str, digest: str) -> bytes | None:
+def stored_content(connection: sa.Connection, keys: VaultKeys, run_id: str, digest: str) -> bytes | None:
     """Decrypt what is stored under a digest. None if there is nothing, or no key opens it."""
     row = connection.execute(sa.select(tables.artifacts).filter_by(run_id=run_id, digest=digest)).first()
     return _opened(keys, row) if row else None
@@ -75,7 +75,7 @@ def scan_tenant(database: Database, tenant: str) -> Scan:
     return Scan(database, query, (_artifacts.run_id, _artifacts.digest))
 
 
-def reseal_all(database: Database, keys: Keys) -> None:
+def reseal_all(database: Database, keys: VaultKeys) -> None:
     """Encrypt every file under the current key. Each has a commit of its own, because they can be large."""
     outdated = sa.select(_artifacts.run_id, _artifacts.digest).where(_artifacts.key != keys.current.id)
     with database.read() as connection:
@@ -84,7 +84,7 @@ def reseal_all(database: Database, keys: Keys) -> None:
         database.write(partial(_reseal, keys=keys, run_id=run_id, digest=digest))
 
 
-def _reseal(transaction: Transaction, keys: Keys, run_id: str, digest: str) -> None:
+def _reseal(transaction: Transaction, keys: VaultKeys, run_id: str, digest: str) -> None:
     """Encrypt one file under the current key, if it still exists and can be decrypted."""
     this = (_artifacts.run_id == run_id) & (_artifacts.digest == digest)
     row = transaction.connection.execute(sa.select(tables.artifacts).where(this)).first()
@@ -98,11 +98,11 @@ def destroy(transaction: Transaction, run_id: str, artifacts: Iterable[Artifact]
     transaction.connection.execute(sa.delete(tables.artifacts).where(_artifacts.run_id == run_id, chosen))
 
 
-def _sealed(keys: Keys, run_id: str, digest: str, content: bytes) -> dict[str, Any]:
+def _sealed(keys: VaultKeys, run_id: str, digest: str, content: bytes) -> dict[str, Any]:
     key = keys.current
     return {"run_id": run_id, "digest": digest, "key": key.id, "sealed": key.seal(content, f"{run_id} {digest}")}
 
 
-def _opened(keys: Keys, row: Any) -> bytes | None:
+def _opened(keys: VaultKeys, row: Any) -> bytes | None:
     key = keys.by_id.get(row.key)
     return key.open(row.sealed, f"{row.run_id} {row.digest}") if key else None

@@ -15,7 +15,7 @@ from pawl.audit.definitions import require_body, verified_body
 from pawl.audit.event_store import EventQuery, last_event
 from pawl.domain.errors import Gone, PawlError
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.gateway.masking.vault_keys import Key, Keys
+from pawl.gateway.masking.vault_keys import VaultKey, VaultKeys
 from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
 from pawl.runtime.tables import loads
 from pawl.storage.database import Transaction
@@ -111,11 +111,11 @@ def put_in_force(transaction: Transaction, version: WorkspaceVersion, sealed: by
     connection.execute(sa.insert(loads).values(**version._asdict(), sealed=sealed))
 
 
-def seal_files(keys: Keys, files: Edition) -> bytes:
+def seal_files(keys: VaultKeys, files: Edition) -> bytes:
     return _key(keys).seal(files.body.encode(), files.version)
 
 
-def read_sealed_files(connection: sa.Connection, keys: Keys, version: WorkspaceVersion) -> Edition:
+def read_sealed_files(connection: sa.Connection, keys: VaultKeys, version: WorkspaceVersion) -> Edition:
     """Read the files that another process put in force."""
     sealed = connection.scalar(sa.select(loads.c.sealed).filter_by(**version._asdict()))
     body = _key(keys).open(sealed, version.edition) if sealed is not None else None
@@ -124,6 +124,6 @@ def read_sealed_files(connection: sa.Connection, keys: Keys, version: WorkspaceV
     return Edition.model_validate_json(body)
 
 
-def _key(keys: Keys) -> Key:
+def _key(keys: VaultKeys) -> VaultKey:
     """Derive a key that a rotation of the vault's key leaves as it is."""
-    return Key(keys.digest("workspace files"))
+    return VaultKey(keys.digest("workspace files"))

@@ -20,7 +20,7 @@ from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject
 from pawl.gateway.masking.masked_fields import content_of, with_content
 from pawl.gateway.masking.scanner import in_scanning_thread
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.kernel.outages import ServiceRequest
 from pawl.runtime.artifacts import sanitize_artifacts
 from pawl.runtime.recorder import Recorder
@@ -37,7 +37,7 @@ class Executor:
     Long results are scanned for personal data here, off the event loop, so that their commit stays short.
     """
 
-    def __init__(self, models: Models, tools: Toolbox, recorder: Recorder, keys: Keys) -> None:
+    def __init__(self, models: Models, tools: Toolbox, recorder: Recorder, keys: VaultKeys) -> None:
         self._models = models
         self._tools = tools
         self._caller = ToolCaller(tools, recorder, keys)

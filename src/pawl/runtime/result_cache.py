@@ -17,7 +17,7 @@ from pawl.domain.values import JsonObject, stamp
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.vault import Vault
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.runtime import tables
 from pawl.workspace.tools import Tool
 
@@ -25,7 +25,9 @@ from pawl.workspace.tools import Tool
 class ResultCache:
     """The cache entry of one read: a tool's definition, its real arguments, a user and their roles."""
 
-    def __init__(self, gateway: Gateway, keys: Keys, tool: Tool, arguments: JsonObject, context: ToolContext) -> None:
+    def __init__(
+        self, gateway: Gateway, keys: VaultKeys, tool: Tool, arguments: JsonObject, context: ToolContext
+    ) -> None:
         self._gateway = gateway
         self._run_id = context.run_id
         who = context.tenant, context.user, context.roles

@@ -18,7 +18,7 @@ from pawl.domain.switches import RunScope, strongest
 from pawl.domain.tools import Labels, Outcome, RunContext
 from pawl.domain.values import JsonObject, stamp
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.kernel.arguments import as_queried, as_sent
 from pawl.kernel.calls import RETRIES
 from pawl.kernel.outages import SHORTEST_PAUSE, ServiceRequest, request_for
@@ -59,7 +59,7 @@ class ToolRequest:
 
 
 class ToolCaller:
-    def __init__(self, toolbox: Toolbox, recorder: Recorder, keys: Keys) -> None:
+    def __init__(self, toolbox: Toolbox, recorder: Recorder, keys: VaultKeys) -> None:
         self._toolbox, self._gateway, self._keys = toolbox, recorder.gateway, keys
         self._breakers = recorder.breakers
 

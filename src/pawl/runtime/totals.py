@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from pawl.domain.run import Run
 from pawl.domain.run_ids import root_of
 from pawl.domain.values import new_id, stamp, to_json
-from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.gateway.masking.vault_keys import KeyFile, VaultKeys
 from pawl.policies.facts import PARTS, UNKNOWN_TOTAL, Charge, from_parts
 from pawl.policies.totals import measure_of
 from pawl.runtime.tables import entries, running
@@ -111,12 +111,12 @@ class RunningTotal:
         return self.rule.model_copy(update={k: (*v, *self.former_names[k]) for k, v in filters.items() if v})
 
 
-def party_meter(keys: Keys, tenant: str, total_id: str, parties: Iterable[str]) -> str:
+def party_meter(keys: VaultKeys, tenant: str, total_id: str, parties: Iterable[str]) -> str:
     """Name the meter of one party. It is keyed, because it is made from real values such as a payee's account."""
     return keys.digest("total", tenant, *json.loads(total_id), *parties)
 
 
-def shared_meter(keys: Keys, tenant: str, total_id: str, top_run: str | None) -> str:
+def shared_meter(keys: VaultKeys, tenant: str, total_id: str, top_run: str | None) -> str:
     """Name the meter that counts for every party. A total per run has one for each run."""
     return keys.digest("shared total", tenant, total_id, top_run)
 
@@ -180,7 +180,7 @@ class Totals:
             self._connection.execute(sa.delete(entries).where(its_own))
 
     @cached_property
-    def _keys(self) -> Keys:
+    def _keys(self) -> VaultKeys:
         return self._key_file.load(self._connection)
 
     def _shared_meter(self, total_id: str, charge: Charge) -> str:
@@ -200,7 +200,7 @@ def covers(seconds: float | None, wanted: float | None) -> bool:
     return seconds is None or (wanted is not None and wanted <= seconds)
 
 
-def read_running_totals(connection: sa.Connection, keys: Keys) -> list[RunningTotal]:
+def read_running_totals(connection: sa.Connection, keys: VaultKeys) -> list[RunningTotal]:
     """Read the running totals, except those whose key is lost or whose rule no longer loads."""
     found = []
     for row in connection.execute(sa.select(running).order_by(_running.id)):
@@ -218,7 +218,7 @@ def has_running_totals(connection: sa.Connection) -> bool:
     return connection.scalar(sa.select(_running.id).limit(1)) is not None
 
 
-def replace_running_totals(transaction: Transaction, keys: Keys, totals: Collection[RunningTotal]) -> None:
+def replace_running_totals(transaction: Transaction, keys: VaultKeys, totals: Collection[RunningTotal]) -> None:
     """Store exactly these totals, as counted, and delete the entries of all others."""
     connection = transaction.connection
     dropped = connection.scalars(sa.select(_running.id).where(_running.id.not_in([each.id for each in totals]))).all()
@@ -246,7 +246,7 @@ def is_recount_required(connection: sa.Connection) -> bool:
     return connection.scalar(sa.select(_running.id).filter_by(measure=None).limit(1)) is not None
 
 
-def count_open_totals(connection: sa.Connection, keys: Keys, measures: Collection[str]) -> int:
+def count_open_totals(connection: sa.Connection, keys: VaultKeys, measures: Collection[str]) -> int:
     """Count the stored totals that the gate would use for these measures."""
     usable = sa.select(sa.func.count()).where(_running.measure.in_(measures), _running.key_check == _key_check(keys))
     return connection.scalar(usable) or 0
@@ -277,7 +277,7 @@ def write_entries(transaction: Transaction, written: Iterable[TotalEntry]) -> No
         transaction.upsert(entries, *rows[first : first + _ROWS_AT_ONCE])
 
 
-def _key_check(keys: Keys) -> str:
+def _key_check(keys: VaultKeys) -> str:
     return keys.digest("totals")[:16]
 
 

@@ -14,7 +14,7 @@ from pawl.domain.values import Frozen, stamp
 from pawl.features.audit import sealing
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.callers import local_user
-from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
+from pawl.gateway.masking.vault_keys import KeyFile, VaultKeys, is_in_use, new_keys
 from pawl.runtime import signing_key
 from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
@@ -149,7 +149,7 @@ def _move_vault(gateway: Gateway, folder: Path | None) -> str:
     return _examine_vault(gateway) + exposed
 
 
-def _opened(key_file: KeyFile, store: KeyStore) -> tuple[Keys | None, str | None]:
+def _opened(key_file: KeyFile, store: KeyStore) -> tuple[VaultKeys | None, str | None]:
     """Return the vault keys in a store's file, and the name of the transit key that wraps them, if any."""
     try:
         content = store.read()

@@ -45,7 +45,7 @@ from pawl.gateway.identity import queries as identity_queries
 from pawl.gateway.identity.callers import local_user
 from pawl.gateway.identity.sessions import end_all_sessions
 from pawl.gateway.identity.sign_ins import forget_sign_ins
-from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
+from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, VaultKeys
 from pawl.gateway.quotas import keeping_use
 from pawl.runtime import signing_key
 from pawl.runtime.dispatching import DRAIN_SECONDS
@@ -142,7 +142,7 @@ class _Restore:
     undo_erasures: bool
     held_outside: list[Checkpoint]
     replaced: Path | None
-    vault_keys_instead: Keys | None
+    vault_keys_instead: VaultKeys | None
     """The vault keys to go on with, if the backup's are lost."""
 
     def run(self, transaction: Transaction) -> RestoreReport:
@@ -356,7 +356,7 @@ def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
     keyring.store.write(signing_key)
 
 
-def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> Keys | None:
+def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> VaultKeys | None:
     """Return the vault keys to save after the restore: the backup's and the current ones. None means no change."""
     ids, theirs = ((), None) if lost else key_file.from_backup(vault_keys)
     if theirs is None or key_file.store.mounted:
@@ -370,7 +370,7 @@ def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> Keys | No
         return None
     with suppress(DamagedKeyFile):
         if ours := key_file.find():
-            return Keys(pepper=theirs.pepper, secrets=tuple(dict.fromkeys(ours.secrets + theirs.secrets)))
+            return VaultKeys(pepper=theirs.pepper, secrets=tuple(dict.fromkeys(ours.secrets + theirs.secrets)))
     if key_file.path.exists():
         key_file.path.replace(key_file.path.with_name(new_id("damaged")))
     return key_file.save(theirs)

@@ -26,7 +26,7 @@ from pawl.features.evals.simulation import ScriptedTools, SimulatedDirectory, Si
 from pawl.features.totals.recount import start_empty_totals
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import Identities
-from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.gateway.masking.vault_keys import KeyFile, VaultKeys
 from pawl.gateway.quotas import Quotas
 from pawl.kernel.loop import Kernel
 from pawl.model_runtime.runtime import ModelRuntime
@@ -117,12 +117,12 @@ class Harness:
 class _InMemoryKeys(KeyFile):
     """Vault keys that are never written, so a folder left by a crash reveals no value."""
 
-    _keys: Keys | None = None
+    _keys: VaultKeys | None = None
 
-    def find(self) -> Keys | None:
+    def find(self) -> VaultKeys | None:
         return self._keys
 
-    def save(self, keys: Keys, *, replace: bool = True) -> Keys:
+    def save(self, keys: VaultKeys, *, replace: bool = True) -> VaultKeys:
         self._keys = keys
         return keys
 

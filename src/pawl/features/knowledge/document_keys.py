@@ -5,7 +5,7 @@ from functools import partial
 from pawl.audit.erasure import purge
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.queries import DocumentWriter
-from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.gateway.masking.vault_keys import KeyFile, VaultKeys
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.cluster_state import VAULT_KEY, is_shared, set_shared_value, shared_value
@@ -22,7 +22,7 @@ def change_documents(transaction: Transaction, key_file: KeyFile, tenant: str) -
     return DocumentWriter(transaction, key_file.load(connection), tenant)
 
 
-def reencrypt_documents(database: Database, keys: Keys) -> int:
+def reencrypt_documents(database: Database, keys: VaultKeys) -> int:
     """Encrypt every document under the current key, one to a commit. Return how many no key decrypts."""
 
     def reencrypt(tenant: str, document_id: str, transaction: Transaction) -> bool:
@@ -59,7 +59,7 @@ def encrypt_at_startup(system: System) -> None:
     encrypt_old_documents(system.database, system.gateway.key_file)
 
 
-def encrypt_restored_documents(copy: Database, keys: Keys) -> None:
+def encrypt_restored_documents(copy: Database, keys: VaultKeys) -> None:
     """Encrypt the documents in the temporary copy of an earlier release's backup."""
     reencrypt_documents(copy, keys)
     copy.write(queries.mark_all_encrypted)

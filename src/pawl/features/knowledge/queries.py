@@ -15,7 +15,7 @@ from pawl.domain.knowledge import Embedding, Labels, Reader, Signature, Vector
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.features.knowledge.formats.blocks import Block
 from pawl.features.knowledge.tables import documents, libraries, passages
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import PageOfRows, PageRequest, newest_first
@@ -41,7 +41,7 @@ class Document(Labels):
     """Whether its key is lost. Only its labels and its digest are then known."""
 
     @classmethod
-    def of(cls, keys: Keys, row: sa.Row[*tuple[Any, ...]]) -> Self:
+    def of(cls, keys: VaultKeys, row: sa.Row[*tuple[Any, ...]]) -> Self:
         stored = {name: value for name, value in row._mapping.items() if name in cls.model_fields}
         opened = _decrypt(keys, row.vault_key, row.id, name=row.name, origin=row.origin)
         texts = opened or {"name": LOST_NAME.encode(), "origin": b""}
@@ -92,12 +92,12 @@ def readable(reader: Reader) -> sa.ColumnElement[bool]:
     return sa.and_(*conditions)
 
 
-def decryptable(keys: Keys) -> sa.ColumnElement[bool]:
+def decryptable(keys: VaultKeys) -> sa.ColumnElement[bool]:
     """The condition that leaves out documents whose key is lost."""
     return _documents.vault_key.in_(keys.by_id) | _documents.vault_key.is_(None)
 
 
-def find(connection: sa.Connection, keys: Keys, tenant: str, **columns: str) -> list[Document]:
+def find(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str) -> list[Document]:
     """Return the tenant's documents that have these values, in the order of their origins."""
     origin = columns.pop("origin", None)
     query = sa.select(documents).filter_by(tenant=tenant, **columns)
@@ -108,13 +108,15 @@ def find(connection: sa.Connection, keys: Keys, tenant: str, **columns: str) -> 
     return sorted((Document.of(keys, row) for row in rows), key=lambda document: document.origin)
 
 
-def lost(connection: sa.Connection, keys: Keys, tenant: str, **columns: str) -> list[Document]:
+def lost(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str) -> list[Document]:
     """Return the tenant's documents that have these values and whose key is lost."""
     query = sa.select(documents).filter_by(tenant=tenant, **columns).where(~decryptable(keys))
     return [Document.of(keys, row) for row in connection.execute(query)]
 
 
-def stored_passages(connection: sa.Connection, keys: Keys, *which: sa.ColumnElement[bool]) -> Iterator[StoredPassage]:
+def stored_passages(
+    connection: sa.Connection, keys: VaultKeys, *which: sa.ColumnElement[bool]
+) -> Iterator[StoredPassage]:
     """Yield the passages that meet the conditions and can be decrypted, each document's in order."""
     query = sa.select(passages, _documents.vault_key, _documents.name).select_from(_JOINED).where(*which)
     for row in connection.execute(query.order_by(_passages.position)).all():
@@ -126,7 +128,7 @@ def stored_passages(connection: sa.Connection, keys: Keys, *which: sa.ColumnElem
             yield StoredPassage(row.id, row.document, source["name"].decode(), block, opened["vector"])
 
 
-def read_passages(connection: sa.Connection, keys: Keys, reader: Reader, ids: Sequence[str]) -> list[Passage]:
+def read_passages(connection: sa.Connection, keys: VaultKeys, reader: Reader, ids: Sequence[str]) -> list[Passage]:
     """In the order given, less those that are gone or are not for this reader."""
     found = stored_passages(connection, keys, _passages.id.in_(ids), readable(reader))
     return [
@@ -135,7 +137,7 @@ def read_passages(connection: sa.Connection, keys: Keys, reader: Reader, ids: Se
     ]
 
 
-def blocks_of(connection: sa.Connection, keys: Keys, document: Document) -> list[Block]:
+def blocks_of(connection: sa.Connection, keys: VaultKeys, document: Document) -> list[Block]:
     return [passage.block for passage in stored_passages(connection, keys, _passages.document == document.id)]
 
 
@@ -144,7 +146,7 @@ def signature_of(connection: sa.Connection, tenant: str) -> Signature | None:
     return Signature(*row) if row else None
 
 
-def outdated(connection: sa.Connection, keys: Keys, tenant: str, limit: int | None = None) -> set[str]:
+def outdated(connection: sa.Connection, keys: VaultKeys, tenant: str, limit: int | None = None) -> set[str]:
     """Return the ids of the documents that a rebuild has yet to give the present model's vectors."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant).scalar_subquery()
     query = sa.select(_documents.id).where(_documents.tenant == tenant, _documents.generation != generation)
@@ -177,7 +179,7 @@ def revision_of(connection: sa.Connection, tenant: str) -> str:
     return connection.scalar(sa.select(_libraries.revision).filter_by(tenant=tenant)) or ""
 
 
-def partitions(connection: sa.Connection, keys: Keys, tenant: str, signature: Signature) -> dict[str, str]:
+def partitions(connection: sa.Connection, keys: VaultKeys, tenant: str, signature: Signature) -> dict[str, str]:
     """Return the labels, as one text, of each passage that can be decrypted and has this model's vector, by id."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant, probe=signature.probe).scalar_subquery()
     query = sa.select(_passages.id, _PARTITION).select_from(_JOINED)
@@ -190,7 +192,7 @@ def readable_partitions(connection: sa.Connection, reader: Reader) -> set[str]:
     return set(connection.scalars(sa.select(_PARTITION).where(readable(reader)).distinct()))
 
 
-def passages_with_ids(connection: sa.Connection, keys: Keys, ids: Sequence[str]) -> Iterator[StoredPassage]:
+def passages_with_ids(connection: sa.Connection, keys: VaultKeys, ids: Sequence[str]) -> Iterator[StoredPassage]:
     """Yield those of these passages that exist and can be decrypted, whoever may read them."""
     return stored_passages(connection, keys, _passages.id.in_(ids))
 
@@ -237,7 +239,7 @@ def require_same_model(stored: Signature, present: Signature) -> None:
 class DocumentWriter:
     """To one tenant's documents, within a transaction."""
 
-    def __init__(self, transaction: Transaction, keys: Keys, tenant: str) -> None:
+    def __init__(self, transaction: Transaction, keys: VaultKeys, tenant: str) -> None:
         transaction.lock(locks.LIBRARY, tenant)
         self.connection, self.keys = transaction.connection, keys
         self._transaction, self._tenant = transaction, tenant
@@ -304,7 +306,7 @@ def _place(document_id: str, passage_id: str) -> str:
     return f"{document_id} {passage_id}"
 
 
-def _origin_digest(keys: Keys, tenant: str, origin: str) -> str:
+def _origin_digest(keys: VaultKeys, tenant: str, origin: str) -> str:
     return keys.digest("document origin", tenant, origin)
 
 
@@ -314,12 +316,12 @@ def _plain_columns(document: Document) -> Mapping[str, Any]:
     return columns | {"roles": roles, "added_at": stamp(document.added_at)}
 
 
-def _encrypt(keys: Keys, row: str, **columns: bytes) -> dict[str, bytes]:
+def _encrypt(keys: VaultKeys, row: str, **columns: bytes) -> dict[str, bytes]:
     """Encrypt each column under the current key, so that it can be decrypted only as that column of that row."""
     return {name: keys.current.seal(content, f"{row} {name}") for name, content in columns.items()}
 
 
-def _decrypt(keys: Keys, key_id: str | None, row: str, **columns: bytes) -> dict[str, bytes] | None:
+def _decrypt(keys: VaultKeys, key_id: str | None, row: str, **columns: bytes) -> dict[str, bytes] | None:
     """Decrypt the columns of a row. Return None if its key is lost or the row is damaged."""
     if key_id is None:
         return columns

@@ -18,7 +18,7 @@ from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.callers import local_user
 from pawl.gateway.masking import vault
-from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
+from pawl.gateway.masking.vault_keys import VaultKeys, belongs, new_keys, new_secret
 from pawl.runtime import artifacts
 from pawl.runtime.system import System
 from pawl.storage.cluster_state import VAULT_KEY, set_shared_value
@@ -76,15 +76,15 @@ def _require_lost(gateway: Gateway) -> None:
             )
 
 
-def _with_new_secret(keys: Keys) -> Keys:
-    return Keys(pepper=keys.pepper, secrets=(new_secret(), *keys.secrets))
+def _with_new_secret(keys: VaultKeys) -> VaultKeys:
+    return VaultKeys(pepper=keys.pepper, secrets=(new_secret(), *keys.secrets))
 
 
-def _without_old_secrets(keys: Keys) -> Keys:
-    return Keys(pepper=keys.pepper, secrets=keys.secrets[:1])
+def _without_old_secrets(keys: VaultKeys) -> VaultKeys:
+    return VaultKeys(pepper=keys.pepper, secrets=keys.secrets[:1])
 
 
-def _reseal_all(system: System, keys: Keys) -> Rotation:
+def _reseal_all(system: System, keys: VaultKeys) -> Rotation:
     caller = local_user(system.gateway)
     system.database.write(partial(_require_everywhere, keys))
     found = resealed = 0
@@ -101,13 +101,13 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
     )
 
 
-def _require_everywhere(keys: Keys, transaction: Transaction) -> None:
+def _require_everywhere(keys: VaultKeys, transaction: Transaction) -> None:
     """Make sure that nothing more is sealed under an old key. A machine that lacks the new one waits for it."""
     exclude_admissions(transaction)
     set_shared_value(transaction, VAULT_KEY, keys.current.id)
 
 
-def record_rotation(journal: Journal, caller: User, keys: Keys, transaction: Transaction) -> None:
+def record_rotation(journal: Journal, caller: User, keys: VaultKeys, transaction: Transaction) -> None:
     """Record in every tenant's stream that the vault has a new key."""
     set_shared_value(transaction, VAULT_KEY, keys.current.id)
     for tenant in sorted(known_tenants(transaction.connection)):
@@ -115,6 +115,6 @@ def record_rotation(journal: Journal, caller: User, keys: Keys, transaction: Tra
         journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
 
 
-def _reseal(keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
+def _reseal(keys: VaultKeys, rows: Sequence[Any], transaction: Transaction) -> int:
     exclude_admissions(transaction)  # it writes to the rows of many runs, and holds none of their locks
     return vault.reseal(transaction, keys, rows)

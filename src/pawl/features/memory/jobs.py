@@ -13,7 +13,7 @@ from pawl.features.memory.events import MemoryExpired
 from pawl.features.memory.queries import MemoryWriter
 from pawl.features.memory.store import shared_memory
 from pawl.features.memory.values import ItemValues
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.runtime.background_jobs import Retry, repeat
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Transaction
@@ -51,7 +51,7 @@ def sweep(system: System) -> None:
         shared_memory(system).similarity.tidy(served=settings.of(KnowledgeSettings).qdrant is not None)
 
 
-def reencrypt_items(database: Database, keys: Keys) -> None:
+def reencrypt_items(database: Database, keys: VaultKeys) -> None:
     """Move every item to the current key. One that no key opens is left as it is."""
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:

@@ -33,7 +33,7 @@ from pawl.features.memory.semantic_search import Similarity
 from pawl.features.memory.values import ItemValues
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.known_values import KnownValueIndex
-from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.gateway.masking.vault_keys import KeyFile, VaultKeys
 from pawl.runtime.system import System, shared_service
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
@@ -212,7 +212,7 @@ class LongTermMemory:
             found, keys = queries.find(connection, which, self._alive()), self._gateway.key_file.load(connection)
         return self._open(keys, found)
 
-    def _open(self, keys: Keys, found: Sequence[MemoryItem]) -> list[DecryptedItem]:
+    def _open(self, keys: VaultKeys, found: Sequence[MemoryItem]) -> list[DecryptedItem]:
         return [self._opened(item, ItemValues.of(keys, item)) for item in found]
 
     def _opened(self, item: MemoryItem, contents: ItemValues) -> DecryptedItem:
@@ -307,7 +307,7 @@ def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries
     return list(filter(repeats, queries.find(connection, is_task)))
 
 
-def _words(keys: Keys, item: MemoryItem) -> set[str]:
+def _words(keys: VaultKeys, item: MemoryItem) -> set[str]:
     """Return the words of an item's text, with its real values. Single characters are too common to count."""
     text = str(restore(item.text, ItemValues.of(keys, item).values))
     return {term for term in terms(text) if len(term) > 1} - _HEADINGS

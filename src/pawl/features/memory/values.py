@@ -13,7 +13,7 @@ from pawl.domain.values import storable, to_json
 from pawl.features.memory.queries import MemoryItem, MemoryWriter
 from pawl.gateway.masking.scanner import Scanned
 from pawl.gateway.masking.vault import Identity
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ class ItemValues:
     """The actors who typed each."""
 
     @classmethod
-    def of(cls, keys: Keys, item: MemoryItem) -> Self:
+    def of(cls, keys: VaultKeys, item: MemoryItem) -> Self:
         """Empty if it cannot be opened. Its placeholders then restore nothing."""
         if not (item.vault_key and item.sealed):
             return cls()
@@ -68,13 +68,13 @@ class ItemValues:
         left = self.values.keys() - set(placeholders)
         return type(self)({t: self.values[t] for t in left}, {t: self.suppliers.get(t, []) for t in left})
 
-    def sealed_into(self, keys: Keys, item: MemoryItem) -> MemoryItem:
+    def sealed_into(self, keys: VaultKeys, item: MemoryItem) -> MemoryItem:
         if not self.values:
             return replace(item, vault_key=None, sealed=None)
         content = to_json([self.values, self.suppliers]).encode()
         return replace(item, vault_key=keys.current.id, sealed=keys.current.seal(content, _place(item)))
 
-    def save(self, changes: MemoryWriter, keys: Keys, item: MemoryItem) -> None:
+    def save(self, changes: MemoryWriter, keys: VaultKeys, item: MemoryItem) -> None:
         """In place of what a stored item has."""
         item = self.sealed_into(keys, item)
         changes.update([item.id], vault_key=item.vault_key, sealed=item.sealed)

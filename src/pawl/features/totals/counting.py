@@ -19,7 +19,7 @@ from pawl.domain.run_ids import root_of
 from pawl.domain.tools import names_of
 from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.renames import CallLabels, Renames, relabelled
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.kernel.facts import CallFacts
 from pawl.policies.policy import Policy, RuleResult
 from pawl.runtime.totals import RESTORE, RunningTotal, TotalEntry, party_meter, shared_meter, window_start
@@ -36,7 +36,7 @@ class CallCounter:
     def __init__(
         self,
         context: RecordedContext,
-        keys: Keys,
+        keys: VaultKeys,
         tenant: str,
         totals: Sequence[RunningTotal],
         now: datetime,

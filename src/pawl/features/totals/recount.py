@@ -21,7 +21,7 @@ from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalCounted
 from pawl.features.totals.renames import Renames, former_names, is_name_reused
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
 from pawl.runtime.system import System
@@ -162,7 +162,7 @@ class Recount:
         if unknown:
             log.warning("limit closed; see `pawl totals list`", rule=total.rule.id, tenant=tenant)
 
-    def _keys(self, connection: sa.Connection) -> Keys:
+    def _keys(self, connection: sa.Connection) -> VaultKeys:
         return self._system.gateway.key_file.load(connection)
 
 
@@ -180,7 +180,7 @@ def recount_in_force(system: System) -> None:
     system.database.write(store)
 
 
-def start_empty_totals(transaction: Transaction, keys: Keys, workspace: Workspace) -> None:
+def start_empty_totals(transaction: Transaction, keys: VaultKeys, workspace: Workspace) -> None:
     """Create the workspace's totals in a journal that has no calls yet."""
     required = _match([rule for rule in workspace.rules if rule.total], [], None, workspace.settings.timezone)
     replace_running_totals(transaction, keys, [each.total for each in required])

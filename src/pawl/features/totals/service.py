@@ -23,7 +23,7 @@ from pawl.features.totals.events import TotalEntered
 from pawl.features.totals.recount import Recount
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.policies.facts import from_parts, squashed, to_parts
 from pawl.policies.policy import MAX_AMOUNT
 from pawl.policies.totals import measure_of
@@ -211,7 +211,7 @@ def _read_party(
 
 def describe_totals(
     connection: sa.Connection,
-    keys: Keys,
+    keys: VaultKeys,
     tenant: str,
     rules: Iterable[Rule],
     totals: Iterable[tuple[RunningTotal, list[TotalEntry]]],

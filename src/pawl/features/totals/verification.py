@@ -12,7 +12,7 @@ from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalEntered
 from pawl.features.totals.service import entered_entries
-from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.masking.vault_keys import VaultKeys
 from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
 from pawl.runtime.system import System
@@ -27,7 +27,7 @@ from pawl.runtime.totals import (
 )
 
 
-def check_totals(system: System, connection: sa.Connection, keys: Keys, tenant: str) -> Iterator[str]:
+def check_totals(system: System, connection: sa.Connection, keys: VaultKeys, tenant: str) -> Iterator[str]:
     """Describe each way in which the stored totals differ from what the journal gives.
 
     What an erased call added can no longer be worked out, so its entry is taken as it stands.

@@ -17,7 +17,7 @@ from pawl.audit.event_store import EventQuery
 from pawl.domain.placeholders import PlaceholderId, Value, format_placeholder, parse_placeholder
 from pawl.domain.values import to_json
 from pawl.gateway import tables
-from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.gateway.masking.vault_keys import KeyFile, VaultKeys
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import Scan
@@ -102,7 +102,7 @@ class Vault:
         keys = self._key_file.load(connection) if rows else None
         return [(row.kind, value) for row in rows if keys and (value := unseal(keys, row))]
 
-    def _adopt_numbers(self, transaction: Transaction, keys: Keys, conversation: str, new: set[Identity]) -> None:
+    def _adopt_numbers(self, transaction: Transaction, keys: VaultKeys, conversation: str, new: set[Identity]) -> None:
         """Take up the numbers that other runs of the conversation have given, and give none of them again."""
         transaction.lock(locks.CONVERSATION, conversation)
         connection = transaction.connection
@@ -171,7 +171,7 @@ def scan_tenant(database: Database, tenant: str) -> Scan:
     return Scan(database, query, tuple(tables.vault.primary_key))
 
 
-def scan_outdated(database: Database, keys: Keys) -> Scan:
+def scan_outdated(database: Database, keys: VaultKeys) -> Scan:
     """Prepare to read the rows that are encrypted under another key than the current one."""
     query = sa.select(tables.vault).where(_vault.key != keys.current.id)
     return Scan(database, query, tuple(tables.vault.primary_key))
@@ -181,7 +181,7 @@ def place_of(row: Mapping[Any, Any]) -> PlaceholderId:
     return PlaceholderId(row["kind"], row["number"], row["spelling"])
 
 
-def unseal(keys: Keys, row: Any) -> Value | None:
+def unseal(keys: VaultKeys, row: Any) -> Value | None:
     """Decrypt a row's value. Return None if it is erased or cannot be decrypted."""
     if row.key is None:
         return None
@@ -193,7 +193,7 @@ def unseal(keys: Keys, row: Any) -> Value | None:
     return Value(*json.loads(content))
 
 
-def reseal(transaction: Transaction, keys: Keys, rows: Iterable[Any]) -> int:
+def reseal(transaction: Transaction, keys: VaultKeys, rows: Iterable[Any]) -> int:
     """Encrypt rows anew with the current key, and return how many could be decrypted."""
     changes = [
         _at(row.run_id, place_of(row._mapping)) | _seal(keys, row._mapping, value)
@@ -221,7 +221,7 @@ def _associated_data(row: Mapping[str, Any]) -> str:
     return f"{row['run_id']} {format_placeholder(*place_of(row))}"
 
 
-def _seal(keys: Keys, row: Mapping[str, Any], value: Value) -> dict[str, Any]:
+def _seal(keys: VaultKeys, row: Mapping[str, Any], value: Value) -> dict[str, Any]:
     key, conversation = keys.current, row["conversation"]
     return {
         "key": key.id,

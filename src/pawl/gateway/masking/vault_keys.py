@@ -33,7 +33,7 @@ def _derive(secret: str, *purpose: Json) -> bytes:
     return hmac.digest(bytes.fromhex(secret), to_json(purpose).encode(), "sha256")
 
 
-class Key:
+class VaultKey:
     """One AES-GCM key that encrypts masked values and documents."""
 
     def __init__(self, secret: str) -> None:
@@ -57,7 +57,7 @@ class Key:
         return _derive(self._secret, "fingerprint", conversation, kind, normal)[:16]
 
 
-class Keys(Exact):
+class VaultKeys(Exact):
     """The secrets in the vault's key file."""
 
     pepper: Hex32
@@ -66,11 +66,11 @@ class Keys(Exact):
     """The encryption keys. The first encrypts new values, and others remain until a rotation ends."""
 
     @cached_property
-    def by_id(self) -> dict[str, Key]:
-        return {key.id: key for key in map(Key, self.secrets)}
+    def by_id(self) -> dict[str, VaultKey]:
+        return {key.id: key for key in map(VaultKey, self.secrets)}
 
     @property
-    def current(self) -> Key:
+    def current(self) -> VaultKey:
         return next(iter(self.by_id.values()))
 
     def digest(self, *purpose: Json) -> str:
@@ -102,8 +102,8 @@ class KeyFile:
 
     def __init__(self, folder: Path, root: Path | None = None) -> None:
         self.stores = Stores(folder, root)
-        self._read: tuple[tuple[int, int], Keys] | None = None
-        self._vetted: Keys | None = None
+        self._read: tuple[tuple[int, int], VaultKeys] | None = None
+        self._vetted: VaultKeys | None = None
         self._outage: tuple[float, str] = 0, ""
 
     @property
@@ -123,7 +123,7 @@ class KeyFile:
             return self._read is not None and self._read[0] == self._version()
         return False
 
-    def load(self, connection: sa.Connection) -> Keys:
+    def load(self, connection: sa.Connection) -> VaultKeys:
         """Return the current keys, which another process may have rotated. An empty vault gets new ones."""
         cluster_key = shared_value(connection, VAULT_KEY)
         if keys := self.find():
@@ -142,7 +142,7 @@ class KeyFile:
             raise _unusable(f"The vault's key, {self.path}, is missing. {self.store.remedy} {_IF_LOST}")
         return self.create()
 
-    def find(self) -> Keys | None:
+    def find(self) -> VaultKeys | None:
         """Read the keys, or return None if there is no file. Each version of it is unwrapped only once."""
         try:
             version = self._version()
@@ -159,11 +159,11 @@ class KeyFile:
             raise DamagedKeyFile(f"The vault's key {self.path} is damaged. {self.store.remedy}") from None
         return self._read[1] if self._read else None
 
-    def create(self) -> Keys:
+    def create(self) -> VaultKeys:
         """Create new keys. Of two processes that try at once, both get the keys of the first."""
         return self.save(new_keys(), replace=False)
 
-    def save(self, keys: Keys, *, replace: bool = True) -> Keys:
+    def save(self, keys: VaultKeys, *, replace: bool = True) -> VaultKeys:
         self.store.write(self.pack(keys), replace=replace)
         self._read = None
         saved = self.find()
@@ -173,17 +173,17 @@ class KeyFile:
     def locked(self) -> AbstractContextManager[None]:
         return self.store.locked()
 
-    def pack(self, keys: Keys) -> str:
+    def pack(self, keys: VaultKeys) -> str:
         """Serialise keys for the file, wrapped by the transit server if the settings name one."""
         if not (name := self.store.transit_key):
             return keys.model_dump_json()
         wrapped = self.store.server().wrap(name, keys.model_dump_json().encode())
         return _Wrapped(transit=name, wrapped=wrapped).model_dump_json()
 
-    def open(self, content: str) -> Keys:
+    def open(self, content: str) -> VaultKeys:
         """Parse a key file's content, unwrapping it if need be. Raises `ValueError` for anything else."""
         stored = _FILE_CONTENT.validate_json(content)
-        return stored if isinstance(stored, Keys) else Keys.model_validate_json(self._unwrap(stored))
+        return stored if isinstance(stored, VaultKeys) else VaultKeys.model_validate_json(self._unwrap(stored))
 
     @staticmethod
     def transit_key_of(content: str) -> str | None:
@@ -200,7 +200,7 @@ class KeyFile:
             return _Named(ids=tuple(keys.by_id)).model_dump_json()
         return self.store.read() if self.store.transit_key else keys.model_dump_json()
 
-    def from_backup(self, content: str) -> tuple[tuple[str, ...], Keys | None]:
+    def from_backup(self, content: str) -> tuple[tuple[str, ...], VaultKeys | None]:
         """Return the ids of a backup's keys, and the keys themselves if it holds them."""
         with suppress(ValueError):
             return _Named.model_validate_json(content).ids, None
@@ -228,7 +228,7 @@ class KeyFile:
             raise Unavailable(why, code="key_store_unavailable") from None
 
 
-_FILE_CONTENT: TypeAdapter[Keys | _Wrapped] = TypeAdapter(Keys | _Wrapped)
+_FILE_CONTENT: TypeAdapter[VaultKeys | _Wrapped] = TypeAdapter(VaultKeys | _Wrapped)
 
 
 def vault_key_file(root: Path, state: Path) -> KeyFile:
@@ -242,7 +242,7 @@ def is_in_use(connection: sa.Connection, ids: Collection[str] | None = None) -> 
     return any(connection.scalar(query.limit(1)) for query in chosen)
 
 
-def belongs(connection: sa.Connection, keys: Keys) -> bool:
+def belongs(connection: sa.Connection, keys: VaultKeys) -> bool:
     """Tell whether keys are this vault's, and not another vault's or those from before a rotation."""
     latest = last_event(connection, DEFAULT_TENANT, VaultKeyRotated)
     if latest and latest.current in keys.by_id:
@@ -250,8 +250,8 @@ def belongs(connection: sa.Connection, keys: Keys) -> bool:
     return is_in_use(connection, keys.by_id) or not is_in_use(connection)
 
 
-def new_keys() -> Keys:
-    return Keys(pepper=new_secret(), secrets=(new_secret(),))
+def new_keys() -> VaultKeys:
+    return VaultKeys(pepper=new_secret(), secrets=(new_secret(),))
 
 
 def new_secret() -> str:
