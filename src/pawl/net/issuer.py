@@ -36,7 +36,7 @@ _CLOCKS_DIFFER = 5
 
 
 @dataclass(frozen=True)
-class IssuerKey:
+class JwtKey:
     """A key that signs JWTs, or is published so that they can be verified."""
 
     jwk: ECKey | RSAKey = field(repr=False)
@@ -73,11 +73,11 @@ class _KeyFile(Frozen):
     def new(cls) -> Self:
         return cls(signing=_new_key(), next=_new_key())
 
-    def keys(self) -> list[IssuerKey]:
-        retired = [IssuerKey(ECKey.import_key(each.public), "retired", each.until) for each in self.retired]
+    def keys(self) -> list[JwtKey]:
+        retired = [JwtKey(ECKey.import_key(each.public), "retired", each.until) for each in self.retired]
         return [
-            IssuerKey(ECKey.import_key(self.signing), "signing"),
-            IssuerKey(ECKey.import_key(self.next), "next"),
+            JwtKey(ECKey.import_key(self.signing), "signing"),
+            JwtKey(ECKey.import_key(self.next), "next"),
             *retired,
         ]
 
@@ -88,13 +88,13 @@ class ManagedKeys:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "issuer.json"
 
-    def load(self) -> list[IssuerKey]:
+    def load(self) -> list[JwtKey]:
         """Return the keys, the signing one first, creating them if need be. In a race, the first writer wins."""
         if not version_of(self.path):
             self._save(_KeyFile.new(), replace=False)
         return _read_own(self.path, version_of(self.path))[1]
 
-    def rotate(self, now: datetime, overlap: timedelta | None, record: Callable[[IssuerKey], None]) -> None:
+    def rotate(self, now: datetime, overlap: timedelta | None, record: Callable[[JwtKey], None]) -> None:
         """Switch to the next signing key, and publish the old one for `overlap`.
 
         Without an `overlap` every key is replaced, since whoever has stolen one has the next too.
@@ -119,7 +119,7 @@ class ManagedKeys:
             raise PawlError(f"{self.path} cannot be written: {error.strerror}. Run Pawl as its owner.") from None
 
 
-def mounted_key(root: Path, name: str, state: State) -> IssuerKey:
+def mounted_key(root: Path, name: str, state: State) -> JwtKey:
     """Load a key from a PEM file that the operator supplies. Raises `PawlError`."""
     return _read_mounted(root, name, state, version_of(root / name))
 
@@ -129,7 +129,7 @@ def _new_key() -> JsonObject:
 
 
 @lru_cache(4)
-def _read_own(path: Path, _version: object) -> tuple[_KeyFile, list[IssuerKey]]:
+def _read_own(path: Path, _version: object) -> tuple[_KeyFile, list[JwtKey]]:
     try:
         key_file = _KeyFile.model_validate_json(path.read_bytes())
         return key_file, key_file.keys()
@@ -140,7 +140,7 @@ def _read_own(path: Path, _version: object) -> tuple[_KeyFile, list[IssuerKey]]:
 
 
 @lru_cache(16)
-def _read_mounted(root: Path, name: str, state: State, _version: object) -> IssuerKey:
+def _read_mounted(root: Path, name: str, state: State, _version: object) -> JwtKey:
     advice = "Make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256`."
     try:
         pem = read_pem(root, "issuer's key", name)
@@ -154,9 +154,9 @@ def _read_mounted(root: Path, name: str, state: State, _version: object) -> Issu
         wanted = "private key" if state == "signing" else "key"
         raise PawlError(f"{name} holds no {wanted} in PEM form. {advice}") from None
     if isinstance(key, ec.EllipticCurvePrivateKey | ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1":
-        return IssuerKey(ECKey.import_key(key), state)
+        return JwtKey(ECKey.import_key(key), state)
     if isinstance(key, rsa.RSAPrivateKey | rsa.RSAPublicKey) and key.key_size >= _MIN_RSA_BITS:
-        return IssuerKey(RSAKey.import_key(key), state)
+        return JwtKey(RSAKey.import_key(key), state)
     raise PawlError(f"The key in {name} is neither P-256 nor RSA of {_MIN_RSA_BITS} bits or more. {advice}")
 
 
@@ -183,17 +183,17 @@ class Issuer:
         header = {"typ": "JWT", "kid": key.id, "alg": key.algorithm}  # in this order: see `Key.id`
         return jwt.encode(header, {"sub": self.settings.url} | claims | own | times, key.jwk, [key.algorithm])
 
-    def published(self) -> list[IssuerKey]:
+    def published(self) -> list[JwtKey]:
         """Return the keys for the JWKS, the signing one first, or none if no issuer `url` is set."""
         if not self.settings.url:
             return []
-        now, by_id = self._clock(), dict[str, IssuerKey]()
+        now, by_id = self._clock(), dict[str, JwtKey]()
         for key in (*self._in_use(), *(mounted_key(self._root, name, "listed") for name in self.settings.also_publish)):
             if key.until is None or key.until > now:
                 by_id.setdefault(key.id, key)
         return list(by_id.values())
 
-    def rotate(self, record: Callable[[IssuerKey], None], *, revoke: bool = False) -> None:
+    def rotate(self, record: Callable[[JwtKey], None], *, revoke: bool = False) -> None:
         """Rotate the signing key. `record` is called with the new key before that signs anything."""
         self._require_a_name()
         if self.settings.key_file:
@@ -204,7 +204,7 @@ class Issuer:
             )
         self.own.rotate(self._clock(), None if revoke else timedelta(seconds=self.settings.overlap), record)
 
-    def _in_use(self) -> list[IssuerKey]:
+    def _in_use(self) -> list[JwtKey]:
         self._require_a_name()
         name = self.settings.key_file
         return [mounted_key(self._root, name, "signing")] if name else self.own.load()

@@ -14,7 +14,7 @@ from pawl.storage.database import Transaction
 
 if TYPE_CHECKING:
     from pawl.net.issuer import Issuer
-    from pawl.net.issuer import IssuerKey as Key
+    from pawl.net.issuer import JwtKey as Key
 
 
 class KeySet(Frozen):
