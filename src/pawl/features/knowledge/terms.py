@@ -9,15 +9,16 @@ import unicodedata
 from functools import lru_cache
 from itertools import pairwise
 
+import snowballstemmer
+
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
 _LETTERS = rf"[^\W_{_UNSPACED}]+"
 _RUN = re.compile(rf"([{_UNSPACED}]+)|({_LETTERS}(?:[-_./@]{_LETTERS})*)")
 _PART = re.compile(_LETTERS)
-_ENDING = re.compile(r"(?<=[a-z]{3})(ies|ied|ing|ed|es|(?<!s)s|e|y)$")
-_ASKING = re.compile(
+_CHINESE_QUESTION_WORDS = re.compile(
     "请问|为什么|什么|怎么样|怎么办|怎么|怎样|如何|多少|多久|哪里|哪些|哪个|是否|可以|[的了吗呢吧是我谁几]"
 )
-_COMMON = re.compile(
+_STOP_WORDS = re.compile(
     "a|about|am|an|and|any|are|as|at|be|by|can|could|did|do|does|for|from|get|has|have|how|i|if|in|is|it|its|many|may"
     "|me|much|my|of|on|or|our|s|should|t|that|the|their|there|this|to|us|was|we|were|what|when|where|which|who|why"
     "|will|with|would|you|your"
@@ -35,12 +36,13 @@ def terms(text: str) -> list[str]:
 def _word_terms(word: str) -> tuple[str, ...]:
     """A code such as ERR-4012 counts by its parts, and as a whole however it is punctuated."""
     parts = _PART.findall(word)
-    stems = [_ENDING.sub("", part) for part in parts if not _COMMON.fullmatch(part)]
+    stemmer = snowballstemmer.stemmer("english")  # one is not safe to share between threads
+    stems = stemmer.stemWords([part for part in parts if not _STOP_WORDS.fullmatch(part)])
     return (*stems, "".join(parts)) if len(parts) > 1 else tuple(stems)
 
 
 def query_terms(query: str) -> set[str]:
-    return set(terms(_ASKING.sub(" ", query)))
+    return set(terms(_CHINESE_QUESTION_WORDS.sub(" ", query)))
 
 
 def is_character_pair(term: str) -> bool:
