@@ -5,7 +5,6 @@ from datetime import datetime
 import pawl.domain.fold.loop
 import pawl.domain.fold.strategies  # noqa: F401 (importing these two registers their handlers)
 from pawl.domain import events as e
-from pawl.domain.fold import loop, strategies  # noqa: F401 (importing them registers their handlers)
 from pawl.domain.fold.base import HANDLERS, supply
 from pawl.domain.placeholders import placeholders_in, plain_placeholder
 from pawl.domain.run import Run
