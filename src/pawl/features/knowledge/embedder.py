@@ -1,4 +1,4 @@
-"""The crossing to the embedding model. It is a model like any other: it sees no detected value, and has a ceiling."""
+"""Calling the embedding model under the rules for any model: masked text, up to a classification."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -13,11 +13,11 @@ from pawl.model_runtime.embedding import EmbeddingModel, ServedModel
 from pawl.model_runtime.embedding_onnx import OnnxModel
 
 _PROBE = "The pawl holds the wheel. 棘爪卡住棘轮。"
-"""Stored signatures depend on it, so it may never change."""
+"""A sentence sent with every request, whose vector shows a swapped model. It must never change."""
 
 
 class GatedEmbedder:
-    """Implements `Embedder`."""
+    """An `Embedder` that redacts each text, and refuses data above the model's classification limit."""
 
     def __init__(self, settings: Embeddings, root: Path, redact: Callable[[str], str]) -> None:
         self._settings = settings
@@ -58,7 +58,7 @@ class GatedEmbedder:
 
 
 def _without_marked_values(text: str) -> str:
-    """Take out what a query's run had masked. The detector alone would miss a name that was known by its field."""
+    """Replace the values that a run had masked by their kinds. Detection alone would miss some names."""
     for start, end, kind, _ in reversed(text.findings) if isinstance(text, Scanned) else ():
         text = f"{text[:start]}[{kind.upper()}]{text[end:]}"
     return text

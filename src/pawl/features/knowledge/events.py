@@ -5,7 +5,7 @@ from pawl.domain.classification import Classification
 
 
 class DocumentAdded(AdminEvent):
-    """For the first time, or with other content or other readers than it had."""
+    """A document was added, or its content or its readers changed."""
 
     type = "document.added"
     typed_fields = ("name",)
@@ -32,7 +32,7 @@ class DocumentRemoved(AdminEvent):
 
 
 class KnowledgeRebuilt(AdminEvent):
-    """A rebuild began. From here on the tenant's passages go to this embedding model."""
+    """A rebuild of the search index began. From here on, the tenant's passages go to this embedding model."""
 
     type = "knowledge.rebuilt"
     model: str

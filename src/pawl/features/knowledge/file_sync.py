@@ -1,4 +1,4 @@
-"""Keeping documents in step with files and folders. It is for the workspace's own shell, and has no route."""
+"""Adding and removing documents to match files and folders on the host. Only the CLI offers this."""
 
 import hashlib
 import os
@@ -11,7 +11,8 @@ from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.knowledge import Labels
 from pawl.domain.users import User
 from pawl.features.knowledge.config import KnowledgeSettings
-from pawl.features.knowledge.formats.reader import SUFFIXES, Unreadable
+from pawl.features.knowledge.formats.blocks import Unreadable
+from pawl.features.knowledge.formats.reader import SUFFIXES
 from pawl.features.knowledge.ingestion import UPLOAD, LabelChanges, LostDocuments, Progress, Report, Submission, ingest
 from pawl.features.knowledge.queries import Document
 from pawl.features.knowledge.service import DocumentView, find_documents, remove_all, sync_vector_store
@@ -19,12 +20,12 @@ from pawl.features.knowledge.tool import shared_knowledge
 from pawl.runtime.system import System
 
 _MAX_PATH_BYTES = 2000
-"""PostgreSQL indexes nothing much longer."""
+"""The longest path of a document. PostgreSQL cannot index much longer values."""
 _KEPT = "Its file is gone, but may be one that failed. It stays until those are added, or `pawl knowledge remove`."
 
 
-class _Undecided(InvalidRequest):
-    """A new file could have several sets of labels."""
+class _AmbiguousLabels(InvalidRequest):
+    """A new file's collection, roles and classification cannot be inferred, as several would fit."""
 
     code = "labels_required"
 
@@ -43,7 +44,10 @@ def add_files(
     prune: bool = False,
     progress: Progress = lambda *_: None,
 ) -> Iterator[Report]:
-    """With `prune`, documents from these folders whose files are gone are removed."""
+    """Add or update the documents for some files and folders, and yield a report on each file.
+
+    With `prune`, documents from these folders whose files are gone are removed.
+    """
     system.access.require(caller, "manage knowledge")
     asked.over(Labels())
     for path in paths:
@@ -53,9 +57,10 @@ def add_files(
                 code="file_not_found",
             )
     paths = [path.resolve() for path in paths]
-    known = _by_path(system, caller)
-    precedents, lost = _Precedents(known), LostDocuments(system, caller.tenant)
-    found = [each for path in paths for each in _walk(system.root.resolve(), path)]
+    root = system.root.resolve()
+    known = _by_path(find_documents(system.gateway, caller.tenant), root)
+    inference, lost = _LabelInference(known), LostDocuments(system.gateway, caller.tenant)
+    found = [each for path in paths for each in _walk(root, path)]
     yield from (each for each in found if isinstance(each, Report))
     files = list({each.path: each for each in found if isinstance(each, _File)}.values())
     gone = [document for path, document in known.items() if prune and _is_within(path, paths) and _is_gone(path)]
@@ -66,21 +71,23 @@ def add_files(
     for done, (path, name) in enumerate(files):
         progress(done, len(files), name)
         try:
-            origin, content, before = _origin(system.root.resolve(), path), _read(system, path), known.get(path)
-            labels = (
-                asked.over(before) if before else lost.labels(content, asked) or precedents.labels(path, content, asked)
-            )
+            origin, before = _origin(root, path), known.get(path)
+            content = _read(path, shared_knowledge(system).settings.of(KnowledgeSettings).knowledge.max_file_mib)
+            if before:
+                labels = asked.over(before)
+            else:
+                labels = lost.labels(content, asked) or inference.labels(path, content, asked)
             yield ingest(system, caller, Submission(origin, name, content, labels), before)
-        except InvalidRequest as fault:
-            undecided |= isinstance(fault, _Undecided)
+        except InvalidRequest as error:
+            undecided |= isinstance(error, _AmbiguousLabels)
             kept = " Its earlier version stays." if path in known else ""
-            yield Report(name=_printable(name), status="failed", note=f"{fault}{kept}")
+            yield Report(name=_printable(name), status="failed", note=f"{error}{kept}")
     # Last, because a file that has moved and is not yet in gets its labels from these on the next try.
-    guarded = [each for each in gone if each.is_restricted]
+    restricted = [each for each in gone if each.is_restricted]
     if undecided:
-        yield from (Report(name=each.name, status="skipped", note=_KEPT) for each in guarded)
+        yield from (_skipped(each.name, _KEPT) for each in restricted)
     else:
-        yield from _prune(system, caller, guarded)
+        yield from _prune(system, caller, restricted)
     sync_vector_store(system, caller.tenant)
 
 
@@ -89,10 +96,10 @@ def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[Repor
 
 
 def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
-    """Each is a document's id or name, or the file or folder that documents came from, even if that is gone."""
+    """Remove documents, each given by id, by name, or by the file or folder that it came from."""
     system.access.require(caller, "manage knowledge")
     everything = find_documents(system.gateway, caller.tenant)
-    by_path, unwanted = _by_path(system, caller), []
+    by_path, unwanted = _by_path(everything, system.root.resolve()), []
     for name in names:
         place = [Path(os.path.realpath(name))] if name else []
         matches = [document for path, document in by_path.items() if _is_within(path, place)]
@@ -109,17 +116,15 @@ def remove_named(system: System, caller: User, names: Sequence[str]) -> list[Doc
     return remove_all(system, caller, unwanted)
 
 
-def _by_path(system: System, caller: User) -> dict[Path, Document]:
-    found = [each for each in find_documents(system.gateway, caller.tenant) if not each.lost]
-    root = system.root.resolve()
-    return {root / each.origin: each for each in found if not each.origin.startswith(UPLOAD)}
+def _by_path(documents: Iterable[Document], root: Path) -> dict[Path, Document]:
+    return {root / each.origin: each for each in documents if not (each.lost or each.origin.startswith(UPLOAD))}
 
 
-class _Precedents:
-    """A new file is labelled like its twins and its neighbours, or else like the nearest documents above it.
+class _LabelInference:
+    """Infers who may read a new file from its copies and neighbours, or else from the folders above it.
 
-    So neither moving a restricted file nor putting another beside it makes a document for everyone. A restricted
-    file that has gone may have been edited too, so its name makes a twin, and any new folder may be where it went.
+    So neither moving a restricted file nor adding one beside it makes a document for everyone. A restricted file that
+    is gone may have been edited too, so a file of its name counts as a copy, and any new folder may be where it went.
     """
 
     def __init__(self, known: dict[Path, Document]) -> None:
@@ -132,14 +137,13 @@ class _Precedents:
                 self._missing[path.name].add(document.labels)
 
     def labels(self, path: Path, content: bytes, asked: LabelChanges) -> Labels:
-        twins = self._labels.get(hashlib.sha256(content).hexdigest()) or self._missing.get(path.name, set())
+        copies = self._labels.get(hashlib.sha256(content).hexdigest()) or self._missing.get(path.name, set())
         beside = self._labels.get(path.parent, set())
         above = next((self._labels[folder] for folder in path.parents if folder in self._labels), {Labels()})
-        if (
-            len(choices := {asked.over(labels) for labels in twins | beside or above.union(*self._missing.values())})
-            > 1
-        ):
-            raise _Undecided(
+        candidates = (copies | beside) or above.union(*self._missing.values())
+        choices = {asked.over(labels) for labels in candidates}
+        if len(choices) > 1:
+            raise _AmbiguousLabels(
                 "The documents beside it, and those that it may be a copy of, differ in their labels. "
                 "Add it by itself, with --collection, --classification, and --role or --everyone."
             )
@@ -151,46 +155,47 @@ def _walk(root: Path, top: Path) -> Iterator[_File | Report]:
     if not top.is_dir():
         yield _File(top, top.relative_to(base).as_posix())
         return
-    faults: list[OSError] = []
-    for folder, folders, names in os.walk(top, onerror=faults.append):
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(top, onerror=errors.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         links = [name for name in folders if Path(folder, name).is_symlink()]
         for path in (Path(folder, name) for name in sorted(names + links) if not name.startswith((".", "~$"))):
             name = path.relative_to(base).as_posix()
             if path.is_symlink():
-                yield Report(name=_printable(name), status="skipped", note="It is a link. Add its target by name.")
+                yield _skipped(name, "It is a link. Add its target by name.")
             elif path.suffix.lower() not in SUFFIXES:
-                yield Report(
-                    name=_printable(name), status="skipped", note="It is not Markdown, text, HTML, PDF or DOCX."
-                )
+                yield _skipped(name, "It is not Markdown, text, HTML, PDF or DOCX.")
             else:
                 yield _File(path, name)
-    for fault in faults:
-        yield Report(name=_printable(fault.filename), status="failed", note=f"It cannot be read: {fault.strerror}.")
+    for error in errors:
+        yield Report(name=_printable(error.filename), status="failed", note=f"It cannot be read: {error.strerror}.")
+
+
+def _skipped(name: str, why: str) -> Report:
+    return Report(name=_printable(name), status="skipped", note=why)
 
 
 def _origin(root: Path, path: Path) -> str:
-    """From the workspace if it lies there, so that the two can move together."""
+    """Return a file's path for storing: relative if it is in the workspace, so that both can move."""
     origin = f"./{path.relative_to(root)}" if path.is_relative_to(root) else str(path)
     if origin != _printable(origin) or len(origin.encode()) > _MAX_PATH_BYTES:
         raise Unreadable(f"Its path is not UTF-8, or is longer than {_MAX_PATH_BYTES:,} bytes. Rename it.")
     return origin
 
 
-def _read(system: System, path: Path) -> bytes:
-    limit = shared_knowledge(system).settings.of(KnowledgeSettings).knowledge.max_file_mib
+def _read(path: Path, max_mib: int) -> bytes:
     try:
         if not path.is_file():  # opening a pipe would block
             raise Unreadable("It is not an ordinary file. Save its content in one.")
-        if path.stat().st_size > limit * 2**20:
-            raise Unreadable(f"It is larger than {limit} MiB. Split it, or raise 'max_file_mib' under 'knowledge'.")
+        if path.stat().st_size > max_mib * 2**20:
+            raise Unreadable(f"It is larger than {max_mib} MiB. Split it, or raise 'max_file_mib' under 'knowledge'.")
         return path.read_bytes()
     except OSError as error:
         raise Unreadable(f"It cannot be read: {error.strerror}. Check its permissions.") from None
 
 
 def _is_gone(path: Path) -> bool:
-    """Not merely out of reach."""
+    """Tell whether a file no longer exists, as opposed to being inaccessible."""
     try:
         path.stat()
     except OSError as error:

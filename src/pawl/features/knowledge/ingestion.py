@@ -1,4 +1,7 @@
-"""Taking documents in, and giving them new vectors. Each is one commit, so work that is cut off can be taken up."""
+"""Adding documents: splitting them into passages, embedding those and storing them.
+
+Each document is one commit, so work that is interrupted can be resumed.
+"""
 
 import hashlib
 import math
@@ -9,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import Conflict, InvalidRequest, suggest
-from pawl.domain.knowledge import Embedding, Labels
+from pawl.domain.knowledge import Embedder, Embedding, Labels
 from pawl.domain.placeholders import Finding
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
@@ -28,23 +31,23 @@ from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 
 MAX_PASSAGES = 10_000
-"""Of one document. Their commit holds up every other."""
+"""The most passages in one document. Their commit blocks every other writer."""
 UPLOAD = "upload:"
 
 Status: TypeAlias = Literal["added", "updated", "relabelled", "unchanged", "removed", "skipped", "failed"]
 Progress: TypeAlias = Callable[[int, int, str], None]
-"""Told how many are done, of how many, and the name of the next."""
+"""A callback that gets the number of files done, their total, and the name of the next."""
 Finder: TypeAlias = Callable[[str], Iterable[Finding]]
 _CUE_CHARS = 40
-"""Some values are known only by the words before them, such as "password"."""
+"""How many characters stay with a sensitive value, since a word like "password" may identify it."""
 _FREE, _AFTER_CUE, _IN_VALUE = range(3)
 _BREAKS = (r"\n\n", r"[.!?]\s|[。！？]", r"\n", r"[;,]\s|[；，、]", r"\s")
-_CHOICES = [(tie, re.compile(kind)) for tie in (_FREE, _AFTER_CUE) for kind in _BREAKS]
-"""Where to cut, the best first."""
+_CHOICES = [(strongest, re.compile(kind)) for strongest in (_FREE, _AFTER_CUE) for kind in _BREAKS]
+"""The kinds of place at which to split a text, best first."""
 
 
 class Report(Frozen):
-    """What became of one file."""
+    """The result of adding or removing one file."""
 
     name: str
     status: Status
@@ -53,13 +56,14 @@ class Report(Frozen):
 
 
 class LabelChanges(NamedTuple):
-    """What is not given stays as it is, so that adding a file again never opens it to more readers."""
+    """Requested changes to who may read a document. None keeps a label, so that re-adding never widens access."""
 
     collection: str | None = None
     roles: Sequence[str] | None = None
     classification: str | None = None
 
     def over(self, labels: Labels) -> Labels:
+        """Validate the changes, and return `labels` with them applied."""
         level = labels.classification if self.classification is None else self.classification.lower()
         if level not in CLASSIFICATIONS:
             raise InvalidRequest(
@@ -71,6 +75,8 @@ class LabelChanges(NamedTuple):
 
 
 class Submission(NamedTuple):
+    """A file to be added as a document, with its origin and who may read it."""
+
     origin: str
     name: str
     content: bytes
@@ -78,23 +84,23 @@ class Submission(NamedTuple):
 
 
 class LostDocuments:
-    """The documents whose key is lost. Their names are lost with it, so any new file may be one of them."""
+    """The documents whose encryption key is lost. Their names are lost too, so any new file may be one."""
 
-    def __init__(self, system: System, tenant: str) -> None:
-        with system.database.read() as connection:
-            self._documents = queries.lost(connection, system.gateway.key_file.load(connection), tenant)
+    def __init__(self, gateway: Gateway, tenant: str) -> None:
+        with gateway.database.read() as connection:
+            self._documents = queries.lost(connection, gateway.key_file.load(connection), tenant)
 
     def labels(self, content: bytes, asked: LabelChanges) -> Labels | None:
-        """Return the labels of a new file that is one of them, or None if they have no bearing on it.
+        """Return the labels of the lost document that has this content, or None if there is none.
 
-        Raises `InvalidRequest` if it may be an edited copy of a restricted one, and its labels were not given.
+        Raises `InvalidRequest` if the file may be an edited copy of a restricted one, and its labels were not given.
         """
         if not self._documents:
             return None
         digest = hashlib.sha256(content).hexdigest()
-        twins = {asked.over(each) for each in self._documents if each.digest == digest}
-        if len(twins) == 1:
-            return twins.pop()
+        copies = {asked.over(each) for each in self._documents if each.digest == digest}
+        if len(copies) == 1:
+            return copies.pop()
         if any(each.is_restricted for each in self._documents) and None in (asked.roles, asked.classification):
             raise InvalidRequest(
                 "It may be one of the restricted documents that were encrypted under a lost key. "
@@ -106,15 +112,15 @@ class LostDocuments:
 
 
 def upload(system: System, caller: User, name: str, content: bytes, asked: LabelChanges) -> Report:
-    """It replaces an earlier upload of the same name."""
+    """Add an uploaded file as a document, replacing an earlier upload of the same name."""
     system.access.require(caller, "manage knowledge")
-    origin = UPLOAD + (name := inputs.text("name", name, 255, required=True))
+    name = inputs.text("name", name, 255, required=True)
+    origin = UPLOAD + name
     known = next(iter(find_documents(system.gateway, caller.tenant, origin=origin)), None)
-    labels = (
-        asked.over(known)
-        if known
-        else LostDocuments(system, caller.tenant).labels(content, asked) or asked.over(Labels())
-    )
+    if known:
+        labels = asked.over(known)
+    else:
+        labels = LostDocuments(system.gateway, caller.tenant).labels(content, asked) or asked.over(Labels())
     with concurrency_slot():
         report = ingest(system, caller, Submission(origin, name, content, labels), known)
         sync_vector_store(system, caller.tenant)
@@ -122,37 +128,38 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Label
 
 
 def ingest(system: System, caller: User, given: Submission, known: Document | None) -> Report:
-    """Raises `InvalidRequest` for a fault of this document's. Any other error would meet the next one too."""
-    size, digest = (
-        shared_knowledge(system).settings.of(KnowledgeSettings).knowledge.passage_size,
-        hashlib.sha256(given.content).hexdigest(),
-    )
+    """Store a file as a new document, or as the next version of `known`.
+
+    Raises `InvalidRequest` for a problem with this file. Any other error would affect the next file too.
+    """
+    gateway, knowledge = system.gateway, shared_knowledge(system)
+    size = knowledge.settings.of(KnowledgeSettings).knowledge.passage_size
+    digest = hashlib.sha256(given.content).hexdigest()
     status: Status = "unchanged"
     if known and known.labels != given.labels:  # first, so that readers are shut out even if the rest fails
-        known, status = _relabel(system.gateway, caller, known, given.labels), "relabelled"
+        known, status = _relabel(gateway, caller, known, given.labels), "relabelled"
     if known and (known.digest, known.passage_size) == (digest, size):
-        return Report(name=known.name, status=status, document=view(system.gateway, known))
+        return Report(name=known.name, status=status, document=view(gateway, known))
     blocks = reader.read(given.name, given.content)
-    passages = split_into_passages(blocks, size, system.gateway.scanner.detector().without_model.find)
+    passages = split_into_passages(blocks, size, gateway.scanner.detector().without_model.find)
     if len(passages) > MAX_PASSAGES:
         raise Unreadable(f"It makes {len(passages):,} passages, and the limit is {MAX_PASSAGES:,}. Split it.")
     document = Document(
         **given.labels.model_dump(),
-        id=known.id if known else _id_for(system.gateway, caller.tenant, digest),
+        id=known.id if known else _id_for(gateway, caller.tenant, digest),
         origin=given.origin,
         name=known.name if known else given.name,
         digest=digest,
         passage_size=size,
         passages=len(passages),
-        added_at=system.journal.clock(),
+        added_at=gateway.journal.clock(),
     )
-    embedding = _embed(system, document, passages)
-    _commit(system.gateway, caller, known, document, lambda changes: changes.put(document, passages, embedding))
+    embedding = _embed(knowledge.embedder, document, passages)
+    _commit(gateway, caller, known, document, lambda changes: changes.put(document, passages, embedding))
     blank = sum(not block.text for block in blocks)
     note = f"{blank} of its {len(blocks)} pages have no text. If they are scans, run OCR on it." if blank else None
-    return Report(
-        name=document.name, status="updated" if known else "added", note=note, document=view(system.gateway, document)
-    )
+    status = "updated" if known else "added"
+    return Report(name=document.name, status=status, note=note, document=view(gateway, document))
 
 
 def _id_for(gateway: Gateway, tenant: str, digest: str) -> str:
@@ -163,7 +170,7 @@ def _id_for(gateway: Gateway, tenant: str, digest: str) -> str:
 
 
 def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) -> int:
-    """Fill the index afresh, with new vectors if the model is another. Returns how many documents got those."""
+    """Rebuild the search index, embedding anew if the model has changed. Return how many documents were embedded."""
     system.access.require(caller, "manage knowledge")
     knowledge = shared_knowledge(system)
     knowledge.embedder.download()
@@ -187,25 +194,24 @@ def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) 
     outdated = system.database.write(begin)
     for done, document in enumerate(outdated):
         progress(done, len(outdated), document.name)
-        _embed_again(system, caller, document)
+        _embed_again(system.gateway, knowledge.embedder, caller, document)
     knowledge.library.catch_up(caller.tenant, afresh=True)
     return len(outdated)
 
 
-def _embed_again(system: System, caller: User, document: Document) -> None:
-    with system.database.read() as connection:
-        passages = queries.blocks_of(connection, system.gateway.key_file.load(connection), document)
-    embedding = _embed(system, document, passages)
-    system.database.write(
-        lambda transaction: _undisturbed(system.gateway, transaction, caller, document, document).put(
-            document, passages, embedding
-        )
-    )
+def _embed_again(gateway: Gateway, embedder: Embedder, caller: User, document: Document) -> None:
+    def commit(transaction: Transaction) -> None:
+        _writer_if_unchanged(gateway, transaction, caller, document, document).put(document, passages, embedding)
+
+    with gateway.database.read() as connection:
+        passages = queries.blocks_of(connection, gateway.key_file.load(connection), document)
+    embedding = _embed(embedder, document, passages)
+    gateway.database.write(commit)
 
 
-def _embed(system: System, document: Document, passages: Sequence[Block]) -> Embedding:
+def _embed(embedder: Embedder, document: Document, passages: Sequence[Block]) -> Embedding:
     texts = [queries.in_context(document.name, each.heading, each.text) for each in passages]
-    return shared_knowledge(system).embedder.embed_passages(texts, document.classification)
+    return embedder.embed_passages(texts, document.classification)
 
 
 def _relabel(gateway: Gateway, caller: User, known: Document, labels: Labels) -> Document:
@@ -223,16 +229,16 @@ def _commit(
     )
 
     def commit(transaction: Transaction) -> None:
-        change(_undisturbed(gateway, transaction, caller, known, document))
+        change(_writer_if_unchanged(gateway, transaction, caller, known, document))
         gateway.administer(transaction, caller, event)
 
     gateway.database.write(commit)
 
 
-def _undisturbed(
+def _writer_if_unchanged(
     gateway: Gateway, transaction: Transaction, caller: User, known: Document | None, document: Document
 ) -> DocumentWriter:
-    """Embedding takes a while, and must not undo a removal or a change of readers that was made meanwhile."""
+    """Return a writer, or raise `Conflict` if the document was removed or relabelled during embedding."""
     changes = change_documents(transaction, gateway.key_file, caller.tenant)
     if changes.find(origin=document.origin) != ([known] if known else []):
         raise Conflict(
@@ -242,7 +248,10 @@ def _undisturbed(
 
 
 def split_into_passages(blocks: Iterable[Block], size: int, find: Finder) -> list[Block]:
-    """To `size` bytes, or more rather than through a value that `find` finds: no half of it would be masked."""
+    """Split blocks into passages of up to `size` bytes, each under one heading and on one page.
+
+    A passage runs over rather than split a sensitive value that `find` reports, as neither half would be masked.
+    """
     passages = []
     for (heading, page), group in groupby(blocks, lambda block: (block.heading, block.page)):
         text = "\n\n".join(block.text for block in group)
@@ -252,21 +261,23 @@ def split_into_passages(blocks: Iterable[Block], size: int, find: Finder) -> lis
 
 def _pieces(text: str, size: int, find: Finder) -> Iterator[str]:
     left, start = len(text.encode()), 0
-    ties = bytearray(len(text) + 1)
+    binding = bytearray(len(text) + 1)
     for found in find(text) if left > size else ():
         for place in range(max(found.start - _CUE_CHARS, 0) + 1, found.end):
-            ties[place] = max(ties[place], _IN_VALUE if place > found.start else _AFTER_CUE)
+            binding[place] = max(binding[place], _IN_VALUE if place > found.start else _AFTER_CUE)
     while left > size:
-        share = min(size, round(1.25 * left / math.ceil(left / size)))  # so that the last is no scrap
+        share = min(size, round(1.25 * left / math.ceil(left / size)))  # so that the last is not tiny
         length = len(text[start : start + share].encode()[:share].decode(errors="ignore"))
-        end = _best_cut(text, start + length // 2, start + length, ties)
+        end = _best_cut(text, start + length // 2, start + length, binding)
         yield text[start:end]
         left, start = left - len(text[start:end].encode()), end
     yield text[start:]
 
 
-def _best_cut(text: str, earliest: int, latest: int, ties: bytearray) -> int:
-    for tie, kind in _CHOICES:
-        if places := [found.end() for found in kind.finditer(text, earliest, latest) if ties[found.end()] <= tie]:
+def _best_cut(text: str, earliest: int, latest: int, binding: bytearray) -> int:
+    for strongest, kind in _CHOICES:
+        if places := [
+            found.end() for found in kind.finditer(text, earliest, latest) if binding[found.end()] <= strongest
+        ]:
             return places[-1]
-    return next(place for place in range(latest, len(ties)) if ties[place] != _IN_VALUE)
+    return next(place for place in range(latest, len(binding)) if binding[place] != _IN_VALUE)

@@ -1,4 +1,8 @@
-"""Documents and their passages in SQL, which alone says what exists and who may read it."""
+"""Reading and writing documents and their passages. The database alone says who may read what.
+
+Names, origins, texts and vectors are encrypted under the key that the document's `vault_key` names. It is null only in
+rows that an earlier release stored, until the upgrade has encrypted them.
+"""
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,6 +33,8 @@ log = structlog.get_logger()
 
 
 class Document(Labels):
+    """A stored document's metadata, decrypted."""
+
     id: str
     origin: str
     name: str
@@ -38,7 +44,7 @@ class Document(Labels):
     passages: int
     added_at: datetime
     lost: bool = False
-    """Whether its key is lost. Only its labels and its digest are then known."""
+    """Whether the document's encryption key is lost. Only its labels and digest are then known."""
 
     @classmethod
     def of(cls, keys: VaultKeys, row: sa.Row[*tuple[Any, ...]]) -> Self:
@@ -53,11 +59,13 @@ class Document(Labels):
 
     @property
     def is_restricted(self) -> bool:
-        """Whether it has fewer readers than a document without labels."""
+        """Tell whether the document has fewer readers than one with the default labels."""
         return bool(self.roles) or exceeds(self.classification, Labels().classification)
 
 
 class Passage(Frozen):
+    """A piece of a document, as a search returns it."""
+
     document: str
     source: str
     """The document's name."""
@@ -67,7 +75,7 @@ class Passage(Frozen):
 
 
 class StoredPassage(NamedTuple):
-    """A passage's row, decrypted."""
+    """A stored piece of a document with its vector, decrypted."""
 
     id: str
     document: str
@@ -78,11 +86,12 @@ class StoredPassage(NamedTuple):
 
 
 def in_context(name: str, heading: str, text: str) -> str:
-    """What is indexed. A passage seldom repeats what it is about."""
+    """Return the text to index for a passage: its heading or file name, then the passage itself."""
     return f"{heading or PurePath(name).stem.replace('_', ' ').replace('-', ' ')}\n{text}"
 
 
 def readable(reader: Reader) -> sa.ColumnElement[bool]:
+    """Build the condition that selects the documents which a reader may read."""
     conditions = [_documents.tenant == reader.tenant, _documents.classification.in_(up_to(reader.clearance))]
     if reader.collections:
         conditions.append(_documents.collection.in_(reader.collections))
@@ -92,8 +101,8 @@ def readable(reader: Reader) -> sa.ColumnElement[bool]:
     return sa.and_(*conditions)
 
 
-def decryptable(keys: VaultKeys) -> sa.ColumnElement[bool]:
-    """The condition that leaves out documents whose key is lost."""
+def _decryptable(keys: VaultKeys) -> sa.ColumnElement[bool]:
+    """Build the condition that leaves out documents whose key is lost."""
     return _documents.vault_key.in_(keys.by_id) | _documents.vault_key.is_(None)
 
 
@@ -110,7 +119,7 @@ def find(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str
 
 def lost(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str) -> list[Document]:
     """Return the tenant's documents that have these values and whose key is lost."""
-    query = sa.select(documents).filter_by(tenant=tenant, **columns).where(~decryptable(keys))
+    query = sa.select(documents).filter_by(tenant=tenant, **columns).where(~_decryptable(keys))
     return [Document.of(keys, row) for row in connection.execute(query)]
 
 
@@ -121,7 +130,7 @@ def stored_passages(
     query = sa.select(passages, _documents.vault_key, _documents.name).select_from(_JOINED).where(*which)
     for row in connection.execute(query.order_by(_passages.position)).all():
         source = _decrypt(keys, row.vault_key, row.document, name=row.name)
-        place = _place(row.document, row.id)
+        place = _passage_context(row.document, row.id)
         opened = _decrypt(keys, row.vault_key, place, heading=row.heading, text=row.text, vector=row.vector)
         if source and opened:
             block = Block(opened["text"].decode(), opened["heading"].decode(), row.page)
@@ -129,7 +138,7 @@ def stored_passages(
 
 
 def read_passages(connection: sa.Connection, keys: VaultKeys, reader: Reader, ids: Sequence[str]) -> list[Passage]:
-    """In the order given, less those that are gone or are not for this reader."""
+    """Return the passages with these ids in that order, omitting any that the reader may not read."""
     found = stored_passages(connection, keys, _passages.id.in_(ids), readable(reader))
     return [
         Passage(document=document, source=source, page=block.page, heading=block.heading or None, text=block.text)
@@ -142,6 +151,7 @@ def blocks_of(connection: sa.Connection, keys: VaultKeys, document: Document) ->
 
 
 def signature_of(connection: sa.Connection, tenant: str) -> Signature | None:
+    """Return the name and probe vector of the model that embedded a tenant's documents, if any."""
     row = connection.execute(sa.select(_libraries.model, _libraries.probe).filter_by(tenant=tenant)).first()
     return Signature(*row) if row else None
 
@@ -150,7 +160,7 @@ def outdated(connection: sa.Connection, keys: VaultKeys, tenant: str, limit: int
     """Return the ids of the documents that a rebuild has yet to give the present model's vectors."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant).scalar_subquery()
     query = sa.select(_documents.id).where(_documents.tenant == tenant, _documents.generation != generation)
-    return set(connection.scalars(query.where(decryptable(keys)).limit(limit)))
+    return set(connection.scalars(query.where(_decryptable(keys)).limit(limit)))
 
 
 def page_of_documents(connection: sa.Connection, reader: Reader, page: PageRequest) -> PageOfRows:
@@ -183,7 +193,7 @@ def partitions(connection: sa.Connection, keys: VaultKeys, tenant: str, signatur
     """Return the labels, as one text, of each passage that can be decrypted and has this model's vector, by id."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant, probe=signature.probe).scalar_subquery()
     query = sa.select(_passages.id, _PARTITION).select_from(_JOINED)
-    query = query.where(_documents.tenant == tenant, _documents.generation == generation, decryptable(keys))
+    query = query.where(_documents.tenant == tenant, _documents.generation == generation, _decryptable(keys))
     return dict(connection.execute(query).all())
 
 
@@ -225,10 +235,11 @@ def drop_old_versions(database: Database) -> None:
 
 
 def require_same_model(stored: Signature, present: Signature) -> None:
+    """Raise `Conflict` unless the embedding model is the one that made the stored vectors."""
     if not stored.is_like(present):
-        change = (
-            "gives other vectors than it did" if stored.name == present.name else f"is not {stored.name}, as it was"
-        )
+        change = f"is not {stored.name}, as it was"
+        if stored.name == present.name:
+            change = "gives other vectors than it did"
         raise Conflict(
             f"The embedding model, {present.name}, {change} when the documents were added. "
             "Run `pawl knowledge rebuild`, or change it back. A server has to be restarted to use another.",
@@ -237,7 +248,7 @@ def require_same_model(stored: Signature, present: Signature) -> None:
 
 
 class DocumentWriter:
-    """To one tenant's documents, within a transaction."""
+    """Changes one tenant's documents within a transaction, holding the tenant's lock."""
 
     def __init__(self, transaction: Transaction, keys: VaultKeys, tenant: str) -> None:
         transaction.lock(locks.LIBRARY, tenant)
@@ -249,15 +260,16 @@ class DocumentWriter:
         return find(self.connection, self.keys, self._tenant, **columns)
 
     def adopt(self, signature: Signature) -> None:
-        """Make this the tenant's model. If it is another, every document is outdated."""
+        """Record the tenant's embedding model. If it is a different one, every document becomes outdated."""
         stored = signature_of(self.connection, self._tenant)
         if not (stored and stored.is_like(signature)):
             row = {"tenant": self._tenant, "revision": new_id("rev"), "generation": new_id("gen")}
             self._transaction.upsert(libraries, row | {"model": signature.name, "probe": signature.probe})
 
     def put(self, document: Document, blocks: Iterable[Block], embedding: Embedding) -> None:
+        """Store a document with its passages and vectors, replacing any earlier version."""
         stored = signature_of(self.connection, self._tenant)
-        others = sa.select(_documents.id).filter_by(tenant=self._tenant).where(decryptable(self.keys))
+        others = sa.select(_documents.id).filter_by(tenant=self._tenant).where(_decryptable(self.keys))
         if stored and self.connection.scalar(others.limit(1)):
             require_same_model(stored, embedding.signature)
         self.adopt(embedding.signature)
@@ -297,12 +309,12 @@ class DocumentWriter:
 
     def _encrypted_passage(self, passage: StoredPassage) -> dict[str, bytes]:
         heading, text = passage.block.heading.encode(), passage.block.text.encode()
-        place = _place(passage.document, passage.id)
+        place = _passage_context(passage.document, passage.id)
         return _encrypt(self.keys, place, heading=heading, text=text, vector=passage.vector)
 
 
-def _place(document_id: str, passage_id: str) -> str:
-    """It names the document too, so that a passage cannot be moved to one with other readers."""
+def _passage_context(document_id: str, passage_id: str) -> str:
+    """Return what a passage's ciphertext is bound to, so that it cannot be moved to another document."""
     return f"{document_id} {passage_id}"
 
 

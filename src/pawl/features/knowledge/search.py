@@ -1,4 +1,9 @@
-"""Searching a tenant's documents."""
+"""Searching a tenant's documents by meaning (vectors) and by keywords (BM25) at once.
+
+An index is built from the database and may lag behind it. So it returns only ids, and each is looked up in the database
+with the reader's rights: a stale index reveals nothing removed or forbidden. A partition is a name for the passages
+that have the same readers.
+"""
 
 import math
 import threading
@@ -29,15 +34,15 @@ _REMOVED = -1
 
 _CANDIDATES = 100
 _ENOUGH_WORDS = 0.5
-"""The keyword score at which a text is relevant, whatever its meaning is taken to be."""
+"""The keyword score at which a passage is relevant, whatever its vector says."""
 
 
 class KeywordIndex:
-    """Not safe for two threads at once."""
+    """An in-memory BM25 index of texts. It is not thread-safe."""
 
     def __init__(self) -> None:
         self.held: dict[str, str] = {}
-        """Each text's partition, by its id."""
+        """The partition of each indexed text, by the text's id."""
         self._slots: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
         self._ids: list[str] = []
@@ -63,9 +68,9 @@ class KeywordIndex:
         self._partitions[self._slots.pop(text_id)] = _REMOVED
 
     def search(self, query: str, partitions: Collection[str], limit: int) -> dict[str, float]:
-        """The best texts' scores, where 1 is for one of usual length that has each of the query's terms once.
+        """Return the best texts' scores by id. A text of average length with each query term once scores 1.
 
-        Only these partitions count towards how rare a term is, so that no score betrays what the others hold.
+        Only the given partitions count towards how rare a term is, so no score betrays what the others hold.
         """
         readable = np.isin(self._partitions, [self._numbers[name] for name in partitions if name in self._numbers])
         if not (total := int(readable.sum())):
@@ -86,14 +91,14 @@ class KeywordIndex:
 
 class Entry(NamedTuple):
     id: str
-    """A UUID, which never stands for another text or vector."""
+    """A UUID that is never reused for another text or vector."""
     text: str
     vector: Vector
 
 
 @dataclass(frozen=True)
 class _Passages:
-    """Implements `Truth`, for those of a tenant's passages that one model has embedded."""
+    """Reads from the database those of a tenant's passages that one model has embedded."""
 
     database: Database
     key_file: KeyFile
@@ -124,6 +129,8 @@ class Query(NamedTuple):
 
 
 class HybridIndex:
+    """A keyword index and a vector index over one tenant's passages, which follow the database."""
+
     def __init__(self, source: _Passages, vectors: VectorStore, min_similarity: float) -> None:
         self._source = source
         self._vectors = vectors
@@ -133,16 +140,16 @@ class HybridIndex:
         self._lock = threading.Lock()
 
     def search(self, query: Query, stop: threading.Event) -> list[str]:
-        """The ids of the relevant entries, best first."""
+        """Return the ids of the passages that are relevant to a query, best first."""
         with self._turn(stop):
             self._catch_up()
-            near = self._vectors.search(query.vector, query.partitions, _CANDIDATES) if query.vector else {}
-            worded = self._keywords.search(query.words, query.partitions, _CANDIDATES)
-        farthest = min(near.values(), default=0.0)
-        relevant = {found for found, cosine in near.items() if cosine >= self._min_similarity}
-        relevant |= {found for found, score in worded.items() if score >= _ENOUGH_WORDS}
+            by_meaning = self._vectors.search(query.vector, query.partitions, _CANDIDATES) if query.vector else {}
+            by_words = self._keywords.search(query.words, query.partitions, _CANDIDATES)
+        farthest = min(by_meaning.values(), default=0.0)
+        relevant = {found for found, cosine in by_meaning.items() if cosine >= self._min_similarity}
+        relevant |= {found for found, score in by_words.items() if score >= _ENOUGH_WORDS}
         # Squared, so that one chance word in common counts for little, and all of the query's words for much.
-        scores = {found: near.get(found, farthest) + worded.get(found, 0.0) ** 2 / 2 for found in relevant}
+        scores = {found: by_meaning.get(found, farthest) + by_words.get(found, 0.0) ** 2 / 2 for found in relevant}
         return sorted(scores, key=lambda found: (-scores[found], found))
 
     def catch_up(self, *, afresh: bool = False) -> None:
@@ -193,7 +200,7 @@ def _differing(these: Mapping[str, str], those: Mapping[str, str]) -> list[str]:
 
 
 class Library:
-    """Any thread may use it. A tenant's index is built by the first search there."""
+    """Searches documents, from any thread. A tenant's index is built by its first search."""
 
     def __init__(
         self, database: Database, key_file: KeyFile, embedder: Embedder, settings: Settings, root: Path
@@ -209,7 +216,10 @@ class Library:
     def search(
         self, reader: Reader, query: str, classification: Classification, limit: int, stop: threading.Event
     ) -> list[Passage]:
-        """`classification` is the query's own. One that the embedding model may not see goes by its words alone."""
+        """Return the most relevant passages that a reader may read.
+
+        `classification` is the query's. If the embedding model may not see that class, only keywords are used.
+        """
         with self._database.read() as connection:
             keys = self._key_file.load(connection)
             partitions = queries.readable_partitions(connection, reader)
@@ -234,6 +244,7 @@ class Library:
         return list(distinct.values())[:limit]
 
     def catch_up(self, tenant: str, *, afresh: bool = False) -> None:
+        """Bring a tenant's index up to date with the database. With `afresh`, empty it first."""
         with self._database.read() as connection:
             signature = queries.signature_of(connection, tenant)
         if signature:

@@ -31,7 +31,7 @@ log = structlog.get_logger()
 DEFAULT_RESULTS = 5
 MAX_AT_ONCE = 12
 
-_turns = threading.BoundedSemaphore(MAX_AT_ONCE)
+_slots = threading.BoundedSemaphore(MAX_AT_ONCE)
 
 
 class DocumentView(Labels):
@@ -50,7 +50,7 @@ class DocumentText(NamedTuple):
     name: str
     origin: str
     passages: list[str]
-    """In order. A passage that has a heading begins with it, on a line of its own."""
+    """The document's passages in order. One that has a heading begins with it, on its own line."""
 
 
 def list_documents(
@@ -60,7 +60,7 @@ def list_documents(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[DocumentView]:
-    """Those that the caller may read. An auditor also sees that there are documents for other roles."""
+    """List the documents that the caller may read. An auditor also sees those meant for other roles."""
     reader = _reader(gateway.access, caller, collection)
     if gateway.access.permits(caller, "read the audit log"):
         reader = reader._replace(roles=None)
@@ -79,7 +79,7 @@ def find_documents(gateway: Gateway, tenant: str, **columns: str) -> list[Docume
 def search(
     system: System, caller: User, query: str, collection: str | None = None, limit: int = DEFAULT_RESULTS
 ) -> list[Passage]:
-    """Detected values are redacted: seeing one takes a reveal, and that takes a run."""
+    """Return the passages that best match a query. Sensitive values are redacted: only a run can reveal them."""
     query = inputs.text("query", query, MAX_QUERY_CHARS, required=True)
     if not 1 <= limit <= MAX_RESULTS:
         raise InvalidRequest(f"The limit must be from 1 to {MAX_RESULTS}.", code="invalid_limit")
@@ -115,14 +115,14 @@ def read_documents(gateway: Gateway, tenant: str) -> Iterator[DocumentText]:
 
 
 def as_roles(access: Access, caller: User, roles: Sequence[str]) -> User:
-    """For an admin to see what others would find."""
+    """Return the caller with other roles, so that an admin can see what those roles would find."""
     access.require(caller, "manage knowledge")
     held = access.expand(caller.tenant, [inputs.name("role", role) for role in roles])
     return caller.model_copy(update={"roles": held})
 
 
 def remove_document(system: System, caller: User, document_id: str) -> DocumentView:
-    """Once this returns, no search that begins returns any of it."""
+    """Remove a document. No search that begins afterwards returns any of it."""
     system.access.require(caller, "manage knowledge")
     found = find_documents(system.gateway, caller.tenant, id=inputs.known_id("document", document_id))
     if not (removed := remove_all(system, caller, found)):
@@ -133,19 +133,16 @@ def remove_document(system: System, caller: User, document_id: str) -> DocumentV
 
 
 def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> list[DocumentView]:
-    """Each in a commit of its own, so that runs and switches get their turns in between."""
+    """Remove documents, each in its own commit so that other writers are not held up."""
+    gateway = system.gateway
 
     def commit(transaction: Transaction, document: Document) -> list[DocumentView]:
-        changes, shown = (
-            change_documents(transaction, system.gateway.key_file, caller.tenant),
-            view(system.gateway, document),
-        )
+        changes = change_documents(transaction, gateway.key_file, caller.tenant)
         if not changes.find(id=document.id):
             return []
         changes.remove(document)
-        system.gateway.administer(
-            transaction, caller, DocumentRemoved(document=shown.id, name=shown.name, by=caller.id)
-        )
+        shown = view(gateway, document)
+        gateway.administer(transaction, caller, DocumentRemoved(document=shown.id, name=shown.name, by=caller.id))
         return [shown]
 
     removed = [each for document in unwanted for each in system.database.write(partial(commit, document=document))]
@@ -155,7 +152,7 @@ def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> li
 
 
 def sync_vector_store(system: System, tenant: str) -> None:
-    """Bring a Qdrant server up to date. Nothing depends on it: the next search would do the same."""
+    """Bring a Qdrant server up to date, if possible. The next search would do so anyway."""
     if system.settings.of(KnowledgeSettings).qdrant:
         try:
             shared_knowledge(system).library.catch_up(tenant)
@@ -165,8 +162,8 @@ def sync_vector_store(system: System, tenant: str) -> None:
 
 @contextmanager
 def concurrency_slot() -> Iterator[None]:
-    """Requests that wait for a hung model or a hung Qdrant must not use up the threads that a kill is served on."""
-    if not _turns.acquire(blocking=False):
+    """Limit concurrent searches and uploads, so that hung ones leave threads free to serve a kill."""
+    if not _slots.acquire(blocking=False):
         raise Unavailable(
             f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly.", code="too_busy"
         )
@@ -175,10 +172,11 @@ def concurrency_slot() -> Iterator[None]:
     except ModelError as error:
         raise Unavailable(str(error), code="embeddings_unavailable") from None
     finally:
-        _turns.release()
+        _slots.release()
 
 
 def view(gateway: Gateway, document: Document) -> DocumentView:
+    """Return a document as the API shows it, with its name redacted."""
     shown = document.model_dump(include=set(DocumentView.model_fields))
     return DocumentView(**shown | {"name": gateway.scanner.redact(document.name)})
 

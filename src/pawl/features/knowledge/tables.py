@@ -6,15 +6,15 @@ from pawl.storage.catalog import Key, Row, VaultKeyColumn, column, table_of
 
 
 class LibraryRow(Row, table=True):
-    """What holds for all of a tenant's documents."""
+    """The state shared by all of a tenant's documents: the embedding model and the revision."""
 
     __tablename__ = "libraries"
 
     tenant: str = column(Key, primary_key=True)
     revision: str = column(Key)
-    """New with every change. It is no counter, which a restore would wind back to a number that an index has seen."""
+    """A random id, new with every change. A restore would wind a counter back to a number already indexed."""
     generation: str = column(Key)
-    """New with every change of embedding model."""
+    """A random id, new with every change of embedding model."""
     model: str = column(Text)
     probe: bytes = column(LargeBinary)
     unencrypted: bool = column(Boolean, sa_column_kwargs={"server_default": false()})
@@ -31,16 +31,16 @@ class DocumentRow(Row, table=True):
     id: str = column(Key, primary_key=True)
     tenant: str = column(Key)
     vault_key: str | None = column(Key)
-    """The key under which `origin`, `name` and the passages are encrypted. See `pawl.features.knowledge.queries`."""
+    """The id of the key that encrypts the document's origin, name and passages."""
     origin: bytes = column(LargeBinary)
     """The file's path, from the workspace if it lies there, or `upload:NAME`."""
     origin_digest: str | None = column(Key)
     """A keyed digest, by which the origin is looked up."""
     name: bytes = column(LargeBinary)
-    """What readers are told."""
+    """The document's name as readers see it."""
     collection: str = column(Key)
     roles: str = column(Key)
-    """Each with a space on both sides."""
+    """The roles that may read the document, each with a space on both sides."""
     classification: str = column(Key)
     digest: str = column(Key)
     generation: str = column(Key)
@@ -50,7 +50,7 @@ class DocumentRow(Row, table=True):
 
 
 class PassageRow(Row, table=True):
-    """Its heading, text and vector are encrypted. Another text or another vector gets another id."""
+    """A piece of a document, with its heading, text and vector encrypted. Any change gives it a new id."""
 
     __tablename__ = "passages"
     __table_args__ = (Index("passages_by_document", "document", "position", "id"),)

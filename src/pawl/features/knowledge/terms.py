@@ -1,15 +1,13 @@
-"""The words by which a text is found.
+"""Splitting a text into the terms by which keyword search finds it.
 
-Chinese and Japanese have no spaces, so they count by characters and by pairs of them. That needs no dictionary, and so
-knows every product name.
+Chinese and Japanese have no spaces, so their terms are single characters and pairs of them. That needs no dictionary,
+and so works for any product name.
 """
 
 import re
 import unicodedata
 from functools import lru_cache
 from itertools import pairwise
-
-import snowballstemmer
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
 _LETTERS = rf"[^\W_{_UNSPACED}]+"
@@ -26,6 +24,7 @@ _STOP_WORDS = re.compile(
 
 
 def terms(text: str) -> list[str]:
+    """Return a text's search terms, in order: stemmed words, without English stop words."""
     found: list[str] = []
     for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text).casefold()):
         found += [*unspaced, *map("".join, pairwise(unspaced))] if unspaced else _word_terms(word)
@@ -34,7 +33,9 @@ def terms(text: str) -> list[str]:
 
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
-    """A code such as ERR-4012 counts by its parts, and as a whole however it is punctuated."""
+    """Return a word's stems. A code such as ERR-4012 gives its parts, and also the whole, unpunctuated."""
+    import snowballstemmer  # late, as it loads the stemmers of all its languages
+
     parts = _PART.findall(word)
     stemmer = snowballstemmer.stemmer("english")  # one is not safe to share between threads
     stems = stemmer.stemWords([part for part in parts if not _STOP_WORDS.fullmatch(part)])
@@ -42,9 +43,10 @@ def _word_terms(word: str) -> tuple[str, ...]:
 
 
 def query_terms(query: str) -> set[str]:
+    """Return a query's search terms, leaving out Chinese question words."""
     return set(terms(_CHINESE_QUESTION_WORDS.sub(" ", query)))
 
 
 def is_character_pair(term: str) -> bool:
-    """Of characters. One that no text has is most likely the end of one word and the start of the next."""
+    """Tell whether a term is two Chinese, Japanese or Korean characters, which may straddle two words."""
     return len(term) == 2 and not _PART.match(term)

@@ -1,4 +1,4 @@
-"""The crossing to company knowledge."""
+"""The tool with which agents search company documents, and the search service behind it."""
 
 import asyncio
 import threading
@@ -36,7 +36,7 @@ _NOTHING = "Nothing relevant was found. Try other words once, or say that the do
 
 
 class Knowledge:
-    """The parts that are costly to have twice, so that the tool, the API and the console share them."""
+    """The embedding model and the search indexes, which the tool, the API and the console share."""
 
     def __init__(self, gateway: Gateway, settings: Settings, root: Path) -> None:
         if missing := [module for module in _EXTRA if find_spec(module) is None]:
@@ -47,16 +47,15 @@ class Knowledge:
         from pawl.features.knowledge.embedder import GatedEmbedder
 
         self.settings = settings
-        self.embedder: GatedEmbedder = GatedEmbedder(
-            settings.of(KnowledgeSettings).embeddings, root, gateway.scanner.redact
-        )
+        embeddings = settings.of(KnowledgeSettings).embeddings
+        self.embedder: GatedEmbedder = GatedEmbedder(embeddings, root, gateway.scanner.redact)
         self._database, self._key_file, self._root = gateway.journal.database, gateway.key_file, root
         self._opening = threading.Lock()
         self._library: Library | None = None
 
     @property
     def library(self) -> "Library":
-        """Importing Qdrant takes over a second, which adding a document is spared."""
+        """Return the search service, created on first use because importing Qdrant takes over a second."""
         from pawl.features.knowledge.search import Library
 
         with self._opening:
@@ -67,12 +66,14 @@ class Knowledge:
 
 @shared_service
 def shared_knowledge(system: System) -> Knowledge:
-    """Return the system's one `Knowledge`. A faulty section raises: its default would be another embedding model."""
+    """Return the system's one `Knowledge`. Invalid settings raise, as defaults would mean another model."""
     settings = system.settings.require("embeddings", "qdrant", "knowledge", "masking")
     return Knowledge(system.gateway, settings, system.root)
 
 
 class KnowledgeBackend(Backend):
+    """Runs agents' document searches, with the rights of each run's user."""
+
     def __init__(self, resources: Resources) -> None:
         system = resources.require(System)
         self._gateway = system.gateway
@@ -112,11 +113,10 @@ class _SearchAttempt:
             return self._search()
         except Stopped:
             return failed("The search had not finished.")
+        except ModelError as error:
+            return failed(str(error), retryable=error.failure == "unavailable")
         except PawlError as error:
-            is_down = (
-                error.failure == "unavailable" if isinstance(error, ModelError) else isinstance(error, Unavailable)
-            )
-            return failed(str(error), retryable=is_down)
+            return failed(str(error), retryable=isinstance(error, Unavailable))
         except Exception as error:
             log.exception("a search failed", tool=self._name)
             return failed(f"The search failed with {type(error).__name__}. The server's log has more.")

@@ -1,4 +1,4 @@
-"""Finding the nearest vectors, with Qdrant. It is given ids, partitions and vectors, and never a text."""
+"""Finding the nearest vectors with Qdrant, which is given ids, partitions and vectors but never text."""
 
 import math
 import re
@@ -32,18 +32,20 @@ warnings.filterwarnings("ignore", "Local mode is not recommended|Api key is used
 
 
 class VectorPoint(NamedTuple):
+    """A vector, with its id and the partition (group of readers) that it is searched under."""
+
     id: str
-    """A UUID."""
+    """The point's id, which Qdrant requires to be a UUID."""
     partition: str
     vector: Vector
 
 
 class VectorStore(ABC):
-    """One owner's vectors, all of one size. Not safe for two threads at once."""
+    """One owner's vectors, all of one size. It is not thread-safe."""
 
     @abstractmethod
     def held(self) -> Mapping[str, str]:
-        """Each point's partition, by its id."""
+        """Return the partition of each stored point, by the point's id."""
 
     @abstractmethod
     def add(self, points: Sequence[VectorPoint]) -> None: ...
@@ -53,17 +55,20 @@ class VectorStore(ABC):
 
     @abstractmethod
     def search(self, vector: Vector, partitions: Collection[str], limit: int) -> dict[str, float]:
-        """The nearest points' cosines."""
+        """Return the cosine similarity of the nearest points in these partitions, by id."""
 
     @abstractmethod
     def clear(self) -> None: ...
 
     def compact(self) -> None:  # noqa: B027 (a server does so itself)
-        """Give back the room of removed points, even if the others then have to be added again."""
+        """Free the memory of removed points, even if the others then have to be added again."""
 
 
 class LocalVectorStore(VectorStore):
-    """In memory, so that no process locks another out. Each partition is a collection: filters are slow here."""
+    """Vectors in this process's memory, so that no process locks another out.
+
+    Each partition is a collection of its own, because filters are slow in Qdrant's local mode.
+    """
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -103,7 +108,7 @@ class LocalVectorStore(VectorStore):
 
 
 class ServerVectorStore(VectorStore):
-    """All owners share a collection, as Qdrant advises. Its name is the prefix, the `kind` of text and the size."""
+    """Vectors on a Qdrant server. All owners share a collection, PREFIX-KIND-SIZE, as Qdrant advises."""
 
     def __init__(self, settings: Qdrant, root: Path, kind: str, owner: str, size: int) -> None:
         self._prefix, self._owner, self._size = f"{settings.prefix}-{kind}", owner, size
@@ -141,7 +146,7 @@ class ServerVectorStore(VectorStore):
         return {str(point.id): point.score for point in found.points}
 
     def clear(self) -> None:
-        """In the collections of earlier models too."""
+        """Delete the owner's points, including those in the collections of earlier models."""
         owned = models.FilterSelector(filter=models.Filter(must=[self._owned]))
         with _translated_errors():
             for collection in self._client.get_collections().collections:
@@ -204,7 +209,7 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
 
 @contextmanager
 def _translated_errors() -> Iterator[None]:
-    """No body is quoted: it may echo the key."""
+    """Turn Qdrant's errors into `PawlError`. No response body is quoted, as it may echo the API key."""
     try:
         yield
     except ResourceExhaustedResponse:
@@ -232,7 +237,7 @@ def _outage(message: str) -> Unavailable:
 
 
 def _parameters(size: int) -> models.VectorParams:
-    """Of unit vectors the product is the cosine, and quicker."""
+    """Configure a collection for dot products, which for unit vectors equal cosines and are quicker."""
     return models.VectorParams(size=size, distance=models.Distance.DOT)
 
 

@@ -9,14 +9,14 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class MemoryRead(AdminEvent):
-    """Someone read items of users' long-term memory."""
+    """A person was shown remembered items."""
 
     type = "memory.read"
     users: tuple[str, ...]
-    """Whose items they are."""
+    """The users whose items were shown."""
     items: tuple[str, ...]
     revealed: dict[str, tuple[str, ...]] = {}
-    """By item: the placeholders whose values were shown."""
+    """The placeholders whose real values were shown, by item id."""
     by: str
 
 
@@ -27,7 +27,7 @@ class MemoryDeleted(AdminEvent):
     user: str
     items: tuple[str, ...]
     held: int = 0
-    """How many of them a legal hold keeps stored."""
+    """How many of the deleted items stay stored because of a legal hold."""
     by: str
 
 
@@ -37,15 +37,15 @@ class MemoryExpired(AdminEvent):
     type = "memory.expired"
     items: tuple[str, ...]
     reason: Literal["unused", "full", "released"]
-    """`full` if they made room for another, and `released` if only a legal hold had kept them."""
+    """Why the items went: `unused` for too long, memory was `full`, or a legal hold was `released`."""
 
 
 class LessonDecided(AdminEvent):
-    """Someone approved or rejected a general lesson that an agent had remembered."""
+    """An approver approved or rejected sharing a lesson with the whole tenant."""
 
     type = "lesson.decided"
     lesson: str
     decision: Literal["approve", "reject"]
     digest: str
-    """The SHA-256 of its id, key and text, as a compact JSON array."""
+    """The SHA-256 of the lesson's id, key and text, as a compact JSON array."""
     by: str

@@ -1,4 +1,4 @@
-"""The background job that deletes expired memories."""
+"""Deleting remembered items that have expired, and re-encrypting items when the key is rotated."""
 
 import asyncio
 from functools import partial
@@ -28,7 +28,7 @@ async def expire_memories(system: System) -> None:
 
 
 def sweep(system: System) -> None:
-    """Delete what has expired, and what was kept only for a legal hold that has been released."""
+    """Delete the remembered items that have expired, or whose legal hold has been released."""
     settings = system.workspace.settings
     due = ~queries.alive(system.journal.clock(), settings.of(MemorySettings).memory.expire_after)
 
@@ -52,7 +52,7 @@ def sweep(system: System) -> None:
 
 
 def reencrypt_items(database: Database, keys: VaultKeys) -> None:
-    """Move every item to the current key. One that no key opens is left as it is."""
+    """Encrypt every item's masked values under the current key. Those that no key decrypts are left."""
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
         changes = MemoryWriter(transaction, tenant)

@@ -1,7 +1,7 @@
-"""The stretches of time that an English or Chinese text names.
+"""Finding the periods of time that an English or Chinese text names.
 
-To an embedding model October and November are nearly the same, so they are told apart here. The libraries that find
-dates in prose give points in time, and a month or a quarter is not one.
+To an embedding model October and November are nearly the same, so they are told apart here. Libraries that find dates
+in prose give points in time, and a month or a quarter is not one.
 """
 
 import re
@@ -22,7 +22,7 @@ _SHIFTS |= {"上上": -2, "上": -1, "下下": 2, "下": 1, "前": -2, "去": -1
 _MONTHS_IN = {"month": 1, "月": 1, "quarter": 3, "季度": 3, "year": 12, "年": 12}
 _DAYS_IN = {"week": 7, "周": 7, "星期": 7}
 _SOON = timedelta(days=62)
-"""A month that is named without its year is the coming one if that begins within this, and else the last."""
+"""A month named without its year means the coming one if that begins this soon, and else the last."""
 
 _MONTH = (
     r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
@@ -41,7 +41,7 @@ _RANGE = re.compile(r"\s*(?:to|through|until|[-–~到至])\s*", re.IGNORECASE)
 class DateRange(NamedTuple):
     start: date
     end: date
-    """The day after its last."""
+    """The first day after the range."""
 
     @property
     def days(self) -> int:
@@ -52,14 +52,16 @@ class DateRange(NamedTuple):
 
 
 class DateMention(NamedTuple):
+    """A place in a text that names a period, with the date ranges that it may mean."""
+
     start: int
     end: int
     readings: tuple[DateRange, ...]
-    """The likeliest first. There are two where the year is left open."""
+    """The possible date ranges, likeliest first. There are two if the year is not stated."""
 
 
 _Reading: TypeAlias = Callable[[dict[str, str], date, int], DateRange]
-"""From what a pattern matched, today, and the year to assume."""
+"""A function from a pattern's matched groups, today's date and an assumed year to a date range."""
 
 
 def day_of(day: date) -> DateRange:
@@ -67,7 +69,7 @@ def day_of(day: date) -> DateRange:
 
 
 def mentions(text: str, today: date) -> list[DateMention]:
-    """In the text's order. A year beside shorter periods only says which year they are in, and is not one itself."""
+    """Find the periods that a text names, in order. A year beside shorter periods only qualifies them."""
     found = list(_matches(text))
     years = [each for each in found if _is_year(each[0].groupdict(""))]
     named = {period.start.year for match, read in years for period in _readings(match, read, today, ())}
@@ -85,7 +87,7 @@ def mentions(text: str, today: date) -> list[DateMention]:
 
 
 def _matches(text: str) -> Iterator[tuple[re.Match[str], _Reading]]:
-    """Of two that overlap, the one whose form is listed first."""
+    """Yield the date expressions in a text. Of two that overlap, the earlier pattern in `_FORMS` wins."""
     taken: list[tuple[re.Match[str], _Reading]] = []
     for form, read in _FORMS:
         for match in form.finditer(text):
@@ -122,7 +124,7 @@ def _number(word: str) -> int:
 
 
 def _months(year: int, first: int, count: int) -> DateRange:
-    """`first` counts from 0, and may lie outside the year."""
+    """Return a range of `count` months. `first` is 0 for January of `year`, and may lie outside it."""
     return DateRange(*(date(year + month // 12, month % 12 + 1, 1) for month in (first, first + count)))
 
 
@@ -152,7 +154,7 @@ def _until_today(parts: dict[str, str], today: date, year: int) -> DateRange:
 
 
 def _form(pattern: str) -> re.Pattern[str]:
-    """Not within a word, a number or a code. Chinese has no spaces, so only its neighbours in ASCII count."""
+    """Compile a date pattern that does not match inside an ASCII word, a number or a code."""
     return re.compile(
         rf"(?:(?<![a-z\d#_])(?<![a-z]-)(?<!\d[.,])|(?=[^ -~]))(?:{pattern})(?:(?<![ -~])|(?![a-z\d]))", re.IGNORECASE
     )

@@ -1,4 +1,4 @@
-"""Remembered items in SQL, which alone says what exists and whose it is."""
+"""Reading and writing remembered items. The database alone says what exists and whose it is."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -22,7 +22,7 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import PageRequest, in_batches, newest_first
 
 Condition: TypeAlias = sa.ColumnElement[bool]
-"""Chooses items. This module builds the basic ones, and callers combine them with `&`, `|` and `~`."""
+"""A SQL condition that selects remembered items. Callers combine them with `&`, `|` and `~`."""
 
 _items = memories.c
 
@@ -32,7 +32,7 @@ RETIRED = _items.retired
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MemoryItem:
-    """A row of `memories`, less its vector."""
+    """A fact, preference, task or lesson that an agent remembered, as stored, without its vector."""
 
     id: str
     tenant: str
@@ -55,6 +55,10 @@ class MemoryItem:
     space: str | None = None
 
     @property
+    def keyed_text(self) -> str:
+        return f"{self.key}: {self.text}" if self.key else self.text
+
+    @property
     def is_shared(self) -> bool:
         return self.sharing == "approved"
 
@@ -71,12 +75,12 @@ def _of_rows(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[MemoryItem]:
 
 
 def find(connection: sa.Connection, *conditions: Condition, limit: int | None = None) -> list[MemoryItem]:
-    """Newest first."""
+    """Return the remembered items that meet the conditions, newest first."""
     return _of_rows(connection.execute(_SELECT.where(*conditions).order_by(_items.id.desc()).limit(limit)))
 
 
 def alive(now: datetime, expire_after: float) -> Condition:
-    """What is not, no run is given, whether or not it has been swept away yet."""
+    """Select the items that are neither expired nor deleted. No run is given any other."""
     return ~_items.retired & (_items.used_at > stamp(now - timedelta(seconds=expire_after)))
 
 
@@ -85,6 +89,7 @@ def owned(tenant: str, owner: str) -> Condition:
 
 
 def readable(tenant: str, owner: str, ceiling: Classification) -> Condition:
+    """Select a user's own items and the tenant's approved lessons, up to a classification."""
     return (owned(tenant, owner) | ((_items.tenant == tenant) & SHARED)) & _items.classification.in_(up_to(ceiling))
 
 
@@ -109,7 +114,7 @@ def under_another_key(key_id: str) -> Condition:
 
 
 def replaceable_by(item: MemoryItem) -> Condition:
-    """Choose the items that a new one might replace. A task is history, so only one of the same day can be its twin."""
+    """Select the items that a new one might replace. A task is history, and replaces only one of that day."""
     same = owned(item.tenant, item.owner) & _items.classification.in_(up_to(item.classification))
     if item.kind == "task":
         since = stamp(datetime.fromisoformat(item.created_at) - timedelta(days=1))
@@ -156,7 +161,7 @@ def writers_of(which: Condition) -> Subquery:
 
 
 def vectors_in(connection: sa.Connection, space: str, ids: Collection[str]) -> dict[str, bytes]:
-    """Return the vectors of those of these items that have one in this space, by id."""
+    """Return the vectors that one embedding model (`space`) has made for these items, by id."""
     return dict(connection.execute(sa.select(_items.id, _items.vector).filter_by(space=space).where(among(ids))).all())
 
 
@@ -196,7 +201,7 @@ def held_items(connection: sa.Connection, tenant: str, items: Sequence[MemoryIte
 
 
 class MemoryWriter:
-    """To one tenant's memory, within a transaction. No legal hold is placed meanwhile."""
+    """Changes one tenant's remembered items within a transaction, during which no legal hold is placed."""
 
     def __init__(self, transaction: Transaction, tenant: str) -> None:
         transaction.lock(locks.HOLDS, tenant, shared=True)
@@ -222,7 +227,7 @@ class MemoryWriter:
         self.connection.execute(sa.update(memories).where(_items.id.in_(ids)).values(**columns))
 
     def drop(self, items: Sequence[MemoryItem]) -> set[str]:
-        """Delete them. Returns the ids of those that a legal hold covers, which are retired instead."""
+        """Delete items, and return the ids of those under a legal hold, which are only marked as retired."""
         if not items:
             return set()
         held = self.held(items)

@@ -1,4 +1,8 @@
-"""Choosing the few items that bear on a question: first by what they are about, then by words, meaning and age."""
+"""Choosing the remembered items that are relevant to a query.
+
+Texts about different periods, orders or regions read almost alike, so those are filtered out first. The rest are ranked
+by words, meaning and age.
+"""
 
 import math
 import re
@@ -18,18 +22,18 @@ from pawl.features.memory.periods import DateRange, day_of, mentions
 
 _MONTH_DAYS = 28
 _ENOUGH_WORDS = 0.5
-"""The share of words in common at which an item is relevant, whatever its meaning is taken to be."""
+"""The share of words in common at which an item is relevant, whatever its vector says."""
 _LENIENCE = 0.15
-"""A preference seldom resembles the task that it bears on, and one too many does little harm."""
+"""How much lower the similarity threshold is for preferences, which seldom resemble the task."""
 _SAME_THING, _SAME_PERIOD, _NEW = 0.3, 0.1, 0.05
 _HALF_LIFE_DAYS = 30
 _NEAR_THE_BEST = 0.25
 _FIGURE = re.compile(r"\d[.,]\d|\d\d")
 Subject: TypeAlias = tuple[str, str]
-"""A sort of thing, and which one of that sort."""
+"""A particular thing that a text names, as its sort and its identifier, such as an order number."""
 _NUMBER = "#"
 _NAME = "~"
-"""Begins each sort whose things are known by a name. Many texts share one of those without being related."""
+"""The prefix of the sorts of subject that have names. Unrelated texts often share a name."""
 _NUMBERED = re.compile(
     r"(?:(?<![a-z])(?:order|ticket|invoice|case|account|contract|shipment|room|store|id|no|number)s?(?:_id)?"
     r"|#|订单|工单|发票|合同|账户|[单编]号)[号是为 \"':：#.]{0,5}([a-z]{0,8}-?\d+(?:-\d+)*)(?![a-z\d%]|[.,]\d)"
@@ -37,7 +41,7 @@ _NUMBERED = re.compile(
     re.IGNORECASE,
 )
 _NAMED = re.compile(r"(?<=[a-z,] )((?:[A-Z][A-Za-z]+ ){1,3})(?=([a-z]{4,}))")
-"""As in "the Acme contract", where the word after the name is the sort."""
+"""Matches a capitalised name and the noun after it, as in "the Acme contract"."""
 _COMPASS = {"north": "北", "south": "南", "east": "东", "west": "西"}
 _REGIONS = (
     *(f"{a}{b}|{a}-{b}|{a} {b}|{_COMPASS[b]}{_COMPASS[a]}" for a in ("north", "south") for b in ("east", "west")),
@@ -48,7 +52,7 @@ _REGIONS = (
 
 @dataclass(frozen=True, slots=True)
 class TextFeatures:
-    """What a text is about."""
+    """What a text is about: its search terms, and the periods and particular things that it names."""
 
     terms: frozenset[str]
     periods: frozenset[DateRange]
@@ -57,34 +61,37 @@ class TextFeatures:
 
 
 class RecallCandidate(NamedTuple):
+    """A remembered item, reduced to what ranking needs."""
+
     id: str
     kind: Kind
     day: date
     key: str
-    gist: TextFeatures
+    features: TextFeatures
 
 
 def features_of(
     masked: str, values: Values, day: date, distinct: tuple[Sequence[str], ...], *, asking: bool = False
 ) -> TextFeatures:
-    """`day` is when it was said. A question's "March" may be the last or the next, and an item's is only one."""
-    gist = _text_features(without_numbering(masked), day, distinct, asking)
-    named = {
-        subject
-        for placeholder, value in values.items()
-        for subject in _subjects_of(parse_placeholder(placeholder).kind, value)
-    }
-    return replace(gist, subjects=gist.subjects | named)
+    """Extract what a masked text, written on `day`, is about.
+
+    In a query (`asking`), "March" may be the last or the next. In a remembered item it is only the likelier.
+    """
+    features = _text_features(without_numbering(masked), day, distinct, asking)
+    named: set[Subject] = set()
+    for placeholder, value in values.items():
+        named.update(_subjects_of(parse_placeholder(placeholder).kind, value))
+    return replace(features, subjects=features.subjects | named)
 
 
 def _subjects_of(kind: str, value: Value) -> list[Subject]:
-    """A person is also known by each word of their name, so that "Ms Schmidt" finds a note on Anna Schmidt."""
+    """Return the subjects of a masked value. Each word of a name is one, so "Ms Schmidt" finds Anna Schmidt."""
     words = name_words(value.normal.casefold()) if kind == "name" else []
     return [(kind, each) for each in (value.normal, *words)]
 
 
 def without_numbering(masked: str) -> str:
-    """[EMAIL_2] becomes [EMAIL]: its number means nothing in another text."""
+    """Turn [EMAIL_2] into [EMAIL], since a placeholder's number means nothing in another text."""
     return PLACEHOLDER.sub(lambda placeholder: f"[{parse_placeholder(placeholder[0]).kind.upper()}]", masked)
 
 
@@ -101,13 +108,13 @@ def _text_features(text: str, day: date, distinct: tuple[Sequence[str], ...], as
 
 
 def fits(candidate: RecallCandidate, asked: TextFeatures, today: date) -> bool:
-    """Whether it is about the same time and the same things, as far as both name any."""
+    """Tell whether an item is about the same period and things as a query, as far as both name any."""
     in_time = not asked.periods or any(_is_about(candidate, period, today) for period in asked.periods)
-    return in_time and not differ(candidate.gist.subjects, asked.subjects)
+    return in_time and not differ(candidate.features.subjects, asked.subjects)
 
 
 def _is_about(candidate: RecallCandidate, asked: DateRange, today: date) -> bool:
-    named, was_said_then = candidate.gist.periods, asked.holds(day_of(candidate.day))
+    named, was_said_then = candidate.features.periods, asked.holds(day_of(candidate.day))
     if asked.days < _MONTH_DAYS:  # "yesterday" may ask when something was said, as well as what it was about
         return was_said_then or any(map(asked.holds, named)) or (not named and candidate.kind != "task")
     if named:  # October's figures that were sent on the 2nd of November are about October
@@ -115,7 +122,7 @@ def _is_about(candidate: RecallCandidate, asked: DateRange, today: date) -> bool
     if candidate.kind == "task":
         return was_said_then
     # A figure that names no period may be of the time when it was noted, so it cannot answer for another.
-    return was_said_then or not (candidate.kind == "fact" and candidate.gist.has_figure)
+    return was_said_then or not (candidate.kind == "fact" and candidate.features.has_figure)
 
 
 def rank(
@@ -126,8 +133,8 @@ def rank(
     min_similarity: float,
     today: date,
 ) -> list[str]:
-    """The ids of the relevant ones among `fitting`, best first. `everything` tells how rare a word is."""
-    having = Counter(term for each in everything for term in each.gist.terms)
+    """Return the ids of the relevant items in `fitting`, best first. `everything` tells how rare a word is."""
+    having = Counter(term for each in everything for term in each.features.terms)
     wanted = {term for term in asked.terms if having[term] or not is_character_pair(term)}
 
     def weight(words: frozenset[str] | set[str]) -> float:
@@ -135,17 +142,18 @@ def rank(
 
     scores, possible, farthest = {}, weight(wanted), min(cosines.values(), default=0.0)
     for each in fitting:
-        words = weight(wanted & each.gist.terms) / possible if possible else 0.0
+        words = weight(wanted & each.features.terms) / possible if possible else 0.0
         if (key := set(terms(each.key))) and key <= asked.terms:
             words = 1.0
-        same_thing = coincide(asked.subjects, each.gist.subjects)
-        is_near = cosines.get(each.id, -1) >= min_similarity - _LENIENCE * (each.kind == "preference")
+        same_thing = coincide(asked.subjects, each.features.subjects)
+        threshold = min_similarity - _LENIENCE if each.kind == "preference" else min_similarity
+        is_near = cosines.get(each.id, -1) >= threshold
         if same_thing or is_near or words >= _ENOUGH_WORDS:
             scores[each.id] = (
                 cosines.get(each.id, farthest)
                 + words**2 / 2
                 + _SAME_THING * same_thing
-                + _SAME_PERIOD * bool(asked.periods & each.gist.periods)
+                + _SAME_PERIOD * bool(asked.periods & each.features.periods)
                 + _NEW * 0.5 ** (max((today - each.day).days, 0) / _HALF_LIFE_DAYS)
             )
     ranked = sorted(scores, key=lambda each: (scores[each], each), reverse=True)
@@ -157,7 +165,7 @@ def rank(
 
 
 def subjects_in(text: str, distinct: tuple[Sequence[str], ...]) -> Iterator[Subject]:
-    """`distinct` has the workspace's own lists of names."""
+    """Yield the order numbers, names and regions in a text. `distinct` adds the workspace's lists of names."""
     for labelled, bare in _NUMBERED.findall(text):
         yield _NUMBER, (labelled or bare).casefold().replace("-", "")
     for name, noun in _NAMED.findall(text):
@@ -168,13 +176,13 @@ def subjects_in(text: str, distinct: tuple[Sequence[str], ...]) -> Iterator[Subj
 
 
 def differ(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
-    """Both name things of one sort, and none of them is the same."""
+    """Tell whether two texts both name things of some sort, and have none of that sort in common."""
     both = {sort for sort, _ in these} & {sort for sort, _ in those}
     return not both <= {sort for sort, _ in these & those}
 
 
 def coincide(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
-    """Both have the same number, or the same masked value."""
+    """Tell whether two texts name the same number or the same masked value."""
     return any(not sort.startswith(_NAME) for sort, _ in these & those)
 
 

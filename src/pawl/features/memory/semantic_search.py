@@ -1,4 +1,7 @@
-"""How near remembered items are to a text, by Qdrant. An item gets its vector when it is first compared."""
+"""Comparing remembered items by meaning, where an embedding model is available.
+
+Memory works by words alone without one, so nothing here imports the optional dependencies early.
+"""
 
 import threading
 import time
@@ -22,19 +25,21 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 TIMEOUT_SECONDS = 10.0
 BACKOFF_SECONDS = 30.0
-"""After a failure, so that a hung embedding model does not hold up the start of every run."""
+"""How long embedding is skipped after a failure, so that a hung model does not delay every run."""
 
 
 class Similarity:
+    """Scores remembered items against a text by meaning, and gives no scores if embedding fails."""
+
     def __init__(self, database: Database, knowledge: Callable[[], Knowledge], root: Path) -> None:
-        """`knowledge` has the one embedding model, and raises without its extra."""
+        """`knowledge` returns the shared embedding model, and raises if its extra is not installed."""
         self._database, self._knowledge, self._root = database, knowledge, root
         self._opening = threading.Lock()
         self._vectors: MemoryVectors | None = None
         self._failed_at: float | None = None
 
     def cosines(self, context: RunContext, masked: str, items: Sequence[MemoryItem]) -> dict[str, float]:
-        """By id, for as many as can be had. Raises `Stopped`."""
+        """Return the cosine similarity to a text of as many items as possible, by id. Raises `Stopped`."""
         if not items or (self._failed_at and time.monotonic() < self._failed_at + BACKOFF_SECONDS):
             return {}
         try:
@@ -49,7 +54,7 @@ class Similarity:
             return {}
 
     def tidy(self, *, served: bool) -> None:
-        """With `served`, Qdrant is a server, which holds points from before this process. Raises `PawlError`."""
+        """Remove the vectors of deleted items. `served` says that a Qdrant server may hold older ones."""
         if served or self._vectors:
             self._open().tidy()
 
@@ -65,7 +70,7 @@ class Similarity:
 
 
 class _Deadline(threading.Event):
-    """Counts as set once the call is stopped, or the time is up."""
+    """An event that counts as set once the call is stopped or its time is up."""
 
     def __init__(self, stop: threading.Event) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Seeing and deleting what is remembered, and sharing lessons. Each is recorded, without the text."""
+"""Listing and deleting remembered items, and deciding on lessons. Each act is recorded, without the text."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -27,31 +27,33 @@ from pawl.workspace.settings import Settings
 
 
 class MemoryView(Frozen):
+    """A remembered item, as the API shows it."""
+
     id: str
     kind: Kind
     key: str
     text: str | None
-    """Absent if the reader is not cleared for it."""
+    """The item's text, or null if the reader is not cleared for it."""
     classification: Classification
     untrusted: bool
-    """The run that wrote it had read untrusted text. So has any run that recalls it."""
+    """Whether the run that wrote the item had read untrusted text. Recalling it taints a run too."""
     sharing: Sharing | None
-    """Of a lesson."""
+    """For a lesson, whether sharing it with the tenant is proposed, approved or rejected."""
     held: bool
-    """It was deleted, was replaced or has expired, and is kept only for a legal hold. No run is given it."""
+    """Whether the item is kept only for a legal hold, after deletion or expiry. No run is given it."""
     user: str | None
     agent: str
     run_id: str | None
-    """With `user`: absent from another user's lesson, except for those who decide or audit it."""
+    """The run that wrote the item. Like `user`, only the owner, approvers and auditors see it."""
     created_at: datetime
     expires_at: datetime
-    """Unless it is recalled before."""
+    """When the item expires, unless it is recalled before."""
 
 
 class Deletion(Frozen):
     deleted: int
     held: int
-    """No run is given these any more, but a legal hold keeps them stored until it is released."""
+    """How many items stay stored until a legal hold is released. No run is given them."""
 
 
 def list_memories(
@@ -62,7 +64,7 @@ def list_memories(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """The caller's own, with the values that they typed. An auditor may name another user, and sees placeholders."""
+    """List the caller's remembered items. An auditor may name another user, and then sees placeholders."""
     owner = _owner(system.gateway, caller, user, "read the audit log")
     which = queries.owned(caller.tenant, owner) & (queries.RETIRED | _alive(system.journal, system.settings))
     return _show(system, caller, which & queries.matching(kind=kind) if kind else which, cursor, limit)
@@ -75,7 +77,7 @@ def list_lessons(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """Anyone sees the approved ones and their own, and approvers and auditors see all. None above their clearance."""
+    """List lessons up to the caller's clearance: approved and own ones, or all for approvers and auditors."""
     which = _lessons_for(system.gateway, system.settings, caller)
     return _show(system, caller, which & queries.matching(sharing=sharing) if sharing else which, cursor, limit)
 
@@ -83,7 +85,7 @@ def list_lessons(
 def decide_lesson(
     gateway: Gateway, settings: Settings, caller: User, lesson_id: str, decision: Literal["approve", "reject"]
 ) -> MemoryView:
-    """A rejected lesson stays its author's alone. Rejecting an approved one stops its sharing."""
+    """Approve or reject sharing a lesson with the tenant. A rejected lesson stays with its author alone."""
     if not decides_lessons(caller):
         raise Forbidden(
             f"{caller.id} may not decide on lessons. That takes the role approver.", code="permission_denied"
@@ -131,7 +133,7 @@ def delete_memory(gateway: Gateway, caller: User, item_id: str) -> Deletion:
 
 
 def delete_all(gateway: Gateway, caller: User, user: str | None = None) -> Deletion:
-    """All that is kept about the caller or, for an admin, about `user`. Their lessons go too."""
+    """Delete all remembered items and lessons of the caller or, for an admin, of `user`."""
     return _delete(gateway, caller, queries.matching(owner=_owner(gateway, caller, user, "manage the audit log")))
 
 
@@ -181,7 +183,7 @@ def _lessons_for(gateway: Gateway, settings: Settings, caller: User) -> queries.
 
 
 def _show(system: System, caller: User, which: queries.Condition, cursor: str | None, limit: int) -> Page[MemoryView]:
-    """It is recorded before anything is shown."""
+    """Return a page of remembered items, after recording that the caller read them."""
     with system.database.read() as connection:
         found, more = queries.page_of_items(connection, which, inputs.page(cursor, limit))
     read = [item for item in found if system.access.clears(caller, item.classification)]
@@ -194,24 +196,23 @@ def _show(system: System, caller: User, which: queries.Condition, cursor: str | 
             by=caller.signature,
         )
         system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
-    return Page(
-        items=[_view(system.access, system.settings, caller, item, values.get(item.id, {})) for item in found],
-        next=more,
-    )
+    views = [_view(system.access, system.settings, caller, item, values.get(item.id, {})) for item in found]
+    return Page(items=views, next=more)
 
 
 def _own_values(system: System, caller: User, found: Sequence[MemoryItem]) -> dict[str, Values]:
-    """By item. A restricted value that a tool gave, or someone else typed, stays masked, as it was in the run."""
+    """Return the real values that the caller may see in their own items, by item id.
+
+    A restricted value that a tool gave or someone else typed stays masked, as it was in the run.
+    """
     if not (own := [item for item in found if item.owner == caller.actor and item.sealed]):
         return {}
     keys = system.gateway.vault_keys()
     opened = {item.id: ItemValues.of(keys, item) for item in own}
 
     def is_shown(placeholder: str, contents: ItemValues) -> bool:
-        is_unrestricted = (
-            contents.values[placeholder].unrestricted
-            and parse_placeholder(placeholder).kind in system.workspace.unrestricted
-        )
+        is_open_kind = parse_placeholder(placeholder).kind in system.workspace.unrestricted
+        is_unrestricted = is_open_kind and contents.values[placeholder].unrestricted
         return is_unrestricted or caller.actor in contents.suppliers[placeholder]
 
     return {
@@ -223,6 +224,7 @@ def _own_values(system: System, caller: User, found: Sequence[MemoryItem]) -> di
 def _view(access: Access, settings: Settings, caller: User, item: MemoryItem, values: Values) -> MemoryView:
     is_cleared = access.clears(caller, item.classification)
     knows_whose = item.owner == caller.actor or _oversees(access, caller)
+    lifetime = timedelta(seconds=settings.of(MemorySettings).memory.expire_after)
     return MemoryView(
         id=item.id,
         kind=item.kind,
@@ -236,6 +238,5 @@ def _view(access: Access, settings: Settings, caller: User, item: MemoryItem, va
         agent=item.agent,
         run_id=item.run_id if knows_whose else None,
         created_at=datetime.fromisoformat(item.created_at),
-        expires_at=datetime.fromisoformat(item.used_at)
-        + timedelta(seconds=settings.of(MemorySettings).memory.expire_after),
+        expires_at=datetime.fromisoformat(item.used_at) + lifetime,
     )

@@ -1,4 +1,4 @@
-"""The crossing to long-term memory: what is kept, and what comes back."""
+"""Long-term memory as runs use it: recalling, remembering and forgetting items."""
 
 import re
 import threading
@@ -40,27 +40,34 @@ from pawl.storage.locks import join_admissions
 from pawl.workspace.settings import Settings
 
 _SAME_USE = timedelta(hours=1)
-"""A use is not written down again within this, which spares most recalls a commit."""
+"""The least time between two updates of an item's `used_at`, which spares most recalls a commit."""
 _SHARED_WORDS = 0.4
 _HEADINGS = frozenset(terms("Asked Did Outcome"))
-"""Every noted task has these words."""
+"""The terms of the headings that every remembered task has."""
 
 
 class DecryptedItem(NamedTuple):
+    """A remembered item, with its masked values decrypted and its features extracted."""
+
     item: MemoryItem
     contents: ItemValues
     about: RecallCandidate
 
 
 class StoredItem(NamedTuple):
+    """The result of remembering: the item's id, and the older items that it replaced or contradicts."""
+
     id: str
     replaced: Sequence[str] = ()
     contradicts: Sequence[str] = ()
-    """Trusted items that it would have replaced, had it been trusted itself."""
+    """The trusted items that the new one would have replaced, had it been trusted itself."""
 
 
 class LongTermMemory:
-    """Its methods block, and raise `PawlError` or `Stopped`. Their texts come from `carry`."""
+    """Stores and retrieves what agents remember. Its methods block, and raise `PawlError` or `Stopped`.
+
+    Their texts come from `unmask_for_transfer`, which marks the sensitive values in them.
+    """
 
     def __init__(self, gateway: Gateway, settings: Settings, similarity: Similarity) -> None:
         self.similarity = similarity
@@ -70,6 +77,7 @@ class LongTermMemory:
     def recall(
         self, context: RunContext, ceiling: Classification, query: str, kind: Kind | None, period: str, limit: int
     ) -> list[DecryptedItem]:
+        """Return the items most relevant to a query that the run's user may read, best first."""
         known = {each.item.id: each for each in self._read(queries.readable(context.tenant, context.actor, ceiling))}
         today, contents = self._day(self._journal.clock()), ItemValues()
         masked = _mask_known(contents.mask(query), contents, list(known.values()))
@@ -89,10 +97,11 @@ class LongTermMemory:
         else:  # only a kind or a period is asked for, unless the query is something like "Why?"
             chosen = [each.id for each in fitting] if kind or asked.periods or not masked else []
         found = [known[each] for each in chosen[:limit]]
-        self._use(context.tenant, [each.item for each in found])
+        self._mark_used(context.tenant, [each.item for each in found])
         return found
 
     def remember(self, context: RunContext, kind: Kind, text: str, key: str) -> StoredItem:
+        """Store an item for the run's user, replacing any that it duplicates or updates."""
         contents, now = ItemValues(), stamp(self._journal.clock())
         item = MemoryItem(
             id=new_id("mem"),
@@ -118,13 +127,13 @@ class LongTermMemory:
                 "A lesson may be shared with other users, so it can hold no token. Write it without.",
                 code="placeholder_in_lesson",
             )
-        new, older = self._opened(item, contents), self._read(queries.replaceable_by(item))
+        new, older = self._describe(item, contents), self._read(queries.replaceable_by(item))
         near = [each.item for each in older if kind == "preference" and _is_worded_alike(each, new)]
-        cosines = self.similarity.cosines(context, _with_key(item), near)
+        cosines = self.similarity.cosines(context, item.keyed_text, near)
         alike = {each for each, cosine in cosines.items() if cosine >= self._settings.merge_similarity}
         # Compared ahead, so that the transaction, which holds up other writers, only has to look at the few left.
         unrelated = {e.item.id for e in older if not (_is_duplicate(e, new) or _has_same_key(e, new))} - alike
-        return self._database.write(partial(self._keep, new, alike, unrelated, context.cancelled))
+        return self._database.write(partial(self._store, new, alike, unrelated, context.cancelled))
 
     def forget(self, context: RunContext, item_id: str) -> bool:
         """Delete an item and the noted tasks that repeat it. Return False if the user has no such item."""
@@ -147,12 +156,13 @@ class LongTermMemory:
                     code="run_tainted",
                 )
             removable = [task for task in tasks if task.tainted or not context.labels.tainted]
-            changes.drop(found and [*found, *removable])
+            if found:
+                changes.drop([*found, *removable])
             return bool(found)
 
         return self._database.write(commit)
 
-    def _keep(
+    def _store(
         self, new: DecryptedItem, alike: set[str], unrelated: set[str], stop: threading.Event, transaction: Transaction
     ) -> StoredItem:
         item = new.item
@@ -164,14 +174,17 @@ class LongTermMemory:
         if not find_run(changes.connection, item.run_id):
             raise Conflict("The run has been erased.", code="run_erased")
         keys = self._gateway.key_file.load(changes.connection)
-        older = self._open(keys, changes.find(queries.replaceable_by(item), self._alive(), ~queries.among(unrelated)))
-        twins = [each.item for each in older if _is_duplicate(each, new)]
-        if standing := [each for each in twins if each.is_decided or (item.tainted and not each.tainted)]:
+        older = self._decrypt_all(
+            keys, changes.find(queries.replaceable_by(item), self._alive(), ~queries.among(unrelated))
+        )
+        duplicates = [each.item for each in older if _is_duplicate(each, new)]
+        if standing := [each for each in duplicates if each.is_decided or (item.tainted and not each.tainted)]:
             return StoredItem(standing[0].id)
         outdated = [
             each.item
             for each in older
-            if not each.item.is_shared and (each.item in twins or each.item.id in alike or _has_same_key(each, new))
+            if not each.item.is_shared
+            and (each.item in duplicates or each.item.id in alike or _has_same_key(each, new))
         ]
         replaced = [each for each in outdated if each.tainted or not item.tainted]
         changes.drop(replaced)
@@ -189,19 +202,18 @@ class LongTermMemory:
         if (excess := count + 1 - self._settings.max_items) <= 0:
             return
         # Like replacing and forgetting, this must not let a tainted run remove what a clean one wrote.
-        removable = [
-            each for each in changes.find(own, queries.matching(kind="task")) if each.tainted or not item.tainted
-        ]
-        tasks = sorted(removable, key=lambda each: each.used_at)[:excess]
-        if len(tasks) < excess:
+        tasks = changes.find(own, queries.matching(kind="task"))
+        removable = [each for each in tasks if each.tainted or not item.tainted]
+        oldest = sorted(removable, key=lambda each: each.used_at)[:excess]
+        if len(oldest) < excess:
             raise Conflict(
                 f"This user's memory is full, at {count} items. Some have to be deleted first.", code="memory_full"
             )
-        changes.drop(tasks)
-        event = MemoryExpired(items=tuple(each.id for each in tasks), reason="full")
+        changes.drop(oldest)
+        event = MemoryExpired(items=tuple(each.id for each in oldest), reason="full")
         self._journal.append_admin(transaction, item.tenant, event, KERNEL)
 
-    def _use(self, tenant: str, used: Sequence[MemoryItem]) -> None:
+    def _mark_used(self, tenant: str, used: Sequence[MemoryItem]) -> None:
         now = self._journal.clock()
         lately = stamp(now - min(_SAME_USE, timedelta(seconds=self._settings.expire_after / 100)))
         if ids := [item.id for item in used if item.used_at < lately]:
@@ -210,15 +222,15 @@ class LongTermMemory:
     def _read(self, which: queries.Condition) -> list[DecryptedItem]:
         with self._database.read() as connection:
             found, keys = queries.find(connection, which, self._alive()), self._gateway.key_file.load(connection)
-        return self._open(keys, found)
+        return self._decrypt_all(keys, found)
 
-    def _open(self, keys: VaultKeys, found: Sequence[MemoryItem]) -> list[DecryptedItem]:
-        return [self._opened(item, ItemValues.of(keys, item)) for item in found]
+    def _decrypt_all(self, keys: VaultKeys, found: Sequence[MemoryItem]) -> list[DecryptedItem]:
+        return [self._describe(item, ItemValues.of(keys, item)) for item in found]
 
-    def _opened(self, item: MemoryItem, contents: ItemValues) -> DecryptedItem:
+    def _describe(self, item: MemoryItem, contents: ItemValues) -> DecryptedItem:
         day = self._day(datetime.fromisoformat(item.created_at))
-        gist = features_of(_with_key(item), contents.values, day, self._settings.distinct)
-        return DecryptedItem(item, contents, RecallCandidate(item.id, item.kind, day, item.key, gist))
+        features = features_of(item.keyed_text, contents.values, day, self._settings.distinct)
+        return DecryptedItem(item, contents, RecallCandidate(item.id, item.kind, day, item.key, features))
 
     def _alive(self) -> queries.Condition:
         return queries.alive(self._journal.clock(), self._settings.expire_after)
@@ -232,20 +244,16 @@ def _raise_if_stopped(stop: threading.Event) -> None:
         raise Stopped
 
 
-def _with_key(item: MemoryItem) -> str:
-    return f"{item.key}: {item.text}" if item.key else item.text
-
-
 def _normalized(masked: str, contents: ItemValues) -> list[str]:
-    """Less case, spacing and punctuation, but for what lies within a number."""
+    """Split a text into characters and numbers, ignoring case, spacing and punctuation between them."""
     text = unicodedata.normalize("NFKC", str(restore(masked, contents.values, normal=True))).casefold()
     pieces = re.findall(r"-?\d+(?:[.,]\d+)*|\S", text)
     return [each for each in pieces if each[-1] in "%#@" or not unicodedata.category(each[-1]).startswith("P")]
 
 
 def _is_duplicate(old: DecryptedItem, new: DecryptedItem) -> bool:
-    """The same words can mean another thing on another day, as "last month" does."""
-    same_time = old.about.gist.periods == new.about.gist.periods
+    """Tell whether two items say the same. "Last month" on two days may not, so periods are compared too."""
+    same_time = old.about.features.periods == new.about.features.periods
     same_time &= new.item.kind != "task" or old.about.day == new.about.day
     same_key = not (old.item.key and new.item.key) or _has_same_key(old, new)
     return (
@@ -259,21 +267,21 @@ def _has_same_key(old: DecryptedItem, new: DecryptedItem) -> bool:
 
 
 def _is_worded_alike(older: DecryptedItem, newer: DecryptedItem) -> bool:
-    """Whatever the embedding model thinks, two that are about different things stay two."""
-    old, new = older.about.gist, newer.about.gist
+    """Tell whether two items share enough words, and name the same periods and things."""
+    old, new = older.about.features, newer.about.features
     is_about_the_same = (old.periods, old.subjects) == (new.periods, new.subjects)
     return is_about_the_same and len(old.terms & new.terms) >= _SHARED_WORDS * len(old.terms | new.terms)
 
 
 def _mask_known(masked: str, contents: ItemValues, known: Sequence[DecryptedItem]) -> str:
-    """A name that no detector finds is bare in a new run's query. It still finds its items, and is not embedded."""
-    placeholders = {at for token in PLACEHOLDER.finditer(masked) for at in range(*token.span())}
+    """Mask in a query the values that items hold, so that an undetected name matches and is not embedded."""
+    placeholders = {at for match in PLACEHOLDER.finditer(masked) for at in range(*match.span())}
 
     def placeholder(found: Finding) -> str:
         typed = masked[found.start : found.end]
-        return (
-            typed if found.start in placeholders else contents.placeholder_for(found.kind, Value(typed, found.normal))
-        )
+        if found.start in placeholders:
+            return typed
+        return contents.placeholder_for(found.kind, Value(typed, found.normal))
 
     return KnownValueIndex.of(*(each.contents.values for each in known)).replace(masked, placeholder)
 
@@ -286,10 +294,10 @@ def shared_memory(system: System) -> LongTermMemory:
 
 
 def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries.Condition) -> list[MemoryItem]:
-    """Return the tasks that may repeat the one item which meets a condition. They all belong to that item's user.
+    """Return the remembered tasks that may repeat the one item selected, so that deletion leaves no copy.
 
-    A task is included if its run wrote the item, if its run recalled the item and it shares a word with it, or if it
-    has all of the item's words.
+    A task counts if it belongs to the item's user, and its run wrote the item, or its run recalled the item and it
+    shares a word with it, or it has all of the item's words.
     """
     if not (found := queries.find(connection, which)):
         return []

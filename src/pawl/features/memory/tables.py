@@ -7,7 +7,7 @@ from pawl.storage.catalog import Key, Row, RunRows, VaultKeyColumn, column, tabl
 
 
 class MemoryRow(Row, table=True):
-    """Its text never changes: another text gets another id. So to approve an id is to approve a text."""
+    """A remembered item. Another text gets another id, so to approve an id is to approve a text."""
 
     __tablename__ = "memories"
     __table_args__ = (
@@ -19,24 +19,24 @@ class MemoryRow(Row, table=True):
     id: str = column(Key, primary_key=True)
     tenant: str = column(Key)
     owner: str = column(Key)
-    """An actor."""
+    """The actor id of the user whose item this is."""
     user_id: str = column(Key)
     kind: str = column(Key)
     key: str = column(Text)
     text: str = column(Text)
-    """With `key`: masked, with placeholders that mean something only in this row."""
+    """The item's text. Like `key` it is masked, with placeholders that mean something only in this row."""
     vault_key: str | None = column(Key)
     sealed: bytes | None = column(LargeBinary)
-    """The values behind those placeholders."""
+    """The encrypted values behind the item's placeholders."""
     classification: str = column(Key)
     tainted: bool
     sharing: str | None = column(Key)
     retired: bool
-    """Deleted or replaced, and kept only for a legal hold."""
+    """Whether the item was deleted or replaced, and is kept only for a legal hold."""
     agent: str = column(Key)
     run_id: str = column(Key)
     call: str = column(Key)
-    """The idempotency key of the call that wrote it."""
+    """The idempotency key of the tool call that wrote the item."""
     created_at: str = column(Key)
     used_at: str = column(Key)
     space: str | None = column(Key)
@@ -44,7 +44,7 @@ class MemoryRow(Row, table=True):
 
 
 class SpaceRow(Row, table=True):
-    """An embedding model that has made vectors for a tenant. Those of two spaces cannot be compared."""
+    """An embedding model that has made vectors for a tenant. Two models' vectors cannot be compared."""
 
     __tablename__ = "memory_spaces"
 

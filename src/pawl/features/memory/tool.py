@@ -1,4 +1,4 @@
-"""Long-term memory as three tools, so that it passes the gate and enters the journal like any other."""
+"""The tools `recall`, `remember` and `forget`. As tools, they are checked by policy and recorded."""
 
 import asyncio
 from collections import defaultdict
@@ -24,12 +24,14 @@ from pawl.workspace.tools import Tool
 
 log = structlog.get_logger()
 
-_OURS = Labels(tainted=False, classification="public")
-"""For a result that holds nothing but Pawl's own words."""
+_TRUSTED = Labels(tainted=False, classification="public")
+"""The labels of a result that holds only Pawl's own words."""
 _BESIDE = "This run has read untrusted text, so the earlier item stays too. The user can delete either."
 
 
 class MemoryBackend(Backend):
+    """Runs agents' calls to recall, remember and forget."""
+
     def __init__(self, resources: Resources) -> None:
         system = resources.require(System)
         self._memory = shared_memory(system)
@@ -54,7 +56,7 @@ class MemoryBackend(Backend):
         for each in found:
             for placeholder, actors in each.contents.suppliers.items():
                 for actor in actors:
-                    supplied[_own(actor)].append(unmask_for_transfer(placeholder, each.contents.values))
+                    supplied[_unmaskable(actor)].append(unmask_for_transfer(placeholder, each.contents.values))
         labels = Labels(
             tainted=any(each.item.tainted for each in found),
             classification=highest(each.item.classification for each in found),
@@ -64,32 +66,34 @@ class MemoryBackend(Backend):
 
     def _remember(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
         kept = self._memory.remember(context, arguments["kind"], arguments["text"], arguments.get("key", ""))
-        result: JsonObject = {"remembered": _own(kept.id)}
+        result: JsonObject = {"remembered": _unmaskable(kept.id)}
         if kept.replaced:
-            result["replaced"] = list(map(_own, kept.replaced))
+            result["replaced"] = list(map(_unmaskable, kept.replaced))
         if kept.contradicts:
-            result |= {"beside": list(map(_own, kept.contradicts)), "note": _BESIDE}
-        return Outcome(status="ok", result=result, labels=_OURS)
+            result |= {"beside": list(map(_unmaskable, kept.contradicts)), "note": _BESIDE}
+        return Outcome(status="ok", result=result, labels=_TRUSTED)
 
     def _forget(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
-        """A second attempt finds nothing, so that is no failure."""
+        """Delete an item. A missing one is no failure, because a repeated attempt would find none."""
         was_there = NAME.fullmatch(arguments["id"]) and self._memory.forget(context, arguments["id"])
         absent = {"forgotten": False, "note": "There is no such item. Take the id from a recall."}
-        return Outcome(status="ok", result={"forgotten": True} if was_there else absent, labels=_OURS)
+        return Outcome(status="ok", result={"forgotten": True} if was_there else absent, labels=_TRUSTED)
 
 
-def _own(name: str) -> str:
-    """An id of Pawl's, which no detector may take for a secret."""
+def _unmaskable(name: str) -> str:
+    """Mark one of Pawl's own ids, so that no detector mistakes it for a secret."""
     return Scanned.of(name, [], is_name=True)
 
 
 def _shown(opened: DecryptedItem) -> JsonObject:
     item, values = opened.item, opened.contents.values
-    shown: JsonObject = {"id": _own(item.id), "kind": item.kind, "noted": opened.about.day.isoformat()}
-    shown |= {
-        name: unmask_for_transfer(text, values) for name, text in (("key", item.key), ("text", item.text)) if text
-    }
-    return shown | ({"untrusted": True} if item.tainted else {})
+    shown: JsonObject = {"id": _unmaskable(item.id), "kind": item.kind, "noted": opened.about.day.isoformat()}
+    for name, text in (("key", item.key), ("text", item.text)):
+        if text:
+            shown[name] = unmask_for_transfer(text, values)
+    if item.tainted:
+        shown["untrusted"] = True
+    return shown
 
 
 class _MemoryAttempt:

@@ -1,7 +1,6 @@
-"""The values in a remembered item. It has placeholders of its own, and their values are sealed with the vault's key."""
+"""The sensitive values in a remembered item, which has placeholders of its own and encrypts their values."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -20,15 +19,15 @@ log = structlog.get_logger()
 
 @dataclass
 class ItemValues:
-    """By placeholder."""
+    """The real values behind one remembered item's placeholders."""
 
     values: dict[str, Value] = field(default_factory=dict)
     suppliers: dict[str, list[str]] = field(default_factory=dict)
-    """The actors who typed each."""
+    """The actors who typed each value, by placeholder."""
 
     @classmethod
     def of(cls, keys: VaultKeys, item: MemoryItem) -> Self:
-        """Empty if it cannot be opened. Its placeholders then restore nothing."""
+        """Decrypt an item's values. If that fails there are none, and its placeholders restore nothing."""
         if not (item.vault_key and item.sealed):
             return cls()
         key = keys.by_id.get(item.vault_key)
@@ -39,7 +38,7 @@ class ItemValues:
         return cls({placeholder: Value(*value) for placeholder, value in values.items()}, suppliers)
 
     def mask(self, carried: str, supplied: Mapping[str, Collection[Identity]] | None = None) -> str:
-        """Take in the values that are marked in a text from `carry`."""
+        """Replace the values that `unmask_for_transfer` marked in a text by placeholders, and keep them."""
         pieces, done = [], 0
         findings, restricted = (carried.findings, carried.restricted) if isinstance(carried, Scanned) else ((), ())
         for found in findings:
@@ -55,12 +54,10 @@ class ItemValues:
         return masked
 
     def placeholder_for(self, kind: str, value: Value) -> str:
-        kinds = {placeholder: parse_placeholder(placeholder).kind for placeholder in self.values}
-        known = next(
-            (placeholder for placeholder in kinds if (kinds[placeholder], self.values[placeholder]) == (kind, value)),
-            None,
-        )
-        placeholder = known or format_placeholder(kind, Counter(kinds.values())[kind] + 1)
+        """Return the placeholder of a value, adding the value if it is new."""
+        of_kind = [each for each in self.values if parse_placeholder(each).kind == kind]
+        known = next((each for each in of_kind if self.values[each] == value), None)
+        placeholder = known or format_placeholder(kind, len(of_kind) + 1)
         self.values[placeholder] = value
         return placeholder
 
@@ -69,17 +66,18 @@ class ItemValues:
         return type(self)({t: self.values[t] for t in left}, {t: self.suppliers.get(t, []) for t in left})
 
     def sealed_into(self, keys: VaultKeys, item: MemoryItem) -> MemoryItem:
+        """Return a copy of an item that holds these values, encrypted under the current key."""
         if not self.values:
             return replace(item, vault_key=None, sealed=None)
         content = to_json([self.values, self.suppliers]).encode()
         return replace(item, vault_key=keys.current.id, sealed=keys.current.seal(content, _place(item)))
 
     def save(self, changes: MemoryWriter, keys: VaultKeys, item: MemoryItem) -> None:
-        """In place of what a stored item has."""
+        """Store these values in place of those that a stored item has."""
         item = self.sealed_into(keys, item)
         changes.update([item.id], vault_key=item.vault_key, sealed=item.sealed)
 
 
 def _place(item: MemoryItem) -> str:
-    """So that a row which was given to another user opens nothing."""
+    """Return what an item's ciphertext is bound to, so that it does not decrypt for another user."""
     return f"memory {item.tenant} {item.owner} {item.id}"

@@ -1,4 +1,4 @@
-"""How near remembered items are to a text, by Qdrant. An item gets its vector when it is first compared."""
+"""The vectors of remembered items, in Qdrant. An item gets its vector when it is first compared."""
 
 import threading
 import uuid
@@ -23,7 +23,7 @@ _BATCH, _MOST_EMBEDDED = 8, 128
 
 
 class _Index:
-    """A tenant's points of one size, and what is known to be there."""
+    """A tenant's vector store, with the ids of the points known to be in each partition."""
 
     def __init__(self, vectors: VectorStore) -> None:
         self.vectors = vectors
@@ -33,7 +33,10 @@ class _Index:
 
 
 class MemoryVectors:
-    """Any thread may use it. Qdrant is only asked about items that SQL has given, so a stale point is harmless."""
+    """Compares remembered items with a text, from any thread.
+
+    Qdrant is asked only about items that the database has returned, so a stale point is harmless.
+    """
 
     def __init__(self, database: Database, embedder: Embedder, server: Qdrant | None, root: Path) -> None:
         self._database, self._embedder, self._server, self._root = database, embedder, server, root
@@ -48,7 +51,10 @@ class MemoryVectors:
         items: Sequence[MemoryItem],
         stop: threading.Event,
     ) -> dict[str, float]:
-        """By id. None for what the embedding model may not see. Raises `PawlError` or `Stopped`."""
+        """Return each item's cosine similarity to a text, by id. Raises `PawlError` or `Stopped`.
+
+        Items that the embedding model may not see are left out.
+        """
         items = [item for item in items if self._embedder.accepts(item.classification)]
         if not (items and self._embedder.accepts(classification)):
             return {}
@@ -94,7 +100,7 @@ class MemoryVectors:
     def _embed(
         self, tenant: str, items: Sequence[MemoryItem], signature: Signature, space: str, stop: threading.Event
     ) -> None:
-        texts = [without_numbering(f"{item.key}: {item.text}" if item.key else item.text) for item in items]
+        texts = [without_numbering(item.keyed_text) for item in items]
         vectors, present = self._embedder.embed_passages(texts, highest(item.classification for item in items), stop)
         if not signature.is_like(present):
             raise Unavailable("The embedding model changed between two requests.", code="embeddings_unavailable")
@@ -135,5 +141,5 @@ def _point(item_id: str, space: str | None) -> str:
 
 
 def _partition(item: MemoryItem) -> str:
-    """Lessons lie together, so that approving one moves no point. Who may read it, SQL has decided."""
+    """Return the partition of an item's vector. All lessons share one, so that approval moves no point."""
     return "lessons" if item.kind == "lesson" else item.owner

@@ -1,4 +1,4 @@
-"""What every format is read into."""
+"""The blocks of text that every file format is read into, and how a table's rows become text."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,19 +17,23 @@ MAX_CELLS = 2_000_000
 
 
 class Unreadable(InvalidRequest):
-    """The fault is one file's. The message does not name it."""
+    """A file's text cannot be extracted. The message does not name the file."""
 
     code = "document_unreadable"
 
 
 class Block(NamedTuple):
+    """A piece of a document's text, with its heading and page number."""
+
     text: str
     heading: str = ""
-    """With those above it."""
+    """The heading over the text, after its parent headings, joined by " > "."""
     page: int | None = None
 
 
 class BlockBuilder:
+    """Collects a document's headings and text into blocks. A heading without text becomes text itself."""
+
     def __init__(self) -> None:
         self._blocks: list[Block] = []
         self._headings: dict[int, str] = {}
@@ -76,11 +80,11 @@ class Cell:
 
 
 Row: TypeAlias = Sequence[Cell]
-"""One entry for each column. A merged cell is the same object in every row and column that it covers."""
+"""A table row, with one entry for each column. A merged cell is one object in all places it covers."""
 
 
 class CellBudget:
-    """Counts the cells of one file. A few bytes of markup can describe millions."""
+    """Limits the table cells of one file, since a few bytes of markup can describe millions."""
 
     def __init__(self) -> None:
         self._left = MAX_CELLS
@@ -111,7 +115,10 @@ def lay_out(rows: Iterable[Iterable[tuple[Cell, int, int]]], budget: CellBudget)
 
 
 def lines_of(rows: Sequence[Row]) -> Iterator[str]:
-    """Write out a table. Its first row with several values is the header, if it is marked or the table is wide."""
+    """Yield a line of text for each table row, with every value after its column's name.
+
+    The first row with several values is the header, if it is marked as one or the table is wide.
+    """
     start = next((number for number, row in enumerate(rows) if len(_texts(row)) > 1), len(rows))
     header = _header(rows[start:])
     if sum(len(cell.text) for row in header for cell in row) > MAX_CHARS:
@@ -131,7 +138,7 @@ def lines_of(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _header(rows: Sequence[Row]) -> Sequence[Row]:
-    """Return the first rows, as far as they name columns."""
+    """Return the leading rows of a table that name its columns."""
     if not rows or not (_is_marked(rows[0]) or any(len(set(row)) > 2 for row in rows)):
         return []
     height = 1

@@ -1,4 +1,4 @@
-"""PDF and DOCX, as a program: the file comes in on standard input, and its blocks or a refusal go out as JSON."""
+"""A program that reads a PDF or DOCX file from stdin, and prints its blocks or an error as JSON."""
 
 import io
 import json
@@ -26,9 +26,9 @@ _MARKS = {f"{_W}tab": " ", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}p": "\n", f"{
 _UNSEEN = ".//w:del | .//w:moveFrom | .//w:r[w:rPr/w:vanish[not(@w:val='0' or @w:val='false')]]"
 _SECOND_COPY = ".//*[local-name()='Fallback']"
 Cells: TypeAlias = Sequence[re.Match[str]]
-"""One line's cells, each with its position."""
+"""The cells of one printed line of a PDF, each with its position in the line."""
 _GAP = 3
-"""The fewest spaces between two columns."""
+"""The fewest spaces between two columns of a PDF's table."""
 _CELL = re.compile(rf"\S+(?: {{1,{_GAP - 1}}}\S+)*")
 
 
@@ -118,7 +118,7 @@ def _span(element: Any, group: str, name: str) -> int:
 
 
 def _within(parent: Any, *names: str) -> Iterator[Any]:
-    """The outermost such elements. python-docx's own lists leave out what is in content controls."""
+    """Yield the outermost elements with these tags. python-docx's lists omit those in content controls."""
     for child in parent:
         if child.tag in [_W + name for name in names]:
             yield child
@@ -127,7 +127,7 @@ def _within(parent: Any, *names: str) -> Iterator[Any]:
 
 
 def _words(element: Any) -> str:
-    """With tracked insertions and text boxes, which python-docx's `text` leaves out."""
+    """Return an element's text, with the tracked insertions and text boxes that python-docx omits."""
     return "".join(each.text or "" if each.tag == f"{_W}t" else _MARKS.get(each.tag, "") for each in element.iter())
 
 

@@ -14,12 +14,12 @@ MAX_SECONDS = 120.0
 
 
 def read(name: str, content: bytes) -> list[Block]:
-    """Raises `Unreadable`. A page without text is a block without any."""
+    """Return a file's text as blocks, or raise `Unreadable`. A page without text gives an empty block."""
     suffix = PurePath(name).suffix.lower()
     if suffix not in SUFFIXES:
         raise Unreadable("This kind of file cannot be read. Save it as Markdown, text, HTML, PDF or DOCX.")
     if suffix in (".pdf", ".docx") and content:
-        blocks = _read_apart(suffix, content)
+        blocks = _read_in_subprocess(suffix, content)
     else:
         from pawl.features.knowledge.formats.text import read_text
 
@@ -31,8 +31,8 @@ def read(name: str, content: bytes) -> list[Block]:
     raise Unreadable("It holds no text. Fill it in, or delete it.")
 
 
-def _read_apart(suffix: str, content: bytes) -> list[Block]:
-    """In a process of its own, since a small file of these kinds can take any amount of time and memory."""
+def _read_in_subprocess(suffix: str, content: bytes) -> list[Block]:
+    """Read a PDF or DOCX file in a subprocess, since a small one can take unlimited time and memory."""
     command = (sys.executable, "-P", "-m", "pawl.features.knowledge.formats.pdf_docx", suffix)
     try:
         done = subprocess.run(command, input=content, capture_output=True, timeout=MAX_SECONDS)

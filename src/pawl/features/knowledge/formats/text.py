@@ -1,4 +1,4 @@
-"""Plain text, Markdown and HTML."""
+"""Reading plain text, Markdown and HTML files into blocks."""
 
 import re
 import warnings
@@ -52,8 +52,7 @@ def read_text(suffix: str, content: bytes) -> list[Block]:
     elif suffix in (".md", ".markdown"):
         _read_markdown(_FRONT_MATTER.sub("", text), outline)
     else:
-        for paragraph in re.split(r"\n[^\S\n]*\n", text):
-            outline.text(paragraph)
+        outline.paragraphs(re.split(r"\n[^\S\n]*\n", text))
     return outline.finish()
 
 
@@ -71,6 +70,10 @@ def _decoded(content: bytes, is_html: bool) -> str:
 
 
 def _legacy(content: bytes, is_html: bool) -> str | None:
+    """Decode a file in the charset that its HTML declares, or else as GB18030. Return None on failure.
+
+    A charset detector would refuse or misread short texts that this reads correctly.
+    """
     declared = EncodingDetector.find_declared_encoding(content, is_html=True) if is_html else None
     with suppress(UnicodeError, LookupError):
         if declared and not declared.startswith(("gb", "utf")):
@@ -126,7 +129,9 @@ def _read_html(text: str, outline: BlockBuilder, budget: CellBudget) -> None:
             outline.text(_inner(node.caption, " ") if node.caption else "")
             outline.paragraphs(lines_of(_html_rows(node, budget)))
         else:
-            ahead += [None] * bool(_BREAKING.fullmatch(node.name)) + node.contents[::-1]
+            if _BREAKING.fullmatch(node.name):
+                ahead.append(None)
+            ahead += reversed(node.contents)
 
 
 def _html_rows(table: Tag, budget: CellBudget) -> list[Row]:
