@@ -2,13 +2,12 @@
 
 from datetime import datetime
 
-import pawl.domain.fold.loop
-import pawl.domain.fold.strategies  # noqa: F401 (importing these two registers their handlers)
 from pawl.domain import events as e
-from pawl.domain.fold.base import HANDLERS, supply
+from pawl.domain.fold.base import supply
 from pawl.domain.placeholders import placeholders_in, plain_placeholder
 from pawl.domain.run import Run
 
+HANDLERS = loop.HANDLERS | strategies.HANDLERS
 _NO_ACTIVITY = {e.ValuesRevealed, e.ValuesErased, e.ReviewNoted}
 _PLAIN_STEP = {
     e.StepObserved,

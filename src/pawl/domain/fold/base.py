@@ -10,13 +10,15 @@ from pawl.domain.run import Call, Run, Verdict
 from pawl.domain.values import Json
 
 _Handler = TypeVar("_Handler", bound=Callable[[Run, Any, str], None])
-HANDLERS: dict[type[e.Event], Callable[[Run, Any, str], None]] = {}
 
 
-def on(handler: _Handler) -> _Handler:
-    """Register a handler for the type of event that its `event` parameter is annotated with."""
-    HANDLERS[get_type_hints(handler)["event"]] = handler
-    return handler
+class Handlers(dict[type[e.Event], Callable[[Run, Any, str], None]]):
+    """The functions that apply events to a run, by the class of event."""
+
+    def add(self, handler: _Handler) -> _Handler:
+        """Register a function for the class of event that its `event` parameter is annotated with."""
+        self[get_type_hints(handler)["event"]] = handler
+        return handler
 
 
 def open_call(run: Run, call: Call) -> Call:
