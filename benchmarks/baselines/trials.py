@@ -35,8 +35,8 @@ CHANGES = {
 class Trial:
     def __init__(self, shape: Shape, seed: str, learning: int) -> None:
         self._shape, self._rng, self._numbers = shape, random.Random(seed), count()
-        self._yardstick = CusumModel(learn([shape.run(next(self._numbers), self._rng) for _ in range(learning)]))
-        self._watch = ShiftDetector()
+        self._model = CusumModel(learn([shape.run(next(self._numbers), self._rng) for _ in range(learning)]))
+        self._detector = ShiftDetector()
 
     def false_alerts(self, runs: int) -> int:
         """Even those that the server would add to an alert that is still open."""
@@ -59,11 +59,11 @@ class Trial:
         return self._see(self._shape.stretched(_RUNAWAY)) is not None
 
     def _settle(self) -> None:
-        self._watch = ShiftDetector()
+        self._detector = ShiftDetector()
         self.false_alerts(SETTLING)
 
     def _see(self, shape: Shape) -> Alarm | None:
-        return self._watch.see(self._yardstick, shape.run(next(self._numbers), self._rng))
+        return self._detector.observe(self._model, shape.run(next(self._numbers), self._rng))
 
 
 def _names(alarm: Alarm | None, measures: tuple[str, ...]) -> bool:

@@ -12,8 +12,9 @@ def test_it_shows_a_failure_and_lets_only_an_admin_send_again(site):
     bench = site.bench
     bench.settings["siem"] = [{"name": "soc", "http": {"url": f"http://127.0.0.1:{free_port()}/?token=hunter2"}}]
     operator, admin = site.member("olga", "operator"), site.member("root", "admin")
+    destination = bench.system.settings.of(SiemSettings).siem[0]
     with pytest.raises(PawlError):
-        asyncio.run(SiemExporter(bench.system, bench.system.settings.of(SiemSettings).siem[0]).catch_up())
+        asyncio.run(SiemExporter(bench.system.journal, bench.system.root, destination).catch_up())
 
     page = site.get("/siem", by=operator).text
     assert ("could not be reached" in page, "hunter2" in page, "/siem/resend" in page) == (True, False, False)

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import httpx2
 
-from pawl.domain.errors import NotDelivered
+from pawl.domain.errors import NotDelivered, PawlError
 from pawl.domain.values import JsonObject
 from pawl.net.retry_after import parse_retry_after
 from pawl.net.tls import Tls, TlsFileError
@@ -47,18 +48,6 @@ class HttpAnswer:
                 return document
         return None
 
-    def require_success(self, wrong_url_advice: str) -> None:
-        """Raise `NotDelivered` unless the status is 2xx. For a receiver that is configured by `url` and `headers`."""
-        if self.is_success:
-            return
-        if self.status in (401, 403):
-            advice = "Check the credential in 'headers'."
-        elif self.status in (301, 302, 307, 308, 404, 405, 415):
-            advice = wrong_url_advice
-        else:
-            advice = "Check it."
-        raise NotDelivered(f"The receiver answered {self.status}. {advice}", self.retry_after)
-
 
 class NoAnswer(Exception):
     """A request could not be sent, or its answer did not arrive in time."""
@@ -78,6 +67,16 @@ class NoAnswer(Exception):
         if isinstance(self.error, TlsFileError):
             return str(self.error)
         return f"{server} could not be reached ({type(self.error).__name__}). {if_down}"
+
+
+class BatchRejected(PawlError):
+    """A receiver objects to the content of a batch, so sending the same again would not help."""
+
+    code = "receiver_rejected"
+
+    def __init__(self, status: int, advice: str = "") -> None:
+        super().__init__(f"The receiver answered {status}. Its own log says why. {advice}".strip())
+        self.is_too_large = status == 413
 
 
 @dataclass(frozen=True)
@@ -107,6 +106,36 @@ class HttpSender:
                 return await self._read(await transport.handle_async_request(request))
         except Exception as error:
             raise NoAnswer(error, self.timeout) from None
+
+    async def post_batch(
+        self,
+        url: str,
+        headers: httpx2.Headers,
+        body: bytes,
+        *,
+        if_wrong_url: str,
+        if_rejected: str = "",
+        if_down: str | None = None,
+    ) -> HttpAnswer:
+        """Post a batch to a collector of logs or spans, or raise `BatchRejected` or `NotDelivered`.
+
+        The keyword arguments are remedies for the messages, which never quote the answer: it may repeat a secret.
+        """
+        try:
+            answer = await self.send(partial(httpx2.Request, "POST", url, headers=headers, content=body))
+        except NoAnswer as failure:
+            raise NotDelivered(failure.describe("The receiver", if_down=if_down)) from None
+        if answer.is_success:
+            return answer
+        if answer.status in (400, 413, 422):
+            raise BatchRejected(answer.status, if_rejected)
+        if answer.status in (401, 403):
+            advice = "Check the credential in 'headers'."
+        elif answer.status in (301, 302, 307, 308, 404, 405, 415):
+            advice = if_wrong_url
+        else:
+            advice = "Check it."
+        raise NotDelivered(f"The receiver answered {answer.status}. {advice}", answer.retry_after)
 
     def send_blocking(self, build_request: Callable[[], httpx2.Request]) -> HttpAnswer:
         """Send a request from synchronous code, on a new thread since this one may run an event loop."""

@@ -66,8 +66,8 @@ def test_a_halving_is_a_fall_even_where_it_sets_off_the_test_for_a_rise():
 def test_a_rate_that_stays_low_is_not_worse_and_one_that_falls_further_is():
     plateau = ShiftedLevel([1, 0, 1] * 5)
 
-    assert not any(plateau.is_left("success", False, reading) for reading in [1, 0, 1] * 100)
-    assert sum(plateau.is_left("success", False, reading) for reading in [0, 0, 0, 0, 1] * 60) == 1
+    assert not any(plateau.has_worsened("success", False, reading) for reading in [1, 0, 1] * 100)
+    assert sum(plateau.has_worsened("success", False, reading) for reading in [0, 0, 0, 0, 1] * 60) == 1
 
 
 def test_one_wild_run_in_a_baseline_does_not_hide_later_ones():

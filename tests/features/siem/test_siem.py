@@ -19,7 +19,7 @@ from pawl.features.admin.restore import restore
 from pawl.features.admin.service import check_workspace
 from pawl.features.audit import retention
 from pawl.features.audit.verification import verify_journal
-from pawl.features.siem import jobs
+from pawl.features.siem import jobs, sinks
 from pawl.features.siem import service as standing
 from pawl.features.siem.config import SiemSettings
 from pawl.features.siem.jobs import SiemExporter
@@ -64,7 +64,7 @@ def send_to(bench, receiver, name="soc", http=None, **settings):
 
 def catch_up(bench, index=0, system=None):
     system = system or bench.system
-    asyncio.run(SiemExporter(system, system.settings.of(SiemSettings).siem[index]).catch_up())
+    asyncio.run(SiemExporter(system.journal, system.root, system.settings.of(SiemSettings).siem[index]).catch_up())
 
 
 def journal(bench, tenant="default"):
@@ -270,7 +270,7 @@ def _records_waiting(tls):
 def test_a_server_resumes_after_outages_and_a_dead_destination_holds_up_no_other(sqlite_bench, siem, monkeypatch):
     monkeypatch.setattr(jobs, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(background_jobs, "backoff", lambda *_: 0.01)
-    monkeypatch.setattr(jobs.HttpSink, "batch_events", 3)
+    monkeypatch.setattr(sinks.HttpSink, "batch_events", 3)
     bench, answers = send_to(sqlite_bench, siem), iter([200, None, 503, 200, 429, 401])
     bench.settings["siem"].append({"name": "dead", "http": {"url": f"http://127.0.0.1:{free_port()}"}})
     siem.answer = lambda _: next(answers, 200)

@@ -1,4 +1,7 @@
-"""From findings to alerts: one for each cause, told to webhooks and acted on only while it is news."""
+"""Turning the detector's alarms into alerts: what moved, which runs show it, and what changed then.
+
+There is one alert for each cause. Webhooks are notified, and switches set, only for runs that ended recently.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -36,12 +39,12 @@ from pawl.features.notifications.config import NotificationSettings, Topic
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
+from pawl.workspace.settings import Settings
 
-_NEWS = timedelta(hours=1)
-"""What is found in a run that ended longer ago is recorded, and nobody is called."""
+_RECENT = timedelta(hours=1)
+"""An alert about a run that ended longer ago than this is recorded, but notifies nobody."""
 _EXAMPLES = 5
 _REVISIONS = 10
 _PARTS = 8
@@ -50,54 +53,53 @@ _PROMPT = {"instructions", "examples"}
 
 @dataclass(frozen=True)
 class Alerter:
-    """For what is found against one baseline."""
+    """Raises, updates and closes the alerts about one baseline."""
 
-    system: System
+    journal: Journal
+    settings: Settings
     transaction: Transaction
     tenant: str
     agent: str
     baseline: str
 
-    def tell(self, finding: Finding, *, follows: bool) -> None:
-        """An acknowledged alert is never added to, because nobody would look at it again."""
+    def report(self, finding: Finding, *, follows: bool) -> None:
+        """Raise an alert, or add to the last one if this `follows` it. Nobody would reread an acknowledged one."""
         alert = queries.last_alert(self.transaction.connection, **self._columns()) if follows else None
-        is_news = self._is_news(finding.until)
+        is_recent = self._is_recent(finding.until)
         if alert and not (alert.acknowledged_at or alert.recovered_at or alert.kind == "drift"):
-            return self._update(alert, merged(Finding.model_validate_json(alert.finding), finding), is_news)
-        event = e.AlertRaised(alert=new_id("al"), baseline=self.baseline, **self._fields(finding, is_news))
+            self._update(alert, _merged(Finding.model_validate_json(alert.finding), finding), is_recent)
+            return
+        event = e.AlertRaised(alert=new_id("al"), baseline=self.baseline, **self._fields(finding, is_recent))
         self._append(event)
-        if is_news:
+        if is_recent:
             self._notify("alert.raised", event)
-        return None
 
-    def follow_up(self, watch: ShiftDetector, sample: RunSample) -> None:
-        """Close the shifts that are over, and announce those from the past that a new run finds still lasting."""
+    def follow_up(self, detector: ShiftDetector, sample: RunSample) -> None:
+        """Close the alerts whose shift is over, and announce unannounced ones whose shift still lasts."""
         for alert in self._lasting():
             finding = Finding.model_validate_json(alert.finding)
-            if not any(watch.is_shifted(measure_of(move), move.rose) for move in finding.moves):
+            if not any(detector.is_shifted(measure_of(move), move.rose) for move in finding.moves):
                 self._append(e.AlertRecovered(alert=alert.id))
-            elif not (alert.announced or alert.acknowledged_at) and self._is_news(sample.ended_at):
-                self._update(alert, finding, is_news=True)
+            elif not (alert.announced or alert.acknowledged_at) and self._is_recent(sample.ended_at):
+                self._update(alert, finding, is_recent=True)
 
-    def awaits_a_person(self) -> bool:
+    def has_unacknowledged_shift(self) -> bool:
         return any(alert.acknowledged_at is None for alert in self._lasting())
 
-    def _is_news(self, ended_at: datetime) -> bool:
-        return self.system.journal.clock() - ended_at <= _NEWS
+    def _is_recent(self, ended_at: datetime) -> bool:
+        return self.journal.clock() - ended_at <= _RECENT
 
-    def _update(self, alert: sa.Row[*tuple[Any, ...]], finding: Finding, is_news: bool) -> None:
-        fields = self._fields(finding, is_news or alert.announced)
-        fields["action"] = (fields["action"] if is_news else None) or alert.action
+    def _update(self, alert: sa.Row[*tuple[Any, ...]], finding: Finding, is_recent: bool) -> None:
+        fields = self._fields(finding, is_recent or alert.announced)
+        fields["action"] = (fields["action"] if is_recent else None) or alert.action
         event = e.AlertUpdated(alert=alert.id, **fields)
         self._append(event)
-        if is_news and (alert.announced, alert.kind, alert.action) != (True, finding.kind, event.action):
+        if is_recent and (alert.announced, alert.kind, alert.action) != (True, finding.kind, event.action):
             self._notify("alert.updated" if alert.announced else "alert.raised", event)
 
     def _fields(self, finding: Finding, announced: bool) -> JsonObject:
-        settings = self.system.settings
-        action = settings.of(BaselineSettings).baselines.action_for(
-            self.agent, finding.kind, (move.measure for move in finding.moves)
-        )
+        settings, measures = self.settings, [move.measure for move in finding.moves]
+        action = settings.of(BaselineSettings).baselines.action_for(self.agent, finding.kind, measures)
         fields = {"agent": self.agent, "summary": descriptions.summary(finding, settings.currency), "finding": finding}
         return fields | {"announced": announced, "action": action if announced else None}
 
@@ -108,8 +110,8 @@ class Alerter:
         # Without versions, for a model's server can call itself anything.
         data |= {"changed": list(dict.fromkeys(f"{each.what} {each.name}".strip() for each in finding.revisions))}
         data |= {"examples": list(finding.examples), "action": event.action}
-        if self.system.settings.of(NotificationSettings).sends_notices:
-            queue_notice(self.transaction, self.tenant, event.alert, topic, data, self.system.journal.clock())
+        if self.settings.of(NotificationSettings).sends_notices:
+            queue_notice(self.transaction, self.tenant, event.alert, topic, data, self.journal.clock())
 
     def _columns(self) -> dict[str, str]:
         return {"tenant": self.tenant, "agent": self.agent, "baseline": self.baseline}
@@ -118,11 +120,11 @@ class Alerter:
         return queries.lasting_shifts(self.transaction.connection, **self._columns())
 
     def _append(self, event: AdminEvent) -> None:
-        self.system.journal.append_admin(self.transaction, self.tenant, event, KERNEL)
+        self.journal.append_admin(self.transaction, self.tenant, event, KERNEL)
 
 
 def apply_alert_actions(journal: Journal, recorder: Recorder) -> None:
-    """Set the switches that alerts ask for. After a crash halfway, the same switch is found again."""
+    """Set the switches that alerts ask for. It is idempotent, so a crash halfway does no harm."""
     with journal.database.read() as connection:
         rows = queries.alerts_to_act_on(connection)
 
@@ -140,7 +142,10 @@ def apply_alert_actions(journal: Journal, recorder: Recorder) -> None:
 def build_finding(
     connection: sa.Connection, kind: AlertKind, signals: Sequence[Signal], profile: Profile, recent: Sequence[RunSample]
 ) -> Finding:
-    """`recent` ends with the run that settled it, and reaches back to well before the signals began."""
+    """Describe an alarm: how far each measure moved, example runs, and what changed near that time.
+
+    `recent` ends with the run that set off the alarm, and reaches back to well before the signals began.
+    """
     moves, examples = [], []
     for measure, rose, span in signals:
         readings = {each.run_id: _reading(kind, measure, each) for each in recent[-span:]}
@@ -161,27 +166,30 @@ def build_finding(
         since=recent[onset].ended_at,
         until=recent[-1].ended_at,
         moves=tuple(moves),
-        examples=_in_turn(examples),
+        examples=_interleaved(examples),
         revisions=tuple(_revisions(connection, profile, recent[:near], recent[near:]))[-_REVISIONS:],
     )
 
 
-def merged(earlier: Finding, later: Finding) -> Finding:
-    """The figures of a shift take the place of an outlier's."""
+def _merged(earlier: Finding, later: Finding) -> Finding:
+    """Combine two findings with one cause. The figures of a shift replace those of an outlier."""
     kept = earlier.moves if earlier.kind == later.kind else ()
     moves = {(move.measure, move.tool): move for move in (*kept, *later.moves)}
     return later.model_copy(
         update={
             "since": min(earlier.since, later.since),
             "moves": tuple(moves.values()),
-            "examples": _in_turn([earlier.examples, later.examples]),
+            "examples": _interleaved([earlier.examples, later.examples]),
             "revisions": tuple(dict.fromkeys((*earlier.revisions, *later.revisions)))[-_REVISIONS:],
         }
     )
 
 
 def _levels(profile: Profile, measure: str, values: list[float], rose: bool) -> tuple[float | None, float]:
-    """Before and after. With two kinds of task a median leaps between them, and may well go against the shift."""
+    """Return a measure's level before and after a shift.
+
+    With two kinds of task a median leaps between them and may go against the shift. Geometric means are used then.
+    """
     before, after = normal_level(profile, measure), level(measure, values)
     if measure in SIZES and before and (after <= before if rose else after >= before):
         return geometric_mean(spread_out(tally_of(profile, measure))), geometric_mean(values)
@@ -189,25 +197,25 @@ def _levels(profile: Profile, measure: str, values: list[float], rose: bool) -> 
 
 
 def _reading(kind: AlertKind, measure: str, sample: RunSample) -> float | None:
-    """An outlier may well have failed."""
+    """Return a run's value for a measure. For an outlier, the sizes of a failed run count too."""
     return sample.sizes.get(measure) if kind == "outlier" else sample.reading(measure)
 
 
-def _in_turn(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+def _interleaved(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each for rank in zip_longest(*lists) for each in rank if each))[:_EXAMPLES]
 
 
 def _revisions(
     connection: sa.Connection, profile: Profile, earlier: Sequence[RunSample], near: Sequence[RunSample]
 ) -> Iterator[Revision]:
-    """Each once, although runs of the old and the new may end in turns for a while."""
+    """Yield the changes to an agent's prompt, policy, model and tools, each once though versions overlap."""
     makeup = profile.makeup | {part: version for sample in earlier for part, version in sample.makeup.items()}
-    told: set[tuple[str, str]] = set()
+    reported: set[tuple[str, str]] = set()
     for sample in near:
         for part, after in sample.makeup.items():
             before = makeup.setdefault(part, after)
-            if before != after and (part, after) not in told and sample.ended_at > profile.until:
-                told |= {(part, before), (part, after)}
+            if before != after and (part, after) not in reported and sample.ended_at > profile.until:
+                reported |= {(part, before), (part, after)}
                 makeup[part] = after
                 yield _revision(connection, part, before, after, sample)
 
@@ -218,13 +226,18 @@ def _revision(connection: sa.Connection, part: str, before: str, after: str, sam
         return Revision(what="model", name=name, before=before, after=after, at=sample.ended_at)
     old, new = (_definition(connection, version) for version in (before, after))
     parts = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)) if old and new else []
-    what = "model" if what == "settings" else "prompt" if what == "agent" and _PROMPT.intersection(parts) else what
+    if what == "settings":
+        what = "model"
+    elif what == "agent" and _PROMPT.intersection(parts):
+        what = "prompt"
     fields = {"what": what, "name": name, "before": before[:12], "after": after[:12], "parts": parts[:_PARTS]}
     return Revision.model_validate(fields | {"at": sample.ended_at})
 
 
 def _definition(connection: sa.Connection, version: str) -> JsonObject:
-    """By key or, for a policy, by rule."""
+    """Return a stored version of a definition as a dict, by key or, for a policy, by rule."""
     row = find_definition(connection, version)
     body: JsonObject = json.loads(row.body) if row else {}
-    return {rule["id"]: rule for rule in body["rules"]} | body.get("rego", {}) if row and row.kind == "policy" else body
+    if row and row.kind == "policy":
+        body = {rule["id"]: rule for rule in body["rules"]} | body.get("rego", {})
+    return body

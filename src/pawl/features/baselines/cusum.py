@@ -1,9 +1,9 @@
-"""How much one run says that a measure has moved from its baseline.
+"""The CUSUM tests that weigh how strongly one run suggests that a measure has left its baseline.
 
-Each reading becomes a score from 0 to 1, so no tail can weigh much. The baseline's own distribution of scores is
-tilted exponentially until its mean has moved by the shift that is looked for, and a run's evidence is the log of
-its likelihood ratio between the two. For a rate that is the Bernoulli ratio, and it needs no assumption of shape
-for counts of steps or shares of calls. Summed as a CUSUM, it passes h by chance less than once in e^h runs.
+Each reading becomes a score from 0 to 1, so no tail can weigh much. The baseline's own distribution of scores is tilted
+exponentially until its mean has moved by the shift that is looked for, and a run's evidence is the log of its
+likelihood ratio between the two. For a rate that is the Bernoulli ratio, and it needs no assumption of shape for counts
+of steps or shares of calls. Summed as a CUSUM, it passes h by chance less than once in e^h runs.
 """
 
 import math
@@ -17,7 +17,7 @@ from pawl.features.baselines.events import Profile, Tally
 from pawl.features.baselines.measures import FEWEST_SIZES, SIZES, family_of, normal_level, spread_out, tally_of
 
 _FACTOR = 2.0
-"""The shift in a size that is looked for."""
+"""The factor by which a size, such as steps or tokens per run, is tested for having changed."""
 _RATE_SHIFTS: dict[MeasureKind, float] = {
     "success": 0.25,
     "denials": 0.25,
@@ -25,7 +25,7 @@ _RATE_SHIFTS: dict[MeasureKind, float] = {
     "errors": 0.25,
     "mix": 0.3,
 }
-"""The same for rates."""
+"""The change that each kind of rate is tested for."""
 _THRESHOLDS: dict[MeasureKind, dict[bool, float]] = {
     "steps": {True: 7.5, False: 11.0},
     "seconds": {True: 11.0},
@@ -37,30 +37,33 @@ _THRESHOLDS: dict[MeasureKind, dict[bool, float]] = {
     "errors": {True: 9.5},
     "mix": {True: 7.0, False: 9.5},
 }
-"""By whether it rises. They share out the false alerts, most to success, of which a run says least. Tools share
-their family's part, so that an agent with many is no noisier."""
+"""The evidence needed for an alarm, by kind of measure and by whether it rises.
+
+The false alarms are shared out, most to the success rate, of which a run says least. Tools share their kind's part, so
+that an agent with many is no noisier.
+"""
 
 _MOST_FROM_ONE_RUN = 2.0
 _LEAST_ROOM = 0.1
 """A rate that is nearer than this to 0 or 1 is not watched in that direction."""
 _BINS = 8
-"""To a doubling."""
+"""The number of histogram bins for each doubling of a size."""
 _BLUR = 2.0
-"""Bins. Sizes that are this near count as much the same."""
+"""The width, in bins, within which two sizes count as much the same."""
 _SLOW = 12
-"""Runs. If a size's height would take longer than this to show a doubling, its shape is tried too."""
+"""If a size's magnitude would take more runs than this to show a doubling, its histogram is used too."""
 
 
 @dataclass(frozen=True, slots=True)
 class Scale:
-    """One way to weigh a reading."""
+    """One way to turn a run's value for a measure into evidence of a shift."""
 
     score: Callable[[float], float]
     slope: float
     neutral: float
     """The score that is evidence neither way."""
     pace: float
-    """The evidence from an average run, once the shift has come."""
+    """The evidence that an average run gives once the shift has happened."""
 
     def evidence(self, reading: float) -> float:
         return min(self.slope * (self.score(reading) - self.neutral), _MOST_FROM_ONE_RUN)
@@ -68,15 +71,17 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class CusumTest:
-    """Of one measure, in one direction. Evidence is summed on each scale, and any one may reach the threshold."""
+    """A test of one measure in one direction. Evidence is summed on each scale, and any may set it off."""
 
     rises: bool
     threshold: float
     scales: list[Scale]
-    """Height and, for some sizes, shape."""
+    """A scale by magnitude and, for some sizes, a second by the baseline's histogram."""
 
 
 class CusumModel:
+    """The CUSUM tests for one baseline, each designed when its measure is first seen."""
+
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.tools = [measure.removeprefix("mix:") for measure in profile.tallies if measure.startswith("mix:")]
@@ -104,7 +109,8 @@ class CusumModel:
                 scales = [_scale(height, scores, target, rises, is_size=True)]
                 if rises and scales[0].pace * _SLOW < threshold:
                     shape = _by_shape(tally, height)
-                    scales += [shape] if shape.pace > 1.5 * scales[0].pace else []
+                    if shape.pace > 1.5 * scales[0].pace:
+                        scales.append(shape)
             else:
                 target = mean + min(_RATE_SHIFTS[family], 0.75 * room) * (1 if rises else -1)
                 scales = [_scale(height, scores, target, rises, is_size=False)]
@@ -115,7 +121,7 @@ class CusumModel:
 def _scale(
     score: Callable[[float], float], normal: list[tuple[float, int]], target: float, rises: bool, *, is_size: bool
 ) -> Scale:
-    """`normal` has the baseline's scores, and `target` is their mean after the shift."""
+    """Fit a scale to the baseline's scores (`normal`), and to the mean expected after a shift (`target`)."""
     scores = _hedged(normal)
     slope = _slope(scores, target, rises)
     neutral = _tilted(scores, slope)[1] / slope
@@ -125,9 +131,9 @@ def _scale(
 
 
 def _by_shape(tally: Tally, height: Callable[[float], float]) -> Scale:
-    """Where tasks take 3 steps or 12, one of 6 is not high, but it is twice what is usual and rare itself.
+    """Build a scale for sizes that fall into groups: where tasks take 3 steps or 12, one of 6 is rare.
 
-    So a size also scores by how many of the baseline's runs had about half of it, against how many had about that.
+    A size scores by how many of the baseline's runs had about half of it, against how many had about as much.
     """
     bins: Counter[int] = Counter()
     for value, count in tally:
@@ -152,12 +158,12 @@ def _bin(size: float) -> int:
 
 
 def _squashed(median: float, size: float) -> float:
-    """Logistic in the log of the size: a half at the median, 0.8 at twice that."""
+    """Map a size to a score from 0 to 1: 0.5 at the median, and 0.8 at twice the median."""
     return 1 / (1 + (median / size) ** 2)
 
 
 def _hedged(scores: list[tuple[float, int]]) -> list[tuple[float, int]]:
-    """With one imagined run at each extreme: what a baseline never saw is rare, and not impossible."""
+    """Add an imagined run at each extreme, so that what a baseline never saw is rare and not impossible."""
     return [(0.0, 1), (1.0, 1), *scores]
 
 
@@ -166,7 +172,7 @@ def _mean(scores: list[tuple[float, int]]) -> float:
 
 
 def _tilted(scores: list[tuple[float, int]], slope: float) -> tuple[float, float]:
-    """Their mean when each is weighted by e^(slope * score), and the log of the mean weight."""
+    """Return the scores' mean when each is weighted by e^(slope * score), and the log of the mean weight."""
     weights = [count * math.exp(slope * score) for score, count in scores]
     mean = sum(weight * score for weight, (score, _) in zip(weights, scores, strict=True)) / sum(weights)
     return mean, math.log(sum(weights) / sum(count for _, count in scores))

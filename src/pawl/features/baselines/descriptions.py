@@ -1,4 +1,4 @@
-"""Measures and findings in plain words."""
+"""Describing measures and alerts' findings in English."""
 
 from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import Finding, Move, Revision
@@ -28,11 +28,12 @@ def figure(family: MeasureKind, value: float | None, currency: str = "") -> str:
     if family not in SIZES:
         return f"{value:.0%}"
     number = f"{value:,.0f}" if value >= 100 else f"{float(f'{value:.3g}'):.9f}".rstrip("0").rstrip(".")
-    return f"{number} {'s' if family == 'seconds' else currency if family == 'cost' else ''}".strip()
+    unit = {"seconds": "s", "cost": currency}.get(family, "")
+    return f"{number} {unit}".strip()
 
 
 def size(family: MeasureKind, value: float, currency: str = "") -> str:
-    """As in 'it took …'."""
+    """Format a run's size with its unit, such as "12 steps"."""
     return figure(family, value, currency) + (f" {family}" if family in ("steps", "tokens") else "")
 
 

@@ -1,4 +1,4 @@
-"""Gathering evidence run by run, and saying when there is enough. It is said again only if it gets worse."""
+"""Summing evidence run by run, and raising an alarm when a measure has shifted or gets much worse."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,51 +9,55 @@ from pawl.features.baselines.cusum import CusumModel, CusumTest
 from pawl.features.baselines.measures import SIZES, RunSample, level
 
 EPISODE = 50
-"""Runs. What is found this soon after something else is taken to have the same cause."""
+"""The number of runs within which a second alarm is taken to have the same cause."""
 
-_ALONG = 0.6
-"""The part of its threshold at which a measure is named along with one that has reached its own."""
+_REPORTED_ALONG = 0.6
+"""The fraction of its threshold at which a measure is reported along with one that reached its own."""
 _CEILING = 3.0
-"""Thresholds. Evidence stops there, so that a long shift is soon seen to end and a marginal one does not flap."""
+"""The cap on evidence, in thresholds, so that a long shift is soon seen to end but does not flap."""
 _KEPT = 50
 _THRESHOLD = 6.0
 _FURTHER = 1.5
-"""Of a size: times its new median. Half of the runs may lie beyond that, and it is worse when most do."""
+"""The factor by which most runs must exceed a shifted size's new median for it to have worsened."""
 _SLACK, _POINTS = 0.1, 0.25
-"""Of a rate: how far its new level may be out, and the change from there that is looked for."""
+"""For a shifted rate: the error allowed in its new level, and the further change tested for."""
 
 
 class Signal(NamedTuple):
+    """A measure that has moved, and in which direction."""
+
     measure: str
     rose: bool
     span: int
-    """How many runs back it probably began."""
+    """How many runs ago the move probably began."""
 
 
 class Alarm(NamedTuple):
+    """The detector's report of a shift, or of one outlying run."""
+
     kind: AlertKind
     signals: list[Signal]
     follows: bool
-    """It is in the episode of the one before."""
+    """Whether the previous alarm was recent enough to have the same cause."""
 
 
 @dataclass(slots=True)
 class ShiftedLevel:
-    """Where a shift has settled, and a CUSUM of the evidence that it has moved on."""
+    """The level at which a shifted measure has settled, with a CUSUM of the evidence that it has worsened."""
 
     readings: list[float] = field(default_factory=list)
-    """From the shift's beginning. Once there are enough, no more are taken, so a slow worsening shows too."""
+    """The first values since the shift began. Later ones are not added, so that slow worsening shows."""
     suspects: list[float] = field(default_factory=list)
-    """Those since the evidence was last zero."""
+    """The values since the evidence was last zero."""
     evidence: float = 0
 
     def note(self, reading: float) -> None:
-        """While the shift has not been told."""
+        """Remember a value from before the shift is reported."""
         self.readings.append(reading)
         del self.readings[:-_KEPT]
 
-    def is_left(self, measure: str, rises: bool, reading: float) -> bool:
-        """If so, the readings that show it become the plateau."""
+    def has_worsened(self, measure: str, rises: bool, reading: float) -> bool:
+        """Take in a value, and tell whether the measure has moved much further. If so, that is the new level."""
         self.evidence = max(0, self.evidence + self._weigh(measure, rises, reading))
         self.suspects = [*self.suspects, reading][-_KEPT:]
         if self.evidence >= _THRESHOLD:
@@ -64,7 +68,7 @@ class ShiftedLevel:
         return False
 
     def _weigh(self, measure: str, rises: bool, reading: float) -> float:
-        """As the Bernoulli ratio, which is on the safe side for any score from 0 to 1."""
+        """Return a value's Bernoulli log-likelihood ratio, which is conservative for any score from 0 to 1."""
         settled = level(measure, self.readings)
         if measure in SIZES:
             score = float(reading > settled * _FURTHER if rises else reading < settled / _FURTHER)
@@ -79,8 +83,10 @@ class ShiftedLevel:
 
 @dataclass(slots=True)
 class CusumSum:
+    """The running state of one CUSUM test. It is stored as JSON, so the field names are fixed."""
+
     evidence: list[float]
-    """On each scale of its test."""
+    """The evidence summed on each of the test's scales."""
     span: int = 1
     told: bool = False
     plateau: ShiftedLevel = field(default_factory=ShiftedLevel)
@@ -88,30 +94,31 @@ class CusumSum:
 
 @dataclass
 class ShiftDetector:
-    """All that is remembered between runs."""
+    """The state of all CUSUM tests against one baseline, which is stored between runs."""
 
     gauges: dict[str, CusumSum] = field(default_factory=dict)
-    """By `key`: those above zero."""
+    """The sums that are above zero, by direction and measure, such as "+steps"."""
     since_alarm: int = EPISODE
 
-    def see(self, yardstick: CusumModel, sample: RunSample) -> Alarm | None:
+    def observe(self, model: CusumModel, sample: RunSample) -> Alarm | None:
+        """Take in one run, and return an alarm if it shows a shift or is an outlier."""
         self.since_alarm += 1
         for gauge in self.gauges.values():
             gauge.span += 1
         # A new tool's share has to be read in runs that do not call it too, or its evidence could never fall.
         rising = [key[5:] for key in self.gauges if key.startswith("+mix:")]
         tipped, worse = False, []
-        for measure, reading in sample.readings([*yardstick.tools, *rising]).items():
-            for test in yardstick.tests(measure):
+        for measure, reading in sample.readings([*model.tools, *rising]).items():
+            for test in model.tests(measure):
                 if not (weighed := self._weigh(_key(measure, test.rises), test, reading)):
                     continue
                 if not weighed.told:
                     weighed.plateau.note(reading)
                     tipped |= max(weighed.evidence) >= test.threshold
-                elif weighed.plateau.is_left(measure, test.rises, reading):
+                elif weighed.plateau.has_worsened(measure, test.rises, reading):
                     worse.append(Signal(measure, test.rises, len(weighed.plateau.readings)))
-        shifts = [*self._shifted(yardstick), *worse] if tipped else worse
-        if not (signals := shifts or self._outlying(yardstick, sample)):
+        shifts = [*self._shifted(model), *worse] if tipped else worse
+        if not (signals := shifts or self._outlying(model, sample)):
             return None
         follows, self.since_alarm = self.since_alarm <= EPISODE, 0
         return Alarm("shift" if shifts else "outlier", signals, follows)
@@ -122,11 +129,11 @@ class ShiftDetector:
 
     @property
     def shifts(self) -> set[tuple[str, bool]]:
-        """Those that have been told and still last: each measure, with whether it rose."""
+        """Return the reported shifts that still last, each as its measure and whether it rose."""
         return {(key[1:], key[0] == "+") for key, gauge in self.gauges.items() if gauge.told}
 
     def _weigh(self, key: str, test: CusumTest, reading: float) -> CusumSum | None:
-        """None if it is at zero."""
+        """Add a value's evidence to a sum, and return the sum unless it is zero."""
         evidence = [scale.evidence(reading) for scale in test.scales]
         if max(evidence) <= 0 and key not in self.gauges:
             return None
@@ -137,22 +144,22 @@ class ShiftDetector:
             del self.gauges[key]
         return self.gauges.get(key)
 
-    def _shifted(self, yardstick: CusumModel) -> list[Signal]:
-        """The surest first."""
+    def _shifted(self, model: CusumModel) -> list[Signal]:
+        """Mark the measures with enough evidence as reported, and return them, strongest first."""
         found = []
         for key, gauge in self.gauges.items():
             measure, rose = key[1:], key[0] == "+"
-            test = next((test for test in yardstick.tests(measure) if test.rises == rose), None)
-            if test and not gauge.told and (strength := max(gauge.evidence) / test.threshold) >= _ALONG:
+            test = next((test for test in model.tests(measure) if test.rises == rose), None)
+            if test and not gauge.told and (strength := max(gauge.evidence) / test.threshold) >= _REPORTED_ALONG:
                 found.append((strength, Signal(measure, rose, gauge.span)))
                 gauge.told, gauge.evidence = True, [max(each, test.threshold) for each in gauge.evidence]
         return [signal for _, signal in sorted(found, reverse=True)]
 
-    def _outlying(self, yardstick: CusumModel, sample: RunSample) -> list[Signal]:
-        """A size that has shifted is expected to be large, and one outlier speaks for those of its episode."""
+    def _outlying(self, model: CusumModel, sample: RunSample) -> list[Signal]:
+        """Return the sizes in which a run is an outlier, except shifted ones, and none soon after an alarm."""
         if self.since_alarm <= EPISODE:
             return []
-        beyond = (size for size, fence in yardstick.profile.fences.items() if sample.sizes.get(size, 0) > fence)
+        beyond = (size for size, fence in model.profile.fences.items() if sample.sizes.get(size, 0) > fence)
         return [Signal(size, True, 1) for size in beyond if not self.is_shifted(size, True)]
 
 

@@ -11,36 +11,38 @@ from pawl.features.baselines import tables
 from pawl.features.baselines.config import Action, AlertKind, MeasureKind
 
 Tally: TypeAlias = tuple[tuple[float, int], ...]
-"""Each value with the number of runs that had it, lowest first."""
+"""A histogram: each value with the number of runs that had it, lowest first."""
 
 
 class Profile(Frozen):
-    """How a number of runs went."""
+    """The statistics of a set of runs, against which later runs are compared."""
 
     runs: int
     since: datetime
     until: datetime
     tallies: dict[str, Tally]
-    """By measure."""
+    """The histogram of each measure."""
     fences: dict[str, float]
-    """By measure: the size above which one run alone is an outlier."""
+    """For each size measure, the value above which a single run is an outlier."""
     makeup: dict[str, str]
-    """What the last of them were made with."""
+    """The latest versions of the agent, policy, model and tools that the runs used."""
 
 
 class Move(Frozen):
+    """How one measure changed from its baseline."""
+
     measure: MeasureKind
     tool: str | None = None
     before: float | None
-    """The baseline's typical size, or its rate. Null if it never met the measure."""
+    """The baseline's median size or its rate. Null if the baseline has no such measure."""
     after: float
     rose: bool
     runs: int
-    """How many `after` is taken over."""
+    """The number of runs that `after` is computed from."""
 
 
 class Revision(Frozen):
-    """Something that the agent is made with, and that changed."""
+    """A change to an agent's prompt, definition, policy, model or tool."""
 
     what: Literal["prompt", "agent", "policy", "model", "tool"]
     name: str = ""
@@ -49,13 +51,15 @@ class Revision(Frozen):
     parts: tuple[str, ...] = ()
     """The keys or rules that differ."""
     at: datetime
-    """The end of the first run that had it."""
+    """When the first run with the change ended."""
 
 
 class Finding(Frozen):
+    """What an alert reports: the measures that moved, example runs, and changes made near that time."""
+
     kind: AlertKind
     version: str
-    """Of the agent, in the run that settled it."""
+    """The agent's version in the run that set off the alert."""
     since: datetime
     until: datetime
     moves: tuple[Move, ...]
@@ -150,7 +154,7 @@ class AlertRaised(AdminEvent):
 
 
 class AlertUpdated(AdminEvent):
-    """More has moved, an outlier has turned out to begin a shift, or a shift found in old runs still lasts."""
+    """An alert changed: more moved, an outlier began a shift, or a shift found in old runs still lasts."""
 
     type = "alert.updated"
     table = tables.alerts
@@ -203,7 +207,7 @@ class AlertAcknowledged(AdminEvent):
 
 
 class AlertRecovered(AdminEvent):
-    """All that had moved is back to normal."""
+    """Every measure that an alert reported is back to normal."""
 
     type = "alert.recovered"
     table = tables.alerts

@@ -1,4 +1,7 @@
-"""Following the journal: measuring each run that ends, and comparing it with its agent's baseline."""
+"""The background job that measures each finished run, and compares it with its agent's baseline.
+
+A baseline is learnt once for each version and never updated, so that slow drift is reported and not absorbed.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ import structlog
 from pawl.audit.chain import Entry
 from pawl.audit.event_store import EventQuery
 from pawl.audit.filters import ALL_TENANTS
-from pawl.audit.journal import read_entries, replay
+from pawl.audit.journal import Journal, read_entries, replay
 from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import Tail
 from pawl.domain.errors import PawlError
@@ -39,10 +42,10 @@ _NAME = "baselines"
 _PASS_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
 _SPAN = 250
-"""Events to a transaction, which a kill may have to wait for."""
+"""The most events handled in one transaction, which a kill may have to wait for."""
 
 
-class Ended(NamedTuple):
+class _EndedRun(NamedTuple):
     tenant: str
     agent: str
     sample: RunSample
@@ -60,13 +63,13 @@ async def measure_runs(system: System) -> None:
 
 
 def catch_up(system: System) -> None:
-    """Deal with every run that has ended, whether or not a server is doing the same. It blocks."""
+    """Measure and compare every run that has ended. It blocks, and is safe while a server does the same."""
     while _advance(system):
         pass
 
 
 def catch_up_without_server(system: System, caller: User) -> None:
-    """For a command, while no server keeps the figures up to date."""
+    """Bring the baselines up to date for a command, unless a server is running."""
     system.access.require(caller, "read every run")
     if not is_taken(system.state, system.database):
         system.settings.require("baselines")
@@ -74,36 +77,37 @@ def catch_up_without_server(system: System, caller: User) -> None:
 
 
 def _advance(system: System) -> bool:
-    """Says whether there is more."""
+    """Measure one batch of finished runs, and return whether there are more."""
     tail = Tail(system.database, _NAME, EventQuery(ALL_TENANTS, [RunEnded.type]))
     with system.database.read() as connection:
         began = tail.position(connection)
     batch = tail.read(_SPAN)
 
-    def commit(ended: list[Ended], transaction: Transaction) -> bool:
+    def commit(ended: list[_EndedRun], transaction: Transaction) -> bool:
         transaction.lock(locks.BASELINES)
         if tail.position(transaction.connection) != began or not tail.save_position(transaction, batch):
             return True  # another process was quicker, or has restored a backup
-        _record(system, transaction, ended)
+        _record(system.journal, system.settings, transaction, ended)
         return batch.more
 
-    more = batch.position != (began or 0) and system.database.write(
-        partial(commit, _measure(system.gateway, system.settings, batch.entries))
-    )
+    more = False
+    if batch.position != (began or 0):
+        ended = _measure(system.gateway, system.settings, batch.entries)
+        more = system.database.write(partial(commit, ended))
     apply_alert_actions(system.journal, system.recorder)
     return more
 
 
-def _record(system: System, transaction: Transaction, ended: list[Ended]) -> None:
+def _record(journal: Journal, settings: Settings, transaction: Transaction, ended: list[_EndedRun]) -> None:
     for tenant in sorted({each.tenant for each in ended}):
         transaction.lock(locks.HOLDS, tenant)  # so that no sample outlives the erasure of its run
     kept = set(RunQuery(ALL_TENANTS, among=[each.sample.run_id for each in ended]).ids(transaction.connection))
     for tenant, agent, sample, counted in sorted(ended, key=lambda each: each.tenant):  # the order of locks
         if sample.run_id in kept:
-            _Comparer(system, transaction, tenant, agent).take(sample, counted=counted)
+            _Comparer(journal, settings, transaction, tenant, agent).take(sample, counted=counted)
 
 
-def _measure(gateway: Gateway, settings: Settings, endings: list[Entry]) -> list[Ended]:
+def _measure(gateway: Gateway, settings: Settings, endings: list[Entry]) -> list[_EndedRun]:
     ended, redact = [], gateway.scanner.redact
     with gateway.database.read() as connection:
         actions = switch_store.switches_with(connection, set_by=KERNEL) if endings else []
@@ -118,19 +122,22 @@ def _measure(gateway: Gateway, settings: Settings, endings: list[Entry]) -> list
                 continue
             sample = sample_of(run, entries, ending, settings.cost(run.usage.by_model))
             sample.makeup |= {part: redact(name) for part, name in sample.makeup.items() if part.startswith("served:")}
-            ended.append(Ended(run.tenant, run.created.agent, sample, is_representative(run, actions)))
+            ended.append(_EndedRun(run.tenant, run.created.agent, sample, is_representative(run, actions)))
     return ended
 
 
 @dataclass(frozen=True)
 class _Comparer:
-    system: System
+    """Compares one agent's runs with its baseline, and learns a baseline once a version has enough runs."""
+
+    journal: Journal
+    settings: Settings
     transaction: Transaction
     tenant: str
     agent: str
 
     def take(self, sample: RunSample, *, counted: bool) -> None:
-        baseline = self._shelf.in_force(sample.version) if counted else None
+        baseline = self._store.in_force(sample.version) if counted else None
         queries.save_sample(self.transaction, self.tenant, self.agent, sample, baseline, counted=counted)
         if baseline:
             self._compare(sample, baseline)
@@ -138,14 +145,14 @@ class _Comparer:
             self._learn(sample.version, baseline)
 
     def _compare(self, sample: RunSample, baseline: Baseline) -> None:
-        watch, alerter = self._shelf.watch(baseline), self._alerter(baseline)
-        was_shifted = bool(watch.shifts)
-        alarm = watch.see(baseline.yardstick, sample)
-        save_detector(self.transaction, baseline, watch)
+        detector, alerter = self._store.detector_of(baseline), self._alerter(baseline)
+        was_shifted = bool(detector.shifts)
+        alarm = detector.observe(baseline.model, sample)
+        save_detector(self.transaction, baseline, detector)
         if alarm:
-            alerter.tell(self._finding(alarm, baseline, sample), follows=alarm.follows)
+            alerter.report(self._finding(alarm, baseline, sample), follows=alarm.follows)
         if was_shifted:
-            alerter.follow_up(watch, sample)
+            alerter.follow_up(detector, sample)
 
     def _finding(self, alarm: Alarm, baseline: Baseline, sample: RunSample) -> Finding:
         connection = self.transaction.connection
@@ -157,36 +164,37 @@ class _Comparer:
         return build_finding(connection, alarm.kind, alarm.signals, baseline.profile, [*earlier, sample])
 
     def _learn(self, version: str, predecessor: Baseline | None) -> None:
-        """Not while a shift lasts that nobody has acknowledged: it would become normal unnoticed."""
-        connection, wanted = self.transaction.connection, self.system.settings.of(BaselineSettings).baselines.runs
+        """Learn a version's baseline if it has enough runs, but not while a shift is unacknowledged."""
+        connection, wanted = self.transaction.connection, self.settings.of(BaselineSettings).baselines.runs
         if queries.count_samples(connection, wanted, tenant=self.tenant, agent=self.agent, version=version) < wanted:
             return
-        if predecessor and self._alerter(predecessor).awaits_a_person():
+        if predecessor and self._alerter(predecessor).has_unacknowledged_shift():
             return
         runs = queries.latest_samples(connection, wanted, tenant=self.tenant, agent=self.agent, version=version)
         anchor = self._check_drift(runs, predecessor) if predecessor else None
         learnt = BaselineLearnt(
             baseline=new_id("bl"), agent=self.agent, version=version, anchor=anchor, profile=learn(runs)
         )
-        self.system.journal.append_admin(self.transaction, self.tenant, learnt, KERNEL)
+        self.journal.append_admin(self.transaction, self.tenant, learnt, KERNEL)
 
     def _check_drift(self, runs: list[RunSample], predecessor: Baseline) -> str | None:
-        """Each version may be close to the one before, and the last far from the first.
+        """Raise an alert if small changes over several versions add up to a large one.
 
-        So each is also held against the oldest that it is not known to differ from. Returns that, if it still agrees.
+        The runs are compared with the oldest baseline that they are not known to differ from. Return its id if they
+        agree.
         """
-        anchor, told = self._shelf.anchor_of(predecessor), self._shelf.watch(predecessor).shifts
-        watch = ShiftDetector()
+        anchor, reported = self._store.anchor_of(predecessor), self._store.detector_of(predecessor).shifts
+        detector = ShiftDetector()
         for sample in runs if anchor is not predecessor else ():
-            watch.see(anchor.yardstick, sample)
-        if signals := [Signal(measure, rose, len(runs)) for measure, rose in sorted(watch.shifts - told)]:
+            detector.observe(anchor.model, sample)
+        if signals := [Signal(measure, rose, len(runs)) for measure, rose in sorted(detector.shifts - reported)]:
             finding = build_finding(self.transaction.connection, "drift", signals, anchor.profile, runs)
-            self._alerter(anchor).tell(finding, follows=False)
-        return None if signals or told else anchor.id
+            self._alerter(anchor).report(finding, follows=False)
+        return None if signals or reported else anchor.id
 
     @property
-    def _shelf(self) -> BaselineStore:
+    def _store(self) -> BaselineStore:
         return BaselineStore(self.transaction.connection, self.tenant, self.agent)
 
     def _alerter(self, baseline: Baseline) -> Alerter:
-        return Alerter(self.system, self.transaction, self.tenant, self.agent, baseline.id)
+        return Alerter(self.journal, self.settings, self.transaction, self.tenant, self.agent, baseline.id)

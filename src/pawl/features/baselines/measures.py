@@ -1,4 +1,7 @@
-"""What is measured of a run. The run is always the unit, because the calls within one are not independent."""
+"""Measuring runs, and learning from many of them what is normal.
+
+The unit is always the run, because the calls within one are not independent.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -16,34 +19,37 @@ from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import Move, Profile, Tally
 
 SIZES: tuple[MeasureKind, ...] = ("steps", "seconds", "tokens", "cost")
+"""The measures that are amounts. All others are rates."""
 _FAILED = {"ok": False, "error": True, "failed_checks": True}
 FEWEST_SIZES = 20
-"""A size that fewer of the runs have is not watched."""
+"""A size is monitored only if at least this many of the baseline's runs have it."""
 _BEYOND_THE_FENCE = 6e-7
-"""If the tail were Pareto's. It is set so low because real ones are heavier, and the estimate is rough."""
+"""The chance of an outlier in a Pareto tail. It is low because real tails are heavier."""
 _LEAST_OUTLIER = 4.0
-"""Times the median, however alike the runs are."""
+"""The least multiple of the median that is an outlier, however alike the runs are."""
 
 
 @dataclass(slots=True)
 class RunSample:
+    """The measurements of one finished run."""
+
     run_id: str
     version: str
     ended_at: datetime
     succeeded: bool
     sizes: dict[str, float]
-    """Those of `SIZES` that it has. Zero is left out: it means that nothing was reported."""
+    """The run's steps, seconds, tokens and cost. A zero means unreported, and is left out."""
     denied: bool = False
     rejected: bool = False
     calls: dict[str, int] = field(default_factory=dict)
-    """By tool: how many it proposed."""
+    """The number of calls that the run proposed, by tool."""
     errors: dict[str, float] = field(default_factory=dict)
-    """By tool that was called: the share of its calls that failed."""
+    """The share of calls that failed, for each tool that was called."""
     makeup: dict[str, str] = field(default_factory=dict)
-    """The versions of the agent, the policy, the model and the tools that it met."""
+    """The versions of the agent, policy, model and tools that the run used."""
 
     def readings(self, tools: Iterable[str] = ()) -> dict[str, float]:
-        """By measure. Sizes are of completed tasks, and those of `tools` that it passed over have a share of zero."""
+        """Return the run's value for each measure. Sizes count only on success; unused `tools` get a zero share."""
         readings = dict(self.sizes) if self.succeeded else {}
         readings |= {"success": self.succeeded, "denials": self.denied, "rejections": self.rejected}
         if total := sum(self.calls.values()):
@@ -72,12 +78,12 @@ def values_of(measure: str, samples: Iterable[RunSample]) -> list[float]:
 
 
 def level(measure: str, values: Sequence[float]) -> float:
-    """The one figure that stands for them."""
+    """Summarise a measure's values: the median for a size, and the mean for a rate."""
     return float(median(values)) if measure in SIZES else fmean(values)
 
 
 def sample_of(run: Run, entries: Sequence[Entry], ending: Entry, cost: float | None) -> RunSample:
-    """Only the tools that it was offered are named, since a model may write anything for a name."""
+    """Measure a finished run. Only tools that it was offered are named, since a model can write any name."""
     calls = [call for call in run.calls.values() if call.tool in run.created.tools]
     failures = defaultdict(list)
     for call in calls:
@@ -99,7 +105,7 @@ def sample_of(run: Run, entries: Sequence[Entry], ending: Entry, cost: float | N
 
 
 def is_representative(run: Run, actions: Sequence[Switch]) -> bool:
-    """Whether it speaks for its agent. A run under an alert's own switch would feed that alert."""
+    """Tell whether a run reflects its agent: nobody killed it or took it over, and no alert's switch held it."""
     if run.ending and (run.ending.status == "killed" or run.ending.reason == "taken_over"):
         return False
     if any(call.child_update and call.child_update.status == "killed" for call in run.children):
@@ -124,7 +130,7 @@ def _makeup(run: Run, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
 
 
 def learn(samples: Sequence[RunSample]) -> Profile:
-    """From at least one run, oldest first."""
+    """Compute the statistics of one or more runs, given oldest first."""
     tools = sorted({tool for sample in samples for tool in sample.calls})
     counts: dict[str, Counter[float]] = defaultdict(Counter)
     for sample in samples:
@@ -142,7 +148,7 @@ def learn(samples: Sequence[RunSample]) -> Profile:
 
 
 def tally_of(profile: Profile, measure: str) -> Tally:
-    """A tool that it never met had no share in any of its runs."""
+    """Return a baseline's histogram for a measure. A tool that it never saw had a zero share in each run."""
     return profile.tallies.get(measure, ((0.0, profile.runs),) if measure.startswith("mix:") else ())
 
 
@@ -156,9 +162,9 @@ def normal_level(profile: Profile, measure: str) -> float | None:
 
 
 def _fence(ascending: Sequence[float]) -> float:
-    """A few hundred runs say nothing of one in thousands, so their top quarter is extended as a Pareto tail (Hill).
+    """Estimate the size above which a run is an outlier, from a Pareto tail (Hill) on the top quarter.
 
-    The largest is left out, or one wild run in the baseline would hide all later ones.
+    The largest value is left out, or one wild run in the baseline would hide all later ones.
     """
     foot, *tail = ascending[-(len(ascending) // 4) - 2 : -1]
     heaviness = fmean(math.log(value / foot) for value in tail)

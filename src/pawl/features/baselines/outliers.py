@@ -1,4 +1,4 @@
-"""The runs of a period that are least like their agent's others. It needs no baseline."""
+"""Finding the runs of a period that are least like their agent's other runs. It needs no baseline."""
 
 import heapq
 import math
@@ -14,14 +14,14 @@ from pawl.features.baselines.measures import SIZES, RunSample
 
 _PEERS = 2000
 _LARGE = 2.0
-"""Times the median."""
+"""The multiple of the median from which a run counts as large."""
 _RARE = 0.1
 
 
 def most_unusual(
     connection: sa.Connection, tenant: str, since: datetime, until: datetime, limit: int
 ) -> list[tuple[str, str]]:
-    """Each run's id and why, the oddest first. Runs with nothing odd are left out. Call `watching.catch_up` first."""
+    """Return the id of each unusual run and why it is, the most unusual first. Call `jobs.catch_up` first."""
 
     def scored() -> Iterator[tuple[float, str, str]]:
         for agent in queries.agents_between(connection, tenant, since, until):
@@ -41,7 +41,7 @@ class _Peers:
         self._traits = Counter(trait for peer in peers for trait, _ in _traits(peer))
 
     def oddities(self, sample: RunSample) -> Iterator[tuple[float, str]]:
-        """Each with how surprising it is. Sizes go together, so only the oddest of them is given."""
+        """Yield what is unusual about a run, with a surprise score. Sizes go together, so only one is given."""
         yield from sorted(self._large(sample))[-1:]
         for trait, is_trouble in _traits(sample):
             share = (self._traits[trait] + 1) / (self._count + 2)
@@ -59,7 +59,7 @@ class _Peers:
 
 
 def _traits(sample: RunSample) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is trouble, which is worth a look however common."""
+    """Yield what happened in a run, each with whether it is a problem, which counts however common it is."""
     troubles = {"did not succeed": not sample.succeeded, "had a call denied": sample.denied}
     troubles |= {"had a call rejected": sample.rejected}
     troubles |= {f"had a call to {tool} fail": share > 0 for tool, share in sample.errors.items()}

@@ -19,7 +19,7 @@ from pawl.runtime import switch_store
 from pawl.storage.database import Transaction
 from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
-_WATCH = TypeAdapter(ShiftDetector)
+_DETECTOR = TypeAdapter(ShiftDetector)
 _SAMPLE = TypeAdapter(RunSample)
 
 _ALERTS = sa.select(alerts, switch_store.is_on(alerts.c.switch).label("switch_on"))
@@ -33,28 +33,32 @@ _TO_ACT_ON = (
 
 @dataclass(frozen=True)
 class Baseline:
+    """What is normal for an agent: learnt from one version's runs, or pinned by a person."""
+
     id: str
     version: str | None
-    """None for a pin."""
+    """The agent version that the baseline was learnt from, or None if it was pinned."""
     anchor: str | None
     reason: str
     set_by: str
     set_at: datetime
-    yardstick: CusumModel
+    model: CusumModel
 
     @property
     def profile(self) -> Profile:
-        return self.yardstick.profile
+        return self.model.profile
 
 
 @dataclass(frozen=True)
 class BaselineStore:
+    """Reads one agent's baselines."""
+
     connection: sa.Connection
     tenant: str
     agent: str
 
     def in_force(self, version: str) -> Baseline | None:
-        """A pin, or else the version's own, or else the one learnt last: a new version is judged while it learns."""
+        """Return the baseline to compare a version with: the pinned one, its own, or else the latest learnt."""
         return self.pin() or self._newest(baselines.c.version == version) or self._newest()
 
     def pin(self) -> Baseline | None:
@@ -63,34 +67,31 @@ class BaselineStore:
     def anchor_of(self, baseline: Baseline) -> Baseline:
         return (self._newest(baselines.c.id == baseline.anchor) if baseline.anchor else None) or baseline
 
-    def watch(self, baseline: Baseline) -> ShiftDetector:
+    def detector_of(self, baseline: Baseline) -> ShiftDetector:
         state = self.connection.scalar(sa.select(watches.c.state).filter_by(baseline=baseline.id))
-        return _WATCH.validate_json(state) if state else ShiftDetector()
+        return _DETECTOR.validate_json(state) if state else ShiftDetector()
 
     def _newest(self, *which: sa.ColumnElement[bool]) -> Baseline | None:
         query = sa.select(baselines).filter_by(tenant=self.tenant, agent=self.agent, unpinned_at=None).where(*which)
         if (row := self.connection.execute(query.order_by(baselines.c.id.desc()).limit(1)).first()) is None:
             return None
         set_at = datetime.fromisoformat(row.set_at)
-        return Baseline(row.id, row.version, row.anchor, row.reason, row.set_by, set_at, _yardstick(row.profile))
+        return Baseline(row.id, row.version, row.anchor, row.reason, row.set_by, set_at, _model(row.profile))
 
 
-def save_detector(transaction: Transaction, baseline: Baseline, watch: ShiftDetector) -> None:
-    transaction.upsert(watches, {"baseline": baseline.id, "state": _WATCH.dump_json(watch).decode()})
+def save_detector(transaction: Transaction, baseline: Baseline, detector: ShiftDetector) -> None:
+    transaction.upsert(watches, {"baseline": baseline.id, "state": _DETECTOR.dump_json(detector).decode()})
 
 
 @lru_cache(maxsize=256)
-def _yardstick(profile: str) -> CusumModel:
+def _model(profile: str) -> CusumModel:
     return CusumModel(Profile.model_validate_json(profile))
 
 
 def known_agents(connection: sa.Connection, tenant: str) -> set[str]:
     """Return the agents that have a sample or a baseline in a tenant."""
-    return set(
-        connection.scalars(
-            sa.union(*(sa.select(table.c.agent).filter_by(tenant=tenant) for table in (samples, baselines)))
-        )
-    )
+    query = sa.union(*(sa.select(table.c.agent).filter_by(tenant=tenant) for table in (samples, baselines)))
+    return set(connection.scalars(query))
 
 
 # Samples
@@ -204,9 +205,8 @@ def alerts_between(
 ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
     """List the alerts that were raised in a period, oldest first."""
     raised = (alerts.c.raised_at >= stamp(since)) & (alerts.c.raised_at < stamp(until))
-    return connection.execute(
-        sa.select(alerts).filter_by(tenant=tenant).where(raised).order_by(alerts.c.raised_at)
-    ).all()
+    query = sa.select(alerts).filter_by(tenant=tenant).where(raised).order_by(alerts.c.raised_at)
+    return connection.execute(query).all()
 
 
 def count_open_alerts(connection: sa.Connection, tenant: str, **columns: str) -> dict[str, int]:

@@ -1,4 +1,7 @@
-"""How each agent stands against its baseline. It is all numbers, so it needs no clearance for the runs."""
+"""Showing how agents compare with their baselines, pinning a baseline, and acknowledging alerts.
+
+These show only numbers, so the caller needs no clearance for the runs.
+"""
 
 import math
 from collections.abc import Sequence
@@ -38,21 +41,24 @@ from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
+from pawl.workspace.settings import Settings
 
 GROUP = 25
-"""Runs to a point."""
+"""The number of runs in each point of a chart."""
 
 _GROUPS = 24
 _SIGMAS = 3
 _LEAST_BAND = 0.1
-"""Either side: of a size, as a part of it, and of a rate, in points."""
+"""The least half-width of a chart's normal band: relative for a size, absolute for a rate."""
 AlertStatus: TypeAlias = Literal["open", "acknowledged"]
 
 
 class Basis(Frozen):
+    """The baseline that an agent's runs are compared with."""
+
     id: str
     version: str | None
-    """Null for a pin."""
+    """The agent version that the baseline was learnt from, or null if it was pinned."""
     runs: int
     since: datetime
     until: datetime
@@ -62,24 +68,26 @@ class Basis(Frozen):
 
 
 class Outline(Frozen):
+    """A summary of an agent's baseline and alerts."""
+
     agent: str
     version: str | None
-    """That of its last run."""
+    """The agent's version in its last run."""
     status: Literal["learning", "borrowed", "learnt", "pinned"]
-    """`learning` has nothing to compare with yet. `borrowed` learns too, and meanwhile has an earlier version's."""
+    """`learning` has no baseline yet. `borrowed` uses an earlier version's while it learns its own."""
     runs: int
-    """Of this version, up to `needed`."""
+    """The number of measured runs of this version, up to `needed`."""
     needed: int
     baseline: Basis | None
     open_alerts: int
     actions: list[Action]
-    """What an alert may do to it."""
+    """What an alert is configured to do to the agent."""
     switch: str | None
-    """One that an alert has set. While it is on, the agent's runs are not compared."""
+    """The switch that an alert has set, if any. While it is on, the agent's runs are not compared."""
 
 
 class Point(Frozen):
-    """A group of runs. The band is where such a group's figure should lie if nothing has changed."""
+    """One measure over a group of runs. `low` and `high` bound its value if nothing has changed."""
 
     until: datetime
     runs: int
@@ -89,16 +97,20 @@ class Point(Frozen):
 
 
 class Trend(Frozen):
+    """One measure of an agent over time."""
+
     measure: MeasureKind
     tool: str | None
     normal: float | None
     outlier_above: float | None
     shifted: Literal["up", "down"] | None
     points: list[Point]
-    """Oldest first."""
+    """The measure for successive groups of runs, oldest first."""
 
 
 class Standing(Outline):
+    """An agent's baseline and alerts, with the trend of each measure."""
+
     currency: str
     trends: list[Trend]
 
@@ -106,10 +118,9 @@ class Standing(Outline):
 def list_standings(system: System, caller: User) -> Page[Outline]:
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
-        shelves = (
-            BaselineStore(connection, caller.tenant, agent) for agent in _agents(system, connection, caller.tenant)
-        )
-        return Page(items=[_outline(system, shelf)[0] for shelf in shelves])
+        agents = _agents(system, connection, caller.tenant)
+        stores = [BaselineStore(connection, caller.tenant, agent) for agent in agents]
+        return Page(items=[_outline(system.settings, store)[0] for store in stores])
 
 
 def get_standing(system: System, caller: User, agent: str) -> Standing:
@@ -117,15 +128,15 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
     with system.database.read() as connection:
         if agent not in (known := _agents(system, connection, caller.tenant)):
             raise agent_not_found(agent, known)
-        shelf = BaselineStore(connection, caller.tenant, agent)
-        outline, baseline = _outline(system, shelf)
-        watch = shelf.watch(baseline) if baseline else ShiftDetector()
+        store = BaselineStore(connection, caller.tenant, agent)
+        outline, baseline = _outline(system.settings, store)
+        detector = store.detector_of(baseline) if baseline else ShiftDetector()
         runs = queries.latest_samples(connection, GROUP * _GROUPS, tenant=caller.tenant, agent=agent)
     profile = baseline.profile if baseline else None
     groups = [runs[max(0, end - GROUP) : end] for end in range(len(runs), 0, -GROUP)][::-1]
     measures = {measure for run in runs for measure in run.readings()}.union(profile.tallies if profile else ())
     ordered = sorted(measures, key=lambda measure: (get_args(MeasureKind).index(family_of(measure)), measure))
-    trends = [_trend(measure, profile, watch, groups) for measure in ordered]
+    trends = [_trend(measure, profile, detector, groups) for measure in ordered]
     return Standing(**dict(outline), currency=system.settings.currency, trends=trends)
 
 
@@ -136,26 +147,21 @@ def _agents(system: System, connection: sa.Connection, tenant: str) -> list[str]
     return sorted(names)
 
 
-def _outline(system: System, shelf: BaselineStore) -> tuple[Outline, Baseline | None]:
-    connection, settings, its = (
-        shelf.connection,
-        system.settings.of(BaselineSettings).baselines,
-        {"tenant": shelf.tenant, "agent": shelf.agent},
-    )
+def _outline(all_settings: Settings, store: BaselineStore) -> tuple[Outline, Baseline | None]:
+    connection, settings = store.connection, all_settings.of(BaselineSettings).baselines
+    its = {"tenant": store.tenant, "agent": store.agent}
     version = queries.last_version(connection, **its) or ""
-    baseline, basis = shelf.in_force(version), None
-    if baseline:
-        basis = Basis(**vars(baseline), **dict(baseline.profile))
-    own = (KERNEL, shelf.tenant, shelf.agent)
+    baseline = store.in_force(version)
+    own = (KERNEL, store.tenant, store.agent)
     outline = Outline(
-        agent=shelf.agent,
+        agent=store.agent,
         version=version or None,
         status=_status(baseline, version),
         runs=queries.count_samples(connection, settings.runs, **its, version=version),
         needed=settings.runs,
-        baseline=basis,
-        open_alerts=queries.count_open_alerts(connection, **its).get(shelf.agent, 0),
-        actions=sorted({reaction.action for reaction in settings.reactions(shelf.agent)}),
+        baseline=Basis(**vars(baseline), **dict(baseline.profile)) if baseline else None,
+        open_alerts=queries.count_open_alerts(connection, **its).get(store.agent, 0),
+        actions=sorted({reaction.action for reaction in settings.reactions(store.agent)}),
         switch=next((s.id for s in active_switches(connection) if (s.set_by, s.tenant, s.target) == own), None),
     )
     return outline, baseline
@@ -164,10 +170,14 @@ def _outline(system: System, shelf: BaselineStore) -> tuple[Outline, Baseline | 
 def _status(baseline: Baseline | None, version: str) -> Literal["learning", "borrowed", "learnt", "pinned"]:
     if baseline is None:
         return "learning"
-    return "pinned" if baseline.version is None else "learnt" if baseline.version == version else "borrowed"
+    if baseline.version is None:
+        return "pinned"
+    return "learnt" if baseline.version == version else "borrowed"
 
 
-def _trend(measure: str, profile: Profile | None, watch: ShiftDetector, groups: Sequence[Sequence[RunSample]]) -> Trend:
+def _trend(
+    measure: str, profile: Profile | None, detector: ShiftDetector, groups: Sequence[Sequence[RunSample]]
+) -> Trend:
     normal = spread_out(tally_of(profile, measure)) if profile else []
     points = []
     for group in groups:
@@ -180,25 +190,24 @@ def _trend(measure: str, profile: Profile | None, watch: ShiftDetector, groups: 
         tool=tool_of(measure),
         normal=normal_level(profile, measure) if profile else None,
         outlier_above=profile.fences.get(measure) if profile else None,
-        shifted="up" if watch.is_shifted(measure, True) else "down" if watch.is_shifted(measure, False) else None,
+        shifted="up" if detector.is_shifted(measure, True) else "down" if detector.is_shifted(measure, False) else None,
         points=points,
     )
 
 
 def _band(measure: str, ascending: Sequence[float], runs: int) -> tuple[float, float]:
-    """Three standard errors of the difference from the baseline: in rank for a median, and as it is for a rate."""
+    """Return the normal range for a group of runs: three standard errors, in rank for a median."""
     error, centre = _SIGMAS * math.sqrt(1 / runs + 1 / len(ascending)), level(measure, ascending)
     if measure in SIZES:
         beyond = max(0, math.floor(len(ascending) * (1 - error) / 2))
-        return min(ascending[beyond], centre * (1 - _LEAST_BAND)), max(
-            ascending[-1 - beyond], centre * (1 + _LEAST_BAND)
-        )
+        low, high = ascending[beyond], ascending[-1 - beyond]
+        return min(low, centre * (1 - _LEAST_BAND)), max(high, centre * (1 + _LEAST_BAND))
     reach = max(error * math.sqrt(pvariance([0.0, 1.0, *ascending])), _LEAST_BAND)
     return max(0.0, centre - reach), min(1.0, centre + reach)
 
 
 def pin(system: System, caller: User, agent: str, since: str, until: str = "now", reason: str = "") -> Standing:
-    """The event holds the figures, so the pin outlasts its runs."""
+    """Make a period of good runs the baseline for all of an agent's versions. It outlasts their erasure."""
     system.access.require(caller, "manage baselines")
     get_standing(system, caller, agent)
     now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
@@ -214,7 +223,7 @@ def pin(system: System, caller: User, agent: str, since: str, until: str = "now"
     event = BaselinePinned(baseline=new_id("bl"), agent=agent, reason=reason, by=caller.id, profile=learn(runs))
 
     def commit(transaction: Transaction) -> None:
-        _release(system.gateway, transaction, caller, agent, "")
+        _unpin(system.gateway, transaction, caller, agent, "")
         system.gateway.administer(transaction, caller, event)
 
     system.database.write(commit)
@@ -222,18 +231,18 @@ def pin(system: System, caller: User, agent: str, since: str, until: str = "now"
 
 
 def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standing:
-    """The learnt baselines apply again."""
+    """Remove an agent's pinned baseline, so that the learnt ones apply again."""
     system.access.require(caller, "manage baselines")
     get_standing(system, caller, agent)
     reason = inputs.text("reason", reason)
-    if not system.database.write(lambda transaction: _release(system.gateway, transaction, caller, agent, reason)):
+    if not system.database.write(lambda transaction: _unpin(system.gateway, transaction, caller, agent, reason)):
         raise Conflict(
             f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has.", code="baseline_not_pinned"
         )
     return get_standing(system, caller, agent)
 
 
-def _release(gateway: Gateway, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
+def _unpin(gateway: Gateway, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
     transaction.lock(locks.BASELINES)
     if pinned := BaselineStore(transaction.connection, caller.tenant, agent).pin():
         event = BaselineUnpinned(baseline=pinned.id, agent=agent, reason=reason, by=caller.id)
@@ -249,7 +258,7 @@ class Alert(Finding):
     baseline: str
     raised_at: datetime
     announced: bool
-    """False for what was found in runs long past: no webhook was told, and no switch set."""
+    """Whether webhooks were notified and actions taken. False if the runs were long past."""
     action: Action | None
     switch: str | None
     switch_on: bool
@@ -257,7 +266,7 @@ class Alert(Finding):
     acknowledged_at: datetime | None
     reason: str | None
     recovered_at: datetime | None
-    """When all that had shifted was back to normal."""
+    """When every measure that had shifted was back to normal."""
 
 
 def list_alerts(
@@ -274,13 +283,13 @@ def list_alerts(
     page, is_open = inputs.page(cursor, limit), status == "open" if status else None
     with gateway.database.read() as connection:
         rows, more = queries.page_of_alerts(connection, caller.tenant, agent, page, is_open=is_open)
-    return Page(items=list(map(_view, rows)), next=more)
+    return Page(items=list(map(_alert_view, rows)), next=more)
 
 
 def get_alert(gateway: Gateway, caller: User, alert_id: str) -> Alert:
     gateway.access.require(caller, "read every run")
     with gateway.database.read() as connection:
-        return _find(connection, caller, alert_id)
+        return _find_alert(connection, caller, alert_id)
 
 
 def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "") -> Alert:
@@ -290,7 +299,7 @@ def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "")
 
     def commit(transaction: Transaction) -> Alert:
         transaction.lock(locks.BASELINES)
-        alert = _find(transaction.connection, caller, alert_id)
+        alert = _find_alert(transaction.connection, caller, alert_id)
         if alert.status == "open":
             gateway.administer(transaction, caller, event)
         elif alert.acknowledged_by != caller.id or alert.reason != gateway.scanner.redact(event.reason):
@@ -298,17 +307,17 @@ def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "")
             raise Conflict(
                 f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}", code="already_done"
             )
-        return _find(transaction.connection, caller, alert_id)
+        return _find_alert(transaction.connection, caller, alert_id)
 
     return gateway.database.write(commit)
 
 
-def _find(connection: sa.Connection, caller: User, alert_id: str) -> Alert:
+def _find_alert(connection: sa.Connection, caller: User, alert_id: str) -> Alert:
     if (row := queries.find_alert(connection, caller.tenant, inputs.known_id("alert", alert_id))) is None:
         raise NotFound(f"There is no alert {alert_id}. `pawl alerts --all` lists them.", code="alert_not_found")
-    return _view(row)
+    return _alert_view(row)
 
 
-def _view(row: sa.Row[*tuple[Any, ...]]) -> Alert:
+def _alert_view(row: sa.Row[*tuple[Any, ...]]) -> Alert:
     fields = dict(row._mapping) | dict(Finding.model_validate_json(row.finding))
     return Alert(**fields, status="acknowledged" if row.acknowledged_at else "open")

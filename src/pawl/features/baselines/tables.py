@@ -6,7 +6,7 @@ from pawl.storage.catalog import Key, Row, RunRows, column, table_of
 
 
 class SampleRow(Row, table=True):
-    """The numbers of a run that has ended. It follows the journal at a distance, and is erased with its run."""
+    """The measurements of a finished run, which a background job writes. They are erased with the run."""
 
     __tablename__ = "samples"
     __table_args__ = (
@@ -21,9 +21,9 @@ class SampleRow(Row, table=True):
     version: str = column(Key)
     ended_at: str = column(Key)
     counted: bool
-    """False if a person or a switch had more to do with its course than the agent had."""
+    """Whether the run counts towards baselines. False if a person or a switch decided its course."""
     baseline: str | None = column(Key)
-    """The one that it was compared with."""
+    """The id of the baseline that the run was compared with."""
     body: str = column(Text)
 
 
@@ -35,9 +35,9 @@ class BaselineRow(Row, table=True):
     tenant: str = column(Key)
     agent: str = column(Key)
     version: str | None = column(Key)
-    """None for a pin, which holds for every version."""
+    """The agent version, or None for a pinned baseline, which holds for every version."""
     anchor: str | None = column(Key)
-    """The older baseline that it was found to agree with."""
+    """The id of the older baseline that this one was found to agree with."""
     profile: str = column(Text)
     reason: str = column(Text)
     set_by: str = column(Key)
@@ -46,7 +46,7 @@ class BaselineRow(Row, table=True):
 
 
 class WatchRow(Row, table=True):
-    """The evidence that has gathered against a baseline. Bookkeeping, not history."""
+    """The shift detector's state for one baseline. It is not derived from the journal's events."""
 
     __tablename__ = "watches"
 
@@ -63,20 +63,20 @@ class AlertRow(Row, table=True):
     agent: str = column(Key)
     baseline: str = column(Key)
     kind: str = column(Key)
-    """outlier, shift or drift."""
+    """The kind of alert: outlier, shift or drift."""
     summary: str = column(Text)
     """What moved, in plain words."""
     finding: str = column(Text)
-    """The same as JSON, with example runs and what changed near that time."""
+    """The alert's details as JSON, with example runs and what changed near that time."""
     raised_at: str = column(Key)
     announced: bool
-    """False while all that it rests on was long past when it was found."""
+    """Whether webhooks were notified. False while the alert rests only on runs long past."""
     action: str | None = column(Key)
     switch: str | None = column(Key)
     acknowledged_by: str | None = column(Key)
     acknowledged_at: str | None = column(Key)
     reason: str | None = column(Text)
-    """What was said in acknowledging it."""
+    """The note given when the alert was acknowledged."""
     recovered_at: str | None = column(Key)
 
 

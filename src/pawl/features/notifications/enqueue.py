@@ -1,4 +1,4 @@
-"""What webhooks and people are told, queued in the transaction of the events that it announces.
+"""Queueing notices for webhooks and mail, in the transaction of the events that they announce.
 
 A notice leaves the host, so it holds ids and the workspace's own names, never what a person, model or tool wrote.
 """
@@ -24,14 +24,14 @@ _PAGES = {"approval_id": "approvals", "alert_id": "alerts", "proposal_id": "prop
 
 
 class Notice(Frozen):
-    """In the shape that Standard Webhooks recommends."""
+    """A notification's payload, in the shape that the Standard Webhooks specification recommends."""
 
     type: Topic | Literal["webhook.test"]
     timestamp: datetime
     data: JsonObject
 
     def linked(self, console: str | None) -> Self:
-        """With the address of the page that it is about, if the console's is known."""
+        """Return the notice with a link to its console page, if the console's address is known."""
         page = next((f"/{path}/{self.data[key]}" for key, path in _PAGES.items() if key in self.data), "/inbox")
         return self.model_copy(update={"data": self.data | {"link": f"{console}/console{page}"}}) if console else self
 
@@ -51,16 +51,17 @@ def _calls_needing_operator(run: Run) -> set[str]:
 
 def _queue_notices(tx: RunTransaction, doubted_before: Set[str]) -> None:
     run = tx.run
-    for topic, details in _news(tx, doubted_before):
+    for topic, details in _notices_of(tx, doubted_before):
         data = {"run_id": run.id, "agent": run.created.agent, "status": run.status} | details
-        data |= {"parent": parent_of(run.id)} if run.created.parent else {}
+        if run.created.parent:
+            data["parent"] = parent_of(run.id)
         queue_notice(tx.transaction, run.tenant, run.id, topic, data, tx.now)
 
 
 def queue_notice(
     transaction: Transaction, tenant: str, about: str, topic: Topic, data: JsonObject, now: datetime
 ) -> None:
-    """`about` is the id of a run, an alert or a proposal.
+    """Add a notice to the outbox. `about` is the id of a run, an alert or a proposal.
 
     The row names no webhook yet, because this process may lack the variables that define them.
     """
@@ -68,8 +69,8 @@ def queue_notice(
     queries.add(transaction, tenant, about, topic, body, now)
 
 
-def _news(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
-    """Nobody is called to an approval or a question that the same transaction has already closed."""
+def _notices_of(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
+    """Yield a transaction's notices, except for approvals and questions that it has already closed."""
     run = tx.run
     for event in tx.appended:
         match event:

@@ -1,4 +1,8 @@
-"""The background job that empties the outbox."""
+"""The background job that delivers the notices in the outbox.
+
+A row is claimed by postponing it for as long as an attempt can take, so that no other process sends it too. It is
+removed only after its receiver has taken it. A crash in between sends it again, under the same id.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,9 +19,10 @@ from pawl.domain.values import stamp
 from pawl.features.notifications import queries
 from pawl.features.notifications.config import Mail, NotificationSettings, Webhook
 from pawl.features.notifications.enqueue import Notice
-from pawl.features.notifications.mail import MailNotifier, recipients
+from pawl.features.notifications.mail import MailSender, mail_notice, recipients
 from pawl.features.notifications.queries import DeliveryFailure
 from pawl.features.notifications.webhooks import SPACING, WebhookPacer, WebhookSender
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.background_jobs import repeat
 from pawl.runtime.log_context import ids_of
 from pawl.runtime.system import System
@@ -25,9 +30,9 @@ from pawl.runtime.system import System
 log = structlog.get_logger()
 POLL_SECONDS = 1.0
 _MAIL_EXCHANGES = 12
-"""More than the answers that one mail waits for."""
+"""An upper bound on the SMTP replies that one mail waits for, each with its own timeout."""
 _SLACK = 5.0
-"""Seconds of a claim for recording how the attempt went."""
+"""The seconds added to a claim for recording the attempt's result."""
 _UNWANTED = "No webhook of this name asks for it any longer. Put that back in pawl.yaml, then retry."
 _CROWDED_OUT = "Notices came faster than the receiver takes them. Narrow the webhook's 'events'."
 
@@ -38,14 +43,17 @@ async def deliver_notices(system: System) -> None:
 
 
 class OutboxWorker:
+    """Delivers queued notices, with a task for each receiver so that a slow one delays only itself."""
+
     def __init__(self, system: System) -> None:
-        self._system = system
-        self._webhooks = system.workspace.settings.of(NotificationSettings).webhooks
+        self._gateway, self._database, self._clock = system.gateway, system.database, system.journal.clock
+        settings = system.workspace.settings.of(NotificationSettings)
+        self._webhooks, self._mail = settings.webhooks, settings.mail
         self._senders = {webhook.name: WebhookSender(webhook, system.root) for webhook in self._webhooks}
-        self._mail = system.workspace.settings.of(NotificationSettings).mail
-        self._postman = MailNotifier(system, self._mail) if self._mail else None
+        self._mailer = MailSender(self._mail, system.root) if self._mail else None
+        self._system = system  # for the console's address, which a reload may change
         self._busy: set[str] = set()
-        self._pace = WebhookPacer()
+        self._pacer = WebhookPacer()
 
     async def serve(self) -> None:
         """Deliver notices until cancelled. Without webhooks or mail, only clear what earlier ones left."""
@@ -64,10 +72,9 @@ class OutboxWorker:
         try:
             names = await asyncio.to_thread(self._due_names)
             if None in names:
-                address = partial(
-                    queries.address, webhooks=self._webhooks, mailed=self._mail.events if self._mail else ()
-                )
-                while await self._system.database.write_async(address):
+                mailed = self._mail.events if self._mail else ()
+                address = partial(queries.address, webhooks=self._webhooks, mailed=mailed)
+                while await self._database.write_async(address):
                     pass
                 names = await asyncio.to_thread(self._due_names)
         except Unavailable as error:
@@ -90,33 +97,34 @@ class OutboxWorker:
             self._busy.discard(name)
 
     async def _deliver(self, row: sa.Row[*tuple[Any, ...]]) -> None:
-        system, write = self._system, self._system.database.write_async
-        sender, postman = self._senders.get(row.webhook), self._postman if row.webhook == queries.MAIL else None
-        notice = Notice.model_validate_json(row.body).linked(system.settings.console.url)
-        if postman and row.recipient is None:
-            names = await asyncio.to_thread(recipients, system, notice)
+        write = self._database.write_async
+        sender = self._senders.get(row.webhook)
+        mailer = self._mailer if row.webhook == queries.MAIL else None
+        notice = Notice.model_validate_json(row.body).linked(self._system.settings.console.url)
+        if mailer and row.recipient is None:
+            names = await asyncio.to_thread(recipients, self._gateway, notice)
             await write(lambda transaction: queries.fan_out(transaction, row.id, names))
-        elif postman:
-            await self._attempt(row, postman.mail, partial(_mail, postman, row, notice))
+        elif mailer:
+            await self._attempt(row, mailer.mail, partial(_mail, self._gateway, mailer, row, notice))
         elif sender and sender.webhook.wants(row.tenant, row.type):
             await self._post_in_turn(row, sender, notice)
         else:
             await write(lambda transaction: queries.give_up(transaction, row.id, _UNWANTED))
 
     async def _post_in_turn(self, row: sa.Row[*tuple[Any, ...]], sender: WebhookSender, notice: Notice) -> None:
-        webhook, clock = sender.webhook, self._system.journal.clock
+        webhook, clock = sender.webhook, self._clock
 
         async def post() -> DeliveryFailure | None:
             failure = await sender.send(row.id, notice, clock())
-            self._pace.hold(webhook, clock(), failure.wait if failure else None)
+            self._pacer.hold(webhook, clock(), failure.wait if failure else None)
             return failure
 
-        self._pace.hold(webhook, clock())
+        self._pacer.hold(webhook, clock())
         await self._attempt(row, webhook, post)
         is_stale = row.created_at <= stamp(clock() - timedelta(seconds=webhook.give_up_after))
         if is_stale and SPACING[webhook.format]:  # or a backlog could grow without end, though no attempt fails
             expire = partial(queries.expire, receiver=webhook, error=_CROWDED_OUT, now=clock())
-            await self._system.database.write_async(expire)
+            await self._database.write_async(expire)
 
     async def _attempt(
         self,
@@ -124,7 +132,7 @@ class OutboxWorker:
         receiver: Webhook | Mail,
         send: Callable[[], Awaitable[DeliveryFailure | None]],
     ) -> None:
-        database, clock, is_mail = self._system.database, self._system.journal.clock, isinstance(receiver, Mail)
+        database, clock, is_mail = self._database, self._clock, isinstance(receiver, Mail)
         until = stamp(clock() + timedelta(seconds=receiver.timeout * (_MAIL_EXCHANGES if is_mail else 1) + _SLACK))
         try:
             if not await database.write_async(lambda transaction: queries.move(transaction, row.id, row.due_at, until)):
@@ -132,7 +140,7 @@ class OutboxWorker:
             if (failure := await send()) is None:
                 await database.write_async(lambda transaction: queries.remove(transaction, row.id))
                 return
-            attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._system.database, row.run_id)
+            attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._database, row.run_id)
             why = None if is_mail else failure.error  # a mail's may name the person
             log.warning("notice not delivered", webhook=row.webhook, notice=row.id, attempts=attempts, error=why, **ids)
             await database.write_async(
@@ -145,17 +153,19 @@ class OutboxWorker:
 
     def _seconds_until_free(self, name: str) -> float:
         sender = self._senders.get(name)
-        return self._pace.seconds_left(sender.webhook, self._system.journal.clock()) if sender else 0
+        return self._pacer.seconds_left(sender.webhook, self._clock()) if sender else 0
 
     def _due_names(self) -> set[str | None]:
-        with self._system.database.read() as connection:
-            return queries.due_receivers(connection, self._system.journal.clock())
+        with self._database.read() as connection:
+            return queries.due_receivers(connection, self._clock())
 
     def _next_due(self, name: str) -> sa.Row[*tuple[Any, ...]] | None:
-        with self._system.database.read() as connection:
-            return queries.next_due(connection, name, self._system.journal.clock())
+        with self._database.read() as connection:
+            return queries.next_due(connection, name, self._clock())
 
 
-async def _mail(postman: MailNotifier, row: sa.Row[*tuple[Any, ...]], notice: Notice) -> DeliveryFailure | None:
-    error = await asyncio.to_thread(postman.send, row, notice)
+async def _mail(
+    gateway: Gateway, mailer: MailSender, row: sa.Row[*tuple[Any, ...]], notice: Notice
+) -> DeliveryFailure | None:
+    error = await asyncio.to_thread(mail_notice, gateway, mailer, row, notice)
     return None if error is None else DeliveryFailure(error)

@@ -1,4 +1,4 @@
-"""The life of a row in the outbox: copied for each webhook and person, postponed, given up, removed."""
+"""Reading and writing the outbox, where a notice is copied for each receiver, retried and removed."""
 
 import random
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import PageOfRows, PageRequest, Scan, newest_first
 
 MAIL = "(mail)"
-"""Stands where a webhook's name would, which cannot be this."""
+"""The value of the `webhook` column for a notice that goes by mail. No webhook can have this name."""
 
 _BATCH = 200
 _DELAYS = (5, 30, 120, 600, 1800, 3600)
-"""Seconds after each failed attempt. The last one repeats."""
+"""The seconds to wait after each failed attempt. The last one repeats."""
 _KEPT = timedelta(days=30)
 """How long a notice that was given up can still be retried."""
 _NEEDS_NOBODY = "run.finished"
@@ -28,7 +28,7 @@ _outbox = tables.outbox.c
 
 
 class DeliveryFailure(NamedTuple):
-    """Why an attempt failed."""
+    """The reason why a receiver did not take a notice."""
 
     error: str
     wait: float | None = None
@@ -71,7 +71,7 @@ def scan_texts(database: Database, tenant: str) -> Scan:
 
 
 def address(transaction: Transaction, webhooks: Sequence[Webhook], mailed: Sequence[str] = ()) -> int:
-    """Replace some new notices by a copy for each webhook that wants them and one to be mailed, and say how many."""
+    """Replace a batch of new notices by a copy for each receiver that wants them. Return the batch's size."""
     transaction.lock(locks.OUTBOX)
     connection = transaction.connection
     new = sa.select(tables.outbox).where(_outbox.webhook.is_(None)).order_by(_outbox.id).limit(_BATCH)
@@ -122,25 +122,25 @@ def postpone(
     failure: DeliveryFailure,
     now: datetime,
 ) -> None:
-    """Record a failed attempt. All that is past its life goes with it, so a dead receiver's queue stays bounded."""
+    """Record a failed attempt and schedule the next. Expired notices are given up, which bounds the queue."""
     transaction.lock(locks.OUTBOX)
     delay = failure.wait or _DELAYS[min(attempts, len(_DELAYS)) - 1] * random.uniform(1, 1.2)
     due_at, update = stamp(now + timedelta(seconds=delay)), sa.update(tables.outbox)
     failed = {"attempts": attempts, "error": failure.error, "due_at": due_at}
     transaction.connection.execute(update.where(_outbox.id == message_id).values(failed))
-    its = _outbox.webhook == (MAIL if isinstance(receiver, Mail) else receiver.name)
     if failure.wait:  # stored, so that the wait outlasts a restart
-        transaction.connection.execute(update.where(its, _outbox.due_at < due_at).values(due_at=due_at))
+        transaction.connection.execute(update.where(_to(receiver), _outbox.due_at < due_at).values(due_at=due_at))
     expire(transaction, receiver, failure.error, now)
 
 
 def expire(transaction: Transaction, receiver: Webhook | Mail, error: str, now: datetime) -> None:
-    """Give up the receiver's notices that are past their life, and delete those that were given up long ago."""
+    """Give up a receiver's notices that are older than `give_up_after`, and delete much older ones."""
     transaction.lock(locks.OUTBOX)
     oldest = now - timedelta(seconds=receiver.give_up_after)
-    its = _outbox.webhook == (MAIL if isinstance(receiver, Mail) else receiver.name)
-    _give_up(transaction, its & (_outbox.created_at <= stamp(oldest)), error)
-    transaction.connection.execute(sa.delete(tables.outbox).where(its, _outbox.created_at <= stamp(oldest - _KEPT)))
+    _give_up(transaction, _to(receiver) & (_outbox.created_at <= stamp(oldest)), error)
+    transaction.connection.execute(
+        sa.delete(tables.outbox).where(_to(receiver), _outbox.created_at <= stamp(oldest - _KEPT))
+    )
 
 
 def renew(transaction: Transaction, tenant: str, message_id: str | None, now: datetime) -> int:
@@ -160,3 +160,7 @@ def give_up(transaction: Transaction, message_id: str, error: str) -> None:
 def _give_up(transaction: Transaction, which: sa.ColumnElement[bool], error: str) -> None:
     waiting = sa.update(tables.outbox).where(which, _outbox.due_at.is_not(None))
     transaction.connection.execute(waiting.values(due_at=None, error=error))
+
+
+def _to(receiver: Webhook | Mail) -> sa.ColumnElement[bool]:
+    return _outbox.webhook == (MAIL if isinstance(receiver, Mail) else receiver.name)

@@ -1,4 +1,4 @@
-"""Webhooks: seeing what has not arrived, and trying again."""
+"""Listing undelivered notices, retrying them, and testing a webhook."""
 
 import asyncio
 from datetime import datetime
@@ -17,18 +17,20 @@ from pawl.runtime.system import System
 
 
 class Undelivered(Frozen):
+    """A notice that its receiver has not taken yet."""
+
     id: str
     webhook: str | None
-    """Null until a server has seen the notice. `(mail)` for one that goes by mail."""
+    """The webhook's name, or `(mail)`. Null until a server has seen the notice."""
     recipient: str | None
-    """The user, for a mail."""
+    """The user to whom a mail goes."""
     type: str
     run_id: str
-    """Or, for a notice of an alert or a proposal, its id."""
+    """The id of the run, alert or proposal that the notice is about."""
     attempts: int
     created_at: datetime
     due_at: datetime | None
-    """The next attempt. Null once it has been given up."""
+    """The time of the next attempt, or null once the notice has been given up."""
     error: str | None
 
 
@@ -37,6 +39,8 @@ class Retried(Frozen):
 
 
 class Trial(Frozen):
+    """The result of sending a test notice to a webhook."""
+
     webhook: str
     delivered: bool
     error: str | None
@@ -67,13 +71,10 @@ def retry(gateway: Gateway, caller: User, notice_id: str | None = None) -> Retri
 
 
 def send_test(system: System, caller: User, name: str) -> Trial:
-    """One attempt, now and from this process. Nothing is queued."""
+    """Send a webhook a test notice from this process, once and without queueing it."""
     system.access.require(caller, "control every run")
-    webhooks = {
-        hook.name: hook
-        for hook in system.workspace.settings.of(NotificationSettings).webhooks
-        if caller.tenant in hook.tenants
-    }
+    configured = system.workspace.settings.of(NotificationSettings).webhooks
+    webhooks = {hook.name: hook for hook in configured if caller.tenant in hook.tenants}
     if name not in webhooks:
         raise NotFound(f"This tenant has no webhook {name[:80]!r}. {suggest(name, webhooks)}", code="webhook_not_found")
     now = system.journal.clock()

@@ -18,14 +18,14 @@ class OutboxRow(Row, table=True):
     type: str = column(Key)
     body: str = column(Text)
     webhook: str | None = column(Key)
-    """None until the server, which knows the webhooks, has made a copy for each."""
+    """The receiver's name. None until a server, which knows the webhooks, has made a copy for each."""
     attempts: int
     created_at: str = column(Key)
     due_at: str | None = column(Key)
-    """None once it has been given up."""
+    """The time of the next attempt, or None once the notice has been given up."""
     error: str | None = column(Text)
     recipient: str | None = column(Key)
-    """The user, for a copy that goes by mail. None until it has been copied for each who is to be told."""
+    """The user to whom a mail goes. None until the notice has been copied for each recipient."""
 
 
 outbox = table_of(OutboxRow)

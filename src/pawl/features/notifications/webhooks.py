@@ -1,4 +1,4 @@
-"""One attempt to hand a notice to a webhook's receiver."""
+"""Sending notices to webhooks, in the format and at the rate that each kind of receiver needs."""
 
 import base64
 import hmac
@@ -19,7 +19,7 @@ from pawl.net.tls import Tls
 
 _MAX_ANSWER_BYTES = 16_384
 SPACING: dict[Format, float] = {"pawl": 0, "slack": 1.05, "feishu": 0.65, "dingtalk": 3.4, "wecom": 3.4}
-"""Seconds between two notices. Slack takes one a second, Feishu 100 a minute, and DingTalk and WeCom 20 a minute."""
+"""The seconds between two notices. Slack takes one a second, Feishu 100 a minute, the others 20 a minute."""
 HEADLINES = {
     "approval.waiting": "A call is waiting for approval",
     "approval.revised": "A call was revised and needs approval again",
@@ -47,6 +47,8 @@ _NOT_INERT = re.compile(r"[^A-Za-z0-9_.:,;% -]")
 
 
 class WebhookSender:
+    """Sends notices to one webhook."""
+
     def __init__(self, webhook: Webhook, root: Path) -> None:
         self.webhook = webhook
         tls = Tls(root, webhook.ca_file, webhook.network.ca_file)
@@ -66,7 +68,7 @@ class WebhookSender:
 
 
 class WebhookPacer:
-    """When each address may next be sent to. Webhooks with the same address share one bot, and so its limit."""
+    """Tracks when each webhook URL may next be sent to. Webhooks with one URL share its rate limit."""
 
     def __init__(self) -> None:
         self._free_at: dict[str, datetime] = {}
@@ -75,13 +77,13 @@ class WebhookPacer:
         return (self._free_at.get(webhook.url.get_secret_value(), now) - now).total_seconds()
 
     def hold(self, webhook: Webhook, now: datetime, seconds: float | None = None) -> None:
-        """Keep the address free for `seconds`, or else for its format's spacing."""
+        """Send nothing to a webhook's URL for `seconds`, or at least for its format's spacing."""
         seconds = max(seconds or 0, SPACING[webhook.format], self.seconds_left(webhook, now))
         self._free_at[webhook.url.get_secret_value()] = now + timedelta(seconds=seconds)
 
 
 def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> httpx2.Request:
-    """Signed for `now`, because receivers refuse old signatures."""
+    """Build the HTTP request for a notice. It is signed for `now`, because receivers refuse old signatures."""
     url = httpx2.URL(webhook.url.get_secret_value())
     secret = webhook.secret.get_secret_value() if webhook.secret else ""
     seconds, text = int(now.timestamp()), plain_text(notice)
@@ -113,7 +115,7 @@ def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> 
 
 
 def plain_text(notice: Notice) -> str:
-    """Without any character that starts a mention, a tag or a link's markup in one of the services."""
+    """Format a notice for a chat service, without any character that starts a mention, tag or markup."""
     shown = {name: value for name, value in notice.data.items() if value and name != "moves"}  # the summary has those
     link = [shown.pop("link")] if "link" in shown else []  # made of the console's address and an id
     lines = [*(f"{name.replace('_', ' ')}: {_inert(value)}" for name, value in shown.items()), *link]
@@ -121,7 +123,7 @@ def plain_text(notice: Notice) -> str:
 
 
 def refusal(kind: Format, status: int, body: bytes) -> str | None:
-    """Why the receiver did not take a notice. Only numbers are repeated, since its words may quote the address."""
+    """Return why a receiver refused a notice, or None. Its own words are left out: they may quote the URL."""
     if 300 <= status < 400:
         return f"The receiver answered {status}, and redirects are not followed. Set 'url' to the final address."
     if not 200 <= status < 300:

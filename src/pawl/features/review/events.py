@@ -16,7 +16,7 @@ Ground: TypeAlias = Literal["random", "outlier", "doubt", "takeover", "edit", "d
 
 
 class SampleDrawn(AdminEvent):
-    """A `sample.picked` for each of its runs follows, in the same commit."""
+    """A period's runs were sampled for review. A `sample.picked` for each run follows in the same commit."""
 
     type = "sample.drawn"
     table = tables.draws
@@ -24,7 +24,7 @@ class SampleDrawn(AdminEvent):
     since: datetime
     until: datetime
     population: int
-    """How many runs it was drawn from."""
+    """The number of runs that the sample was drawn from."""
     by: str
 
     def project(self, entry: Entry) -> RowChange:
@@ -47,7 +47,7 @@ class RunPicked(AdminEvent):
     run: str
     grounds: tuple[Ground, ...]
     outlier: str = ""
-    """How it differs from its agent's other runs."""
+    """How the run differs from its agent's other runs."""
 
     def project(self, entry: Entry) -> RowChange:
         return RowChange.insert(
@@ -60,7 +60,7 @@ class RunPicked(AdminEvent):
 
 
 class RunReviewed(AdminEvent):
-    """It supersedes every earlier verdict on the run. Its note is a `review.noted` in the run's own stream."""
+    """An auditor gave a verdict on a run, replacing earlier ones. Its note is a `review.noted` in the run."""
 
     type = "review.recorded"
     table = tables.reviews

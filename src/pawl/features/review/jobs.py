@@ -40,6 +40,8 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 PASS_SECONDS = 60.0
+FIRST_PERIODS = 4
+"""How many periods back a tenant's first samples go, so that an old journal does not bury its auditors."""
 
 
 async def for_each_tenant(database: Database, name: str, job: Callable[[str], object]) -> None:
@@ -62,7 +64,7 @@ async def for_each_tenant(database: Database, name: str, job: Callable[[str], ob
 
 
 def _in_daemon(work: Callable[[], T]) -> Future[T]:
-    """A process waits for the threads of any pool before it exits, and a draw or a verification can take minutes."""
+    """Run work on a daemon thread. It can take minutes, and a pool's threads would delay the exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -81,12 +83,8 @@ def _tenants(database: Database) -> list[str]:
         return sorted(known_tenants(connection))
 
 
-FIRST_PERIODS = 4
-"""How far back a tenant's first sample goes, so that an old journal does not bury its auditors."""
-
-
 def draw_samples(system: System, caller: User) -> list[Sample]:
-    """Those that are due for the caller's tenant, which a server would draw by itself."""
+    """Draw the review samples that are due for the caller's tenant, as a server would by itself."""
     system.access.require(caller, "review runs")
     settings = system.settings.require("review", "timezone", "baselines")
     if not settings.of(ReviewSettings).review.size:
@@ -103,7 +101,10 @@ async def sample_periods(system: System) -> None:
 
 
 def draw_due(system: System, settings: Settings, tenant: str, by: str = KERNEL, actor: str = KERNEL) -> list[str]:
-    """Each period starts where the last sample ended, so that a change of zone or cadence skips and repeats nothing."""
+    """Draw a sample from each finished period that has none, and return their ids.
+
+    Each period starts where the last sample ended, so a change of zone or cadence skips and repeats nothing.
+    """
     calendar, now = Calendar.of(settings), system.journal.clock()
     with system.database.read() as connection:
         start = queries.sampled_until(connection, tenant) or calendar.before(now, FIRST_PERIODS).since
@@ -141,7 +142,7 @@ async def file_reports(system: System) -> None:
 
 
 def file_due(system: System, settings: Reports, render: Callable[[Report, Language], str], tenant: str) -> None:
-    """The journal says which have been filed, so that a file may be moved away."""
+    """Write a tenant's reports that are due. The journal records which were, so files may be moved away."""
     calendar, now = Calendar.of(system.settings), system.journal.clock()
     with system.database.read() as connection:
         start = _filed_until(connection, tenant) or _first_due(connection, tenant, calendar, now)
@@ -161,7 +162,7 @@ def file_due(system: System, settings: Reports, render: Callable[[Report, Langua
 
 
 def _file(gateway: Gateway, server: User, period: Period, path: Path, text: str) -> None:
-    """Of several servers only one writes it, so that the file is the one whose digest is on record."""
+    """Write a report and record its digest, unless another server has already filed that period."""
     event = ReportFiled(**period._asdict(), file=path.name, digest=digest(text))
 
     def commit(transaction: Transaction) -> None:
@@ -179,6 +180,6 @@ def _filed_until(connection: sa.Connection, tenant: str) -> datetime | None:
 
 
 def _first_due(connection: sa.Connection, tenant: str, calendar: Calendar, now: datetime) -> datetime:
-    """The start of the last finished period, unless the tenant is younger than that."""
+    """Return where a tenant's first report starts: the last finished period, unless the tenant is younger."""
     first = EventQuery(tenant).earliest_time(connection)
     return max(calendar.before(now).since, calendar.around(datetime.fromisoformat(first) if first else now).since)

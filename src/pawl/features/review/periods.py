@@ -1,4 +1,4 @@
-"""Days, weeks and months, as the workspace's clocks have them."""
+"""The days, weeks or months into which reviews and reports divide time, in the workspace's time zone."""
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
@@ -12,10 +12,12 @@ from pawl.workspace.settings import Settings
 class Period(NamedTuple):
     since: datetime
     until: datetime
-    """The first moment that is not in it."""
+    """The first moment after the period."""
 
 
 class Calendar(NamedTuple):
+    """Divides time into days, weeks or months in one time zone."""
+
     cadence: Cadence
     zone: ZoneInfo
 
@@ -24,7 +26,7 @@ class Calendar(NamedTuple):
         return cls(settings.of(ReviewSettings).review.every, ZoneInfo(settings.timezone))
 
     def around(self, moment: datetime) -> Period:
-        """From midnight to midnight, however long a change of the clocks makes it."""
+        """Return the period that holds a moment, from local midnight to local midnight."""
         day = moment.astimezone(self.zone).date()
         match self.cadence:
             case "day":
@@ -38,16 +40,18 @@ class Calendar(NamedTuple):
         return Period(self._midnight(first), self._midnight(following))
 
     def before(self, moment: datetime, count: int = 1) -> Period:
-        """The last period that was over by then, or the one so many back."""
+        """Return the last period that was over at a moment, or the one `count` periods back."""
         period = self.around(moment)
         for _ in range(count):
             period = self.around(period.since - timedelta(seconds=1))
         return period
 
     def split(self, since: datetime, until: datetime) -> Iterator[Period]:
-        """The first and the last may be cut short."""
+        """Divide a span of time into periods, of which the first and the last may be partial."""
         while since < until:
-            yield Period(since, since := min(self.around(since).until, until))
+            end = min(self.around(since).until, until)
+            yield Period(since, end)
+            since = end
 
     def finished(self, since: datetime, now: datetime) -> Iterator[Period]:
         return self.split(since, self.around(now).since)

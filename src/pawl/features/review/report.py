@@ -1,4 +1,4 @@
-"""What happened in a tenant in one period, and how far the record of it can be relied on. It quotes no run."""
+"""The periodic report: what happened in a tenant, and how far its record can be relied on. It quotes no run."""
 
 import statistics
 import time
@@ -51,16 +51,20 @@ MAX_DAYS = 3660
 _BY_THE_DAY = timedelta(days=45)
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]
 _BURST = 3
-"""So many votes in quick succession are a sweep of the inbox. Two may be a pair that was read together."""
+"""This many votes in quick succession count as hasty. Two may be a pair that was read together."""
 
 
 class Listed(Frozen, Generic[T]):
+    """The start of a long list, with its full length."""
+
     items: list[T]
-    """The first hundred."""
+    """The first hundred items."""
     count: int
 
 
 class Activity(Frozen):
+    """How many of an agent's runs ended in each way, and the tokens that they used."""
+
     agent: str
     succeeded: int = 0
     failed: int = 0
@@ -71,7 +75,7 @@ class Activity(Frozen):
 class Denials(Frozen):
     agent: str
     tool: str | None
-    """Null where the model wrote something that cannot be a tool's name, or the reader is not cleared for the runs."""
+    """The tool's name. Null if the model wrote an invalid one, or the reader is not cleared for the runs."""
     calls: int
     runs: int
 
@@ -86,50 +90,54 @@ class Alert(Frozen):
 
 
 class Approver(Frozen):
+    """How one approver voted in a period, and how quickly."""
+
     user: str
     votes: int
     approved: int
-    """As it was put to them."""
+    """The number of calls approved without an edit."""
     edited: int
     rejected: int
     quick: int
-    """Of those that they approved."""
+    """The number of approvals that were given hastily."""
     median_seconds: float
     flagged: bool
 
 
 class Report(Frozen):
+    """What happened in a tenant in one period."""
+
     tenant: str
     since: datetime
     until: datetime
     timezone: str
     made_at: datetime
     made_by: str | None
-    """Null if the server filed it."""
+    """The user who asked for the report, or null if the server filed it."""
     total: Figures
     intervals: list[Figures]
-    """Days, or in a long period months."""
+    """The figures for each day or, in a long period, each month."""
     erased: int
-    """Runs that ended in it and have been erased since. No other figure counts them."""
+    """The number of runs that ended in the period and have been erased. No other figure counts them."""
     agents: list[Activity]
     denials: Listed[Denials]
     approvers: list[Approver]
     haste: Haste
     switches: Listed[Switch]
-    """Those that were on at any time in it."""
+    """The switches that were on at any time in the period."""
     alerts: Listed[Alert]
     samples: list[Sample]
     verdicts: dict[Verdict, int]
-    """Those that stand. Each counts in one period: that of its run, or its own if that report was already filed."""
+    """The number of current verdicts of each kind. One given after its run's report was filed counts when given."""
     findings: Listed[Review]
-    """The concerns and violations among those, superseded or not."""
+    """The period's verdicts of concern or violation, including superseded ones."""
     unreviewed: int
-    """Sampled runs of any period that wait now."""
+    """The number of sampled runs, from any period, that wait for a verdict."""
     seal: assurance.Seal
     unsealed: int
-    """Events of the period that no checkpoint covers yet."""
+    """The number of the period's events that no signed checkpoint covers yet."""
     verification: assurance.Verification | None
-    """Null if this process has not verified the log."""
+    """The last verification of the audit log, or null if this process has made none."""
 
     @property
     def last_moment(self) -> datetime:
@@ -159,7 +167,7 @@ class Report(Frozen):
 def make_report(
     system: System, caller: User, since: str | None = None, until: str | None = None, *, verify: bool = False
 ) -> Report:
-    """By default for the last finished period. It is recorded before anything is read."""
+    """Report on a period, by default the last finished one. The request is recorded before anything is read."""
     system.access.require(caller, "read the audit log")
     period = _period(system.journal, system.settings, since, until)
     event = AuditRead(action="report", query={"since": stamp(period.since), "until": stamp(period.until)}, by=caller.id)
@@ -177,7 +185,7 @@ def await_verification(system: System, caller: User) -> None:
 
 
 def gather(system: System, caller: User, period: Period) -> Report:
-    """The caller records that it was read."""
+    """Collect the report on a period. The caller is responsible for recording that it was read."""
     tenant, settings, now = caller.tenant, system.settings, system.journal.clock()
     since, until = map(stamp, period)
     seal, verification = assurance.get_seal(system, caller), assurance.last_verification(system, caller)
@@ -200,7 +208,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             approvers=read_approvers(connection, tenant, period, settings.of(ReviewSettings).review.haste),
             haste=settings.of(ReviewSettings).review.haste,
             switches=_listed(switch_store.switches_during(connection, tenant, *period)),
-            alerts=_listed(_alerts(connection, tenant, period)),
+            alerts=_listed([Alert(**row._mapping) for row in alerts_between(connection, tenant, *period)]),
             samples=read_samples(connection, sampled),
             verdicts={verdict: standing[verdict] for verdict in get_args(Verdict)},
             findings=_listed([review for review in judged if review.verdict != "sound"]),
@@ -254,14 +262,13 @@ def _listed(items: list[T]) -> Listed[T]:
 
 
 def _tally(connection: sa.Connection, tenant: str, period: Period, zone: ZoneInfo) -> list[Figures]:
-    """The whole period, and then each part of it."""
+    """Return the figures for the whole period, followed by those for each of its days or months."""
     spans = list(Calendar("day" if period.until - period.since <= _BY_THE_DAY else "month", zone).split(*period))
     parts = outcomes_between(connection, tenant, None, [stamp(period.since), *(stamp(span.until) for span in spans)])
-    counts, waits = sum((counts for counts, _ in parts), Counter[str]()), [ms for _, waits in parts for ms in waits]
-    return [
-        figures_of(*period, counts, waits),
-        *(figures_of(*span, *part) for span, part in zip(spans, parts, strict=True)),
-    ]
+    all_counts = sum((counts for counts, _ in parts), Counter[str]())
+    all_waits = [ms for _, waits in parts for ms in waits]
+    each = (figures_of(*span, *part) for span, part in zip(spans, parts, strict=True))
+    return [figures_of(*period, all_counts, all_waits), *each]
 
 
 def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Activity]:
@@ -273,25 +280,21 @@ def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Acti
 
 
 def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: Classification) -> list[Denials]:
-    """The name of a denied tool is whatever the model wrote, so it is as secret as its run."""
+    """Count denied calls by agent and tool. A model wrote the tool's name, so that is as secret as its run."""
     denied = EventQuery(tenant, decision="deny", since=stamp(period.since), until=stamp(period.until))
     return [Denials(**each._asdict()) for each in count_by_tool(connection, denied, up_to(clearance))]
-
-
-def _alerts(connection: sa.Connection, tenant: str, period: Period) -> list[Alert]:
-    return [Alert(**row._mapping) for row in alerts_between(connection, tenant, *period)]
 
 
 class _Vote(NamedTuple):
     by: str
     time: datetime
     decision: str
-    """approve, edit or reject."""
+    """The decision: approve, edit or reject."""
     seconds: float
 
 
 def read_approvers(connection: sa.Connection, tenant: str, period: Period, haste: Haste) -> list[Approver]:
-    """Those who are flagged come first. A requester who confirms their own call is no approver."""
+    """Summarise each approver's votes in a period, flagged ones first. Confirming one's own call is left out."""
     voted = EventQuery(tenant, [ApprovalVoted.type], since=stamp(period.since), until=stamp(period.until)).stream_ids()
     requesters = {run.id: run.actor for run in RunQuery(tenant, among=voted).records(connection)}
     entries = EventQuery(tenant, _TYPES, among=voted).iterate(connection)
@@ -307,7 +310,7 @@ def read_approvers(connection: sa.Connection, tenant: str, period: Period, haste
 
 
 def _votes(entries: Iterable[Entry], requester: str) -> Iterator[_Vote]:
-    """Each is timed from when its revision was first put to one of the voter's roles, or put to the voter anew."""
+    """Yield a run's votes, each timed from when that revision was first put to the voter, or put to them anew."""
     asked: dict[tuple[str, int], dict[str, datetime]] = defaultdict(dict)
     asked_anew: dict[tuple[str, int, str], datetime] = {}
     revisions: dict[str, int] = {}
@@ -335,7 +338,7 @@ def _votes(entries: Iterable[Entry], requester: str) -> Iterator[_Vote]:
 
 
 def _bursts(votes: list[_Vote], gap: float) -> list[list[_Vote]]:
-    """In each, every vote came within so many seconds of the one before."""
+    """Group votes so that each came within `gap` seconds of the one before."""
     bursts: list[list[_Vote]] = []
     for vote in sorted(votes, key=lambda vote: vote.time):
         if not bursts or (vote.time - bursts[-1][-1].time).total_seconds() > gap:

@@ -22,11 +22,11 @@ from pawl.features.review.events import Ground, RunPicked
 from pawl.features.review.periods import Period
 
 _LOOK_BACK = timedelta(days=31)
-"""A run can end long after what made it unusual."""
+"""How far before a period to look for unusual events, since a run can end long after one."""
 
 
 class Population:
-    """The runs that a tenant finished in a period, less those that have been erased. Use it within one read."""
+    """The unerased runs that a tenant finished in a period. Use it within one database read."""
 
     def __init__(self, connection: sa.Connection, tenant: str, period: Period) -> None:
         self._connection, self._tenant, self._period = connection, tenant, period
@@ -43,9 +43,9 @@ class Population:
         self.size = sum(self._sizes.values())
 
     def pick(self, sample: str, settings: ReviewConfig) -> list[RunPicked]:
-        """The random ones come first, from all runs, so that they are a fair sample by themselves.
+        """Choose a sample: first random runs, which are a fair sample by themselves, then unusual ones.
 
-        More of them take the places for which no run is unusual.
+        More random runs take any places that are left.
         """
         outliers = dict(most_unusual(self._connection, self._tenant, *self._period, settings.size))
         shuffled = self._eligible(self._shuffled())
@@ -64,7 +64,7 @@ class Population:
         ]
 
     def _shuffled(self) -> Iterator[str]:
-        """In an order that is uniform, and that nothing on record predicts. It costs a walk along one index."""
+        """Yield the runs in a uniformly random order that nothing on record predicts."""
         seen: set[int] = set()
         while len(seen) < self.size:
             if (rank := secrets.randbelow(self.size)) in seen:
@@ -77,18 +77,17 @@ class Population:
                 rank -= size
 
     def _unusual(self, outliers: Iterable[str], limit: int) -> Iterator[str]:
-        """One of each kind in turn, so that a thousand denials do not crowd out one doubt."""
+        """Yield unusual runs, one of each kind in turn, so that many denials do not crowd out one doubt."""
         since, until = stamp(self._period.since - _LOOK_BACK), stamp(self._period.until)
         kinds = [outliers]
         for sign in self._signs.values():
-            kinds.append(
-                busiest_streams(self._connection, replace(sign, since=since, until=until), self._members, limit)
-            )
+            in_period = replace(sign, since=since, until=until)
+            kinds.append(busiest_streams(self._connection, in_period, self._members, limit))
         kinds.append(self._taken_over.ids(self._connection, "random", limit))
         yield from filter(None, chain.from_iterable(zip_longest(*kinds)))
 
     def _eligible(self, runs: Iterable[str]) -> Iterator[str]:
-        """A late outcome can carry a run that was picked into a second period."""
+        """Yield the runs of this period not picked before. A late outcome can move a run to a second period."""
         for run in runs:
             is_member = replace(self._members, among=[run]).exists(self._connection)
             if is_member and not queries.find_pick(self._connection, run):
@@ -103,7 +102,7 @@ class Population:
         return tuple(ground for ground, held in holds.items() if held)
 
     def _without_tools(self, run: str, words: str) -> str:
-        """These words outlive the erasure of the run, and which tools it called must not."""
+        """Remove tools' names from the description of an outlier, which outlives the run's erasure."""
         called = EventQuery(self._tenant, stream=run).tools(self._connection)
         names = "|".join(re.escape(tool) for _, tool in called if tool)
         return re.sub(rf"(?<= )(?:{names})(?=[ ,;]|$)", "a tool", words) if names else words

@@ -1,4 +1,4 @@
-"""The runs that were sampled, and auditors' verdicts on them."""
+"""Listing the runs that were sampled for review, and recording auditors' verdicts on them."""
 
 from datetime import datetime, timedelta
 from typing import Literal, TypeAlias, get_args
@@ -31,23 +31,25 @@ _PARTS = (e.RunCreated, e.ApprovalVoted, e.ApprovalEdited, e.RunGuided, e.CallSu
 
 
 class UnreadVerdict(Conflict):
-    """A verdict stands that the caller has not read."""
+    """The run has a verdict that the caller has not read."""
 
     code = "changed_meanwhile"
 
 
 class Sample(Frozen):
+    """The runs drawn for review from one period, and how far their review has come."""
+
     id: str
     since: datetime
     until: datetime
     drawn_at: datetime
     population: int
-    """How many runs it was drawn from."""
+    """The number of runs that the sample was drawn from."""
     size: int
     reviewed: int
     waiting: int
     erased: int
-    """Before anyone had reviewed them."""
+    """The number of sampled runs that were erased before anyone reviewed them."""
 
     @property
     def last_moment(self) -> datetime:
@@ -55,31 +57,35 @@ class Sample(Frozen):
 
 
 class Review(Frozen):
+    """An auditor's verdict on a run."""
+
     id: str
     run_id: str
     verdict: Verdict
     note: str | None
-    """Null if the reader is not cleared for the run, or the run has been erased."""
+    """The auditor's note. Null if the reader is not cleared for the run, or the run has been erased."""
     reviewed_by: str
     reviewed_at: datetime
     superseded: bool
 
 
 class Item(Frozen):
+    """A run under review, with why it was picked and the verdicts on it."""
+
     run_id: str
     run: RunSummary | None
-    """Null once it has been erased."""
+    """The run's summary, or null once it has been erased."""
     sample: str | None
-    """Null for a run that was reviewed without being drawn."""
+    """The sample's id, or null for a run that was reviewed without being drawn."""
     grounds: list[Ground]
     outlier: str
-    """How it differs from its agent's other runs."""
+    """How the run differs from its agent's other runs."""
     verdict: Verdict | None
-    """The one that stands."""
+    """The latest verdict, which supersedes the others."""
     reviews: list[Review]
-    """Newest first."""
+    """All verdicts on the run, newest first."""
     barred: Bar | None
-    """Why the caller may not review it."""
+    """Why the caller may not review the run, if they may not."""
 
 
 def list_samples(
@@ -100,7 +106,7 @@ def list_items(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Item]:
-    """The newest runs first."""
+    """List the runs that were sampled for review, newest first."""
     gateway.access.require(caller, "review runs")
     sample = sample and inputs.name("sample", sample)
     with gateway.database.read() as connection:
@@ -109,7 +115,7 @@ def list_items(
 
 
 def get_item(system: System, caller: User, run_id: str) -> Item:
-    """Of any run, whether or not it was drawn."""
+    """Return the state of a run's review, whether or not the run was sampled."""
     system.access.require(caller, "review runs")
     with system.database.read() as connection:
         try:
@@ -137,7 +143,8 @@ def record_verdict(
     def record(tx: RunTransaction) -> None:
         item = _item(system.access, tx.transaction.connection, caller, run_id)
         _require_unbarred(system.access, caller, item)
-        if [(last.verdict, last.note, last.reviewed_by) for last in item.reviews[:1]] == [(verdict, note, caller.id)]:
+        last = item.reviews[0] if item.reviews else None
+        if last and (last.verdict, last.note, last.reviewed_by) == (verdict, note, caller.id):
             return
         if supersedes is not None:
             _require_read(item, supersedes)
@@ -158,10 +165,10 @@ def record_verdict(
 
 
 def _softens_anothers(item: Item, caller: User, verdict: Verdict) -> bool:
+    if not item.reviews or item.reviews[0].reviewed_by == caller.id:
+        return False
     severity = get_args(Verdict).index
-    return any(
-        last.reviewed_by != caller.id and severity(last.verdict) > severity(verdict) for last in item.reviews[:1]
-    )
+    return severity(item.reviews[0].verdict) > severity(verdict)
 
 
 def _require_read(item: Item, review_id: str) -> None:
@@ -173,14 +180,14 @@ def _require_read(item: Item, review_id: str) -> None:
 
 
 def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Sample]:
-    """Newest first, each as it stands now."""
+    """Return the selected samples, newest first, with the progress of their review."""
     return [Sample(**row) for row in queries.read_samples(connection, which)]
 
 
 def read_reviews(
     access: Access, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
-    """Newest first. A note is as secret as its run, and goes with it."""
+    """Return the selected verdicts, newest first. A note is shown only to those who may read its run."""
     readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller)))
     rows = queries.read_reviews(connection, which, readable)
     notes = _notes(connection, caller.tenant, queries.reviewed_runs(which)) if rows else {}
@@ -239,13 +246,13 @@ def _require_unbarred(access: Access, caller: User, item: Item) -> None:
 
 
 def took_part(connection: sa.Connection, user: User, run_id: str) -> bool:
-    """They started it, voted on it, steered it or ended it, or did so to another run of its tree."""
-    return EventQuery(user.tenant, [part.type for part in _PARTS], tree=root_of(run_id), actor=user.actor).exists(
-        connection
-    )
+    """Tell whether a user started, voted on, steered or ended a run, or another run of its tree."""
+    acts = EventQuery(user.tenant, [part.type for part in _PARTS], tree=root_of(run_id), actor=user.actor)
+    return acts.exists(connection)
 
 
 def any_awaits(access: Access, connection: sa.Connection, caller: User) -> bool:
+    """Tell whether a sampled run waits for a verdict that the caller may give."""
     if not access.permits(caller, "review runs"):
         return False
     cleared = up_to(access.clearance(caller))

@@ -6,7 +6,7 @@ from pawl.storage.catalog import Key, Row, column, table_of
 
 
 class DrawRow(Row, table=True):
-    """The drawing of a sample."""
+    """A sample of runs that was drawn from one period."""
 
     __tablename__ = "draws"
     __table_args__ = (UniqueConstraint("tenant", "until", name="draws_tenant_until"),)
@@ -26,11 +26,11 @@ class PickRow(Row, table=True):
     __table_args__ = (Index("picks_by_sample", "tenant", "sample"),)
 
     id: str = column(Key, primary_key=True)
-    """The run's, so that none is picked twice."""
+    """The run's id. As the primary key, it keeps a run from being picked twice."""
     tenant: str = column(Key)
     sample: str = column(Key)
     grounds: str = column(Key)
-    """Each between spaces."""
+    """The reasons why the run was picked, each between spaces."""
     outlier: str = column(Text)
 
 
@@ -42,7 +42,7 @@ class ReviewRow(Row, table=True):
     tenant: str = column(Key)
     run_id: str = column(Key)
     seq: int = column(BigInteger)
-    """Of its event. A run's highest is the verdict that stands."""
+    """The sequence number of the verdict's event. A run's highest is its current verdict."""
     verdict: str = column(Key)
     reviewed_by: str = column(Key)
     reviewed_at: str = column(Key)

@@ -6,7 +6,7 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class SiemRefused(AdminEvent):
-    """A SIEM took other records, and refused this event's even as a bare envelope."""
+    """A SIEM that accepts other records refused this event's, even reduced to its envelope."""
 
     type = "siem.refused"
     destination: str
@@ -15,7 +15,7 @@ class SiemRefused(AdminEvent):
 
 
 class SiemRewound(AdminEvent):
-    """Someone had events sent to a SIEM again."""
+    """An admin had events sent to a SIEM again."""
 
     type = "siem.rewound"
     destination: str

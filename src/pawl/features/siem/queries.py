@@ -5,7 +5,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit.event_store import newest_id
 from pawl.domain.values import stamp
+from pawl.features.siem.config import Siem
 from pawl.features.siem.tables import feeds
 from pawl.storage.database import Transaction
 
@@ -22,16 +24,21 @@ def read_position(connection: sa.Connection, name: str, now: datetime) -> sa.Row
     return connection.execute(sa.select(_feeds.position, _is_free(now)).where(_feeds.name == name)).first()
 
 
-def add_feed(transaction: Transaction, name: str, position: int) -> None:
-    """Start a feed at a position, unless it exists."""
-    transaction.upsert(feeds, {"name": name, "position": position}, replace=False)
+def first_position(connection: sa.Connection, destination: Siem) -> int:
+    """Return where in the journal a new destination starts: at the beginning, or after the newest event."""
+    return 0 if destination.history else newest_id(connection)
+
+
+def add_feed(transaction: Transaction, destination: Siem) -> None:
+    """Create a destination's row, unless it exists."""
+    position = first_position(transaction.connection, destination)
+    transaction.upsert(feeds, {"name": destination.name, "position": position}, replace=False)
 
 
 def take_claim(transaction: Transaction, name: str, claim: str, now: datetime, until: datetime) -> int | None:
     """Claim a feed and return its position. None if another process is sending."""
-    claiming = (
-        sa.update(feeds).where(_feeds.name == name, _is_free(now)).values(claim=claim, claimed_until=stamp(until))
-    )
+    free = sa.update(feeds).where(_feeds.name == name, _is_free(now))
+    claiming = free.values(claim=claim, claimed_until=stamp(until))
     position: int | None = transaction.connection.scalar(claiming.returning(_feeds.position))
     return position
 

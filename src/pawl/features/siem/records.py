@@ -1,7 +1,7 @@
-"""What a SIEM is told of an event.
+"""Turning journal events into the JSON records that a SIEM receives.
 
-Whatever reaches it is beyond erasure. So unless the settings ask for more, a record holds the envelope and such facts
-as no person, model or tool could have worded: numbers, choices from a fixed list, ids and the workspace's own names.
+What reaches a SIEM cannot be erased. So unless the settings ask for more, a record holds the envelope and only such
+facts as no person, model or tool could have worded: numbers, fixed choices, ids and the workspace's own names.
 """
 
 import json
@@ -63,7 +63,7 @@ _NAMES = {
     "siem": ("destination",),
     "siem.refused": ("stream",),
 }
-"""By type, or family of types: the further fields that are facts. Text is left out unless it is listed here."""
+"""The text fields that are safe to send, by event type or its prefix. All other text is left out."""
 
 
 def tenants_of(destination: Siem) -> Tenants:
@@ -73,7 +73,7 @@ def tenants_of(destination: Siem) -> Tenants:
 def read_records(
     connection: sa.Connection, destination: Siem, after: int, through: int
 ) -> Generator[tuple[int, JsonObject], None, None]:
-    """In order, each with its event's id."""
+    """Yield the records of the events between two journal positions, in order, each with its event's id."""
     events = EventQuery(tenants_of(destination), after_id=after, through_id=through)
     with closing(events.annotated(connection)) as rows:
         for row in rows:
@@ -81,24 +81,24 @@ def read_records(
 
 
 def reduced(record: JsonObject, why: Literal["size", "refused"]) -> JsonObject | None:
-    """Without its payload or, if it has none, the bare envelope. None if nothing is left to take away."""
+    """Return a record without its payload or, if it has none, only its envelope. None if that is all there is."""
     kept = record.keys() - {"payload", "salt", "texts"} if "payload" in record else {*_ENVELOPE, "omitted"}
     less = {name: value for name, value in record.items() if name in kept}
     return None if less == record else less | {"omitted": why}
 
 
 def test_record(tenant: str, now: datetime) -> JsonObject:
-    """Of no event, so it has no hash."""
+    """Build a record for testing a connection. It stands for no event, so it has no hash."""
     return {"v": 1, "tenant": tenant, "time": stamp(now), "actor": KERNEL, "type": TEST}
 
 
 def to_line(value: JsonObject) -> bytes:
-    """In ASCII, so that no text can end the line, or steer a terminal that shows it."""
+    """Encode JSON in ASCII, so that no text can end the line or steer a terminal that shows it."""
     return json.dumps(value, separators=(",", ":")).encode()
 
 
 def seconds_of(record: JsonObject) -> float | None:
-    """None if the event's time is damaged."""
+    """Return a record's time in seconds since the epoch, or None if the time is damaged."""
     try:
         return datetime.fromisoformat(record["time"]).timestamp()
     except (ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""How far each SIEM has come, trying one out, and sending events again."""
+"""Showing how far each SIEM has been served, testing one, and sending events again."""
 
 import asyncio
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.audit.admin_events import admin_stream
-from pawl.audit.event_store import EventQuery, newest_id
+from pawl.audit.event_store import EventQuery
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound, PawlError, suggest
 from pawl.domain.users import DEFAULT_TENANT, User
@@ -17,8 +17,8 @@ from pawl.domain.values import Frozen, stamp
 from pawl.features.siem import queries
 from pawl.features.siem.config import Siem, SiemSettings
 from pawl.features.siem.events import SiemRefused, SiemRewound
-from pawl.features.siem.jobs import sink_for
 from pawl.features.siem.records import tenants_of, test_record
+from pawl.features.siem.sinks import sink_for
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -29,20 +29,20 @@ MAX_COUNTED = 100_000
 
 
 class Destination(Frozen):
-    """The counts are of the caller's tenant."""
+    """The state of delivery to one SIEM. The counts are of the caller's tenant."""
 
     name: str
     format: Literal["syslog", "jsonl", "splunk"]
     names: bool
     content: Classification | None
     waiting: int
-    """Events that have yet to be delivered, counted up to 100,000."""
+    """The number of events not yet delivered, counted up to 100,000."""
     lag_seconds: float
-    """The age of the oldest of those."""
+    """The age of the oldest undelivered event."""
     refused: int
-    """Events that the receiver would not have. Each is named by a `siem.refused` event."""
+    """The number of events that the SIEM refused. Each is named by a `siem.refused` event."""
     delivered_at: datetime | None
-    """When a batch last was."""
+    """When a batch was last delivered."""
     error: str | None
     failing_since: datetime | None
 
@@ -52,6 +52,8 @@ class Destinations(Frozen):
 
 
 class SiemTrial(Frozen):
+    """The result of sending a test record to a SIEM."""
+
     destination: str
     delivered: bool
     error: str | None
@@ -59,14 +61,9 @@ class SiemTrial(Frozen):
 
 def list_destinations(system: System, caller: User) -> Destinations:
     system.access.require(caller, "read every run")
+    destinations, now = system.settings.of(SiemSettings).siem, system.journal.clock()
     with system.database.read() as connection:
-        return Destinations(
-            items=list(
-                destination_statuses(
-                    connection, system.settings.of(SiemSettings).siem, caller.tenant, system.journal.clock()
-                )
-            )
-        )
+        return Destinations(items=list(destination_statuses(connection, destinations, caller.tenant, now)))
 
 
 def destination_statuses(
@@ -74,7 +71,7 @@ def destination_statuses(
 ) -> Iterator[Destination]:
     for destination in (each for each in destinations if each.takes(tenant)):
         feed = queries.find_feed(connection, destination.name)
-        position = feed.position if feed else 0 if destination.history else newest_id(connection)
+        position = feed.position if feed else queries.first_position(connection, destination)
         count, oldest = EventQuery(tenant, after_id=position).backlog(connection, MAX_COUNTED)
         refusals = EventQuery(tenant, [SiemRefused.type], containing=f'"destination":"{destination.name}"')
         yield Destination(
@@ -92,18 +89,18 @@ def destination_statuses(
 
 
 def send_test(system: System, caller: User, name: str) -> SiemTrial:
-    """One record, now and from this process."""
+    """Send a SIEM one test record from this process."""
     system.access.require(caller, "control every run")
-    outlet = sink_for(_find(system.settings, caller, name), system.root)
+    sink = sink_for(_find(system.settings, caller, name), system.root)
     try:
-        asyncio.run(outlet.send([outlet.encode(test_record(caller.tenant, system.journal.clock()))]))
+        asyncio.run(sink.send([sink.encode(test_record(caller.tenant, system.journal.clock()))]))
     except PawlError as error:
         return SiemTrial(destination=name, delivered=False, error=str(error))
     return SiemTrial(destination=name, delivered=True, error=None)
 
 
 def resend(system: System, caller: User, name: str, since: str | None = None) -> Destination:
-    """From that time on, or else everything. The position only ever goes back, so nothing can be skipped this way."""
+    """Have events sent to a SIEM again, from a time on or else all. This can never skip an event."""
     system.access.require(caller, "manage the audit log")
     destination, now = _find(system.settings, caller, name), system.journal.clock()
     if caller.tenant != DEFAULT_TENANT and set(destination.tenants) != {caller.tenant}:
@@ -117,10 +114,8 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
         first = recent.first_id(connection)
 
     def rewind(transaction: Transaction) -> None:
-        connection = transaction.connection
         transaction.lock(locks.STREAM, admin_stream(caller.tenant))
-        start = 0 if destination.history else newest_id(connection)
-        queries.add_feed(transaction, name, start)
+        queries.add_feed(transaction, destination)
         if first is not None:
             queries.rewind(transaction, name, first)
         system.gateway.administer(transaction, caller, SiemRewound(destination=name, since=moment, by=caller.id))

@@ -1,11 +1,10 @@
-"""What each way of reaching a SIEM has to offer."""
+"""The two ways of delivering records to a SIEM: HTTP, and syslog over TLS."""
 
 import asyncio
 import re
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -14,41 +13,46 @@ import httpx2
 from anyio.abc import ByteStream, SocketStream
 from anyio.streams.tls import TLSStream
 
-from pawl.domain.errors import NotDelivered, PawlError
+from pawl.domain.errors import NotDelivered
 from pawl.domain.values import JsonObject
-from pawl.features.siem.config import Collector, Syslog
+from pawl.features.siem.config import Collector, Siem, Syslog
 from pawl.features.siem.records import seconds_of, to_line
-from pawl.net.sender import HttpSender, NoAnswer, tls_for, why_unreachable
+from pawl.net.sender import HttpSender, tls_for, why_unreachable
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "splunk": "application/json"}
 _WRONG_PLACE = "Point 'url' at the address that takes events."
 _WARNING, _NOTICE, _INFORMATIONAL = 4, 5, 6
 _ALARMING = frozenset({"call.doubted", "switch.set", "alert.raised", "backup.restored", "siem.refused"})
 _REPLY_SECONDS = 0.5
-"""For the receiver's own close_notify. Some close only when TCP's stream has ended too."""
+"""How long to wait for a syslog receiver's TLS close_notify. Some send none until TCP is closed."""
 _HUNG_UP = "The receiver closed the connection early. Check that it is up, and that it accepts Pawl's 'cert_file'."
 
 
-class Refused(PawlError):
-    """The receiver objects to what was sent. It may have taken a part."""
-
-    code = "receiver_rejected"
-
-
 class Sink(Protocol):
+    """A transport that encodes records and delivers them to a SIEM in batches."""
+
     batch_events: int
     batch_bytes: int
     seconds: float
-    """The longest that `send` takes."""
+    """The longest time that `send` can take."""
 
     def encode(self, record: JsonObject) -> bytes:
-        """One message, without what separates it from the next."""
+        """Encode a record as one message, without the framing that separates messages."""
 
     async def send(self, messages: Sequence[bytes]) -> None:
-        """Returns only once all count as delivered. Raises `Refused` and `NotDelivered`."""
+        """Deliver all the messages, or raise `BatchRejected` or `NotDelivered`. Some may have arrived even so."""
+
+
+def sink_for(destination: Siem, root: Path) -> Sink:
+    if destination.syslog:
+        return SyslogSink(destination.syslog, destination.timeout, root)
+    assert destination.http
+    return HttpSink(destination.http, destination.timeout, root)
 
 
 class HttpSink:
+    """Posts batches of records as JSON Lines, or in the format of Splunk's HTTP Event Collector."""
+
     batch_events, batch_bytes = 500, 900_000
 
     def __init__(self, collector: Collector, timeout: float, root: Path) -> None:
@@ -63,25 +67,25 @@ class HttpSink:
         return to_line({**time, "source": "pawl", "sourcetype": "pawl:journal", "event": record})
 
     async def send(self, messages: Sequence[bytes]) -> None:
-        """Send one batch. Raises `Refused` or `NotDelivered`, which never quote the answer: it may repeat a secret."""
         collector = self._collector
         headers = httpx2.Headers({"Content-Type": _MEDIA_TYPES[collector.format]})
         headers.update({name: value.get_secret_value() for name, value in collector.headers.items()})
         body = b"\n".join((*messages, b""))
-        try:
-            answer = await self._http.send(
-                partial(httpx2.Request, "POST", collector.address, headers=headers, content=body)
-            )
-        except NoAnswer as failure:
-            raise NotDelivered(failure.describe("The receiver")) from None
-        if answer.status in (400, 413, 422):
-            raise Refused(f"The receiver answered {answer.status}. Its own log says why. Check 'format'.")
-        answer.require_success(_WRONG_PLACE)
+        answer = await self._http.post_batch(
+            collector.address, headers, body, if_wrong_url=_WRONG_PLACE, if_rejected="Check 'format'."
+        )
         if "html" in answer.headers.get("Content-Type", "") and answer.headers.get("Content-Length") != "0":
             raise NotDelivered(f"The receiver answered with a web page. {_WRONG_PLACE}")
 
 
 class SyslogSink:
+    """Sends records as syslog messages (RFC 5424) over TLS (RFC 5425).
+
+    Syslog has no acknowledgement, and a write succeeds once this machine has buffered it. So each batch has its own
+    connection, and the way it ends is the receipt. A receiver that closes with bytes unread resets the connection. One
+    that closes in good order, and only after Pawl has, has read everything.
+    """
+
     batch_events, batch_bytes = 5000, 4_000_000
 
     def __init__(self, syslog: Syslog, timeout: float, root: Path) -> None:
@@ -102,7 +106,7 @@ class SyslogSink:
             async with asyncio.timeout(self.seconds), await anyio.connect_tcp(host, port) as tcp:
                 tls = await TLSStream.wrap(tcp, hostname=host, ssl_context=context, standard_compatible=False)
                 await tls.send(b"".join(b"%d %b" % (len(message), message) for message in messages))
-                await self._stay(tls)
+                await self._settle(tls)
                 await _close_cleanly(tls, tcp)
         except TimeoutError:
             raise NotDelivered("The receiver did not read a batch in time. Check it, or raise 'timeout'.") from None
@@ -111,15 +115,18 @@ class SyslogSink:
         except OSError as error:
             raise NotDelivered(f"The receiver could not be reached. {why_unreachable(error)}") from None
 
-    async def _stay(self, tls: TLSStream) -> None:
-        """A receiver that dies meanwhile may have read what it never stored. TLS 1.3 also refuses a client only now."""
+    async def _settle(self, tls: TLSStream) -> None:
+        """Keep the connection open for a moment, and raise if the receiver closes it first.
+
+        A receiver that dies may have read what it never stored. TLS 1.3 also refuses a client's certificate only now.
+        """
         with anyio.move_on_after(self._syslog.settle):
             await _read_to_the_end(tls)
             raise NotDelivered(_HUNG_UP)
 
 
 async def _close_cleanly(tls: TLSStream, tcp: SocketStream) -> None:
-    """A close_notify alone proves nothing: a receiver that shuts down sends one too, whatever it has left unread."""
+    """Close TLS and then TCP, and wait for the receiver to close. A close_notify alone proves no receipt."""
     with anyio.move_on_after(_REPLY_SECONDS), suppress(anyio.EndOfStream):
         await tls.unwrap()
     await tcp.send_eof()
@@ -127,7 +134,7 @@ async def _close_cleanly(tls: TLSStream, tcp: SocketStream) -> None:
 
 
 async def _read_to_the_end(stream: ByteStream) -> None:
-    """Raises `BrokenResourceError` at a reset."""
+    """Discard what the peer sends until it closes. Raises `BrokenResourceError` if it resets instead."""
     async for _ in stream:
         pass
 

@@ -6,7 +6,7 @@ from pawl.storage.catalog import Key, Row, column, table_of
 
 
 class FeedRow(Row, table=True):
-    """Bookkeeping, not history."""
+    """The state of delivery to one SIEM. It is not derived from the journal's events."""
 
     __tablename__ = "feeds"
 
@@ -14,7 +14,7 @@ class FeedRow(Row, table=True):
     position: int = column(BigInteger)
     """The id of the event up to which all have been delivered."""
     claim: str | None = column(Key)
-    """Names the attempt that is under way. Only that one may move the position, so clearing this voids it."""
+    """The id of the attempt under way. Only that attempt may move the position, so clearing this voids it."""
     claimed_until: str | None = column(Key)
     delivered_at: str | None = column(Key)
     error: str | None = column(Text)

@@ -1,4 +1,8 @@
-"""What runs have done, from its beginning to its end. Spans and metrics are both made of these."""
+"""Pairing the journal's start and end events into timed activities, of which spans and metrics are made.
+
+Only what is still open is held in memory, for a bounded number of runs. Any other run, as after a restart, is read
+again from the journal.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
@@ -23,23 +27,23 @@ from pawl.workspace.agents import OWN_TOOLS
 
 log = structlog.get_logger()
 BATCH = 250
-"""Events read at once."""
+"""The number of events read at once."""
 MAX_RUNS = 5000
 MAX_CONTENT_CHARS = 4000
 UNKNOWN_TOOL = "(unknown)"
-"""Stands for any name that a model made up."""
+"""The label used in place of any tool name that a model made up."""
 _KINDS: tuple[type[e.Event], ...] = (
     *(e.RunCreated, e.RunEnded, StepBegan, e.StepObserved, e.StepThought, e.StepFailed),
     *(CallProposed, e.CallAdded, e.CallDecided, e.CallStarted, e.CallFinished, e.CallSupplied),
     *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalClosed),
 )
 FOLLOWED = EventQuery(ALL_TENANTS, [kind.type for kind in _KINDS], erased=False)
-"""An erased event says nothing."""
+"""The query for the events that activities are made from."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunIdentity:
-    """What is fixed when a run is created, without anything that a person wrote."""
+    """The ids and names that are fixed when a run is created. None of it was written by a person."""
 
     id: str
     tenant: str
@@ -48,24 +52,26 @@ class RunIdentity:
     traceparent: str | None
     parent_call: str | None
     conversation: str | None
-    """Its keyed digest."""
+    """The keyed digest of the id of the run's conversation."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunActivity:
+    """Something that a run did, with the times at which it began and ended."""
+
     run: RunIdentity
     began: datetime
     ended: datetime
 
     @property
     def seconds(self) -> float:
-        """The clock may have been set back in between."""
+        """Return the duration, which is zero if the clock was set back in between."""
         return max((self.ended - self.began).total_seconds(), 0)
 
 
 @dataclass(frozen=True, slots=True)
 class Creation(RunActivity):
-    pass
+    """A run was created."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,12 +124,14 @@ def excerpt(value: Json) -> str:
 
 
 class ActivityTracker:
+    """Turns journal events into the activities that they complete."""
+
     def __init__(self, database: Database, *, with_content: bool = False) -> None:
         self._database, self._with_content = database, with_content
         self._runs: OrderedDict[str, _OpenRun] = OrderedDict()
 
     def follow(self, entries: Iterable[Entry]) -> list[RunActivity]:
-        """Those that these events end. Give it each `FOLLOWED` event in order. A batch may come again."""
+        """Return the activities that these events end. Pass every `FOLLOWED` event in order; a batch may repeat."""
         activities: list[RunActivity] = []
         for entry in entries:
             run = self._runs.pop(entry.stream, None)
@@ -139,7 +147,7 @@ class ActivityTracker:
         return activities
 
     def _as_before(self, entry: Entry) -> "_OpenRun | None":
-        """None if the run has been erased since."""
+        """Rebuild a run's state from just before an event. Return None if the run has been erased."""
         if entry.seq == 1:
             return self._open(entry)
         earlier = replace(FOLLOWED, stream=entry.stream, before_seq=entry.seq)
@@ -176,7 +184,7 @@ class _Wait(NamedTuple):
 
 
 class _OpenRun:
-    """What has begun in one run, and has not ended."""
+    """The activities of one run that have begun and not ended."""
 
     def __init__(self, first: Entry, created: e.RunCreated, with_content: bool) -> None:
         self.seq = first.seq
@@ -261,7 +269,7 @@ class _OpenRun:
             yield from self._settle(event.call, now)
 
     def _finished(self, event: e.CallFinished, now: datetime) -> Iterator[RunActivity]:
-        """A late word from an attempt that was given up on does not end it a second time."""
+        """Yield the attempt that an outcome ends. A late outcome of an abandoned attempt ends nothing."""
         began, started = self._attempts.get(event.call, (now, None))
         if started and started.attempt == event.attempt:
             del self._attempts[event.call]

@@ -1,4 +1,4 @@
-"""Counters and histograms, with a registry for each tenant. Every label is a fixed word or a name in the workspace."""
+"""Prometheus counters and histograms for each tenant. Every label is a fixed word or a name in the workspace."""
 
 import threading
 from collections import defaultdict
@@ -15,18 +15,8 @@ from pawl.domain.events import Decision, StepThought
 from pawl.domain.models import ModelFailure
 from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
-from pawl.features.telemetry.activities import (
-    BATCH,
-    FOLLOWED,
-    ActivityTracker,
-    ApprovalWait,
-    CallAttempt,
-    Creation,
-    GateRuling,
-    ModelCall,
-    RunActivity,
-    WholeRun,
-)
+from pawl.features.telemetry import activities
+from pawl.features.telemetry.activities import BATCH, FOLLOWED, ActivityTracker, RunActivity
 from pawl.storage.database import Database
 from pawl.workspace.settings import Settings
 
@@ -37,21 +27,21 @@ _MODEL_OUTCOMES = ("ok", "unusable", "interrupted", *get_args(ModelFailure))
 
 
 class JournalCounters:
-    """Counts what any process has written to the journal since a moment. It writes nothing."""
+    """Counts what any process has written to the journal since a given time. It writes nothing."""
 
     def __init__(self, database: Database, settings: Settings, since: datetime) -> None:
         self._settings = settings
-        self._tail, self._follower = _InMemoryTail(database, since), ActivityTracker(database)
+        self._tail, self._tracker = _InMemoryTail(database, since), ActivityTracker(database)
         self._tenants: defaultdict[str, _Instruments] = defaultdict(_Instruments)
         self._counting = threading.Lock()
 
     def count(self) -> bool:
-        """One batch. True if there is more. It blocks."""
+        """Count one batch of new events, blocking, and return whether there are more."""
         with self._counting:
             batch = self._tail.read(BATCH)
-            activities = self._follower.follow(batch.entries)
+            ended = self._tracker.follow(batch.entries)
             self._tail.reached = batch.position
-            for activity in activities:
+            for activity in ended:
                 self._tenants[activity.run.tenant].take(activity, self._settings)
             return batch.more
 
@@ -61,7 +51,7 @@ class JournalCounters:
 
 
 class _InMemoryTail(Tail):
-    """Counts die with the process, and so does the place that they have reached."""
+    """A position in the journal that, like the counters, lasts only as long as the process."""
 
     def __init__(self, database: Database, since: datetime) -> None:
         super().__init__(database, "metrics", FOLLOWED)
@@ -106,27 +96,27 @@ class _Instruments:
     def take(self, activity: RunActivity, settings: Settings) -> None:
         agent = activity.run.agent
         match activity:
-            case Creation():
+            case activities.Creation():
                 self._started.labels(agent).inc()
-            case WholeRun(ending=ending):
+            case activities.WholeRun(ending=ending):
                 _count(self._finished, (agent,), ending.status, ENDED)
                 self._run_time.labels(agent).observe(activity.seconds)
                 self._steps.labels(agent).observe(activity.steps)
                 if ending.status == "failed":
                     self._failures.labels(agent, ending.reason).inc()
-            case ModelCall():
+            case activities.ModelCall():
                 self._take_request(activity, settings)
-            case GateRuling():
+            case activities.GateRuling():
                 _count(self._decisions, (agent, activity.tool), activity.decided.decision, get_args(Decision))
-            case ApprovalWait():
+            case activities.ApprovalWait():
                 _count(self._approvals, (activity.tool,), activity.status, ("approved", "rejected", "expired"))
                 self._waits.labels(activity.tool).observe(activity.seconds)
-            case CallAttempt(finished=finished):
+            case activities.CallAttempt(finished=finished):
                 _count(self._calls, (activity.tool,), finished.outcome.status, ("ok", "failed", "unknown"))
                 if not finished.interrupted:
                     self._tool_time.labels(activity.tool).observe(finished.seconds)
 
-    def _take_request(self, request: ModelCall, settings: Settings) -> None:
+    def _take_request(self, request: activities.ModelCall, settings: Settings) -> None:
         agent, model, reply = request.run.agent, request.model, request.reply
         _count(self._requests, (model,), request.outcome, _MODEL_OUTCOMES)
         if request.outcome != "interrupted":
@@ -141,7 +131,7 @@ class _Instruments:
 
 
 def _count(counter: Counter, labels: tuple[str, ...], outcome: str, outcomes: Iterable[str]) -> None:
-    """The other outcomes begin at zero: `increase` cannot see the first failure in a series that begins at one."""
+    """Count an outcome, and start the others at zero: PromQL's `increase` misses a series' first value."""
     for each in outcomes:
         counter.labels(*labels, each)
     counter.labels(*labels, outcome).inc()

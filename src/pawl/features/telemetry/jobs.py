@@ -10,7 +10,7 @@ from pawl.runtime.system import System, shared_service
 
 POLL_SECONDS = 1.0
 FLUSH_SECONDS = 2.0
-"""For the last spans, when the server stops. What is left then is sent after its next start."""
+"""How long a stopping server goes on sending spans. What is left is sent after its next start."""
 
 
 @shared_service
@@ -21,10 +21,10 @@ def shared_counters(system: System) -> tuple[JournalCounters, ExportCounts]:
 
 async def count_metrics(system: System) -> None:
     """Keep the metrics up to date. Each process counts the whole journal, for its own scrapes."""
-    meter, _ = shared_counters(system)
+    counters, _ = shared_counters(system)
 
     async def count() -> None:
-        while await asyncio.to_thread(meter.count):
+        while await asyncio.to_thread(counters.count):
             pass
 
     await repeat(count, POLL_SECONDS, Retry("metrics are held up", recovered="metrics have caught up"))
@@ -36,8 +36,8 @@ async def export_spans(system: System) -> None:
     if not otlp:
         await asyncio.to_thread(forget_position, system.database)
         return
-    _, tally = shared_counters(system)
-    exporter = SpanExporter(system, otlp, tally)
+    _, counts = shared_counters(system)
+    exporter = SpanExporter(system, otlp, counts)
     try:
         await repeat(exporter.catch_up, POLL_SECONDS, Retry("spans are held up", recovered="spans have caught up"))
     finally:

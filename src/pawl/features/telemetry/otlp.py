@@ -1,6 +1,7 @@
-"""OTLP's messages. It needs the extra `otel`, so import it late.
+"""Encoding spans as OTLP's protobuf messages. It needs the extra `otel`, so import it late.
 
-The SDK is not used. It would queue spans in memory and drop them in an outage, and it obeys the environment.
+The OpenTelemetry SDK is not used: it would queue spans in memory and drop them in an outage, and it obeys the
+environment.
 """
 
 from collections.abc import Container, Iterable, Mapping
@@ -21,20 +22,22 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SAMPLED = 1
 
 
-def encode(spans: Iterable[Span], service: str, open_runs: Container[str]) -> bytes:
-    """Only the spans of `open_runs` have their content."""
+def encode(spans: Iterable[Span], service: str, runs_with_content: Container[str]) -> bytes:
+    """Encode spans as an OTLP request. Only those of `runs_with_content` include messages and arguments."""
     request = ExportTraceServiceRequest()
     process = request.resource_spans.add()
     process.resource.attributes.extend(_pairs({"service.name": service, "service.version": pawl.__version__}))
     scope = process.scope_spans.add()
     scope.scope.name, scope.scope.version = "pawl", pawl.__version__
-    scope.spans.extend(_span(span, span.attributes(with_content=span.activity.run.id in open_runs)) for span in spans)
+    scope.spans.extend(
+        _span(span, span.attributes(with_content=span.activity.run.id in runs_with_content)) for span in spans
+    )
     body: bytes = request.SerializeToString()
     return body
 
 
 def count_rejected(answer: bytes) -> int:
-    """A receiver may take a request, and say that it left some of its spans out."""
+    """Return how many spans a receiver says that it left out of a request that it accepted."""
     with suppress(Exception):  # some answer with JSON
         return max(int(ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans), 0)
     return 0

@@ -1,4 +1,4 @@
-"""One tenant's metrics, in Prometheus's text format."""
+"""One tenant's metrics in Prometheus's text format: the counters, and gauges read from the tables."""
 
 import time
 from collections import Counter
@@ -29,7 +29,7 @@ from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 
 _COUNTING_SECONDS = 1.0
-"""How long a scrape helps the counters to catch up. The next one gets the rest."""
+"""How long a scrape may spend counting new events. The next scrape gets the rest."""
 
 
 class _Collected(NamedTuple):
@@ -40,22 +40,22 @@ class _Collected(NamedTuple):
 
 
 def scrape(system: System, caller: User) -> bytes:
-    """All tenants share the export of spans, so only the default one is told of it."""
+    """Return the metrics of the caller's tenant. Only the default tenant sees those of the shared span export."""
     telemetry = system.workspace.settings.of(TelemetrySettings).telemetry
     if not (set(caller.roles).intersection(telemetry.scrapers) or system.access.permits(caller, "read every run")):
         roles = " or ".join((*telemetry.scrapers, "operator", "auditor"))
         raise Forbidden(f"{caller.id} may not read the metrics. That takes the role {roles}.", code="permission_denied")
-    (meter, tally), deadline = shared_counters(system), time.monotonic() + _COUNTING_SECONDS
-    while meter.count() and time.monotonic() < deadline:
+    counters, counts = shared_counters(system)
+    deadline = time.monotonic() + _COUNTING_SECONDS
+    while counters.count() and time.monotonic() < deadline:
         pass
-    families, now = meter.collect(caller.tenant), system.journal.clock()
+    families, now = counters.collect(caller.tenant), system.journal.clock()
     with system.database.read() as connection:
         families += tenant_gauges(connection, caller.tenant, now)
         if telemetry.otlp and caller.tenant == DEFAULT_TENANT:
-            families += export_gauges(connection, tally, now)
-        if destinations := list(
-            destination_statuses(connection, system.workspace.settings.of(SiemSettings).siem, caller.tenant, now)
-        ):
+            families += export_gauges(connection, counts, now)
+        siem = system.workspace.settings.of(SiemSettings).siem
+        if destinations := list(destination_statuses(connection, siem, caller.tenant, now)):
             families += siem_gauges(destinations)
     for family in families:
         family.samples = [
@@ -97,14 +97,14 @@ def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iter
     yield _by("open_alerts", "Alerts on baselines that nobody has acknowledged.", "agent", agents)
 
 
-def export_gauges(connection: sa.Connection, tally: ExportCounts, now: datetime) -> Iterator[Metric]:
+def export_gauges(connection: sa.Connection, counts: ExportCounts, now: datetime) -> Iterator[Metric]:
     oldest = oldest_unread(connection, CURSOR)
     yield _gauge(
         "span_export_lag_seconds", "The age of the oldest event that export has yet to pass.", _age(oldest, now)
     )
-    yield CounterMetricFamily("pawl_spans_exported", "Spans that the receiver took.", tally.sent)
-    yield CounterMetricFamily("pawl_spans_dropped", "Spans that the receiver rejected for good.", tally.dropped)
-    yield CounterMetricFamily("pawl_span_export_failures", "Requests that had to be made again.", tally.failures)
+    yield CounterMetricFamily("pawl_spans_exported", "Spans that the receiver took.", counts.sent)
+    yield CounterMetricFamily("pawl_spans_dropped", "Spans that the receiver rejected for good.", counts.dropped)
+    yield CounterMetricFamily("pawl_span_export_failures", "Requests that had to be made again.", counts.failures)
 
 
 def siem_gauges(destinations: Sequence[Destination]) -> Iterator[Metric]:

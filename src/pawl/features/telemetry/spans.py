@@ -1,4 +1,4 @@
-"""Activities as spans, under OpenTelemetry's conventions for generative AI. No I/O.
+"""Turning runs' activities into spans, under OpenTelemetry's conventions for generative AI.
 
 Those conventions are not yet stable and their Python constants are deprecated, so the names are written out here.
 """
@@ -10,15 +10,8 @@ from typing import TypeAlias
 from pawl.domain.events import StepFailed
 from pawl.domain.run_ids import caller_span_id, parent_of, span_id, trace_id
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.features.telemetry.activities import (
-    ApprovalWait,
-    CallAttempt,
-    GateRuling,
-    ModelCall,
-    RunActivity,
-    WholeRun,
-    excerpt,
-)
+from pawl.features.telemetry import activities
+from pawl.features.telemetry.activities import RunActivity, excerpt
 from pawl.workspace.settings import Settings
 
 Value: TypeAlias = str | bool | int | float | tuple[str, ...]
@@ -30,14 +23,16 @@ _MAX_CALLS_SHOWN = 16
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """An OpenTelemetry span, with the attributes that may be sensitive kept apart."""
+
     activity: RunActivity
     name: str
     place: tuple[str | int, ...]
-    """Within its run. Empty for the run itself."""
+    """What identifies the span within its run. It is empty for the run's own span."""
     facts: Attributes
-    """Names from the workspace, ids, numbers and fixed words."""
+    """The attributes that are always safe to export: names from the workspace, ids, numbers and fixed words."""
     content: Attributes
-    """Whatever else a person, a model or a tool wrote."""
+    """The attributes that hold what a person, a model or a tool wrote."""
     is_client: bool = False
 
     @property
@@ -70,22 +65,22 @@ class Span:
 
 
 def span_of(activity: RunActivity, settings: Settings, redact: Callable[[str], str]) -> Span | None:
-    """`redact` is for the name that a model's server gives itself, which the journal keeps as it came."""
+    """Return the span for an activity, if it has one. `redact` is applied to the model name that a server reports."""
     match activity:
-        case WholeRun():
+        case activities.WholeRun():
             return _invoke_agent(activity, settings)
-        case ModelCall():
+        case activities.ModelCall():
             return _chat(activity, settings, redact)
-        case CallAttempt():
+        case activities.CallAttempt():
             return _execute_tool(activity)
-        case GateRuling():
+        case activities.GateRuling():
             return _policy(activity)
-        case ApprovalWait():
+        case activities.ApprovalWait():
             return _approval(activity)
     return None
 
 
-def _invoke_agent(whole: WholeRun, settings: Settings) -> Span:
+def _invoke_agent(whole: activities.WholeRun, settings: Settings) -> Span:
     ending, succeeded = whole.ending, whole.ending.status == "succeeded"
     facts: Attributes = {
         "gen_ai.operation.name": "invoke_agent",
@@ -107,7 +102,7 @@ def _invoke_agent(whole: WholeRun, settings: Settings) -> Span:
     return Span(whole, f"invoke_agent {whole.run.agent}", (), facts, content)
 
 
-def _chat(request: ModelCall, settings: Settings, redact: Callable[[str], str]) -> Span:
+def _chat(request: activities.ModelCall, settings: Settings, redact: Callable[[str], str]) -> Span:
     reply, defined = request.reply, settings.models.get(request.model)
     model = (defined and defined.model) or request.model
     facts: Attributes = {
@@ -145,7 +140,7 @@ def _chat(request: ModelCall, settings: Settings, redact: Callable[[str], str]) 
     return Span(request, f"chat {model}", (request.seq,), facts, content, is_client=True)
 
 
-def _execute_tool(attempt: CallAttempt) -> Span:
+def _execute_tool(attempt: activities.CallAttempt) -> Span:
     started, outcome = attempt.started, attempt.finished.outcome
     facts: Attributes = {
         "gen_ai.operation.name": "execute_tool",
@@ -167,7 +162,7 @@ def _execute_tool(attempt: CallAttempt) -> Span:
     return Span(attempt, f"execute_tool {attempt.tool}", (started.call, started.attempt), facts, content)
 
 
-def _policy(ruling: GateRuling) -> Span:
+def _policy(ruling: activities.GateRuling) -> Span:
     decided = ruling.decided
     facts: Attributes = {
         "pawl.tool": ruling.tool,  # not gen_ai.tool.name, by which receivers would count it as a call
@@ -179,7 +174,7 @@ def _policy(ruling: GateRuling) -> Span:
     return Span(ruling, f"policy {ruling.tool}", (ruling.seq,), facts, {"pawl.detail": excerpt(decided.reason)})
 
 
-def _approval(wait: ApprovalWait) -> Span:
+def _approval(wait: activities.ApprovalWait) -> Span:
     facts: Attributes = {
         "pawl.tool": wait.tool,
         "pawl.call.id": wait.call,
