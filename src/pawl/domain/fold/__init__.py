@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from pawl.domain import events as e
+from pawl.domain.fold import loop, strategies
 from pawl.domain.fold.base import supply
 from pawl.domain.placeholders import placeholders_in, plain_placeholder
 from pawl.domain.run import Run
