@@ -73,6 +73,7 @@ def summarise(entries: Iterable[Entry]) -> Summary:
 
 
 def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> Consistency:
+    """Prove that the checkpoint's log extends the one that had `since` events."""
     if not 0 <= since <= checkpoint.size:
         raise InvalidRequest(
             f"The log has {checkpoint.size:,} events, so it cannot extend one of {since:,}. "

@@ -146,6 +146,7 @@ class _Chains:
 
 
 def check_bundle(bundle: Bundle, trust: TrustedKeys, held: Iterable[Claim]) -> LogReport:
+    """Verify a run's evidence bundle, also against the auditor's checkpoints `held`."""
     verifier = Verifier(bundle.checkpoint.tenant, trust)
     verifier.check_signature(Claim(bundle.checkpoint, "own", "in the bundle"))
     chain = Chain(bundle.head.stream)

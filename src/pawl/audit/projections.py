@@ -123,6 +123,7 @@ def delete_approvals(connection: sa.Connection, run_id: str) -> None:
 
 
 def digest_of(value: Trait | dict[str, object]) -> str:
+    """Digest a voter's attribute or a route, so that the table need not hold it."""
     return digest(to_json(value))[:32]
 
 

@@ -50,6 +50,8 @@ _JOINED = (
 
 
 class Position(NamedTuple):
+    """An event's place in the order of search results."""
+
     time: str
     stream: str
     seq: int
@@ -87,6 +89,7 @@ class Criteria:
 
 
 def find(database: Database, criteria: Criteria, before: Position | None = None) -> Iterator[Hit]:
+    """Yield the events that meet the criteria, newest first."""
     return (found for found in scan(database, criteria, before) if isinstance(found, Hit))
 
 

@@ -62,6 +62,8 @@ class Endorsement(Signed):
 
 
 class LogStatement(Signed):
+    """A signed statement about a tenant's Merkle log at one size."""
+
     tenant: Word
     size: Size
     root: Hex32

@@ -94,6 +94,7 @@ def _reseal(transaction: Transaction, keys: VaultKeys, run_id: str, digest: str)
 
 
 def destroy(transaction: Transaction, run_id: str, artifacts: Iterable[Artifact]) -> None:
+    """Delete the stored content of these files of a run."""
     chosen = _artifacts.digest.in_([artifact.digest for artifact in artifacts])
     transaction.connection.execute(sa.delete(tables.artifacts).where(_artifacts.run_id == run_id, chosen))
 

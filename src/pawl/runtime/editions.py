@@ -112,6 +112,7 @@ def put_in_force(transaction: Transaction, version: WorkspaceVersion, sealed: by
 
 
 def seal_files(keys: VaultKeys, files: Edition) -> bytes:
+    """Encrypt the workspace's files, for the other processes of a cluster to load."""
     return _key(keys).seal(files.body.encode(), files.version)
 
 

@@ -88,6 +88,7 @@ def count_servers(database: Postgres) -> tuple[int, int]:
 
 @contextmanager
 def folder_lease(state: Path, purpose: str) -> Iterator[None]:
+    """Hold the lock file in the workspace's state folder, or raise `LeaseTaken`."""
     lock, note = FileLock(state / "lease.lock", thread_local=False), state / "lease.holder"
     try:
         lock.acquire(timeout=0.2)  # long enough to outwait someone who is only looking

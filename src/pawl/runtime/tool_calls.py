@@ -59,6 +59,8 @@ class ToolRequest:
 
 
 class ToolCaller:
+    """Sends tool calls, using the result cache and the circuit breakers."""
+
     def __init__(self, toolbox: Toolbox, recorder: Recorder, keys: VaultKeys) -> None:
         self._toolbox, self._gateway, self._keys = toolbox, recorder.gateway, keys
         self._breakers = recorder.breakers
@@ -113,6 +115,7 @@ class ToolCaller:
 def tool_request_for(
     ctx: StrategyContext, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False
 ) -> ToolRequest:
+    """Build the request for a call that has just started, with its real arguments."""
     run, call = ctx.run, ctx.run.calls[intent.call]
     inputs = sandbox_inputs(run, tool, ctx.tools)
     if inputs and call.unrestricted:

@@ -95,6 +95,7 @@ def export_journal(system: System, caller: User) -> Generator[bytes, None, None]
 def record_reading(
     gateway: Gateway, caller: User, action: Literal["search", "export", "evidence"], query: dict[str, str]
 ) -> None:
+    """Record in the audit log that the caller is about to read it."""
     event = AuditRead(action=action, query=query, by=caller.id)
     gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))
 

@@ -46,6 +46,7 @@ def verify_journal(
 
 
 def verify_against(system: System, caller: User, checkpoint: Checkpoint | None) -> Report:
+    """Verify the caller's tenant's log, also against a checkpoint that they kept."""
     return verify_journal(system, caller, [Claim(checkpoint, "auditor", "that was sent")] if checkpoint else [])
 
 
