@@ -3,12 +3,13 @@
 from datetime import datetime
 
 from pawl.domain import events as e
-from pawl.domain.fold import loop, strategies
 from pawl.domain.fold.base import supply
+from pawl.domain.fold.loop import LOOP_HANDLERS
+from pawl.domain.fold.strategies import STRATEGY_HANDLERS
 from pawl.domain.placeholders import placeholders_in, plain_placeholder
 from pawl.domain.run import Run
 
-HANDLERS = loop.HANDLERS | strategies.HANDLERS
+HANDLERS = LOOP_HANDLERS | STRATEGY_HANDLERS
 _NO_ACTIVITY = {e.ValuesRevealed, e.ValuesErased, e.ReviewNoted}
 _PLAIN_STEP = {
     e.StepObserved,

@@ -14,7 +14,7 @@ from pawl.domain.values import to_text
 _VERDICTS: dict[str, Verdict] = {"error": "error", "failed": "failed_checks"}
 
 
-HANDLERS = Handlers()
+LOOP_HANDLERS = Handlers()
 
 
 def _touch_approval(run: Run, approval_id: str) -> Approval:
@@ -27,27 +27,27 @@ def _touch_approval(run: Run, approval_id: str) -> Approval:
 # The run
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_paused(run: Run, event: e.RunPaused, actor: str) -> None:
     run.stops.paused, run.stops.paused_by = event, actor
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_resumed(run: Run, event: e.RunResumed, actor: str) -> None:
     run.stops.paused = run.stops.paused_by = None
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_held(run: Run, event: e.RunHeld, actor: str) -> None:
     run.stops.held = event
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_released(run: Run, event: e.RunReleased, actor: str) -> None:
     run.stops.held = None
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_guided(run: Run, event: e.RunGuided, actor: str) -> None:
     run.prompt.notes.append(f"Guidance from an operator: {event.text}")
     if event.withdraws_calls:
@@ -57,12 +57,12 @@ def _run_guided(run: Run, event: e.RunGuided, actor: str) -> None:
     supply(run, actor, event.text)
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_classified(run: Run, event: e.RunClassified, actor: str) -> None:
     run.classification = event.classification
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_ended(run: Run, event: e.RunEnded, actor: str) -> None:
     run.ending = event
     if event.reason == "taken_over":
@@ -76,7 +76,7 @@ def _run_ended(run: Run, event: e.RunEnded, actor: str) -> None:
 # Requests to the model
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _step_observed(run: Run, event: e.StepObserved, actor: str) -> None:
     run.model_version = event.model_version or run.model_version
     run.request.in_flight, run.request.failure = True, None
@@ -88,7 +88,7 @@ def _step_observed(run: Run, event: e.StepObserved, actor: str) -> None:
     run.prompt.notes, run.prompt.has_unread_guidance = [], False
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _step_thought(run: Run, event: e.StepThought, actor: str) -> None:
     turn = event.turn
     run.placeholders.written.update(map(plain_placeholder, event.written))
@@ -123,7 +123,7 @@ def _count_tokens(run: Run, input_tokens: int, output_tokens: int) -> None:
     run.usage.by_model[run.asked_model] = read + input_tokens, written + output_tokens
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _step_failed(run: Run, event: e.StepFailed, actor: str) -> None:
     run.request.in_flight = False
     if any(event.usage):
@@ -137,7 +137,7 @@ def _step_failed(run: Run, event: e.StepFailed, actor: str) -> None:
         run.request.failures += 1
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _step_corrected(run: Run, event: e.StepCorrected, actor: str) -> None:
     if run.side_query and run.side_query.turn:
         run.side_query.corrections.append((run.side_query.turn, event.message))
@@ -148,7 +148,7 @@ def _step_corrected(run: Run, event: e.StepCorrected, actor: str) -> None:
     run.prompt.notes.append(event.message)
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _model_replaced(run: Run, event: e.ModelReplaced, actor: str) -> None:
     run.request.failure, run.request.failures, run.request.own_failures = None, 0, 0
     if event.unavailable:
@@ -159,7 +159,7 @@ def _model_replaced(run: Run, event: e.ModelReplaced, actor: str) -> None:
         run.model = event.model
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _context_cut(run: Run, event: e.ContextCut, actor: str) -> None:
     run.prompt.cut = event
     close_model_request(run)
@@ -170,7 +170,7 @@ def _context_cut(run: Run, event: e.ContextCut, actor: str) -> None:
 # Calls
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_added(run: Run, event: e.CallAdded, actor: str) -> None:
     served = run.calls[event.serves]
     call = open_call(run, Call(event.call, served.step, event.tool, event.arguments, event.arguments))
@@ -186,7 +186,7 @@ def _call_added(run: Run, event: e.CallAdded, actor: str) -> None:
         served.stage, served.outage = "in_doubt", None
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_decided(run: Run, event: e.CallDecided, actor: str) -> None:
     call = run.calls[event.call]
     call.reveal, call.normalize, call.unrestricted = event.reveal, event.normalize, event.unrestricted
@@ -198,7 +198,7 @@ def _call_decided(run: Run, event: e.CallDecided, actor: str) -> None:
         settle(run, call, "denied", event.reason)
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_started(run: Run, event: e.CallStarted, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.started, call.started_at = "running", event, run.updated_at
@@ -211,7 +211,7 @@ def _call_started(run: Run, event: e.CallStarted, actor: str) -> None:
         call.approval.spent = not event.repeatable
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_finished(run: Run, event: e.CallFinished, actor: str) -> None:
     call, outcome = run.calls[event.call], event.outcome
     for supplier, placeholders in ((outcome.labels and outcome.labels.supplied) or {}).items():
@@ -253,18 +253,18 @@ def _is_only_doubt(call: Call, attempt: int) -> bool:
     return call.attempts == 1 or (not is_repeatable and list(call.unknown_attempts) == [attempt] == [call.attempts])
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_postponed(run: Run, event: e.CallPostponed, actor: str) -> None:
     make_ready(run.calls[event.call], run.updated_at + timedelta(seconds=event.delay))
     run.usage.seconds += event.delay
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_withdrawn(run: Run, event: e.CallWithdrawn, actor: str) -> None:
     settle(run, run.calls[event.call], "withdrawn")
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_evaluated(run: Run, event: e.CallEvaluated, actor: str) -> None:
     call = run.calls[event.call]
     call.evaluation = event
@@ -272,13 +272,13 @@ def _call_evaluated(run: Run, event: e.CallEvaluated, actor: str) -> None:
     settle(run, call, _VERDICTS.get(event.verdict, "ok"))
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_doubted(run: Run, event: e.CallDoubted, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.outage = "in_doubt", None
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_resolved(run: Run, event: e.CallResolved, actor: str) -> None:
     call = run.calls[event.call]
     supply(run, actor, event.comment, event.result)
@@ -299,7 +299,7 @@ def _call_resolved(run: Run, event: e.CallResolved, actor: str) -> None:
         settle(run, call, "error", f"{witness} confirmed that this call had no effect. {remark}".strip())
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _call_supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
     call = run.calls[event.call]
     lapse(run, call)
@@ -308,7 +308,7 @@ def _call_supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
     call.remark = "An operator supplied this result; the tool was not called."
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _group_chosen(run: Run, event: e.GroupChosen, actor: str) -> None:
     call = run.calls[event.call]
     run.prompt.tool_group, call.outcome = (
@@ -318,13 +318,13 @@ def _group_chosen(run: Run, event: e.GroupChosen, actor: str) -> None:
     settle(run, call, "ok")
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _question_asked(run: Run, event: e.QuestionAsked, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.question = "question", event.question
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _question_answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
     call = run.calls[event.call]
     call.outcome = Outcome(status="ok", result=event.text)
@@ -340,7 +340,7 @@ def _question_answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
 # Approvals
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _approval_requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
     call = run.calls[event.call]
     if call.approval is None:
@@ -360,32 +360,32 @@ def _approval_requested(run: Run, event: e.ApprovalRequested, actor: str) -> Non
     approval.origins, approval.spent, call.stage = event.origins, False, "approval"
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _approval_edited(run: Run, event: e.ApprovalEdited, actor: str) -> None:
     call = run.calls[_touch_approval(run, event.approval).call]
     supply(run, actor, sorted(placeholders_in(event.arguments) - placeholders_in(call.arguments)))
     call.requested, call.edited = event.arguments, True
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _approval_voted(run: Run, event: e.ApprovalVoted, actor: str) -> None:
     _touch_approval(run, event.approval).votes[actor] = event
     supply(run, actor, event.comment)
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _approval_escalated(run: Run, event: e.ApprovalEscalated, actor: str) -> None:
     approval = _touch_approval(run, event.approval)
     approval.requirements, approval.notified_at, approval.reminded = event.requirements, run.updated_at, 0
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _approval_reminded(run: Run, event: e.ApprovalReminded, actor: str) -> None:
     approval = run.approvals[event.approval]
     approval.notified_at, approval.reminded = run.updated_at, approval.reminded + 1
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _approval_closed(run: Run, event: e.ApprovalClosed, actor: str) -> None:
     approval = _touch_approval(run, event.approval)
     approval.status = event.status
@@ -399,7 +399,7 @@ def _approval_closed(run: Run, event: e.ApprovalClosed, actor: str) -> None:
 # Outages
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _outage_waiting(run: Run, event: e.OutageWaiting, actor: str) -> None:
     retry_at = run.updated_at + timedelta(seconds=event.delay)
     if event.call:
@@ -423,7 +423,7 @@ def _continued_outage(run: Run, before: Outage | None, event: e.OutageWaiting, e
     return Outage(service=event.service, since=since, until=event.until, error=error or last_error)
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _outage_expired(run: Run, event: e.OutageExpired, actor: str) -> None:
     run.given_up[event.service.key] = run.updated_at
     if event.call:
@@ -433,6 +433,6 @@ def _outage_expired(run: Run, event: e.OutageExpired, actor: str) -> None:
         run.request.outage = None
 
 
-@HANDLERS.add
+@LOOP_HANDLERS.add
 def _run_suspended(run: Run, event: e.RunSuspended, actor: str) -> None:
     run.suspended_until = event.until

@@ -7,7 +7,7 @@ from pawl.domain.strategy_state import FlowStep, Plan, SideQuery, Summary, Task
 from pawl.domain.tools import Outcome
 from pawl.domain.values import Json, to_text
 
-HANDLERS = Handlers()
+STRATEGY_HANDLERS = Handlers()
 
 
 def _close_side_query(run: Run) -> Json:
@@ -25,13 +25,13 @@ def _settle_built_in(run: Run, call: Call, result: str) -> None:
     call.approval = approval
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _side_query_opened(run: Run, event: strategy_events.SideQueryOpened, actor: str) -> None:
     run.side_query = SideQuery(event.topic, event.model, event.subject, event.prompt)
     close_model_request(run)
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _text_summarised(run: Run, event: strategy_events.TextSummarised, actor: str) -> None:
     summary, answer = run.prompt.summaries.setdefault(event.subject, Summary()), _close_side_query(run)
     summary.through, summary.length = event.through, event.length
@@ -42,13 +42,13 @@ def _text_summarised(run: Run, event: strategy_events.TextSummarised, actor: str
     summary.failed = event.outcome == "failed"
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _result_judged(run: Run, event: strategy_events.ResultJudged, actor: str) -> None:
     _close_side_query(run)
     run.calls[event.call].judgement = event
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _answer_reviewed(run: Run, event: strategy_events.AnswerReviewed, actor: str) -> None:
     _close_side_query(run)
     run.steps[-1].review = event
@@ -57,19 +57,19 @@ def _answer_reviewed(run: Run, event: strategy_events.AnswerReviewed, actor: str
     run.prompt.corrections = 0
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _value_filled(run: Run, event: strategy_events.ValueFilled, actor: str) -> None:
     step = run.flow[event.name]
     step.filled, step.value = True, _close_side_query(run)
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _plan_drafted(run: Run, event: strategy_events.PlanDrafted, actor: str) -> None:
     _close_side_query(run)
     run.plan = Plan(event.steps, run.plan.draft + 1 if run.plan else 1)
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _plan_advanced(run: Run, event: strategy_events.PlanAdvanced, actor: str) -> None:
     assert run.plan
     run.plan.at, run.prompt.corrections = event.to, 0
@@ -78,7 +78,7 @@ def _plan_advanced(run: Run, event: strategy_events.PlanAdvanced, actor: str) ->
         run.steps[-1].superseded = True
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _plan_dropped(run: Run, event: strategy_events.PlanDropped, actor: str) -> None:
     assert run.plan
     run.plan.dropped = event.reason
@@ -86,7 +86,7 @@ def _plan_dropped(run: Run, event: strategy_events.PlanDropped, actor: str) -> N
         _settle_built_in(run, run.calls[event.call], "The plan is dropped. A new one follows.")
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _step_began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
     run.steps.append(Step(event.step))
     run.may_branch = True
@@ -94,7 +94,7 @@ def _step_began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
         run.flow[event.name] = FlowStep(event.skipped)
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _call_proposed(run: Run, event: strategy_events.CallProposed, actor: str) -> None:
     call = open_call(run, Call(event.call, len(run.steps), event.tool, event.arguments, event.arguments))
     call.purpose, call.subject, call.literal = event.purpose, event.subject, event.literal
@@ -108,35 +108,35 @@ def _call_proposed(run: Run, event: strategy_events.CallProposed, actor: str) ->
         run.flow[event.subject].call = call.id
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _call_noted(run: Run, event: strategy_events.CallNoted, actor: str) -> None:
     call = run.calls[event.call]
     _settle_built_in(run, call, "Approved." if call.approval else "Noted.")
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _run_waiting(run: Run, event: strategy_events.RunWaiting, actor: str) -> None:
     run.may_branch = False
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _child_changed(run: Run, event: strategy_events.ChildChanged, actor: str) -> None:
     call = run.calls[event.call]
     call.child_update, call.question = event, event.question or (event.question_call and call.question)
     run.may_branch = bool(run.flow or run.team.tasks)
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _parent_paused(run: Run, event: strategy_events.ParentPaused, actor: str) -> None:
     run.stops.parent_paused = True
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _parent_resumed(run: Run, event: strategy_events.ParentResumed, actor: str) -> None:
     run.stops.parent_paused = False
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _message_sent(run: Run, event: strategy_events.MessageSent, actor: str) -> None:
     run.team.messages.append(event)
     run.may_branch = True
@@ -151,11 +151,11 @@ def _message_sent(run: Run, event: strategy_events.MessageSent, actor: str) -> N
             run.team.tasks[task.request.within].awaiting.discard(event.task)
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _board_posted(run: Run, event: strategy_events.BoardPosted, actor: str) -> None:
     run.team.board[event.key] = event
 
 
-@HANDLERS.add
+@STRATEGY_HANDLERS.add
 def _turn_closed(run: Run, event: strategy_events.TurnClosed, actor: str) -> None:
     run.team.tasks[event.task].call = None
