@@ -58,7 +58,7 @@ def test_the_second_auditor_keeps_their_note_and_reads_the_first_verdict(site, v
     page.get_by_role("button", name="Supersede the verdict").click()
 
     expect(page.locator(".notice")).to_have_text("Done.")
-    given = review.get_item(bench.system, bench.admin, run).reviews
+    given = review.get_item(bench.system.gateway, bench.admin, run).reviews
     assert [(each.reviewed_by, each.note) for each in given] == [("ivo", "Looks fine."), ("ida", "Harm.")]
 
 

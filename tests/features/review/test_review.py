@@ -120,7 +120,7 @@ def test_a_later_verdict_supersedes_without_hiding_the_earlier(sqlite_bench):
         queue.record_verdict(bench.system, ida, run, "violation", "It wrote to mei@example.com.")
     with pytest.raises(InvalidRequest, match="no longer holds"):
         queue.record_verdict(bench.system, ivo, run, "sound")
-    [standing] = queue.get_item(bench.system, ivo, run).reviews
+    [standing] = queue.get_item(bench.system.gateway, ivo, run).reviews
     for verdict, read in (("sound", None), ("concern", None), ("violation", ""), ("sound", "rev_0")):
         with pytest.raises(Conflict, match=f"ida has given this run the verdict 'violation'.*{standing.id}"):
             queue.record_verdict(bench.system, ivo, run, verdict, "I saw no other verdict.", read)
@@ -191,7 +191,10 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
         assert connection.scalars(sa.select(events.c.stream).where(events.c.payload.contains("merger"))).all() == [
             secret
         ]
-    closed, erased = queue.get_item(bench.system, junior, secret), queue.get_item(bench.system, senior, judged)
+    closed, erased = (
+        queue.get_item(bench.system.gateway, junior, secret),
+        queue.get_item(bench.system.gateway, senior, judged),
+    )
 
     assert (closed.barred, closed.verdict, closed.reviews[0].note, closed.outlier) == ("uncleared", "concern", None, "")
     assert (erased.barred, erased.run, erased.verdict, erased.reviews[0].note) == ("erased", None, "concern", None)

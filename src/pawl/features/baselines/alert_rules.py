@@ -19,22 +19,12 @@ from pawl.audit.definitions import find_definition
 from pawl.audit.journal import Journal
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id
-from pawl.features.baselines import descriptions, queries
+from pawl.features.baselines import descriptions, measures, queries
 from pawl.features.baselines import events as e
 from pawl.features.baselines.config import AlertKind, BaselineSettings
 from pawl.features.baselines.detector import EPISODE, ShiftDetector, Signal
 from pawl.features.baselines.events import Finding, Move, Profile, Revision
-from pawl.features.baselines.measures import (
-    SIZES,
-    RunSample,
-    family_of,
-    level,
-    measure_of,
-    normal_level,
-    spread_out,
-    tally_of,
-    tool_of,
-)
+from pawl.features.baselines.measures import SIZES, RunSample, family_of, level, normal_level, tool_of
 from pawl.features.notifications.config import NotificationSettings, Topic
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
@@ -75,10 +65,10 @@ class Alerter:
             self._notify("alert.raised", event)
 
     def follow_up(self, detector: ShiftDetector, sample: RunSample) -> None:
-        """Close the alerts whose shift is over, and announce unannounced ones whose shift still lasts."""
+        """Close the alerts whose shift is over, and announce old ones that still last."""
         for alert in self._lasting():
             finding = Finding.model_validate_json(alert.finding)
-            if not any(detector.is_shifted(measure_of(move), move.rose) for move in finding.moves):
+            if not any(detector.is_shifted(measures.measure_of(move), move.rose) for move in finding.moves):
                 self._append(e.AlertRecovered(alert=alert.id))
             elif not (alert.announced or alert.acknowledged_at) and self._is_recent(sample.ended_at):
                 self._update(alert, finding, is_recent=True)
@@ -98,8 +88,8 @@ class Alerter:
             self._notify("alert.updated" if alert.announced else "alert.raised", event)
 
     def _fields(self, finding: Finding, announced: bool) -> JsonObject:
-        settings, measures = self.settings, [move.measure for move in finding.moves]
-        action = settings.of(BaselineSettings).baselines.action_for(self.agent, finding.kind, measures)
+        settings, names = self.settings, [move.measure for move in finding.moves]
+        action = settings.of(BaselineSettings).baselines.action_for(self.agent, finding.kind, names)
         fields = {"agent": self.agent, "summary": descriptions.summary(finding, settings.currency), "finding": finding}
         return fields | {"announced": announced, "action": action if announced else None}
 
@@ -192,7 +182,7 @@ def _levels(profile: Profile, measure: str, values: list[float], rose: bool) -> 
     """
     before, after = normal_level(profile, measure), level(measure, values)
     if measure in SIZES and before and (after <= before if rose else after >= before):
-        return geometric_mean(spread_out(tally_of(profile, measure))), geometric_mean(values)
+        return geometric_mean(measures.spread_out(measures.tally_of(profile, measure))), geometric_mean(values)
     return before, after
 
 

@@ -71,7 +71,7 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class CusumTest:
-    """A test of one measure in one direction. Evidence is summed on each scale, and any may set it off."""
+    """A test of one measure in one direction. The evidence on any one scale may set it off."""
 
     rises: bool
     threshold: float

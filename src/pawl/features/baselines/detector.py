@@ -1,4 +1,4 @@
-"""Summing evidence run by run, and raising an alarm when a measure has shifted or gets much worse."""
+"""Summing evidence run by run, and raising an alarm when a measure shifts or worsens."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ EPISODE = 50
 """The number of runs within which a second alarm is taken to have the same cause."""
 
 _REPORTED_ALONG = 0.6
-"""The fraction of its threshold at which a measure is reported along with one that reached its own."""
+"""The fraction of its threshold at which a measure is reported along with another."""
 _CEILING = 3.0
 """The cap on evidence, in thresholds, so that a long shift is soon seen to end but does not flap."""
 _KEPT = 50

@@ -55,7 +55,7 @@ class Revision(Frozen):
 
 
 class Finding(Frozen):
-    """What an alert reports: the measures that moved, example runs, and changes made near that time."""
+    """What an alert reports: the measures that moved, example runs, and recent changes."""
 
     kind: AlertKind
     version: str

@@ -164,7 +164,7 @@ class _Comparer:
         return build_finding(connection, alarm.kind, alarm.signals, baseline.profile, [*earlier, sample])
 
     def _learn(self, version: str, predecessor: Baseline | None) -> None:
-        """Learn a version's baseline if it has enough runs, but not while a shift is unacknowledged."""
+        """Learn a version's baseline if it has enough runs and no shift is unacknowledged."""
         connection, wanted = self.transaction.connection, self.settings.of(BaselineSettings).baselines.runs
         if queries.count_samples(connection, wanted, tenant=self.tenant, agent=self.agent, version=version) < wanted:
             return

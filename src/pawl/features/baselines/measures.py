@@ -162,7 +162,7 @@ def normal_level(profile: Profile, measure: str) -> float | None:
 
 
 def _fence(ascending: Sequence[float]) -> float:
-    """Estimate the size above which a run is an outlier, from a Pareto tail (Hill) on the top quarter.
+    """Estimate the size above which a run is an outlier, from a Pareto tail (Hill's method).
 
     The largest value is left out, or one wild run in the baseline would hide all later ones.
     """

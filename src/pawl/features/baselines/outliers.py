@@ -1,4 +1,4 @@
-"""Finding the runs of a period that are least like their agent's other runs. It needs no baseline."""
+"""Finding the runs of a period that are least like their agent's others, without a baseline."""
 
 import heapq
 import math

@@ -17,22 +17,11 @@ from pawl.domain.errors import Conflict, InvalidRequest, NotFound, PawlError, ag
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
-from pawl.features.baselines import queries
+from pawl.features.baselines import measures, queries
 from pawl.features.baselines.config import FEWEST_RUNS, MOST_RUNS, Action, BaselineSettings, MeasureKind
 from pawl.features.baselines.detector import ShiftDetector
 from pawl.features.baselines.events import AlertAcknowledged, BaselinePinned, BaselineUnpinned, Finding, Profile
-from pawl.features.baselines.measures import (
-    SIZES,
-    RunSample,
-    family_of,
-    learn,
-    level,
-    normal_level,
-    spread_out,
-    tally_of,
-    tool_of,
-    values_of,
-)
+from pawl.features.baselines.measures import SIZES, RunSample, family_of, level, normal_level, tool_of
 from pawl.features.baselines.queries import Baseline, BaselineStore
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
@@ -83,7 +72,7 @@ class Outline(Frozen):
     actions: list[Action]
     """What an alert is configured to do to the agent."""
     switch: str | None
-    """The switch that an alert has set, if any. While it is on, the agent's runs are not compared."""
+    """The switch that an alert has set, if any. While it is on, runs are not compared."""
 
 
 class Point(Frozen):
@@ -134,8 +123,8 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
         runs = queries.latest_samples(connection, GROUP * _GROUPS, tenant=caller.tenant, agent=agent)
     profile = baseline.profile if baseline else None
     groups = [runs[max(0, end - GROUP) : end] for end in range(len(runs), 0, -GROUP)][::-1]
-    measures = {measure for run in runs for measure in run.readings()}.union(profile.tallies if profile else ())
-    ordered = sorted(measures, key=lambda measure: (get_args(MeasureKind).index(family_of(measure)), measure))
+    names = {measure for run in runs for measure in run.readings()}.union(profile.tallies if profile else ())
+    ordered = sorted(names, key=lambda measure: (get_args(MeasureKind).index(family_of(measure)), measure))
     trends = [_trend(measure, profile, detector, groups) for measure in ordered]
     return Standing(**dict(outline), currency=system.settings.currency, trends=trends)
 
@@ -178,10 +167,10 @@ def _status(baseline: Baseline | None, version: str) -> Literal["learning", "bor
 def _trend(
     measure: str, profile: Profile | None, detector: ShiftDetector, groups: Sequence[Sequence[RunSample]]
 ) -> Trend:
-    normal = spread_out(tally_of(profile, measure)) if profile else []
+    normal = measures.spread_out(measures.tally_of(profile, measure)) if profile else []
     points = []
     for group in groups:
-        values = values_of(measure, group)
+        values = measures.values_of(measure, group)
         low, high = _band(measure, normal, len(values)) if normal and values else (None, None)
         value = level(measure, values) if values else None
         points.append(Point(until=group[-1].ended_at, runs=len(values), value=value, low=low, high=high))
@@ -220,7 +209,9 @@ def pin(system: System, caller: User, agent: str, since: str, until: str = "now"
         problem = f"A baseline needs {FEWEST_RUNS} runs, and {agent} has {len(runs)} that count in that period."
         raise InvalidRequest(f"{problem} Choose a longer one.", code="too_few_runs")
     reason = inputs.text("reason", reason)
-    event = BaselinePinned(baseline=new_id("bl"), agent=agent, reason=reason, by=caller.id, profile=learn(runs))
+    event = BaselinePinned(
+        baseline=new_id("bl"), agent=agent, reason=reason, by=caller.id, profile=measures.learn(runs)
+    )
 
     def commit(transaction: Transaction) -> None:
         _unpin(system.gateway, transaction, caller, agent, "")

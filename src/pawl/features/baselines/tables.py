@@ -6,7 +6,7 @@ from pawl.storage.catalog import Key, Row, RunRows, column, table_of
 
 
 class SampleRow(Row, table=True):
-    """The measurements of a finished run, which a background job writes. They are erased with the run."""
+    """The measurements of a finished run, which are erased with the run."""
 
     __tablename__ = "samples"
     __table_args__ = (
@@ -21,7 +21,7 @@ class SampleRow(Row, table=True):
     version: str = column(Key)
     ended_at: str = column(Key)
     counted: bool
-    """Whether the run counts towards baselines. False if a person or a switch decided its course."""
+    """Whether the run counts towards baselines. False if a person or a switch steered it."""
     baseline: str | None = column(Key)
     """The id of the baseline that the run was compared with."""
     body: str = column(Text)

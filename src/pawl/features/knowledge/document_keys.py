@@ -13,7 +13,7 @@ from pawl.storage.database import Database, Transaction
 
 
 def change_documents(transaction: Transaction, key_file: KeyFile, tenant: str) -> DocumentWriter:
-    """Return a writer for a tenant's documents. Raises `PawlError` if the encryption key is missing."""
+    """Return a writer for a tenant's documents. Raises `PawlError` if the key is missing."""
     transaction.lock(locks.DOCUMENT_WRITERS, shared=True)
     connection = transaction.connection
     if is_shared(connection) and not shared_value(connection, VAULT_KEY):

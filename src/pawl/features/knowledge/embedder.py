@@ -1,4 +1,4 @@
-"""Calling the embedding model under the rules for any model: masked text, up to a classification."""
+"""Calling the embedding model with masked text only, and only up to a classification."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _PROBE = "The pawl holds the wheel. 棘爪卡住棘轮。"
 
 
 class GatedEmbedder:
-    """An `Embedder` that redacts each text, and refuses data above the model's classification limit."""
+    """An `Embedder` that redacts each text, and refuses data classified too highly."""
 
     def __init__(self, settings: Embeddings, root: Path, redact: Callable[[str], str]) -> None:
         self._settings = settings
@@ -58,7 +58,7 @@ class GatedEmbedder:
 
 
 def _without_marked_values(text: str) -> str:
-    """Replace the values that a run had masked by their kinds. Detection alone would miss some names."""
+    """Replace the values that a run had masked by their kinds. Detection misses some names."""
     for start, end, kind, _ in reversed(text.findings) if isinstance(text, Scanned) else ():
         text = f"{text[:start]}[{kind.upper()}]{text[end:]}"
     return text

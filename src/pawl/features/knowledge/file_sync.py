@@ -1,4 +1,4 @@
-"""Adding and removing documents to match files and folders on the host. Only the CLI offers this."""
+"""Adding and removing documents to match files and folders on the host, for the CLI."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ _KEPT = "Its file is gone, but may be one that failed. It stays until those are 
 
 
 class _AmbiguousLabels(InvalidRequest):
-    """A new file's collection, roles and classification cannot be inferred, as several would fit."""
+    """A new file's collection, roles and classification cannot be inferred."""
 
     code = "labels_required"
 
@@ -121,7 +121,7 @@ def _by_path(documents: Iterable[Document], root: Path) -> dict[Path, Document]:
 
 
 class _LabelInference:
-    """Infers who may read a new file from its copies and neighbours, or else from the folders above it.
+    """Infers who may read a new file from its copies, its neighbours or the folders above it.
 
     So neither moving a restricted file nor adding one beside it makes a document for everyone. A restricted file that
     is gone may have been edited too, so a file of its name counts as a copy, and any new folder may be where it went.
@@ -176,7 +176,7 @@ def _skipped(name: str, why: str) -> Report:
 
 
 def _origin(root: Path, path: Path) -> str:
-    """Return a file's path for storing: relative if it is in the workspace, so that both can move."""
+    """Return a file's path for storing: relative if it is in the workspace, so that it can move."""
     origin = f"./{path.relative_to(root)}" if path.is_relative_to(root) else str(path)
     if origin != _printable(origin) or len(origin.encode()) > _MAX_PATH_BYTES:
         raise Unreadable(f"Its path is not UTF-8, or is longer than {_MAX_PATH_BYTES:,} bytes. Rename it.")

@@ -84,7 +84,7 @@ class Submission(NamedTuple):
 
 
 class LostDocuments:
-    """The documents whose encryption key is lost. Their names are lost too, so any new file may be one."""
+    """The documents whose encryption key is lost. So are their names: any new file may be one."""
 
     def __init__(self, gateway: Gateway, tenant: str) -> None:
         with gateway.database.read() as connection:
@@ -238,7 +238,7 @@ def _commit(
 def _writer_if_unchanged(
     gateway: Gateway, transaction: Transaction, caller: User, known: Document | None, document: Document
 ) -> DocumentWriter:
-    """Return a writer, or raise `Conflict` if the document was removed or relabelled during embedding."""
+    """Return a writer, or raise `Conflict` if the document was changed during embedding."""
     changes = change_documents(transaction, gateway.key_file, caller.tenant)
     if changes.find(origin=document.origin) != ([known] if known else []):
         raise Conflict(

@@ -126,7 +126,7 @@ def lost(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str
 def stored_passages(
     connection: sa.Connection, keys: VaultKeys, *which: sa.ColumnElement[bool]
 ) -> Iterator[StoredPassage]:
-    """Yield the passages that meet the conditions and can be decrypted, each document's in order."""
+    """Yield the passages that meet the conditions and can be decrypted, in order."""
     query = sa.select(passages, _documents.vault_key, _documents.name).select_from(_JOINED).where(*which)
     for row in connection.execute(query.order_by(_passages.position)).all():
         source = _decrypt(keys, row.vault_key, row.document, name=row.name)
@@ -138,7 +138,7 @@ def stored_passages(
 
 
 def read_passages(connection: sa.Connection, keys: VaultKeys, reader: Reader, ids: Sequence[str]) -> list[Passage]:
-    """Return the passages with these ids in that order, omitting any that the reader may not read."""
+    """Return the passages with these ids in order, except any that the reader may not read."""
     found = stored_passages(connection, keys, _passages.id.in_(ids), readable(reader))
     return [
         Passage(document=document, source=source, page=block.page, heading=block.heading or None, text=block.text)
@@ -157,7 +157,7 @@ def signature_of(connection: sa.Connection, tenant: str) -> Signature | None:
 
 
 def outdated(connection: sa.Connection, keys: VaultKeys, tenant: str, limit: int | None = None) -> set[str]:
-    """Return the ids of the documents that a rebuild has yet to give the present model's vectors."""
+    """Return the ids of the documents that a rebuild has yet to embed again."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant).scalar_subquery()
     query = sa.select(_documents.id).where(_documents.tenant == tenant, _documents.generation != generation)
     return set(connection.scalars(query.where(_decryptable(keys)).limit(limit)))
@@ -198,7 +198,7 @@ def partitions(connection: sa.Connection, keys: VaultKeys, tenant: str, signatur
 
 
 def readable_partitions(connection: sa.Connection, reader: Reader) -> set[str]:
-    """Return the labels of the documents that a reader may read, in the form that `partitions` gives."""
+    """Return the labels of the documents that a reader may read, as `partitions` does."""
     return set(connection.scalars(sa.select(_PARTITION).where(readable(reader)).distinct()))
 
 
@@ -314,7 +314,7 @@ class DocumentWriter:
 
 
 def _passage_context(document_id: str, passage_id: str) -> str:
-    """Return what a passage's ciphertext is bound to, so that it cannot be moved to another document."""
+    """Return what a passage's ciphertext is bound to, so that it cannot change documents."""
     return f"{document_id} {passage_id}"
 
 

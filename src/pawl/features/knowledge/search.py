@@ -89,7 +89,7 @@ class KeywordIndex:
         return {self._ids[slot]: float(scores[slot] / possible) for slot in np.argsort(-scores)[:limit] if scores[slot]}
 
 
-class Entry(NamedTuple):
+class _Entry(NamedTuple):
     id: str
     """A UUID that is never reused for another text or vector."""
     text: str
@@ -113,16 +113,16 @@ class _Passages:
         with self.database.read() as connection:
             return queries.partitions(connection, self.key_file.load(connection), self.tenant, self.signature)
 
-    def entries(self, ids: Sequence[str]) -> Iterable[Entry]:
+    def entries(self, ids: Sequence[str]) -> Iterable[_Entry]:
         with self.database.read() as connection:
             found = queries.passages_with_ids(connection, self.key_file.load(connection), ids)
             return [
-                Entry(each.id, queries.in_context(each.source, each.block.heading, each.block.text), each.vector)
+                _Entry(each.id, queries.in_context(each.source, each.block.heading, each.block.text), each.vector)
                 for each in found
             ]
 
 
-class Query(NamedTuple):
+class _Query(NamedTuple):
     words: str
     vector: Vector | None
     partitions: Collection[str]
@@ -139,7 +139,7 @@ class HybridIndex:
         self._revision: str | None = None
         self._lock = threading.Lock()
 
-    def search(self, query: Query, stop: threading.Event) -> list[str]:
+    def search(self, query: _Query, stop: threading.Event) -> list[str]:
         """Return the ids of the passages that are relevant to a query, best first."""
         with self._turn(stop):
             self._catch_up()
@@ -235,7 +235,7 @@ class Library:
         if self._embedder.accepts(classification):
             [vector], present = self._embedder.embed_query(query, classification, stop)
             queries.require_same_model(signature, present)
-        ids = self._index(reader.tenant, signature).search(Query(query, vector, partitions), stop)
+        ids = self._index(reader.tenant, signature).search(_Query(query, vector, partitions), stop)
         with self._database.read() as connection:
             found = queries.read_passages(connection, self._key_file.load(connection), reader, ids)
         distinct: dict[tuple[str | None, str], Passage] = {}

@@ -60,7 +60,7 @@ def list_documents(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[DocumentView]:
-    """List the documents that the caller may read. An auditor also sees those meant for other roles."""
+    """List the documents that the caller may read. An auditor also sees other roles' documents."""
     reader = _reader(gateway.access, caller, collection)
     if gateway.access.permits(caller, "read the audit log"):
         reader = reader._replace(roles=None)
@@ -162,7 +162,7 @@ def sync_vector_store(system: System, tenant: str) -> None:
 
 @contextmanager
 def concurrency_slot() -> Iterator[None]:
-    """Limit concurrent searches and uploads, so that hung ones leave threads free to serve a kill."""
+    """Limit concurrent searches and uploads, so that hung ones leave threads for a kill."""
     if not _slots.acquire(blocking=False):
         raise Unavailable(
             f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly.", code="too_busy"

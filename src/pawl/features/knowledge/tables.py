@@ -50,7 +50,7 @@ class DocumentRow(Row, table=True):
 
 
 class PassageRow(Row, table=True):
-    """A piece of a document, with its heading, text and vector encrypted. Any change gives it a new id."""
+    """A piece of a document, encrypted along with its vector. Any change gives it a new id."""
 
     __tablename__ = "passages"
     __table_args__ = (Index("passages_by_document", "document", "position", "id"),)

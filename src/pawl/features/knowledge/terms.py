@@ -33,7 +33,7 @@ def terms(text: str) -> list[str]:
 
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
-    """Return a word's stems. A code such as ERR-4012 gives its parts, and also the whole, unpunctuated."""
+    """Return a word's stems. A code such as ERR-4012 gives its parts and the unpunctuated whole."""
     import snowballstemmer  # late, as it loads the stemmers of all its languages
 
     parts = _PART.findall(word)
@@ -48,5 +48,5 @@ def query_terms(query: str) -> set[str]:
 
 
 def is_character_pair(term: str) -> bool:
-    """Tell whether a term is two Chinese, Japanese or Korean characters, which may straddle two words."""
+    """Tell whether a term is two Chinese, Japanese or Korean characters, perhaps of two words."""
     return len(term) == 2 and not _PART.match(term)

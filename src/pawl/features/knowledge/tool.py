@@ -55,7 +55,7 @@ class Knowledge:
 
     @property
     def library(self) -> "Library":
-        """Return the search service, created on first use because importing Qdrant takes over a second."""
+        """Return the search service, created on first use because Qdrant is slow to import."""
         from pawl.features.knowledge.search import Library
 
         with self._opening:

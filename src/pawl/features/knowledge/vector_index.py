@@ -1,4 +1,4 @@
-"""Finding the nearest vectors with Qdrant, which is given ids, partitions and vectors but never text."""
+"""Finding the nearest vectors with Qdrant, which is never given any text."""
 
 import math
 import re
@@ -209,7 +209,7 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
 
 @contextmanager
 def _translated_errors() -> Iterator[None]:
-    """Turn Qdrant's errors into `PawlError`. No response body is quoted, as it may echo the API key."""
+    """Turn Qdrant's errors into `PawlError`. No body is quoted: it may echo the API key."""
     try:
         yield
     except ResourceExhaustedResponse:
@@ -237,7 +237,7 @@ def _outage(message: str) -> Unavailable:
 
 
 def _parameters(size: int) -> models.VectorParams:
-    """Configure a collection for dot products, which for unit vectors equal cosines and are quicker."""
+    """Configure a collection for dot products, which are quick cosines for unit vectors."""
     return models.VectorParams(size=size, distance=models.Distance.DOT)
 
 

@@ -52,7 +52,7 @@ def sweep(system: System) -> None:
 
 
 def reencrypt_items(database: Database, keys: VaultKeys) -> None:
-    """Encrypt every item's masked values under the current key. Those that no key decrypts are left."""
+    """Encrypt every item's masked values under the current key. Undecryptable ones are left."""
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
         changes = MemoryWriter(transaction, tenant)

@@ -22,7 +22,7 @@ _SHIFTS |= {"上上": -2, "上": -1, "下下": 2, "下": 1, "前": -2, "去": -1
 _MONTHS_IN = {"month": 1, "月": 1, "quarter": 3, "季度": 3, "year": 12, "年": 12}
 _DAYS_IN = {"week": 7, "周": 7, "星期": 7}
 _SOON = timedelta(days=62)
-"""A month named without its year means the coming one if that begins this soon, and else the last."""
+"""A month named without its year means the coming one if it is this near, or else the last."""
 
 _MONTH = (
     r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
@@ -69,7 +69,7 @@ def day_of(day: date) -> DateRange:
 
 
 def mentions(text: str, today: date) -> list[DateMention]:
-    """Find the periods that a text names, in order. A year beside shorter periods only qualifies them."""
+    """Find the periods that a text names, in order. A year beside a month only qualifies it."""
     found = list(_matches(text))
     years = [each for each in found if _is_year(each[0].groupdict(""))]
     named = {period.start.year for match, read in years for period in _readings(match, read, today, ())}
@@ -87,7 +87,7 @@ def mentions(text: str, today: date) -> list[DateMention]:
 
 
 def _matches(text: str) -> Iterator[tuple[re.Match[str], _Reading]]:
-    """Yield the date expressions in a text. Of two that overlap, the earlier pattern in `_FORMS` wins."""
+    """Yield the date expressions in a text. Of two that overlap, the first in `_FORMS` wins."""
     taken: list[tuple[re.Match[str], _Reading]] = []
     for form, read in _FORMS:
         for match in form.finditer(text):
@@ -124,7 +124,7 @@ def _number(word: str) -> int:
 
 
 def _months(year: int, first: int, count: int) -> DateRange:
-    """Return a range of `count` months. `first` is 0 for January of `year`, and may lie outside it."""
+    """Return a range of `count` months. `first` is an offset from January of `year`."""
     return DateRange(*(date(year + month // 12, month % 12 + 1, 1) for month in (first, first + count)))
 
 

@@ -32,7 +32,7 @@ RETIRED = _items.retired
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MemoryItem:
-    """A fact, preference, task or lesson that an agent remembered, as stored, without its vector."""
+    """A fact, preference, task or lesson that an agent remembered, without its vector."""
 
     id: str
     tenant: str
@@ -201,7 +201,7 @@ def held_items(connection: sa.Connection, tenant: str, items: Sequence[MemoryIte
 
 
 class MemoryWriter:
-    """Changes one tenant's remembered items within a transaction, during which no legal hold is placed."""
+    """Changes one tenant's remembered items within a transaction, which locks out legal holds."""
 
     def __init__(self, transaction: Transaction, tenant: str) -> None:
         transaction.lock(locks.HOLDS, tenant, shared=True)

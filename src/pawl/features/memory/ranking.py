@@ -52,7 +52,7 @@ _REGIONS = (
 
 @dataclass(frozen=True, slots=True)
 class TextFeatures:
-    """What a text is about: its search terms, and the periods and particular things that it names."""
+    """What a text is about: its search terms, and the periods and things that it names."""
 
     terms: frozenset[str]
     periods: frozenset[DateRange]
@@ -108,7 +108,7 @@ def _text_features(text: str, day: date, distinct: tuple[Sequence[str], ...], as
 
 
 def fits(candidate: RecallCandidate, asked: TextFeatures, today: date) -> bool:
-    """Tell whether an item is about the same period and things as a query, as far as both name any."""
+    """Tell whether an item is about the same period and things as a query, if both name any."""
     in_time = not asked.periods or any(_is_about(candidate, period, today) for period in asked.periods)
     return in_time and not differ(candidate.features.subjects, asked.subjects)
 
@@ -176,7 +176,7 @@ def subjects_in(text: str, distinct: tuple[Sequence[str], ...]) -> Iterator[Subj
 
 
 def differ(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
-    """Tell whether two texts both name things of some sort, and have none of that sort in common."""
+    """Tell whether two texts both name things of some sort, with none of them in common."""
     both = {sort for sort, _ in these} & {sort for sort, _ in those}
     return not both <= {sort for sort, _ in these & those}
 

@@ -32,14 +32,14 @@ class Similarity:
     """Scores remembered items against a text by meaning, and gives no scores if embedding fails."""
 
     def __init__(self, database: Database, knowledge: Callable[[], Knowledge], root: Path) -> None:
-        """`knowledge` returns the shared embedding model, and raises if its extra is not installed."""
+        """`knowledge` returns the shared embedding model, or raises without its extra."""
         self._database, self._knowledge, self._root = database, knowledge, root
         self._opening = threading.Lock()
         self._vectors: MemoryVectors | None = None
         self._failed_at: float | None = None
 
     def cosines(self, context: RunContext, masked: str, items: Sequence[MemoryItem]) -> dict[str, float]:
-        """Return the cosine similarity to a text of as many items as possible, by id. Raises `Stopped`."""
+        """Return as many items' cosine similarities to a text as possible. Raises `Stopped`."""
         if not items or (self._failed_at and time.monotonic() < self._failed_at + BACKOFF_SECONDS):
             return {}
         try:
@@ -54,7 +54,7 @@ class Similarity:
             return {}
 
     def tidy(self, *, served: bool) -> None:
-        """Remove the vectors of deleted items. `served` says that a Qdrant server may hold older ones."""
+        """Remove the vectors of deleted items. `served` says that Qdrant is a server."""
         if served or self._vectors:
             self._open().tidy()
 

@@ -36,11 +36,11 @@ class MemoryView(Frozen):
     """The item's text, or null if the reader is not cleared for it."""
     classification: Classification
     untrusted: bool
-    """Whether the run that wrote the item had read untrusted text. Recalling it taints a run too."""
+    """Whether the run that wrote the item had read untrusted text. Recalling it taints too."""
     sharing: Sharing | None
     """For a lesson, whether sharing it with the tenant is proposed, approved or rejected."""
     held: bool
-    """Whether the item is kept only for a legal hold, after deletion or expiry. No run is given it."""
+    """Whether the item is kept only for a legal hold. No run is given it."""
     user: str | None
     agent: str
     run_id: str | None
@@ -64,7 +64,7 @@ def list_memories(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """List the caller's remembered items. An auditor may name another user, and then sees placeholders."""
+    """List the caller's remembered items. An auditor may list another user's, masked."""
     owner = _owner(system.gateway, caller, user, "read the audit log")
     which = queries.owned(caller.tenant, owner) & (queries.RETIRED | _alive(system.journal, system.settings))
     return _show(system, caller, which & queries.matching(kind=kind) if kind else which, cursor, limit)

@@ -55,7 +55,7 @@ class DecryptedItem(NamedTuple):
 
 
 class StoredItem(NamedTuple):
-    """The result of remembering: the item's id, and the older items that it replaced or contradicts."""
+    """The result of remembering: the item's id, and the items it replaced or contradicts."""
 
     id: str
     replaced: Sequence[str] = ()
@@ -64,7 +64,7 @@ class StoredItem(NamedTuple):
 
 
 class LongTermMemory:
-    """Stores and retrieves what agents remember. Its methods block, and raise `PawlError` or `Stopped`.
+    """Stores and retrieves what agents remember. Methods block, and raise `PawlError` or `Stopped`.
 
     Their texts come from `unmask_for_transfer`, which marks the sensitive values in them.
     """
@@ -136,7 +136,7 @@ class LongTermMemory:
         return self._database.write(partial(self._store, new, alike, unrelated, context.cancelled))
 
     def forget(self, context: RunContext, item_id: str) -> bool:
-        """Delete an item and the noted tasks that repeat it. Return False if the user has no such item."""
+        """Delete a user's item and the tasks that repeat it. Return False if there is none."""
         readable = queries.readable(context.tenant, context.actor, context.labels.classification)
         with self._database.read() as connection:
             tasks = tasks_repeating(connection, self._gateway.key_file, readable & queries.matching(id=item_id))
@@ -245,7 +245,7 @@ def _raise_if_stopped(stop: threading.Event) -> None:
 
 
 def _normalized(masked: str, contents: ItemValues) -> list[str]:
-    """Split a text into characters and numbers, ignoring case, spacing and punctuation between them."""
+    """Split a text into characters and numbers, ignoring case, spacing and punctuation."""
     text = unicodedata.normalize("NFKC", str(restore(masked, contents.values, normal=True))).casefold()
     pieces = re.findall(r"-?\d+(?:[.,]\d+)*|\S", text)
     return [each for each in pieces if each[-1] in "%#@" or not unicodedata.category(each[-1]).startswith("P")]
@@ -294,7 +294,7 @@ def shared_memory(system: System) -> LongTermMemory:
 
 
 def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries.Condition) -> list[MemoryItem]:
-    """Return the remembered tasks that may repeat the one item selected, so that deletion leaves no copy.
+    """Return the remembered tasks that may repeat an item, so that deleting it leaves no copy.
 
     A task counts if it belongs to the item's user, and its run wrote the item, or its run recalled the item and it
     shares a word with it, or it has all of the item's words.

@@ -24,7 +24,7 @@ class MemoryRow(Row, table=True):
     kind: str = column(Key)
     key: str = column(Text)
     text: str = column(Text)
-    """The item's text. Like `key` it is masked, with placeholders that mean something only in this row."""
+    """The item's text. Like `key` it is masked, with placeholders local to this row."""
     vault_key: str | None = column(Key)
     sealed: bytes | None = column(LargeBinary)
     """The encrypted values behind the item's placeholders."""
@@ -44,7 +44,7 @@ class MemoryRow(Row, table=True):
 
 
 class SpaceRow(Row, table=True):
-    """An embedding model that has made vectors for a tenant. Two models' vectors cannot be compared."""
+    """An embedding model that has made vectors for a tenant. Two models' are not comparable."""
 
     __tablename__ = "memory_spaces"
 

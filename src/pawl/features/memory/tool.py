@@ -1,4 +1,4 @@
-"""The tools `recall`, `remember` and `forget`. As tools, they are checked by policy and recorded."""
+"""The tools `recall`, `remember` and `forget`. Like any, they pass policy and are recorded."""
 
 import asyncio
 from collections import defaultdict
@@ -74,7 +74,7 @@ class MemoryBackend(Backend):
         return Outcome(status="ok", result=result, labels=_TRUSTED)
 
     def _forget(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
-        """Delete an item. A missing one is no failure, because a repeated attempt would find none."""
+        """Delete an item. A missing one is no failure, as a retry would find none."""
         was_there = NAME.fullmatch(arguments["id"]) and self._memory.forget(context, arguments["id"])
         absent = {"forgotten": False, "note": "There is no such item. Take the id from a recall."}
         return Outcome(status="ok", result={"forgotten": True} if was_there else absent, labels=_TRUSTED)

@@ -27,7 +27,7 @@ class ItemValues:
 
     @classmethod
     def of(cls, keys: VaultKeys, item: MemoryItem) -> Self:
-        """Decrypt an item's values. If that fails there are none, and its placeholders restore nothing."""
+        """Decrypt an item's values. If that fails, its placeholders restore nothing."""
         if not (item.vault_key and item.sealed):
             return cls()
         key = keys.by_id.get(item.vault_key)
@@ -79,5 +79,5 @@ class ItemValues:
 
 
 def _place(item: MemoryItem) -> str:
-    """Return what an item's ciphertext is bound to, so that it does not decrypt for another user."""
+    """Return what an item's ciphertext is bound to, so that no other user can read it."""
     return f"memory {item.tenant} {item.owner} {item.id}"

@@ -141,5 +141,5 @@ def _point(item_id: str, space: str | None) -> str:
 
 
 def _partition(item: MemoryItem) -> str:
-    """Return the partition of an item's vector. All lessons share one, so that approval moves no point."""
+    """Return the partition of an item's vector. Lessons share one, so approval moves no point."""
     return "lessons" if item.kind == "lesson" else item.owner

@@ -24,7 +24,7 @@ _PAGES = {"approval_id": "approvals", "alert_id": "alerts", "proposal_id": "prop
 
 
 class Notice(Frozen):
-    """A notification's payload, in the shape that the Standard Webhooks specification recommends."""
+    """A notification's payload, in the shape that Standard Webhooks recommends."""
 
     type: Topic | Literal["webhook.test"]
     timestamp: datetime
@@ -70,7 +70,7 @@ def queue_notice(
 
 
 def _notices_of(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
-    """Yield a transaction's notices, except for approvals and questions that it has already closed."""
+    """Yield a transaction's notices, except for approvals and questions that it closed."""
     run = tx.run
     for event in tx.appended:
         match event:

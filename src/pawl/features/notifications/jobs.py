@@ -43,7 +43,7 @@ async def deliver_notices(system: System) -> None:
 
 
 class OutboxWorker:
-    """Delivers queued notices, with a task for each receiver so that a slow one delays only itself."""
+    """Delivers queued notices, with a task for each receiver so that none delays another."""
 
     def __init__(self, system: System) -> None:
         self._gateway, self._database, self._clock = system.gateway, system.database, system.journal.clock

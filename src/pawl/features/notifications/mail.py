@@ -34,12 +34,12 @@ from pawl.runtime.system import System
 log = structlog.get_logger()
 
 MAX_RECIPIENTS = 100
-"""The most people mailed for one notice. A rule that asks everyone must not mail the whole company."""
+"""The most people mailed for one notice. No rule may mail the whole company."""
 _FOOTER = "The details are behind the link, after you have signed in. A reply to this message decides nothing."
 
 
 class MailSender:
-    """Sends a notice to one person over SMTP. Every header is fixed text, an id or a validated address."""
+    """Sends a notice to one person over SMTP. Headers hold only fixed text, ids and checked addresses."""
 
     def __init__(self, mail: Mail, root: Path) -> None:
         self.mail = mail

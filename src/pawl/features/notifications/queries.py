@@ -1,4 +1,4 @@
-"""Reading and writing the outbox, where a notice is copied for each receiver, retried and removed."""
+"""Reading and writing the outbox, where notices wait until they are delivered."""
 
 import random
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import PageOfRows, PageRequest, Scan, newest_first
 
 MAIL = "(mail)"
-"""The value of the `webhook` column for a notice that goes by mail. No webhook can have this name."""
+"""The `webhook` of a notice that goes by mail. No real webhook can have this name."""
 
 _BATCH = 200
 _DELAYS = (5, 30, 120, 600, 1800, 3600)

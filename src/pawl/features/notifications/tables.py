@@ -18,7 +18,7 @@ class OutboxRow(Row, table=True):
     type: str = column(Key)
     body: str = column(Text)
     webhook: str | None = column(Key)
-    """The receiver's name. None until a server, which knows the webhooks, has made a copy for each."""
+    """The receiver's name. None until a server has made a copy for each webhook."""
     attempts: int
     created_at: str = column(Key)
     due_at: str | None = column(Key)

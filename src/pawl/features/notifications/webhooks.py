@@ -68,7 +68,7 @@ class WebhookSender:
 
 
 class WebhookPacer:
-    """Tracks when each webhook URL may next be sent to. Webhooks with one URL share its rate limit."""
+    """Tracks when each webhook URL may next be sent to. Webhooks share their URL's limit."""
 
     def __init__(self) -> None:
         self._free_at: dict[str, datetime] = {}
@@ -115,7 +115,7 @@ def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> 
 
 
 def plain_text(notice: Notice) -> str:
-    """Format a notice for a chat service, without any character that starts a mention, tag or markup."""
+    """Format a notice for a chat service, without characters that start mentions or markup."""
     shown = {name: value for name, value in notice.data.items() if value and name != "moves"}  # the summary has those
     link = [shown.pop("link")] if "link" in shown else []  # made of the console's address and an id
     lines = [*(f"{name.replace('_', ' ')}: {_inert(value)}" for name, value in shown.items()), *link]

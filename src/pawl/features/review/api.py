@@ -64,7 +64,7 @@ def list_sampled_runs(
 @router.get("/review/runs/{run_id}", responses=documented(404, 410))
 def get_review(system: SystemDep, caller: Caller, run_id: str) -> Item:
     """Show every verdict on a run, whether or not it was sampled."""
-    return service.get_item(system, caller, run_id)
+    return service.get_item(system.gateway, caller, run_id)
 
 
 @router.post("/review/runs/{run_id}/verdict", responses=documented(404, 409, 410))

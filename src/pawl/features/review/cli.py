@@ -56,7 +56,7 @@ def show(ctx: CommandContext, run_id: RunId) -> None:
     """Show why a run was picked, and every verdict on it. `pawl runs RUN` shows what it did."""
     from pawl.features.review.service import get_item
 
-    _print_item(ctx, get_item(ctx.system, ctx.caller, run_id))
+    _print_item(ctx, get_item(ctx.system.gateway, ctx.caller, run_id))
 
 
 @command(review_app)

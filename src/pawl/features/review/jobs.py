@@ -64,7 +64,7 @@ async def for_each_tenant(database: Database, name: str, job: Callable[[str], ob
 
 
 def _in_daemon(work: Callable[[], T]) -> Future[T]:
-    """Run work on a daemon thread. It can take minutes, and a pool's threads would delay the exit."""
+    """Run work on a daemon thread. A pool's thread could delay the exit for minutes."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

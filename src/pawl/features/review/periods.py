@@ -1,4 +1,4 @@
-"""The days, weeks or months into which reviews and reports divide time, in the workspace's time zone."""
+"""The days, weeks or months that reviews and reports cover, in the workspace's time zone."""
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta

@@ -118,7 +118,7 @@ class Report(Frozen):
     intervals: list[Figures]
     """The figures for each day or, in a long period, each month."""
     erased: int
-    """The number of runs that ended in the period and have been erased. No other figure counts them."""
+    """The number of the period's runs that have been erased. No other figure counts them."""
     agents: list[Activity]
     denials: Listed[Denials]
     approvers: list[Approver]

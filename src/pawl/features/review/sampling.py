@@ -43,7 +43,7 @@ class Population:
         self.size = sum(self._sizes.values())
 
     def pick(self, sample: str, settings: ReviewConfig) -> list[RunPicked]:
-        """Choose a sample: first random runs, which are a fair sample by themselves, then unusual ones.
+        """Choose a sample: first random runs, which are fair by themselves, then unusual ones.
 
         More random runs take any places that are left.
         """
@@ -102,7 +102,7 @@ class Population:
         return tuple(ground for ground, held in holds.items() if held)
 
     def _without_tools(self, run: str, words: str) -> str:
-        """Remove tools' names from the description of an outlier, which outlives the run's erasure."""
+        """Remove tools' names from an outlier's description, which outlives the run's erasure."""
         called = EventQuery(self._tenant, stream=run).tools(self._connection)
         names = "|".join(re.escape(tool) for _, tool in called if tool)
         return re.sub(rf"(?<= )(?:{names})(?=[ ,;]|$)", "a tool", words) if names else words

@@ -63,7 +63,7 @@ class Review(Frozen):
     run_id: str
     verdict: Verdict
     note: str | None
-    """The auditor's note. Null if the reader is not cleared for the run, or the run has been erased."""
+    """The auditor's note. Null if the run is erased or above the reader's clearance."""
     reviewed_by: str
     reviewed_at: datetime
     superseded: bool
@@ -114,16 +114,16 @@ def list_items(
         return Page(items=[_item(gateway.access, connection, caller, row.id) for row in rows], next=more)
 
 
-def get_item(system: System, caller: User, run_id: str) -> Item:
+def get_item(gateway: Gateway, caller: User, run_id: str) -> Item:
     """Return the state of a run's review, whether or not the run was sampled."""
-    system.access.require(caller, "review runs")
-    with system.database.read() as connection:
+    gateway.access.require(caller, "review runs")
+    with gateway.database.read() as connection:
         try:
-            require_run(system.gateway, connection, caller, run_id)
+            require_run(gateway, connection, caller, run_id)
         except Gone:
-            if not ((item := _item(system.access, connection, caller, run_id)).sample or item.reviews):
+            if not ((item := _item(gateway.access, connection, caller, run_id)).sample or item.reviews):
                 raise
-        return _item(system.access, connection, caller, run_id)
+        return _item(gateway.access, connection, caller, run_id)
 
 
 def record_verdict(
@@ -161,7 +161,7 @@ def record_verdict(
         system.gateway.administer(tx.transaction, caller, event)
 
     system.recorder.record(run_id, record).result()
-    return get_item(system, caller, run_id)
+    return get_item(system.gateway, caller, run_id)
 
 
 def _softens_anothers(item: Item, caller: User, verdict: Verdict) -> bool:
@@ -187,7 +187,7 @@ def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> li
 def read_reviews(
     access: Access, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
-    """Return the selected verdicts, newest first. A note is shown only to those who may read its run."""
+    """Return the selected verdicts, newest first. A note is as secret as its run."""
     readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller)))
     rows = queries.read_reviews(connection, which, readable)
     notes = _notes(connection, caller.tenant, queries.reviewed_runs(which)) if rows else {}

@@ -139,7 +139,7 @@ class SiemExporter:
         return False
 
     async def _send_reduced(self, record: JsonObject) -> bool:
-        """Resend a refused record with ever less content. Return True if even its envelope is refused."""
+        """Resend a refused record with less content. Return True if even its envelope fails."""
         while less := reduced(record, "refused"):
             record = less
             with suppress(BatchRejected):

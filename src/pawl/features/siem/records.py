@@ -63,7 +63,7 @@ _NAMES = {
     "siem": ("destination",),
     "siem.refused": ("stream",),
 }
-"""The text fields that are safe to send, by event type or its prefix. All other text is left out."""
+"""The text fields that are safe to send, by event type or its prefix. Other text is left out."""
 
 
 def tenants_of(destination: Siem) -> Tenants:

@@ -134,7 +134,7 @@ async def _close_cleanly(tls: TLSStream, tcp: SocketStream) -> None:
 
 
 async def _read_to_the_end(stream: ByteStream) -> None:
-    """Discard what the peer sends until it closes. Raises `BrokenResourceError` if it resets instead."""
+    """Discard what the peer sends until it closes. A reset raises `BrokenResourceError`."""
     async for _ in stream:
         pass
 

@@ -1,4 +1,4 @@
-"""Pairing the journal's start and end events into timed activities, of which spans and metrics are made.
+"""Pairing the journal's start and end events into timed activities, for spans and metrics.
 
 Only what is still open is held in memory, for a bounded number of runs. Any other run, as after a restart, is read
 again from the journal.
@@ -128,7 +128,7 @@ class ActivityTracker:
 
     def __init__(self, database: Database, *, with_content: bool = False) -> None:
         self._database, self._with_content = database, with_content
-        self._runs: OrderedDict[str, _OpenRun] = OrderedDict()
+        self._runs: OrderedDict[str, _TrackedRun] = OrderedDict()
 
     def follow(self, entries: Iterable[Entry]) -> list[RunActivity]:
         """Return the activities that these events end. Pass every `FOLLOWED` event in order; a batch may repeat."""
@@ -146,8 +146,8 @@ class ActivityTracker:
                 self._runs.popitem(last=False)
         return activities
 
-    def _as_before(self, entry: Entry) -> "_OpenRun | None":
-        """Rebuild a run's state from just before an event. Return None if the run has been erased."""
+    def _as_before(self, entry: Entry) -> "_TrackedRun | None":
+        """Rebuild a run's state from just before an event, or return None if it is erased."""
         if entry.seq == 1:
             return self._open(entry)
         earlier = replace(FOLLOWED, stream=entry.stream, before_seq=entry.seq)
@@ -158,9 +158,9 @@ class ActivityTracker:
                     list(run.take(each, event))
         return run
 
-    def _open(self, first: Entry) -> "_OpenRun | None":
+    def _open(self, first: Entry) -> "_TrackedRun | None":
         created = _read(first)
-        return _OpenRun(first, created, self._with_content) if isinstance(created, e.RunCreated) else None
+        return _TrackedRun(first, created, self._with_content) if isinstance(created, e.RunCreated) else None
 
 
 def _read(entry: Entry) -> e.Event | None:
@@ -183,7 +183,7 @@ class _Wait(NamedTuple):
     approval: str
 
 
-class _OpenRun:
+class _TrackedRun:
     """The activities of one run that have begun and not ended."""
 
     def __init__(self, first: Entry, created: e.RunCreated, with_content: bool) -> None:

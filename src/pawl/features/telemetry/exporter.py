@@ -59,7 +59,7 @@ class SpanExporter:
         self._http = HttpSender.configured(tls, otlp.network, otlp.timeout, _MAX_ANSWER_BYTES)
         self._size = BATCH
         self._packing = threading.Lock()
-        """The lock on encoding. A cancelled task's thread goes on, and must not overlap the last flush."""
+        """The lock that keeps a cancelled task's thread from encoding during the last flush."""
 
     async def catch_up(self) -> None:
         """Send the spans of all new events. After a `PawlError`, the next call resumes at the same place."""
@@ -72,7 +72,7 @@ class SpanExporter:
         self._size = BATCH
 
     async def _deliver(self, encoded: _EncodedBatch) -> bool:
-        """Send a batch. Return False if it was too large, and has to be encoded again in smaller parts."""
+        """Send a batch. Return False if it was too large, and has to be split."""
         from pawl.features.telemetry.otlp import count_rejected
 
         try:

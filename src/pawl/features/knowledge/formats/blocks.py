@@ -32,7 +32,7 @@ class Block(NamedTuple):
 
 
 class BlockBuilder:
-    """Collects a document's headings and text into blocks. A heading without text becomes text itself."""
+    """Collects a document's headings and text into blocks. A lone heading becomes text."""
 
     def __init__(self) -> None:
         self._blocks: list[Block] = []
@@ -80,7 +80,7 @@ class Cell:
 
 
 Row: TypeAlias = Sequence[Cell]
-"""A table row, with one entry for each column. A merged cell is one object in all places it covers."""
+"""A table row, with one entry for each column. A merged cell is one object, repeated."""
 
 
 class CellBudget:

@@ -118,7 +118,7 @@ def _span(element: Any, group: str, name: str) -> int:
 
 
 def _within(parent: Any, *names: str) -> Iterator[Any]:
-    """Yield the outermost elements with these tags. python-docx's lists omit those in content controls."""
+    """Yield the outermost elements with these tags. python-docx omits those in content controls."""
     for child in parent:
         if child.tag in [_W + name for name in names]:
             yield child
@@ -127,7 +127,7 @@ def _within(parent: Any, *names: str) -> Iterator[Any]:
 
 
 def _words(element: Any) -> str:
-    """Return an element's text, with the tracked insertions and text boxes that python-docx omits."""
+    """Return an element's text. python-docx would omit tracked insertions and text boxes."""
     return "".join(each.text or "" if each.tag == f"{_W}t" else _MARKS.get(each.tag, "") for each in element.iter())
 
 

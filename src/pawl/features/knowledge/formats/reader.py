@@ -14,7 +14,7 @@ MAX_SECONDS = 120.0
 
 
 def read(name: str, content: bytes) -> list[Block]:
-    """Return a file's text as blocks, or raise `Unreadable`. A page without text gives an empty block."""
+    """Return a file's text as blocks, or raise `Unreadable`. A blank page gives an empty block."""
     suffix = PurePath(name).suffix.lower()
     if suffix not in SUFFIXES:
         raise Unreadable("This kind of file cannot be read. Save it as Markdown, text, HTML, PDF or DOCX.")
@@ -32,7 +32,7 @@ def read(name: str, content: bytes) -> list[Block]:
 
 
 def _read_in_subprocess(suffix: str, content: bytes) -> list[Block]:
-    """Read a PDF or DOCX file in a subprocess, since a small one can take unlimited time and memory."""
+    """Read a PDF or DOCX file in a subprocess, since it can take unlimited time and memory."""
     command = (sys.executable, "-P", "-m", "pawl.features.knowledge.formats.pdf_docx", suffix)
     try:
         done = subprocess.run(command, input=content, capture_output=True, timeout=MAX_SECONDS)

@@ -12,19 +12,8 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from pawl.domain.text import decode
-from pawl.features.knowledge.formats.blocks import (
-    MAX_CHARS,
-    MAX_SPAN,
-    TOO_LONG,
-    Block,
-    BlockBuilder,
-    Cell,
-    CellBudget,
-    Row,
-    Unreadable,
-    lay_out,
-    lines_of,
-)
+from pawl.features.knowledge.formats import blocks
+from pawl.features.knowledge.formats.blocks import Block, BlockBuilder, Cell, CellBudget, Row, Unreadable
 
 _MAX_TAGS = 300_000
 _MAX_WRAPPERS = 8
@@ -47,8 +36,8 @@ def read_text(suffix: str, content: bytes) -> list[Block]:
     text = _decoded(content, is_html).replace("\r\n", "\n").replace("\r", "\n")
     if is_html:
         _read_html(text, outline, CellBudget())
-    elif len(text) > MAX_CHARS:
-        raise Unreadable(TOO_LONG)
+    elif len(text) > blocks.MAX_CHARS:
+        raise Unreadable(blocks.TOO_LONG)
     elif suffix in (".md", ".markdown"):
         _read_markdown(_FRONT_MATTER.sub("", text), outline)
     else:
@@ -70,7 +59,7 @@ def _decoded(content: bytes, is_html: bool) -> str:
 
 
 def _legacy(content: bytes, is_html: bool) -> str | None:
-    """Decode a file in the charset that its HTML declares, or else as GB18030. Return None on failure.
+    """Decode a file in the charset that its HTML declares, or as GB18030. None on failure.
 
     A charset detector would refuse or misread short texts that this reads correctly.
     """
@@ -93,7 +82,7 @@ def _read_markdown(text: str, outline: BlockBuilder) -> None:
         elif node.type == "table":
             rows = (row.children for row in node.walk() if row.type == "tr")
             cells = [[Cell(_words(cell), is_header=cell.type == "th") for cell in row] for row in rows]
-            outline.paragraphs(lines_of(cells))
+            outline.paragraphs(blocks.lines_of(cells))
         elif node.type == "html_block":
             _read_html(node.content, outline, budget)
         elif node.map and node.type != "hr":
@@ -127,7 +116,7 @@ def _read_html(text: str, outline: BlockBuilder, budget: CellBudget) -> None:
             outline.text(node.get_text().replace("\0", "\n"))
         elif node.name == "table" and node.tr and not node.find(("table", "h1", "h2", "h3")):  # else it is for layout
             outline.text(_inner(node.caption, " ") if node.caption else "")
-            outline.paragraphs(lines_of(_html_rows(node, budget)))
+            outline.paragraphs(blocks.lines_of(_html_rows(node, budget)))
         else:
             if _BREAKING.fullmatch(node.name):
                 ahead.append(None)
@@ -138,7 +127,7 @@ def _html_rows(table: Tag, budget: CellBudget) -> list[Row]:
     """Lay out each of a table's sections by itself, since a cell spans no rows beyond its own."""
     rows: list[Row] = []
     for _, section in groupby(table.find_all("tr"), lambda row: id(_section_of(row))):
-        rows += lay_out((map(_html_cell, row.find_all(("th", "td"))) for row in section), budget)
+        rows += blocks.lay_out((map(_html_cell, row.find_all(("th", "td"))) for row in section), budget)
     return rows
 
 
@@ -154,7 +143,7 @@ def _html_cell(tag: Tag) -> tuple[Cell, int, int]:
 
     section = _section_of(tag)
     cell = Cell(_inner(tag, " "), is_header=tag.name == "th" or (section is not None and section.name == "thead"))
-    return cell, min(span("colspan") or 1, MAX_SPAN), span("rowspan") or _MAX_TAGS  # 0 means all that follow
+    return cell, min(span("colspan") or 1, blocks.MAX_SPAN), span("rowspan") or _MAX_TAGS  # 0 means all that follow
 
 
 def _inner(tag: Tag, between: str = "") -> str:
