@@ -47,6 +47,44 @@ def _read_pdf(content: bytes, outline: BlockBuilder) -> None:
         outline.text(_WRAPPED_HAN.sub("", text), number)
 
 
+def with_columns(text: str, layout: str) -> str:
+    """Write each table row in a page's `text` as `| a | | c |`, so that an empty cell shifts no value.
+
+    `layout` is the same page with its words spaced as they are printed. Prose that is set in columns stays as it is,
+    because there a printed line is not a line of `text`.
+    """
+    lines = text.splitlines()
+    known = set(map(_without_spaces, lines))
+    printed = [list(_CELL.finditer(line)) for line in layout.splitlines() if line.strip()]
+    marked: dict[str, deque[str]] = defaultdict(deque)
+    for is_table, rows in groupby(printed, lambda row: len(row) > 1 and _without_spaces(row[0].string) in known):
+        for row, values in _in_columns(list(rows)) if is_table else ():
+            marked[_without_spaces(row[0].string)].append(f"| {' | '.join(values)} |")
+    return "\n".join(waiting.popleft() if (waiting := marked.get(_without_spaces(line))) else line for line in lines)
+
+
+def _in_columns(rows: Sequence[Cells]) -> Iterator[tuple[Cells, list[str]]]:
+    """Yield each row with one value for each column, or nothing if the first row does not match the columns."""
+    starts: list[int] = []
+    end = -_GAP
+    for left, right in sorted(cell.span() for row in rows for cell in row):
+        if left - end >= _GAP:
+            starts.append(left)
+        end = max(end, right)
+    has_empty_corner = len(starts) > 1 and rows[0][0].start() >= starts[1]
+    if len(rows) < 2 or len(starts) != len(rows[0]) + has_empty_corner:
+        return
+    for row in rows:
+        columns: list[list[str]] = [[] for _ in starts]
+        for cell in row:
+            columns[bisect(starts, cell.start()) - 1].append(cell[0])
+        yield row, [" ".join(words) for words in columns]
+
+
+def _without_spaces(line: str) -> str:
+    return "".join(line.split())
+
+
 def _read_docx(content: bytes, outline: BlockBuilder) -> None:
     import docx
     from docx.text.paragraph import Paragraph
@@ -155,41 +193,3 @@ if __name__ == "__main__":
     with suppress(ValueError, OSError):  # there is a lower limit already
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     json.dump(_answer(sys.argv[1], sys.stdin.buffer.read()), sys.stdout)
-
-
-def with_columns(text: str, layout: str) -> str:
-    """Write each table row in a page's `text` as `| a | | c |`, so that an empty cell shifts no value.
-
-    `layout` is the same page with its words spaced as they are printed. Prose that is set in columns stays as it is,
-    because there a printed line is not a line of `text`.
-    """
-    lines = text.splitlines()
-    known = set(map(_without_spaces, lines))
-    printed = [list(_CELL.finditer(line)) for line in layout.splitlines() if line.strip()]
-    marked: dict[str, deque[str]] = defaultdict(deque)
-    for is_table, rows in groupby(printed, lambda row: len(row) > 1 and _without_spaces(row[0].string) in known):
-        for row, values in _in_columns(list(rows)) if is_table else ():
-            marked[_without_spaces(row[0].string)].append(f"| {' | '.join(values)} |")
-    return "\n".join(waiting.popleft() if (waiting := marked.get(_without_spaces(line))) else line for line in lines)
-
-
-def _in_columns(rows: Sequence[Cells]) -> Iterator[tuple[Cells, list[str]]]:
-    """Yield each row with one value for each column, or nothing if the first row does not match the columns."""
-    starts: list[int] = []
-    end = -_GAP
-    for left, right in sorted(cell.span() for row in rows for cell in row):
-        if left - end >= _GAP:
-            starts.append(left)
-        end = max(end, right)
-    has_empty_corner = len(starts) > 1 and rows[0][0].start() >= starts[1]
-    if len(rows) < 2 or len(starts) != len(rows[0]) + has_empty_corner:
-        return
-    for row in rows:
-        columns: list[list[str]] = [[] for _ in starts]
-        for cell in row:
-            columns[bisect(starts, cell.start()) - 1].append(cell[0])
-        yield row, [" ".join(words) for words in columns]
-
-
-def _without_spaces(line: str) -> str:
-    return "".join(line.split())
