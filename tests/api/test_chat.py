@@ -58,7 +58,7 @@ def test_errors_reach_the_sdk_as_its_own_exceptions_and_are_still_problem_docume
         ),
         (
             openai.BadRequestError,
-            "unsupported_parameter",
+            "no_user_message",
             "never the client's",
             {"messages": messages(TASK, "", TOOL_RESULT), "tools": [TOOL]},
         ),

@@ -104,7 +104,7 @@ def test_init_writes_a_workspace_that_checks_clean_and_will_not_overwrite_it(tmp
     assert (tmp_path / ".pawl/schemas/tool.json").is_file()
     assert "already a workspace" in pawl(tmp_path, "init", "--small", exits=1).stderr
     error = pawl_json(tmp_path, "init", "--small", exits=1)
-    assert (error["code"], "already a workspace" in error["error"]) == ("workspace_not_empty", True)
+    assert (error["code"], "already a workspace" in error["error"]) == ("file_exists", True)
 
 
 def test_check_lists_faults_and_serve_refuses_them(sqlite_bench):
