@@ -47,8 +47,8 @@ def test_nothing_crosses_tenants_or_reaches_other_roles(bench, ask):
     run = logs.approved_run(bench)
     outsider, operator = bench.key("root", "admin", tenant="acme"), bench.key("olga", "operator")
     theirs = [f"evidence/{run}", *(f"proofs/inclusion?stream={stream}&seq=1" for stream in (run, "admin:default"))]
-    for path in theirs:
-        assert refusal(ask("GET", path, outsider)) == (404, "event_not_found")
+    for path, code in zip(theirs, ("event_not_found", "event_not_found", "id_not_found"), strict=True):
+        assert refusal(ask("GET", path, outsider)) == (404, code)
     export = ask("GET", "export", outsider).text
     assert [json.loads(line)["record"] for line in export.splitlines()] == ["export", "event", "event"]
     assert "default" not in export
