@@ -9,6 +9,7 @@ from pawl.audit.chain import Entry, entry_hash, payload_hash
 from pawl.audit.file_check import check_file
 from pawl.audit.journal import read_entries
 from pawl.audit.merkle import Frontier
+from pawl.audit.projections import delete_approvals
 from pawl.audit.sealer import MerkleTree
 from pawl.audit.verification import Claim
 from pawl.domain.events import RunErased
@@ -93,9 +94,9 @@ def erase(bench, run_id, short_by=0):
         sa.update(tables.events)
         .where(events.stream == run_id, events.seq <= last)
         .values(salt=None, payload=None, tool=None, decision=None),
-        sa.delete(tables.approvals).where(tables.approvals.c.run_id == run_id),
         sa.delete(tables.runs).where(tables.runs.c.id == run_id),
     )
+    system.database.write(lambda writing: delete_approvals(writing.connection, run_id))
     return last
 
 

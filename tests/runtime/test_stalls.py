@@ -67,7 +67,7 @@ def test_the_transactions_that_a_frozen_process_has_queued_for_a_lock_end_with_t
 
 
 def test_chores_that_fail_are_begun_again_and_the_worker_goes_on(bench, monkeypatch):
-    monkeypatch.setattr("pawl.runtime.cluster.worker.REST_SECONDS", 0.01)
+    monkeypatch.setattr("pawl.runtime.cluster.worker.RETRY_DELAY_SECONDS", 0.01)
     begun = []
 
     async def chore(system):

@@ -19,7 +19,7 @@ OUTLIVES_ITS_RUN = {
     "total_entries": "Erasing a run must not lift a limit. A row holds a keyed digest and an amount.",
     "reviews": "A verdict is an auditor's act, and a copy of a permanent event. Its note goes with the run.",
 }
-WALKS_EVERY_TABLE = {"storage/catalog.py", "storage/columns.py", "storage/copying.py", "features/admin/migration.py"}
+WALKS_EVERY_TABLE = {"storage/catalog.py", "storage/archive.py", "features/admin/migration.py"}
 
 
 def source_files():
