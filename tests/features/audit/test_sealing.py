@@ -216,10 +216,10 @@ def test_the_background_sealer_outlasts_a_lost_database_and_a_stuck_witness(sqli
     bench.settings["audit"] = {"checkpoint_every": "10ms"}
     failures, released, real = [Unavailable("down")] * 2, threading.Event(), sealer.seal_batch
 
-    def flaky(transaction, draft):
+    def flaky(transaction, batch):
         if failures:
             raise failures.pop()
-        return real(transaction, draft)
+        return real(transaction, batch)
 
     monkeypatch.setattr(sealer, "seal_batch", flaky)
     monkeypatch.setattr(sealing.Witnesses, "publish", lambda *_: released.wait(60))
