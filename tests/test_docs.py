@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from pawl.workspace.agents import Agent
 from pawl.workspace.rules import PolicyFile
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 from tests.support.model_server import ModelServer, call, say
 from tests.support.ports import free_port
 from tests.support.processes import PAWL, Served, environment, pawl
@@ -124,6 +124,6 @@ def test_the_readme_links_to_every_page():
 def test_definitions_are_sound(page):
     for text in blocks(page, "yaml"):
         value = YAML(typ="safe").load(re.sub(r'(?<=")\$\{\w+\}|(?<=url: )\$\{\w+\}', "http://127.0.0.1", text))
-        for key, kind in {"rules": PolicyFile, "effect": Tool, "instructions": Agent}.items():
+        for key, kind in {"rules": PolicyFile, "effect": tool_model(), "instructions": Agent}.items():
             if key in value:
                 kind.model_validate(value)
