@@ -96,7 +96,7 @@ class ToolKind(Definition):
     @classmethod
     def offline(cls, section: Json) -> Json:
         """Return a written section without addresses and credentials, or None if policy needs nothing of it."""
-        return section
+        return None if cls.credential_keys else section
 
     # Toolsets: one file that stands for several tools.
 

@@ -6,7 +6,6 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pawl.domain.values import Json
 from pawl.workspace.authentication import RESERVED_HEADER, Authenticated
 from pawl.workspace.fields import FieldError, OneOrMany, Strings, Upper, Url
 from pawl.workspace.sections.network import HEADER_NAME
@@ -73,10 +72,6 @@ class Http(Authenticated):
     Location, Operation-Location, Link, X-Total-Count, X-Next-Page, Content-Range, Retry-After,
     Warning, ETag and an effect's ids, such as X-Job-Id. A default header is left out if it alone
     would taint the run, or if the tool has `result.mask` and there is a body."""
-
-    @classmethod
-    def offline(cls, section: Json) -> Json:
-        return None
 
     @property
     def hidden_in_errors(self) -> set[str]:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer
 
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.values import JsonObject
 from pawl.workspace.documents import ConfigError, Source
 from pawl.workspace.files import Files
 from pawl.workspace.functions import FunctionError, ToolFunction
@@ -31,10 +31,6 @@ class Python(ToolKind):
         parse = AfterValidator(lambda reference: cls(reference=reference))
         write = PlainSerializer(lambda config: config.reference)
         return Annotated[Annotated[str, parse, write] | None, Field(description=_HELP)]
-
-    @classmethod
-    def offline(cls, section: Json) -> Json:
-        return None
 
     @property
     def function(self) -> ToolFunction:

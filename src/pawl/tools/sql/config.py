@@ -56,10 +56,6 @@ class Sql(DatabaseKind):
     """The most rows that a read may have. One with more fails, so that part of a list is never
     taken for the whole."""
 
-    @classmethod
-    def offline(cls, section: Json) -> Json:
-        return None
-
     def check(self, tool: Tool) -> None:
         used = SQL_PARAMETER.findall(self.statement)
         tool.require_parameters(used, "sql", "statement")
