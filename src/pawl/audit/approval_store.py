@@ -37,7 +37,7 @@ class Participant:
 
     voter: Voter
     covering: Sequence[tuple[Voter, Collection[Classification]]] = ()
-    """The absent people for whom this person substitutes, each with this person's clearance."""
+    """The absent people for whom this person substitutes, each with the classes that their roles are cleared for."""
 
 
 @dataclass(frozen=True)

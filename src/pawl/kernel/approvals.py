@@ -78,7 +78,7 @@ def approval_needed(
     needs = with_resolved_routes(merge_requirements(approval.requirements, needs), tx.resolve_route)
     is_outdated = has_new_facts(approval, terms.readings)
     changed = not same_json(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
-    used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks renewed
+    used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks again
     revised = changed or used_up or is_outdated
     voters = [] if revised else [as_recorded(tx.refresh_voter(voter), needs) for voter in approval.approvers]
     if not (unmet := approval.unmet(needs, voters)):
