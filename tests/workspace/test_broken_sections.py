@@ -3,11 +3,17 @@
 import json
 
 import pytest
+from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 from pawl.cli.main import app
 from pawl.domain.users import User
+from pawl.features.admin.backup import make_backup
+from pawl.features.audit.evidence import export_journal
+from pawl.features.audit.sealing import rotate_key
+from pawl.features.audit.verification import verify_journal
 from pawl.features.review.config import ReviewSettings
+from pawl.gateway.identity.callers import local_user
 from pawl.runtime.system import System
 from pawl.workspace.loader import load_settings
 from pawl.workspace.model import WorkspaceError
@@ -82,6 +88,27 @@ def test_runs_are_stopped_and_keys_revoked_with_every_section_broken(sqlite_benc
     assert (switch["runs"], pawl_json(root, "runs", other)["status"]) == (1, "killed")
     assert pawl_json(root, "resume", switch["id"])["lifted_at"]
     assert pawl_json(root, "keys", "revoke", key)["revoked_at"]
+
+
+def test_a_shell_without_a_witness_credential_backs_up_exports_and_rotates_but_cannot_verify(sqlite_bench, tmp_path):
+    bench = sqlite_bench
+    bench.run(say("Hello."))
+    bench.stop()
+    bench.settings["audit"] = {"witnesses": ["${UNSET_IN_TESTS}"]}
+    backup, export = tmp_path / "nightly.backup", tmp_path / "export.jsonl"
+
+    with System(bench.write()) as system, capture_logs() as logs:
+        admin = local_user(system.gateway)
+        make_backup(system, backup)
+        export.write_bytes(b"".join(export_journal(system, admin)))
+        keys = rotate_key(system, admin)
+        with pytest.raises(WorkspaceError, match="UNSET_IN_TESTS is not set"):
+            verify_journal(system, admin)
+
+    assert backup.exists()
+    assert b"backup.made" in export.read_bytes()
+    assert keys.current != keys.first
+    assert [each["event"] for each in logs].count("no witness was given a checkpoint") == 3
 
 
 def test_a_missing_variable_breaks_only_the_key_that_needs_it(tmp_path):

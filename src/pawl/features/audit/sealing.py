@@ -28,6 +28,7 @@ from pawl.runtime.signing_key import cluster_signer, keyring, signer
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
+from pawl.workspace.model import WorkspaceError
 from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
@@ -46,10 +47,21 @@ def witnesses(settings: Settings, root: Path) -> Witnesses:
     return Witnesses(root, settings.of(AuditSettings).audit.witnesses)
 
 
+def _publish(system: System, checkpoints: list[Checkpoint]) -> None:
+    """Give checkpoints to the witnesses. A broken `audit` section is only logged, like a witness that is down.
+
+    The caller has already recorded its backup, export or new key, and must not fail after that.
+    """
+    try:
+        witnesses(system.settings, system.root).publish(checkpoints)
+    except WorkspaceError as error:
+        log.warning("no witness was given a checkpoint", error=str(error))
+
+
 def seal(system: System) -> dict[str, Checkpoint]:
     """Seal every tenant's log, and return the checkpoints. A damaged log raises after the others."""
     latest, failures = _seal_all(system.gateway)
-    witnesses(system.settings, system.root).publish(list(latest.values()))
+    _publish(system, list(latest.values()))
     if failures:
         raise failures[0]
     return latest
@@ -80,7 +92,7 @@ def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Ch
             if (checkpoint := MerkleTree(connection, tenant).latest_checkpoint()) is None:
                 raise NotFound(f"The tenant '{tenant}' has no events yet. Check its name.", code="tenant_not_found")
             if not erasing.exists(connection):
-                witnesses(system.settings, system.root).publish([checkpoint])
+                _publish(system, [checkpoint])
                 yield connection, checkpoint
                 return
     raise Unavailable(
@@ -122,7 +134,7 @@ def rotate_key(system: System, caller: User, output: Path | None = None) -> Publ
     successor = keyring(system.gateway).rotate(
         stamp(system.journal.clock()), lambda endorsement: system.database.write(partial(record, endorsement))
     )
-    witnesses(system.settings, system.root).publish(seal_or_log(system.gateway))
+    _publish(system, seal_or_log(system.gateway))
     return _public(successor)
 
 
