@@ -1,4 +1,4 @@
-"""Who may come in: API keys, users of the identity provider, sign-in to the console, quotas and the access review."""
+"""Access control: API keys, identity provider users, sign-in to the console, quotas and the access review."""
 
 from pawl.registry import Feature
 

@@ -61,7 +61,7 @@ class Credential(Frozen):
     last_used_at: datetime | None
     """When the credential was last presented, to within five minutes.
 
-    For a shell, the time of its last recorded act.
+    For CLI use without a key, the time of the person's last recorded action.
     """
 
 
@@ -71,7 +71,7 @@ class HeldRole(Frozen):
     last_used_at: datetime | None
     """When a credential that gives the role was last presented."""
     last_exercised_at: datetime | None
-    """When the journal last recorded the person doing something that takes the role."""
+    """When the journal last recorded the person doing something that requires the role."""
 
 
 class Holder(Frozen):
@@ -171,7 +171,7 @@ def _latest(moments: Iterable[datetime | None]) -> datetime | None:
 
 
 def last_exercised(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> dict[str, dict[str, datetime]]:
-    """Return when each actor last did something that takes a role, by actor and then by role."""
+    """Return when each actor last did something that requires a role, by actor and then by role."""
     last: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
     acts = (
         *_privileged_acts(connection, tenant),
@@ -189,7 +189,7 @@ def _privileged_acts(connection: sa.Connection, tenant: str) -> Iterator[tuple[s
 
 
 def _proposal_decisions(connection: sa.Connection) -> Iterator[tuple[str, str, str]]:
-    """Yield each decision on someone else's proposal, as a use of the role that four-eyes required at the time."""
+    """Yield each decision on another user's proposed change, as a use of the role that reviewers then needed."""
     role = None
     for row in EventQuery(DEFAULT_TENANT, [EditionAccepted.type, EditionDeclined.type]).entries(connection):
         decision = json.loads(row.payload or "")

@@ -45,11 +45,11 @@ class ProviderChange(Body):
 
 class NewLink(Body):
     account: str
-    """One of a user's `waiting_accounts`."""
+    """The identity provider account to link: one of a user's `waiting_accounts`."""
     user: str
     """The user that the account will sign in as."""
     reason: str
-    """How the caller knows that this is right, for the audit log."""
+    """How the admin verified that the account belongs to this user, for the audit log."""
 
 
 @keys_router.post("", status_code=201)
@@ -88,7 +88,7 @@ def list_users(
 def block_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserView:
     """Refuse a user's OIDC tokens.
 
-    The roles that those granted stop counting at once. API keys are revoked separately.
+    The roles that the tokens granted stop counting at once. API keys are revoked separately.
     """
     return service.block_user(gateway, caller, body.user)
 
@@ -101,7 +101,7 @@ def unblock_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserVi
 
 @users_router.post("/users/link", responses=documented(404))
 def link_account(gateway: GatewayDep, caller: Caller, body: NewLink) -> AccountLink:
-    """Link a waiting account of the identity provider to a user. The account gets that user's runs and memory."""
+    """Link an identity provider account, refused because its name was taken, to a user and their runs and memory."""
     return service.link_account(gateway, caller, body.account, body.user, body.reason)
 
 

@@ -144,7 +144,7 @@ def list_users(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 50) ->
 def block(ctx: CommandContext, user: Annotated[str, Argument(help="The user's name.")]) -> None:
     """Refuse a user's OIDC tokens.
 
-    The roles that those granted stop counting at once, but the user's API keys still work.
+    The roles that the tokens granted stop counting at once, but the user's API keys still work.
     """
     from pawl.features.access.service import block_user
 
@@ -170,8 +170,8 @@ def link_user(
 ) -> None:
     """Link an account of the identity provider to a user. The account gets that user's runs and memory.
 
-    An account waits for this when another account already has its name. For someone who was given a
-    leaver's name, choose a new name.
+    An account is refused until it is linked if another account already has its name. For someone who was given a former
+    employee's name, choose a new name.
     """
     from pawl.features.access.service import link_account
 

@@ -156,7 +156,7 @@ class UserView(Frozen):
     roles_until: datetime
     blocked_at: datetime | None
     waiting_accounts: list[str] = []
-    """Other accounts at the provider that came with this name. They are refused until an admin links them."""
+    """Other provider accounts that tried to sign in with this name. They are refused until an admin links them."""
 
 
 class AccountLink(Frozen):
@@ -174,7 +174,7 @@ def list_users(
 
 
 def link_account(gateway: Gateway, caller: User, account: str, user_id: str, reason: str) -> AccountLink:
-    """Link a refused account at the identity provider to a user: the one whose name it came with, or another."""
+    """Link an identity provider account, refused because its name was taken, to that name's user or another."""
     gateway.access.require(caller, "manage keys")
     name, tenant, reason = person_id(user_id), caller.tenant, inputs.text("reason", reason, required=True)
 

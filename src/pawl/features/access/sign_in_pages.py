@@ -74,7 +74,7 @@ def with_key(ctx: PublicPageDep, key: FormText = "", back: Annotated[str, Form(a
 
 @router.api_route("/sign-in/link", methods=["GET", "HEAD"])
 def with_link(ctx: PublicPageDep, secret: str = "") -> Response:
-    """Sign in with a one-time link. A link checker or a browser that fetches ahead does not use the link up."""
+    """Sign in with a one-time link. A link checker or a browser's prefetch does not use the link up."""
     if ctx.request.method == "HEAD":
         return Response()
     if "prefetch" in ctx.request.headers.get("sec-purpose", ""):
@@ -131,8 +131,7 @@ def sign_out(ctx: PageDep) -> Response:
 def _start_session(ctx: PublicPageContext, secret: str, back: str) -> Response:
     """Set the session's cookie, and redirect to the page that was asked for.
 
-    Over plain HTTP a browser drops the cookie silently, so it is first sent to a page that can say
-    so.
+    Over plain HTTP a browser drops the cookie silently, so the redirect goes first to a page that can report that.
     """
     request, address = ctx.request, within_console(back)
     if request.scope["scheme"] == "http" and not cookies.is_local(request):
@@ -143,7 +142,7 @@ def _start_session(ctx: PublicPageContext, secret: str, back: str) -> Response:
 
 
 def _redirect_uri(ctx: PublicPageContext) -> str:
-    """Return the provider's way back to Pawl. It never comes from the Host header, which the sender chooses."""
+    """Return the OIDC redirect URI. It never comes from the Host header, which the sender controls."""
     if not (url := ctx.settings.console.url):
         raise Unauthenticated(
             "Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml.",

@@ -38,7 +38,7 @@ class Backup(Frozen):
     keys: list[str]
     """The names of the keys that the file holds unencrypted."""
     recorded: bool = True
-    """False if the database took no write, so that its audit log does not show this backup."""
+    """False if the database refused writes, so that its audit log does not show this backup."""
 
 
 def back_up(root: Path, path: Path) -> Backup:
@@ -60,9 +60,9 @@ def back_up(root: Path, path: Path) -> Backup:
 
 
 def make_backup(system: System, path: Path) -> Backup:
-    """Write one consistent view of the database, with the keys that are not kept outside. A server may work meanwhile.
+    """Write a consistent snapshot of the database, with the keys not stored externally. A server may keep running.
 
-    A database that takes no writes is backed up all the same, as that is when a backup is needed most.
+    A database that refuses writes is still backed up, as that is when a backup is needed most.
     """
     _check_destination(path)
     backup_id = new_id("bak")

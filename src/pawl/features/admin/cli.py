@@ -249,8 +249,7 @@ def restore(
 def migrate(ctx: CommandContext, to: Annotated[str | None, Option(metavar="URL", help=_TO)] = None) -> None:
     """Bring the database's tables up to date, or move to PostgreSQL.
 
-    A move happens whole or not at all. It is refused while the SQLite database is in use, or if the
-    destination holds a journal.
+    A move is atomic. It is refused while the SQLite database is in use, or if the destination already has a journal.
     """
     from pawl.cli.logs import configure_logs
     from pawl.features.admin.migration import move_to_postgres, upgrade_schema

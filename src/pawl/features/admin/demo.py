@@ -1,4 +1,4 @@
-"""`pawl demo`, which runs two tasks on a real model, with a real database and the same gate as any other run."""
+"""`pawl demo`, which runs two tasks with a real model, a real database and the same policy checks as any run."""
 
 import asyncio
 import os
@@ -95,7 +95,7 @@ class _Demo:
                 await self._watch(self._start(task), partial(self._approve, why), runner.take_over)
 
     async def attended(self, port: int) -> None:
-        """Run the demo with the console open, until a signal comes."""
+        """Run the demo while serving the console, until the process receives a signal."""
         from pawl.api.server import answering
 
         async with serving(self._system) as dispatcher:
@@ -137,7 +137,7 @@ class _Demo:
     ) -> None:
         """Print a run's events until it ends, calling `ask` for each approval.
 
-        `advance` moves it on if no server does.
+        `advance` executes the run's next steps when no server is running.
         """
         system, user = self._system, self._user
         async with aclosing(follow(system, lambda: user, run_id)) as feed:

@@ -112,7 +112,7 @@ def _probe_issuer(workspace: Workspace) -> Diagnosis:
 
 
 async def _probe_tools(workspace: Workspace) -> list[Diagnosis]:
-    """Let each kind of tool probe its own."""
+    """Probe the workspace's tools, each through the backend for its kind, and return the results."""
     resources, probes = Resources(workspace.root, _connections(workspace)), []
     try:
         for kind in tool_kinds():
@@ -124,7 +124,7 @@ async def _probe_tools(workspace: Workspace) -> list[Diagnosis]:
 
 
 async def _probe_servers(workspace: Workspace) -> list[Diagnosis]:
-    """Ask each MCP server for its tools, and compare those with the pins. Nothing is pinned or recorded."""
+    """Compare each MCP server's tools with the definitions recorded as trusted, without recording anything."""
     listings: dict[str, Listing] = {}
     servers, pins = servers_of(workspace), stored_pins(workspace)
     mcp = McpBackend(Resources(workspace.root, _connections(workspace)), listings.__setitem__)

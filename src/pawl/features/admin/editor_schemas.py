@@ -29,7 +29,7 @@ _FILES: dict[str, Any] = {
 
 class _AsWritten(GenerateJsonSchema):
     def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
-        """Describe a list of texts so that a single text is accepted too, as the loader accepts it."""
+        """Return a list's JSON Schema, extended to accept a single string as the YAML loader does."""
         many = super().tuple_schema(schema)
         return {"anyOf": [many, many["items"]]} if many.get("items", {}).get("type") == "string" else many
 

@@ -18,5 +18,5 @@ class DatabaseMoved(AdminEvent):
     move: str
     size: int
     root: str | None
-    """The root hash of the checkpoint, of `size` events, that was verified after the move. An empty log has none."""
+    """The Merkle root over the `size` events that were verified after the move. An empty log has none."""
     by: str

@@ -30,13 +30,13 @@ class KeyReport(Frozen):
 
 
 def examine_keys(gateway: Gateway) -> Iterator[KeyReport]:
-    """Sign with the signing key and open the vault's key, and report on each."""
+    """Test that the signing key can sign and that the vault's key can be read, and report on each."""
     yield _report("signing key", lambda: _examine_signing(gateway))
     yield _report("vault", lambda: _examine_vault(gateway))
 
 
 def move_keys(system: System, folder: Path | None = None) -> Iterator[KeyReport]:
-    """Move both keys to where pawl.yaml wants them. Each call takes the next step that is left."""
+    """Take the next step in moving the signing key and the vault's key to the stores that pawl.yaml names."""
     if is_taken(system.state, system.database):
         raise Conflict(
             "A server is running, and would go on looking for the keys where they were. Stop it first.",
@@ -92,7 +92,7 @@ def _whereabouts(store: KeyStore, transit_key: str | None) -> str:
 
 
 def _move_signing(system: System, folder: Path | None) -> str:
-    """Take the next step in moving the signing key. A move into or out of a transit server rotates the key."""
+    """Take the next step in moving the signing key. A move to or from a transit (remote key) server rotates it."""
     keyring = signing_key.keyring(system.gateway)
     store = keyring.store
     if not store.mounted:
@@ -150,7 +150,7 @@ def _move_vault(gateway: Gateway, folder: Path | None) -> str:
 
 
 def _opened(key_file: KeyFile, store: KeyStore) -> tuple[VaultKeys | None, str | None]:
-    """Return the vault keys in a store's file, and the name of the transit key that wraps them, if any."""
+    """Return the vault keys in a store's file, and the name of the remote (transit) key that encrypts them, if any."""
     try:
         content = store.read()
         return key_file.open(content), key_file.transit_key_of(content)

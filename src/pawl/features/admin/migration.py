@@ -53,7 +53,7 @@ class CompletedMove(Frozen):
     destination: str
     events: int
     checkpoints: list[Checkpoint]
-    """Each tenant's last checkpoint in SQLite, against which its log was verified in PostgreSQL."""
+    """Each tenant's last signed tree head in SQLite, against which its log was verified in PostgreSQL."""
     left_behind: Path
 
 
@@ -160,7 +160,7 @@ def _transaction_here(target: Database) -> Iterator[Transaction]:
 
 
 def _occupy(transaction: Transaction, destination: str) -> None:
-    """Keep servers and commands out of the destination until the transaction ends, and see that it is unused."""
+    """Lock servers and commands out of the destination until the transaction ends, and check that it is unused."""
     connection = transaction.connection
     if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(locks.LEASE.number()))):
         raise Conflict(

@@ -1,8 +1,8 @@
 """Restoring a backup.
 
-The world has not gone back with it. An approval in the backup may have been used, a key revoked and a refund paid
-since. So everything that could act on the old state is stopped in the same transaction that brings it back. The
-database that was there before may be in any state, and none of it is thrown away.
+A restore does not undo what has happened outside: since the backup, an approval may have been used, a key revoked and a
+refund paid. So everything that could act on the old state is stopped in the same transaction that restores it. The
+replaced database may be in any state, and all of it is kept.
 """
 
 import time
@@ -73,7 +73,7 @@ class Gap(Frozen):
     tenant: str
     restored: int
     lost_through: int
-    """The size of the newest checkpoint found. Events that no checkpoint covered are lost uncounted."""
+    """The log's size in the newest signed checkpoint found. Any later events are lost too, but cannot be counted."""
 
 
 class RestoreReport(Frozen):
@@ -82,15 +82,15 @@ class RestoreReport(Frozen):
     backup: str
     made_at: datetime
     switch: str
-    """The id of the switch that pauses everything until an operator lifts it."""
+    """The id of the kill switch that pauses all runs until an operator lifts it."""
     runs_held: int
     keys_revoked: int
     limits_closed: list[str]
-    """The rules whose totals are not known, until an operator enters what was spent since the backup."""
+    """The rules whose cumulative amounts are unknown, until an operator enters what was spent since the backup."""
     erasures: RepeatedErasures
     gaps: list[Gap]
     signing_key_retired: bool
-    """Whether a later checkpoint shows that the restored signing key had been replaced."""
+    """Whether a checkpoint signed after the backup shows that the restored signing key had been replaced."""
     replaced: Path | None
     """Where the database that was there before is kept."""
 
@@ -105,7 +105,7 @@ def restore(
     undo_erasures: bool = False,
     checkpoints: Sequence[Path] = (),
 ) -> RestoreReport:
-    """Replace the database with a backup. `checkpoints` are files from witnesses outside this machine."""
+    """Replace the database with a backup. `checkpoints` are files of signed tree heads kept off this machine."""
     load_settings(root).require("audit", "keys")
     held_outside = [Checkpoint.read(file) for file in checkpoints]
     with open_archive(path, state_folder(root)) as (archive, manifest):
@@ -143,7 +143,7 @@ class _Restore:
     held_outside: list[Checkpoint]
     replaced: Path | None
     vault_keys_instead: VaultKeys | None
-    """The vault keys to go on with, if the backup's are lost."""
+    """The vault keys to use in place of the backup's, if those are lost."""
 
     def run(self, transaction: Transaction) -> RestoreReport:
         connection, gateway = transaction.connection, self.system.gateway
@@ -255,7 +255,7 @@ def _limits(connection: sa.Connection) -> list[str]:
 
 
 def _hold(tx: RunTransaction) -> None:
-    """Pause a run in the kernel's name, so that only an operator can resume it, and void its approvals."""
+    """Pause a run as the system user, so that only an operator can resume it, and void its approvals."""
     tx.append(RunPaused(by="restore", reason=_HELD))
     for call in tx.run.calls_at("approval", "ready"):
         if call.approval and call.approval.status in ("pending", "approved"):
@@ -377,7 +377,7 @@ def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> VaultKeys
 
 
 def _adopt_key(keyring: Keyring, signing_key: str, undo: ExitStack) -> None:
-    """Use the backup's signing key, unless the current one descends from it and may have signed checkpoints."""
+    """Install the backup's signing key, unless the current key is its successor and may have signed the log since."""
     before = keyring.store.read()
     if not identity_in(before).descends_from(identity_in(signing_key)):
         write_atomically(keyring.path.with_name(new_id("replaced")), [before.encode()])

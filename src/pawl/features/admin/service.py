@@ -44,7 +44,7 @@ def init_workspace(
     example: str = "sales",
     use_name_model: bool = True,
 ) -> str:
-    """Write a starter workspace, and say which model it uses and why. The name model is on if it is installed."""
+    """Write a starter workspace, and say which model it uses and why. Name detection is enabled if installed."""
     if (root / SETTINGS_FILE).exists():
         raise Conflict(
             f"{root} is already a workspace. Edit its files, or choose another folder with --workspace.",
@@ -112,14 +112,14 @@ def check_workspace(root: Path) -> Workspace:
 
 
 def check_golden_sets(workspace: Workspace) -> list[ConfigError]:
-    """Return the errors in the workspace's golden sets. No server reads those files, so their errors stop none."""
+    """Return the errors in the workspace's evaluation sets. Servers do not read those files, so they still start."""
     faults: list[ConfigError] = []
     load_sets(workspace, faults)
     return sorted(set(faults))
 
 
 def with_stored_pins(workspace: Workspace) -> Workspace:
-    """Add the pinned tools of MCP servers to a workspace, with the warnings that follow from them."""
+    """Add the MCP tools whose definitions are recorded as trusted to a workspace, with any resulting warnings."""
     pins = stored_pins(workspace)
     if not pins:
         return workspace
@@ -130,7 +130,7 @@ def with_stored_pins(workspace: Workspace) -> Workspace:
 
 
 def stored_pins(workspace: Workspace) -> dict[str, list[Pin]]:
-    """Read the pins of MCP tools if a database exists. Checking files never creates one."""
+    """Read the MCP tool definitions recorded as trusted, if a database exists. No database is created."""
     if servers_of(workspace) and (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
         with suppress(PawlError), System(workspace.root) as system:
             return system.loaded.pins().by_server

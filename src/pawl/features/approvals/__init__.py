@@ -1,4 +1,4 @@
-"""Approvals: the inbox, votes on a call, and deputies who cover for an absent approver."""
+"""Approvals: the inbox, votes on a tool call, and deputies who vote for an absent approver."""
 
 from pawl.registry import Feature, Job
 

@@ -20,9 +20,9 @@ cover_router = APIRouter(prefix="/covers", tags=["Cover"])
 class Decision(Body):
     decision: Literal["approve", "reject"]
     revision: int | None = None
-    """The revision of the approval that the caller read. It may be left out only while that is the first."""
+    """The revision of the approval that the voter read. It may be omitted only while the approval is at its first."""
     arguments: JsonObject | None = None
-    """Approve the call with these arguments instead. They are judged afresh, and earlier votes lapse."""
+    """Approve the call with these arguments instead. Policy checks them again, and earlier votes are discarded."""
     comment: str = ""
     """A comment that is recorded with the vote. With a rejection, the model reads it."""
 
@@ -78,7 +78,7 @@ def decide(system: SystemDep, caller: Caller, approval_id: str, body: Decision) 
 def list_covers(
     gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[CoverView]:
-    """List the covers in which the caller is the deputy or the absent user. An auditor sees all of the tenant's."""
+    """List the deputy assignments in which the caller is the deputy or the absent user. An auditor sees all."""
     return cover.list_covers(gateway, caller, cursor=cursor, limit=limit)
 
 
@@ -92,5 +92,5 @@ def name_cover(system: SystemDep, caller: Caller, body: NewCover) -> CoverView:
 
 @cover_router.delete("/{cover_id}", responses=documented(404))
 def withdraw_cover(gateway: GatewayDep, caller: Caller, cover_id: str) -> CoverView:
-    """Withdraw a cover. Votes cast under it stop counting for every call that has not started."""
+    """Withdraw a deputy assignment. The deputy's votes stop counting for every call that has not started."""
     return cover.withdraw_cover(gateway, caller, cover_id)

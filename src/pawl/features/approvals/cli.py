@@ -105,7 +105,7 @@ def name(
 
 @command(cover_app, "list")
 def list_covers(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
-    """List the covers in which you are the deputy or the absent user. An auditor sees all."""
+    """List the deputy assignments in which you are the deputy or the absent user. An auditor sees all."""
     from pawl.features.approvals import cover
 
     page = cover.list_covers(ctx.gateway, ctx.caller, cursor=cursor, limit=limit)
@@ -119,7 +119,7 @@ def withdraw(
     ctx: CommandContext,
     cover_id: Annotated[str, Argument(metavar="COVER", help="The cover's id, from `pawl cover list`.")],
 ) -> None:
-    """Withdraw a cover. Votes cast under it stop counting for calls that have not started."""
+    """Withdraw a deputy assignment. The deputy's votes stop counting for calls that have not started."""
     from pawl.features.approvals.cover import withdraw_cover
 
     view = withdraw_cover(ctx.gateway, ctx.caller, cover_id)

@@ -1,4 +1,4 @@
-"""Cover for absence: naming a deputy who votes for an approver while they are away, and withdrawing that."""
+"""Assigning a deputy to vote for an approver who is away (a "cover"), and withdrawing the assignment."""
 
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -26,10 +26,10 @@ from pawl.workspace.sections.directory import Cover
 from pawl.workspace.settings import Settings
 
 MAX_COVERS = 10
-"""The most covers, current or planned, in which one person is the deputy, and likewise the absent approver."""
+"""The most current or planned deputy assignments that one person may have as deputy, and likewise as absentee."""
 
 _REPEAT = timedelta(minutes=1)
-"""How far apart the dates of two requests may be for the second to count as a repeat. "now" moves between them."""
+"""How far two requests' dates may differ for the second to count as a duplicate, since both may default to now."""
 
 
 class CoverView(Frozen):
@@ -44,7 +44,7 @@ class CoverView(Frozen):
     named_by: str
     withdrawn_by: str | None
     lapses_at: datetime | None
-    """When the absent person's keys and sign-in expire, if that is before the end. The deputy's vote ends then."""
+    """When the absent person's credentials expire, if that is before the absence ends. The deputy cannot vote after."""
 
 
 def name_cover(
@@ -104,7 +104,7 @@ def name_cover(
 
 
 def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
-    """End a cover, as either party or an admin. Votes cast under it stop counting for calls that have not started."""
+    """End a deputy assignment, as deputy, absentee or admin. Its votes stop counting for calls not yet started."""
     _require_a_person(caller)
     cover_id, party = inputs.known_id("cover", cover_id), _only_party(gateway.access, caller)
 
@@ -128,7 +128,7 @@ def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
 def list_covers(
     gateway: Gateway, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[CoverView]:
-    """List the covers in which the caller is absent or the deputy. An auditor sees all of the tenant's."""
+    """List the deputy assignments in which the caller is the absentee or the deputy. An auditor sees all."""
     party = _only_party(gateway.access, caller)
     with gateway.database.read() as connection:
         rows, more = identity_queries.page_of_covers(connection, caller.tenant, party, inputs.page(cursor, limit))
@@ -208,5 +208,5 @@ def _lapses_at(connection: sa.Connection, row: Any, now: str) -> datetime | None
 
 
 def _only_party(access: Access, caller: User) -> str | None:
-    """Return the user whose covers alone the caller may see, or None if they may see all of the tenant's."""
+    """Return the user whose deputy assignments the caller is limited to, or None if the caller may see all."""
     return None if access.permits(caller, "read the audit log") else caller.id

@@ -1,4 +1,4 @@
-"""The inbox: the calls in doubt, approvals and questions that wait for a person, most urgent first."""
+"""The inbox: the approvals, questions and tool calls of unknown outcome that wait for a person, most urgent first."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -27,14 +27,14 @@ class InboxItem(Frozen):
 
     kind: Literal["doubt", "approval", "question"]
     id: str
-    """The id of the approval, or of the call for a doubt or a question."""
+    """The id of the approval or, for a question or a call of unknown outcome, of the call."""
     run_id: str
     agent: str
     requester: str
     tool: str
     arguments: JsonObject
     about: str
-    """The rule's reason for an approval, the error behind a doubt, or the text of a question."""
+    """The rule's reason for an approval, the error that left a call's outcome unknown, or a question's text."""
     since: datetime
     expires_at: datetime | None
     yours: bool
@@ -47,7 +47,7 @@ class Inbox(Frozen):
     items: list[InboxItem]
     more: bool
     to_review: bool
-    """Whether sampled runs wait for the caller's verdict. They hold nothing up, so they are not counted."""
+    """Whether runs sampled for human review wait for the caller. They block nothing, so they are not counted."""
 
 
 def read(system: System, caller: User) -> Inbox:
@@ -73,7 +73,7 @@ def read(system: System, caller: User) -> Inbox:
 
 
 def count(system: System, caller: User) -> int:
-    """Count the items that wait for the caller, up to `COUNTED`. Every page asks, so this reads no run's events."""
+    """Count the items waiting for the caller, up to `COUNTED`. It runs on every page, so it reads no events."""
     with system.database.read() as connection:
         person = as_participant(system.gateway, connection, caller)
         waiting = ApprovalQuery(caller.tenant, statuses=["pending"], awaiting=person).count(connection, COUNTED)
@@ -84,7 +84,7 @@ def count(system: System, caller: User) -> int:
 
 
 def _asking(tenant: str) -> RunQuery:
-    """Select the runs with an open question, even while other calls go on. One that passes on a child's is left out."""
+    """Build a query for the runs that have asked their user a question, except those only relaying a child run's."""
     return RunQuery(tenant, statuses=("waiting_input", "running"), calling=ASK_USER.name)
 
 

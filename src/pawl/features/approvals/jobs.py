@@ -19,7 +19,7 @@ POLL_SECONDS = 2.0
 
 
 async def follow_directory(system: System) -> None:
-    """Reroute the pending approvals whenever the directory's file changes. Between changes, only its date is read."""
+    """Reroute pending approvals whenever the user directory's file changes, as seen by its modification time."""
     directory, followed = system.gateway.directory, None
 
     async def reroute_if_changed() -> None:
@@ -38,7 +38,7 @@ async def follow_directory(system: System) -> None:
 
 
 async def _reroute_all(system: System) -> None:
-    """Reroute every pending approval. Those with the same requester and approvers move alike, so one is tried first."""
+    """Update every pending approval's approvers. A group of alike approvals is skipped if its first is unchanged."""
     for first, *others in await asyncio.to_thread(_pending_alike, system.database):
         if await _reroute(system, first.run_id, first.id) is not False:
             for other in others:

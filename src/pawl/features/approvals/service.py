@@ -149,7 +149,7 @@ def decide(
 
 
 def _reroute(system: System, run_id: str, approval_id: str) -> None:
-    """Bring an approval's approvers up to date with the directory, in a commit that stands even if the vote fails."""
+    """Update an approval's approvers from the user directory, in its own commit so that a failed vote keeps it."""
     directory = system.gateway.directory
     if fault := directory.listing.error:
         raise Unavailable(

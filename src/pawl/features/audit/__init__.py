@@ -1,4 +1,4 @@
-"""What auditors do with the journal: sealing, verification, export, search, legal holds and retention."""
+"""What auditors do with the journal: signing, verification, export, search, legal holds and retention."""
 
 from pawl.registry import Feature, Job
 

@@ -29,7 +29,7 @@ _SINCE = Query(ge=0, description="The size of an earlier checkpoint.")
 
 class Verification(Body):
     checkpoint: Checkpoint | None = None
-    """A checkpoint that the auditor kept earlier, which the log must extend."""
+    """A signed tree head that the auditor saved earlier. The log must have only grown since."""
 
 
 class PagedSearch(Search):
@@ -71,7 +71,7 @@ def verify_journal(system: SystemDep, caller: Caller, body: Verification | None 
 
 @router.get("/export", response_class=JsonLines)
 def export_journal(system: SystemDep, caller: Caller) -> JsonLines:
-    """Seal the tenant's audit log and download all of it as JSON Lines. The export is recorded in the log."""
+    """Sign the tenant's audit log up to its newest event, and download it as JSON Lines. The export is recorded."""
     return JsonLines(evidence.export_journal(system, caller))
 
 
@@ -83,7 +83,7 @@ def get_evidence(system: SystemDep, caller: Caller, run_id: str, since: Annotate
 
 @router.get("/checkpoint")
 def get_checkpoint(system: SystemDep, caller: Caller) -> Checkpoint:
-    """Seal the newest events and return the signed checkpoint. Keep it: later logs must extend it."""
+    """Sign the log up to its newest event, and return the signed tree head. Save it to verify later logs against."""
     return sealing.take_checkpoint(system, caller)
 
 
@@ -100,19 +100,19 @@ def prove_inclusion(
 
 @router.get("/proofs/consistency")
 def prove_consistency(system: SystemDep, caller: Caller, since: Annotated[int, _SINCE]) -> evidence.ConsistencyProof:
-    """Get the proof that the audit log has only grown since an earlier checkpoint."""
+    """Get the proof that the audit log has only grown since an earlier checkpoint (signed tree head)."""
     return evidence.consistency_proof(system, caller, since)
 
 
 @router.get("/public-key")
 def get_public_key(gateway: GatewayDep, caller: Caller) -> sealing.PublicKeys:
-    """Get the log's first and current public keys, with the endorsements that link them."""
+    """Get the log's first and current public keys, with the signatures by which each key vouches for the next."""
     return sealing.public_keys(gateway, caller)
 
 
 @router.post("/rotate-key")
 def rotate_signing_key(system: SystemDep, caller: Caller) -> sealing.PublicKeys:
-    """Replace the key that signs every tenant's log. It takes an admin of the default tenant."""
+    """Replace the key that signs every tenant's log. Only an admin of the default tenant may."""
     return sealing.rotate_key(system, caller)
 
 
@@ -137,7 +137,7 @@ def _terms(query: Search) -> Search:
 
 @retention_router.post("/erasures", responses=documented(404, 409))
 def erase_runs(system: SystemDep, caller: Caller, body: Erasure) -> ErasureReport:
-    """Destroy a finished run and the later ones that were shown it, or all runs older than a duration."""
+    """Erase a finished run and the later runs that were given its text, or all runs older than a duration."""
     if body.run is not None and body.older_than is None:
         return retention.erase_run(system.gateway, caller, body.run, body.reason, dry_run=body.dry_run)
     if body.older_than is not None and body.run is None:
@@ -147,7 +147,7 @@ def erase_runs(system: SystemDep, caller: Caller, body: Erasure) -> ErasureRepor
 
 @retention_router.post("/holds", status_code=201, responses=documented(404, 410))
 def place_hold(system: SystemDep, caller: Caller, body: NewHold) -> Hold:
-    """Place a legal hold. Once this answers, nothing that it covers is erased."""
+    """Place a legal hold. Once the response is sent, nothing that the hold covers is erased."""
     return holds.place_hold(system.gateway, caller, body.scope, body.target, body.reason)
 
 

@@ -77,7 +77,7 @@ def export(
     file: Output = None,
     _: AlwaysJson = False,
 ) -> None:
-    """Seal a tenant's audit log and export all of it."""
+    """Sign a tenant's audit log up to its newest event, and export all of it."""
     from pawl.features.audit.evidence import export_journal
     from pawl.features.audit.search import Search, export_events
 
@@ -105,7 +105,7 @@ def evidence(
 
 @command(app, "checkpoint", without=["as_json"])
 def take_checkpoint(ctx: CommandContext, file: Output = None, _: AlwaysJson = False) -> None:
-    """Seal the newest events and print the signed checkpoint. Keep it: later logs must extend it."""
+    """Sign the log up to its newest event, and print the checkpoint. Save it to verify later logs against."""
     from pawl.features.audit import sealing
 
     _write_json(sealing.take_checkpoint(ctx.system, ctx.caller), file)
@@ -119,7 +119,7 @@ def prove(
     checkpoint: EarlierCheckpoint = None,
     _: AlwaysJson = False,
 ) -> None:
-    """Print the proof that the log holds an event, or that it extends an earlier checkpoint."""
+    """Print the proof that the log contains an event, or has only grown since an earlier checkpoint."""
     from pawl.audit.statements import Checkpoint
     from pawl.features.audit.evidence import consistency_proof, inclusion_proof
 
@@ -135,7 +135,7 @@ def show_public_key(
     ctx: CommandContext,
     current: Annotated[bool, Option("--current", help="Print the key that signs now, instead of the first.")] = False,
 ) -> None:
-    """Print the log's first public key, in PEM. It verifies every checkpoint."""
+    """Print the log's first public key, in PEM. It verifies all of the log's signatures, even after rotations."""
     from pawl.features.audit.sealing import public_keys
 
     keys = public_keys(ctx.gateway, ctx.caller)
@@ -144,7 +144,7 @@ def show_public_key(
 
 @command(app, "rotate-key")
 def rotate_key(ctx: CommandContext, to_mount: MountedKeyFile = None) -> None:
-    """Replace the key that signs the audit log. The old key endorses the new one, and is destroyed."""
+    """Replace the key that signs the audit log. The old key signs the new one, and is destroyed."""
     from pawl.features.audit import sealing
 
     keys = sealing.rotate_key(ctx.system, ctx.caller, to_mount)

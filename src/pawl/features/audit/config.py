@@ -17,12 +17,12 @@ def _check_place(place: str) -> str:
 
 
 class AuditConfig(Definition):
-    """How the journal is sealed with signed checkpoints."""
+    """How often the journal's Merkle tree head is signed, and where copies of it are sent."""
 
     checkpoint_every: Duration = 60.0
-    """How often a server signs a checkpoint over the new events."""
+    """How often a server adds new events to the Merkle tree and signs its head (a checkpoint)."""
     witnesses: Annotated[tuple[Annotated[str, AfterValidator(_check_place)], ...], OneOrMany] = ()
-    """Where each checkpoint is copied: folders, and URLs that take a PUT."""
+    """Where each signed tree head is copied for safekeeping: folders, and URLs that accept a PUT."""
 
 
 class AuditSettings(SettingsPart):

@@ -86,7 +86,7 @@ def _require_event(database: Database, caller: User, stream: str, seq: int) -> N
 
 
 def export_journal(system: System, caller: User) -> Generator[bytes, None, None]:
-    """Record an export, and yield the tenant's log as JSON Lines. The first chunk raises any refusal."""
+    """Record an export, and yield the tenant's log as JSON Lines. A refusal is raised on reading the first chunk."""
     system.access.require(caller, "read the audit log")
     record_reading(system.gateway, caller, "export", {"format": "jsonl"})
     return _export_chunks(system, caller)

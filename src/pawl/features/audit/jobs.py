@@ -1,4 +1,4 @@
-"""The background jobs that seal the journal and erase what has outlived `retention`."""
+"""The background jobs that sign the journal's new events and erase data older than `retention`."""
 
 import asyncio
 
@@ -17,7 +17,7 @@ RETENTION_SECONDS = 600.0
 
 
 async def seal_journal(system: System) -> None:
-    """Seal the journal and hand the checkpoints to the witnesses, at an interval and once more when cancelled."""
+    """Sign the journal's tree heads and copy them to outside storage, at an interval and once more when cancelled."""
     outside = witnesses(system.settings, system.root)
     publishing: asyncio.Task[None] | None = None
 

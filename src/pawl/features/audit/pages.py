@@ -29,7 +29,7 @@ CONSOLE = ConsoleParts(
 )
 
 PATIENCE = {"brief": 0.08, "long": 5.0}
-"""How many seconds a search may take. The first answer comes at once, and whoever asks for more will wait."""
+"""How many seconds a search may take: briefly at first, and longer when the user asks to continue it."""
 
 _SUMMARY_FIELDS = (
     "input",

@@ -45,7 +45,7 @@ class ErasureReport(Frozen):
     held: int
     """How many runs were due, but are under a legal hold."""
     unsettled: int
-    """How many runs were due, but are unfinished or have a call in flight or in doubt."""
+    """How many runs were due, but are unfinished or have a call in progress or of unknown outcome."""
     unreadable: int
     """How many runs were due, but are damaged. They are left for `pawl audit verify`."""
     copies_in: list[str] = []
@@ -55,9 +55,10 @@ class ErasureReport(Frozen):
 
 
 def erase_run(gateway: Gateway, caller: User, run_id: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
-    """Erase a run, its children, and the later runs of its conversation that hold a copy of its words.
+    """Erase a run, its children, and the later runs of its conversation that contain a copy of its text.
 
-    Raises `Conflict` if the run itself is held or not at rest. Erasing it again erases the copies that had to wait.
+    Raises `Conflict` if the run itself is under a legal hold or still active. Erasing it again erases the copies that
+    could not be erased before.
     """
     sweep, tree = _authorised(gateway, caller, reason, dry_run), list[str]()
     with suppress(Gone), gateway.database.read() as connection:
@@ -167,7 +168,7 @@ class _Sweep:
             self.runs.append(run_id)
 
     def erase_search(self, tenant: str, note_id: str) -> None:
-        """Erase the text of a recorded search, unless it is held, damaged or gone already."""
+        """Erase the text of a recorded search, unless it is under a legal hold, damaged or already erased."""
         journal, database = self.gateway.journal, self.gateway.database
         with suppress(erasure.UnderLegalHold, NotFound, ValueError):
             with database.read() as connection:  # outside a dry run, this only saves a transaction
@@ -192,7 +193,7 @@ class _Sweep:
         )
 
     def erase_if_possible(self, tenant: str, run_id: str) -> bool:
-        """Erase a run, or else count why it cannot be and return False."""
+        """Erase a run and return True, or else add to the counter for what prevents that and return False."""
         try:
             self.erase(tenant, run_id)
         except erasure.UnderLegalHold:
@@ -219,7 +220,7 @@ def _ago(journal: Journal, seconds: float) -> datetime:
 
 
 def _searches_made_by(database: Database, cutoff: datetime, tenant: str | None = None) -> list[tuple[str, str]]:
-    """List the tenant and the note of each search that still has its text. Without `tenant`, in every tenant."""
+    """List the tenant and id of each stored search text made by `cutoff`. Without `tenant`, in every tenant."""
     with database.read() as connection:
         tenants = [tenant] if tenant else known_tenants(connection)
         return [(each, note_id) for each in tenants for note_id in notes.notes_of_searches(connection, each, cutoff)]

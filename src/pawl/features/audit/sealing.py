@@ -1,4 +1,4 @@
-"""Sealing the journal, handing checkpoints to the witnesses, and the key that signs them."""
+"""Signing the journal's Merkle tree heads, copying them to outside storage, and managing the signing key."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,7 +38,7 @@ _VIEW_ATTEMPTS = 20
 
 class PublicKeys(Frozen):
     first: str
-    """The first public key, in PEM. It verifies every checkpoint, as each key endorses the next."""
+    """The first public key, in PEM. It verifies all of the log's signatures, as each key signs its successor."""
     current: str
     endorsements: tuple[Endorsement, ...]
 
@@ -59,7 +59,7 @@ def _publish(system: System, checkpoints: list[Checkpoint]) -> None:
 
 
 def seal(system: System) -> dict[str, Checkpoint]:
-    """Seal every tenant's log, and return the checkpoints. A damaged log raises after the others."""
+    """Sign each tenant's log up to date, and return the tree heads. A damaged log raises once the rest are signed."""
     latest, failures = _seal_all(system.gateway)
     _publish(system, list(latest.values()))
     if failures:
@@ -68,7 +68,7 @@ def seal(system: System) -> dict[str, Checkpoint]:
 
 
 def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
-    """Return the most recently signed valid checkpoint in the witness folders."""
+    """Return the tenant's newest valid signed tree head among the copies kept in folders outside the database."""
     if (found := keyring(system.gateway).load()) is None:
         return None
     for path in newest_first(witnesses(system.settings, system.root).files(tenant)):
@@ -81,7 +81,7 @@ def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
 
 @contextmanager
 def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Checkpoint]]:
-    """Seal a tenant's log, and open a snapshot whose last checkpoint covers every erasure.
+    """Sign a tenant's log up to date, and open a snapshot whose last signed tree head covers every erasure.
 
     Otherwise erased payloads would look as if they were missing.
     """
@@ -112,7 +112,7 @@ def public_keys(gateway: Gateway, caller: User) -> PublicKeys:
 
 
 def rotate_key(system: System, caller: User, output: Path | None = None) -> PublicKeys:
-    """Replace the signing key. A mounted key's successor goes to `output`, to be mounted."""
+    """Replace the signing key. If it is a mounted file, write the new key to `output` for an operator to mount."""
     system.access.require(caller, "manage the audit log")
     system.access.require_default_admin(
         caller, f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'."
@@ -157,7 +157,7 @@ def _seal_tenant(gateway: Gateway, tenant: str) -> None:
 
 
 def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
-    """Record the rotations of a mounted key, which Pawl learns of when the new key first seals."""
+    """Record the rotations of a signing key mounted as a file, which Pawl learns of when the new key first signs."""
     rotations = EventQuery(tenant, [SigningKeyRotated.type])
 
     def unrecorded(connection: sa.Connection) -> list[Endorsement]:
@@ -198,7 +198,7 @@ def _seal_all(gateway: Gateway) -> tuple[dict[str, Checkpoint], list[LogDamaged]
 
 
 def seal_or_log(gateway: Gateway) -> list[Checkpoint]:
-    """Seal every tenant's log, and return the latest checkpoints. A failure is logged, not raised."""
+    """Add new events to each tenant's Merkle tree, and return the signed tree heads. A failure is only logged."""
     try:
         latest, failures = _seal_all(gateway)
     except (PawlError, OSError) as error:

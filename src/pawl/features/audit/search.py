@@ -36,28 +36,28 @@ class Search(Frozen):
     model_config = ConfigDict(extra="forbid", defer_build=False, use_attribute_docstrings=True)
 
     since: str | None = None
-    """Such as 2026-03-01, 2026-03-01 14:30, yesterday or 2h. Without an offset, in the workspace's time zone."""
+    """The period's start, such as 2026-03-01 14:30, yesterday or 2h. By default in the workspace's time zone."""
     until: str | None = None
-    """The same. A day is included whole."""
+    """The end of the period, written like `since`. A date includes that whole day."""
     user: str | None = None
-    """What this user did, and all that happened in their runs."""
+    """Only this user's actions, and all the events of their runs."""
     agent: str | None = None
     """Only the events of this agent's runs."""
     tool: str | None = None
     """Only calls of this tool, and their approvals."""
     decision: str | None = None
-    """Policy's allow, approve or deny, or a vote's approve or reject."""
+    """Only events with this decision: policy's allow, approve or deny, or a vote's approve or reject."""
     type: str | None = None
     """An event type such as call.decided, or a family such as approval."""
     run: str | None = None
     """Only the events of this run."""
     text: str | None = None
-    """Literal, in any case."""
+    """Only events that contain this literal text, ignoring case."""
 
 
 class Results(Page[Hit]):
     searched_to: datetime | None = None
-    """Set if time ran out before the page was full. Nothing older has been looked at, and `next` goes on from there."""
+    """How far back the search got, if time ran out before the page was full. `next` continues from there."""
 
 
 def search_events(

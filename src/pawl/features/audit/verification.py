@@ -1,4 +1,4 @@
-"""Verifying the journal in the database, and reporting its last checkpoint and verification.
+"""Verifying the journal in the database, and reporting its last signed tree head and verification.
 
 A verification's result is kept in this process's memory, out of reach of whoever can write the database. The other
 processes of a cluster find a copy in the database, encrypted with the vault's key.
@@ -40,20 +40,20 @@ from pawl.workspace.settings import Settings
 def verify_journal(
     system: System, caller: User, held: Sequence[Claim] = (), trust: TrustedKeys | None = None
 ) -> Report:
-    """Verify the caller's tenant's log. `trust` is used in place of the workspace's own key."""
+    """Verify the audit log of the caller's tenant. `trust` replaces the workspace's own public key."""
     system.access.require(caller, "read the audit log")
     return Report.of([_verify(system, caller.tenant, held, trust)])
 
 
 def verify_against(system: System, caller: User, checkpoint: Checkpoint | None) -> Report:
-    """Verify the caller's tenant's log, also against a checkpoint that they kept."""
+    """Verify the audit log of the caller's tenant, also against a signed tree head that the caller saved."""
     return verify_journal(system, caller, [Claim(checkpoint, "auditor", "that was sent")] if checkpoint else [])
 
 
 def verify_workspace(
     system: System, held: Sequence[Claim] = (), trust: TrustedKeys | None = None, only: str | None = None
 ) -> Report:
-    """Verify the log of every tenant that the database, a witness or a checkpoint names."""
+    """Verify the log of every tenant named in the database or in a signed tree head kept outside it."""
     with system.database.read() as connection:
         tenants = stored_tenants(connection) | {claim.checkpoint.tenant for claim in held}
     tenants = tenants.union(*(folder.tenants() for folder in witnesses(system.settings, system.root).folders))
@@ -84,7 +84,7 @@ def _verify(system: System, tenant: object, held: Sequence[Claim], trust: Truste
 
 
 def _with_totals_checked(system: System, connection: sa.Connection, report: LogReport) -> LogReport:
-    """Check a sound log's totals too. That takes the vault's key, which an auditor's copy may lack."""
+    """Add a check of policy's running totals to an intact log's report. It is skipped without the vault's key."""
     if not has_running_totals(connection):
         return report
     try:
@@ -102,13 +102,13 @@ log = structlog.get_logger()
 class Witness(Frozen):
     name: str
     holds_checkpoint: bool | None
-    """Whether the witness has the last checkpoint. None for a URL, which is only written to."""
+    """Whether this outside store has the last signed tree head. None for a URL, which is only written to."""
 
 
 class Seal(Frozen):
     checkpoint: Checkpoint | None
     problem: str | None
-    """Why the last checkpoint in the database is not to be believed. It is then left out."""
+    """Why the database's last signed tree head cannot be trusted. It is then omitted."""
     unsealed: int
     witnesses: list[Witness]
 
@@ -126,7 +126,7 @@ class Verification(Frozen):
     error: str | None = None
     """Why the verification did not finish, which says nothing about the log."""
     previous: "Verification | None" = None
-    """The last verification with a verdict, until this has one, so that restarting hides no failure."""
+    """The last completed verification, shown until this one completes, so that starting anew hides no failure."""
 
 
 _LATEST: WeakKeyDictionary[System, dict[str, Verification]] = WeakKeyDictionary()
@@ -134,7 +134,7 @@ _STARTING = threading.Lock()
 
 
 def get_seal(system: System, caller: User) -> Seal:
-    """Report a tenant's last checkpoint and its witnesses, without sealing anything."""
+    """Report a tenant's last signed tree head and which outside stores have a copy, without signing anything."""
     system.access.require(caller, "read the audit log")
     with system.database.read() as connection:
         unsealed = EventQuery(caller.tenant, unsealed=True).count(connection)
@@ -210,7 +210,7 @@ def _own_keys(gateway: Gateway) -> TrustedKeys:
 
 
 def _witness_states(settings: Settings, root: Path, checkpoint: Checkpoint | None) -> Iterator[Witness]:
-    """Check each witness for a checkpoint, by file name, since its folder may be very large."""
+    """Report which outside stores have a signed tree head. It is looked up by file name, as a folder may be huge."""
     for folder in witnesses(settings, root).folders:
         held = None
         if checkpoint:

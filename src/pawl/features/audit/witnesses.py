@@ -1,4 +1,4 @@
-"""Witnesses: folders and URLs that keep checkpoints out of reach of the database's writers."""
+"""Witnesses: folders and URLs that keep the log's signed tree heads out of reach of the database's writers."""
 
 import re
 from base64 import b64encode
@@ -24,7 +24,7 @@ _ALREADY_THERE = 412
 
 
 def file_name(checkpoint: Checkpoint) -> str:
-    """Name a checkpoint's file. Names sort by size, and differ when a restore repeats a size."""
+    """Return a signed tree head's file name. Names sort by log size, and differ when a restore repeats a size."""
     return f"{checkpoint.size:016}-{re.sub('[-:.]', '', checkpoint.time)}-{checkpoint.root[:8]}.json"
 
 
@@ -73,7 +73,7 @@ class HttpWitness:
 
 
 class Witnesses:
-    """A workspace's witnesses, with the last checkpoint that each has taken."""
+    """The folders and URLs that keep copies of signed tree heads, with the last one sent to each."""
 
     def __init__(self, root: Path, places: Iterable[str]) -> None:
         self._all = [
@@ -86,7 +86,7 @@ class Witnesses:
         return [witness for witness in self._all if isinstance(witness, FolderWitness)]
 
     def publish(self, checkpoints: list[Checkpoint]) -> None:
-        """Give each witness the checkpoints it lacks. A failure is only logged: the next covers it."""
+        """Send each folder or URL the tree heads it lacks. A failure is only logged, as a later head covers them."""
         for witness in self._all:
             try:
                 for checkpoint in checkpoints:
@@ -97,7 +97,7 @@ class Witnesses:
                 log.warning("a witness did not take a checkpoint", witness=witness.label, error=str(error))
 
     def files(self, tenant: str) -> list[Path]:
-        """List a tenant's checkpoint files in every folder, smallest first."""
+        """List a tenant's signed tree head files in every folder, by ascending log size."""
         return sorted((path for folder in self.folders for path in folder.files(tenant)), key=lambda path: path.name)
 
 

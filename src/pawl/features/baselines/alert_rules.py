@@ -1,6 +1,6 @@
-"""Turning the detector's alarms into alerts: what moved, which runs show it, and what changed then.
+"""Turning the detector's alarms into alerts: which measures moved, which runs show it, and what changed then.
 
-There is one alert for each cause. Webhooks are notified, and switches set, only for runs that ended recently.
+There is one alert for each cause. Only runs that ended recently notify webhooks, or pause or supervise the agent.
 """
 
 import json
@@ -43,7 +43,7 @@ _PROMPT = {"instructions", "examples"}
 
 @dataclass(frozen=True)
 class Alerter:
-    """Raises, updates and closes the alerts about one baseline."""
+    """Raises, updates and closes the alerts about departures from one baseline of an agent's normal behaviour."""
 
     journal: Journal
     settings: Settings
@@ -53,7 +53,7 @@ class Alerter:
     baseline: str
 
     def report(self, finding: Finding, *, follows: bool) -> None:
-        """Raise an alert, or add to the last one if this `follows` it. Nobody would reread an acknowledged one."""
+        """Raise an alert or, with `follows`, add to the last one unless that is acknowledged or over."""
         alert = queries.last_alert(self.transaction.connection, **self._columns()) if follows else None
         is_recent = self._is_recent(finding.until)
         if alert and not (alert.acknowledged_at or alert.recovered_at or alert.kind == "drift"):
@@ -65,7 +65,7 @@ class Alerter:
             self._notify("alert.raised", event)
 
     def follow_up(self, detector: ShiftDetector, sample: RunSample) -> None:
-        """Close the alerts whose shift is over, and announce old ones that still last."""
+        """Close the alerts whose measures are back to normal, and notify webhooks of unannounced ones that persist."""
         for alert in self._lasting():
             finding = Finding.model_validate_json(alert.finding)
             if not any(detector.is_shifted(measures.measure_of(move), move.rose) for move in finding.moves):
@@ -114,7 +114,7 @@ class Alerter:
 
 
 def apply_alert_actions(journal: Journal, recorder: Recorder) -> None:
-    """Set the switches that alerts ask for. It is idempotent, so a crash halfway does no harm."""
+    """Pause or supervise the agents whose alerts call for it. It is idempotent, so a crash halfway does no harm."""
     with journal.database.read() as connection:
         rows = queries.alerts_to_act_on(connection)
 
@@ -162,7 +162,7 @@ def build_finding(
 
 
 def _merged(earlier: Finding, later: Finding) -> Finding:
-    """Combine two findings with one cause. The figures of a shift replace those of an outlier."""
+    """Combine two findings with one cause. A lasting shift's figures replace those of a single outlying run."""
     kept = earlier.moves if earlier.kind == later.kind else ()
     moves = {(move.measure, move.tool): move for move in (*kept, *later.moves)}
     return later.model_copy(
@@ -176,9 +176,9 @@ def _merged(earlier: Finding, later: Finding) -> Finding:
 
 
 def _levels(profile: Profile, measure: str, values: list[float], rose: bool) -> tuple[float | None, float]:
-    """Return a measure's level before and after a shift.
+    """Return a measure's typical value before and after a shift.
 
-    With two kinds of task a median leaps between them and may go against the shift. Geometric means are used then.
+    If runs fall into two groups, the median can jump between them against the shift. Geometric means are used then.
     """
     before, after = normal_level(profile, measure), level(measure, values)
     if measure in SIZES and before and (after <= before if rose else after >= before):
@@ -187,7 +187,7 @@ def _levels(profile: Profile, measure: str, values: list[float], rose: bool) -> 
 
 
 def _reading(kind: AlertKind, measure: str, sample: RunSample) -> float | None:
-    """Return a run's value for a measure. For an outlier, the sizes of a failed run count too."""
+    """Return a run's value for a measure. For an outlier alert, amounts such as steps count even if the run failed."""
     return sample.sizes.get(measure) if kind == "outlier" else sample.reading(measure)
 
 
@@ -198,7 +198,7 @@ def _interleaved(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
 def _revisions(
     connection: sa.Connection, profile: Profile, earlier: Sequence[RunSample], near: Sequence[RunSample]
 ) -> Iterator[Revision]:
-    """Yield the changes to an agent's prompt, policy, model and tools, each once though versions overlap."""
+    """Yield each change to an agent's prompt, policy, model and tools once, even if runs alternate between versions."""
     makeup = profile.makeup | {part: version for sample in earlier for part, version in sample.makeup.items()}
     reported: set[tuple[str, str]] = set()
     for sample in near:

@@ -33,7 +33,7 @@ class Acknowledgement(Body):
 
 @router.get("")
 def list_baselines(system: SystemDep, caller: Caller) -> Page[Outline]:
-    """List the agents, each with the baseline that its runs are compared with."""
+    """List the agents, each with the baseline (statistics of normal runs) that its runs are compared with."""
     return service.list_standings(system, caller)
 
 
@@ -56,7 +56,7 @@ def unpin_baseline(
     agent: str,
     reason: Annotated[str, Query(description="Why, for the audit log.")] = "",
 ) -> Standing:
-    """Remove the pinned baseline, so that the learnt ones apply again."""
+    """Remove the manually chosen baseline, so that the automatically learnt ones apply again."""
     return pinning.unpin(system, caller, agent, reason)
 
 
@@ -81,5 +81,5 @@ def get_alert(gateway: GatewayDep, caller: Caller, alert_id: str) -> Alert:
 
 @alerts_router.post("/{alert_id}/acknowledge", responses=documented(404, 409))
 def acknowledge_alert(gateway: GatewayDep, caller: Caller, alert_id: str, body: Acknowledgement | None = None) -> Alert:
-    """Record that an alert has been seen. A switch that the alert set stays on."""
+    """Record that an alert has been seen. If the alert paused or supervised the agent, that stays in force."""
     return alerts.acknowledge(gateway, caller, alert_id, body.reason if body else "")

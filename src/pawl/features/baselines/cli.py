@@ -1,4 +1,4 @@
-"""Commands that show and pin agents' baselines, and list and acknowledge the alerts on departures from them."""
+"""Commands that show and choose the baselines of agents' normal behaviour, and list and acknowledge alerts."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,7 +28,7 @@ def baselines(
     unpin: Annotated[bool, Option("--unpin", help="Go back to the baselines that Pawl learns by itself.")] = False,
     reason: Annotated[str, Option(help="Why it is pinned or unpinned.")] = "",
 ) -> None:
-    """Show what is normal for each agent, or pin a known-good period."""
+    """Show what is normal for each agent, or make a known-good period its baseline."""
     from pawl.features.baselines import service
     from pawl.features.baselines.jobs import catch_up_without_server
     from pawl.features.baselines.service import get_standing, list_standings

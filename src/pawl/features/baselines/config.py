@@ -23,15 +23,14 @@ MOST_RUNS = 2000
 
 
 class Reaction(Definition):
-    """A switch that is set on an agent when it has an alert. A pause takes precedence over supervision."""
+    """A rule that pauses or supervises an agent when it has an alert. A pause takes precedence."""
 
     action: Annotated[Action, Lower]
-    """The switch to set. `pause` holds the agent's runs, and `supervise` makes each of their
-    effects need approval."""
+    """What to do. `pause` pauses the agent's runs, and `supervise` makes each call with side effects need approval."""
     agents: Annotated[Names, Field(min_length=1)] | None = None
     """The agents to which this applies. By default, all."""
     measures: Annotated[tuple[MeasureKind, ...], OneOrMany, Field(min_length=1)] | None = None
-    """The measures of which one must have moved. By default, any."""
+    """Apply this only if one of these measures has changed. By default, any measure."""
     kinds: Annotated[tuple[AlertKind, ...], OneOrMany, Field(min_length=1)] = ("shift",)
     """The kinds of alert to which this applies."""
 
@@ -42,13 +41,13 @@ class Baselines(Definition):
     runs: Annotated[int, Field(ge=FEWEST_RUNS, le=MOST_RUNS)] = 200
     """How many runs of an agent's version its baseline is learnt from. Fewer give more false alerts."""
     on_alert: tuple[Reaction, ...] = ()
-    """The switches that alerts set."""
+    """The rules by which an alert pauses or supervises its agent."""
 
     def reactions(self, agent: str) -> list[Reaction]:
         return [each for each in self.on_alert if each.agents is None or agent in each.agents]
 
     def action_for(self, agent: str, kind: AlertKind, moved: Iterable[MeasureKind]) -> Action | None:
-        """Return the switch that an alert should set on its agent, if any. A pause takes precedence."""
+        """Return whether an alert should pause or supervise its agent, or None. A pause takes precedence."""
         moved = set(moved)
         due = (each for each in self.reactions(agent) if kind in each.kinds and moved & set(each.measures or moved))
         return min((each.action for each in due), key=lambda action: action != "pause", default=None)

@@ -1,9 +1,9 @@
 """The CUSUM tests that weigh how strongly one run suggests that a measure has left its baseline.
 
-Each reading becomes a score from 0 to 1, so no tail can weigh much. The baseline's own distribution of scores is tilted
-exponentially until its mean has moved by the shift that is looked for, and a run's evidence is the log of its
-likelihood ratio between the two. For a rate that is the Bernoulli ratio, and it needs no assumption of shape for counts
-of steps or shares of calls. Summed as a CUSUM, it passes h by chance less than once in e^h runs.
+Each value is mapped to a score from 0 to 1, which bounds the effect of extremes. The baseline's distribution of scores
+is tilted exponentially until its mean has moved by the shift being tested for, and a run's evidence is the log
+likelihood ratio between the two. For a rate that is the Bernoulli ratio; counts and shares need no assumed
+distribution. The CUSUM of the evidence exceeds a threshold h by chance less than once in e^h runs.
 """
 
 import math
@@ -39,8 +39,8 @@ _THRESHOLDS: dict[MeasureKind, dict[bool, float]] = {
 }
 """The evidence needed for an alarm, by kind of measure and by whether it rises.
 
-The false alarms are shared out, most to the success rate, of which a run says least. Tools share their kind's part, so
-that an agent with many is no noisier.
+The success rate gets most of the false alarm budget, as one run says least about it. All tools share one budget for
+each kind of measure, so that an agent with many tools has no more false alarms.
 """
 
 _MOST_FROM_ONE_RUN = 2.0
@@ -49,9 +49,9 @@ _LEAST_ROOM = 0.1
 _BINS = 8
 """The number of histogram bins for each doubling of a size."""
 _BLUR = 2.0
-"""The width, in bins, within which two sizes count as much the same."""
+"""The distance, in histogram bins, within which two values count as about equal."""
 _SLOW = 12
-"""If a size's magnitude would take more runs than this to show a doubling, its histogram is used too."""
+"""If scoring by magnitude would take more runs than this to detect a doubling, a histogram score is used too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ class Scale:
     score: Callable[[float], float]
     slope: float
     neutral: float
-    """The score that is evidence neither way."""
+    """The score that is evidence neither for nor against a shift."""
     pace: float
     """The evidence that an average run gives once the shift has happened."""
 
@@ -71,12 +71,12 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class CusumTest:
-    """A test of one measure in one direction. The evidence on any one scale may set it off."""
+    """A CUSUM test for a rise or a fall in one measure. Any one of its scoring methods can raise the alarm."""
 
     rises: bool
     threshold: float
     scales: list[Scale]
-    """A scale by magnitude and, for some sizes, a second by the baseline's histogram."""
+    """The scoring methods: one by magnitude and, for some measures, a second by the baseline's histogram."""
 
 
 class CusumModel:
@@ -131,9 +131,9 @@ def _scale(
 
 
 def _by_shape(tally: Tally, height: Callable[[float], float]) -> Scale:
-    """Build a scale for sizes that fall into groups: where tasks take 3 steps or 12, one of 6 is rare.
+    """Build a scoring method for values that form clusters: where tasks take 3 steps or 12, one of 6 is rare.
 
-    A size scores by how many of the baseline's runs had about half of it, against how many had about as much.
+    A value's score compares how many of the baseline's runs had about half of it with how many had about as much.
     """
     bins: Counter[int] = Counter()
     for value, count in tally:
@@ -144,7 +144,7 @@ def _by_shape(tally: Tally, height: Callable[[float], float]) -> Scale:
         return sum(count * math.exp(-(((each - centre) / _BLUR) ** 2) / 2) for each, count in bins.items())
 
     def score(size: float, own: int = 0, own_half: int = 0) -> float:
-        """A run of the baseline is scored without itself, or all would seem more usual than new ones do."""
+        """Score a value by how likely it is a doubling. A baseline run omits itself, or it would seem too usual."""
         same, half = near(_bin(size)) - own, near(_bin(size / _FACTOR)) - own_half
         doubled = (half + 2 * height(size)) / (same + half + 2)  # where it has seen few, height decides
         return (2 * doubled + height(size)) / 3
@@ -163,7 +163,7 @@ def _squashed(median: float, size: float) -> float:
 
 
 def _hedged(scores: list[tuple[float, int]]) -> list[tuple[float, int]]:
-    """Add an imagined run at each extreme, so that what a baseline never saw is rare and not impossible."""
+    """Add a pseudo-observation at each extreme, so that a score the baseline never saw is rare, not impossible."""
     return [(0.0, 1), (1.0, 1), *scores]
 
 

@@ -33,7 +33,7 @@ def figure(family: MeasureKind, value: float | None, currency: str = "") -> str:
 
 
 def size(family: MeasureKind, value: float, currency: str = "") -> str:
-    """Format a run's size with its unit, such as "12 steps"."""
+    """Format an amount measured in a run with its unit, such as "12 steps"."""
     return figure(family, value, currency) + (f" {family}" if family in ("steps", "tokens") else "")
 
 

@@ -14,13 +14,13 @@ EPISODE = 50
 _REPORTED_ALONG = 0.6
 """The fraction of its threshold at which a measure is reported along with another."""
 _CEILING = 3.0
-"""The cap on evidence, in thresholds, so that a long shift is soon seen to end but does not flap."""
+"""The cap on summed evidence, as a multiple of the threshold, so that a shift's end shows soon without flapping."""
 _KEPT = 50
 _THRESHOLD = 6.0
 _FURTHER = 1.5
-"""The factor by which most runs must exceed a shifted size's new median for it to have worsened."""
+"""The factor by which most runs must exceed an already shifted median for the measure to count as worse."""
 _SLACK, _POINTS = 0.1, 0.25
-"""For a shifted rate: the error allowed in its new level, and the further change tested for."""
+"""For an already shifted rate: the error allowed in its new level, and the further change tested for."""
 
 
 class Signal(NamedTuple):
@@ -57,7 +57,7 @@ class ShiftedLevel:
         del self.readings[:-_KEPT]
 
     def has_worsened(self, measure: str, rises: bool, reading: float) -> bool:
-        """Take in a value, and tell whether the measure has moved much further. If so, that is the new level."""
+        """Add a value, and tell whether the measure has moved much further. If so, record the new level."""
         self.evidence = max(0, self.evidence + self._weigh(measure, rises, reading))
         self.suspects = [*self.suspects, reading][-_KEPT:]
         if self.evidence >= _THRESHOLD:
@@ -86,7 +86,7 @@ class CusumSum:
     """The running state of one CUSUM test. It is stored as JSON, so the field names are fixed."""
 
     evidence: list[float]
-    """The evidence summed on each of the test's scales."""
+    """The evidence summed for each of the test's scoring methods."""
     span: int = 1
     told: bool = False
     plateau: ShiftedLevel = field(default_factory=ShiftedLevel)
@@ -133,7 +133,7 @@ class ShiftDetector:
         return {(key[1:], key[0] == "+") for key, gauge in self.gauges.items() if gauge.told}
 
     def _weigh(self, key: str, test: CusumTest, reading: float) -> CusumSum | None:
-        """Add a value's evidence to a sum, and return the sum unless it is zero."""
+        """Add a value's evidence to the CUSUM named by `key`, and return that sum, or None if it is zero."""
         evidence = [scale.evidence(reading) for scale in test.scales]
         if max(evidence) <= 0 and key not in self.gauges:
             return None
@@ -156,7 +156,7 @@ class ShiftDetector:
         return [signal for _, signal in sorted(found, reverse=True)]
 
     def _outlying(self, model: CusumModel, sample: RunSample) -> list[Signal]:
-        """Return the sizes in which a run is an outlier, except shifted ones, and none soon after an alarm."""
+        """Return the measures in which a run is an outlier, except those already shifted. Empty soon after an alarm."""
         if self.since_alarm <= EPISODE:
             return []
         beyond = (size for size, fence in model.profile.fences.items() if sample.sizes.get(size, 0) > fence)

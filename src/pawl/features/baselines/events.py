@@ -23,7 +23,7 @@ class Profile(Frozen):
     tallies: dict[str, Tally]
     """The histogram of each measure."""
     fences: dict[str, float]
-    """For each size measure, the value above which a single run is an outlier."""
+    """For each amount, such as steps or tokens, the value above which a single run is an outlier."""
     makeup: dict[str, str]
     """The latest versions of the agent, policy, model and tools that the runs used."""
 
@@ -34,7 +34,7 @@ class Move(Frozen):
     measure: MeasureKind
     tool: str | None = None
     before: float | None
-    """The baseline's median size or its rate. Null if the baseline has no such measure."""
+    """The measure's median in the baseline, or its rate. Null if the baseline has no such measure."""
     after: float
     rose: bool
     runs: int
@@ -85,7 +85,7 @@ class BaselineLearnt(AdminEvent):
 
 
 class BaselinePinned(AdminEvent):
-    """Someone fixed the baseline that an agent's runs are compared with."""
+    """Someone chose a period's runs as the baseline that an agent's later runs are compared with."""
 
     type = "baseline.pinned"
     table = tables.baselines
@@ -114,7 +114,7 @@ def _baseline_row(event: BaselineLearnt | BaselinePinned, entry: Entry) -> dict[
 
 
 class BaselineUnpinned(AdminEvent):
-    """Someone removed an agent's pinned baseline."""
+    """Someone removed an agent's manually chosen baseline."""
 
     type = "baseline.unpinned"
     table = tables.baselines
@@ -181,7 +181,7 @@ def _alert_row(event: AlertRaised | AlertUpdated) -> dict[str, Any]:
 
 
 class AlertActed(AdminEvent):
-    """An alert set a switch on its agent."""
+    """An alert paused its agent, or made the agent's calls with side effects need approval."""
 
     type = "alert.acted"
     table = tables.alerts

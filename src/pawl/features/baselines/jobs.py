@@ -164,7 +164,7 @@ class _Comparer:
         return build_finding(connection, alarm.kind, alarm.signals, baseline.profile, [*earlier, sample])
 
     def _learn(self, version: str, predecessor: Baseline | None) -> None:
-        """Learn a version's baseline if it has enough runs and no shift is unacknowledged."""
+        """Learn a version's baseline, if it has enough runs and the previous one has no unacknowledged shift alert."""
         connection, wanted = self.transaction.connection, self.settings.of(BaselineSettings).baselines.runs
         if queries.count_samples(connection, wanted, tenant=self.tenant, agent=self.agent, version=version) < wanted:
             return
@@ -178,10 +178,10 @@ class _Comparer:
         self.journal.append_admin(self.transaction, self.tenant, learnt, KERNEL)
 
     def _check_drift(self, runs: list[RunSample], predecessor: Baseline) -> str | None:
-        """Raise an alert if small changes over several versions add up to a large one.
+        """Raise an alert if small changes over several agent versions add up to a large one.
 
-        The runs are compared with the oldest baseline that they are not known to differ from. Return its id if they
-        agree.
+        The runs are compared with the oldest baseline that they are not known to differ from. Return that baseline's id
+        if they match it, or else None.
         """
         anchor, reported = self._store.anchor_of(predecessor), self._store.detector_of(predecessor).shifts
         detector = ShiftDetector()

@@ -22,9 +22,9 @@ SIZES: tuple[MeasureKind, ...] = ("steps", "seconds", "tokens", "cost")
 """The measures that are amounts. All others are rates."""
 _FAILED = {"ok": False, "error": True, "failed_checks": True}
 FEWEST_SIZES = 20
-"""A size is monitored only if at least this many of the baseline's runs have it."""
+"""An amount, such as tokens per run, is monitored only if at least this many of the baseline's runs report it."""
 _BEYOND_THE_FENCE = 6e-7
-"""The chance of an outlier in a Pareto tail. It is low because real tails are heavier."""
+"""The probability, under a Pareto tail, that sets the outlier threshold. It is low because real tails are heavier."""
 _LEAST_OUTLIER = 4.0
 """The least multiple of the median that is an outlier, however alike the runs are."""
 
@@ -49,7 +49,7 @@ class RunSample:
     """The versions of the agent, policy, model and tools that the run used."""
 
     def readings(self, tools: Iterable[str] = ()) -> dict[str, float]:
-        """Return the run's value for each measure. Sizes count only on success; unused `tools` get a zero share."""
+        """Return the run's value for each measure. Amounts count only on success; unused `tools` get a zero share."""
         readings = dict(self.sizes) if self.succeeded else {}
         readings |= {"success": self.succeeded, "denials": self.denied, "rejections": self.rejected}
         if total := sum(self.calls.values()):
@@ -78,7 +78,7 @@ def values_of(measure: str, samples: Iterable[RunSample]) -> list[float]:
 
 
 def level(measure: str, values: Sequence[float]) -> float:
-    """Summarise a measure's values: the median for a size, and the mean for a rate."""
+    """Summarise a measure's values: the median for an amount such as steps, and the mean for a rate."""
     return float(median(values)) if measure in SIZES else fmean(values)
 
 
@@ -105,7 +105,7 @@ def sample_of(run: Run, entries: Sequence[Entry], ending: Entry, cost: float | N
 
 
 def is_representative(run: Run, actions: Sequence[Switch]) -> bool:
-    """Tell whether a run reflects its agent: nobody killed it or took it over, and no alert's switch held it."""
+    """Tell whether a run shows its agent's own behaviour: not killed, taken over, or restricted by an alert."""
     if run.ending and (run.ending.status == "killed" or run.ending.reason == "taken_over"):
         return False
     if any(call.child_update and call.child_update.status == "killed" for call in run.children):

@@ -41,7 +41,7 @@ class _Peers:
         self._traits = Counter(trait for peer in peers for trait, _ in _traits(peer))
 
     def oddities(self, sample: RunSample) -> Iterator[tuple[float, str]]:
-        """Yield what is unusual about a run, with a surprise score. Sizes go together, so only one is given."""
+        """Yield what is unusual about a run, with a surprise score. Amounts correlate, so only one is reported."""
         yield from sorted(self._large(sample))[-1:]
         for trait, is_trouble in _traits(sample):
             share = (self._traits[trait] + 1) / (self._count + 2)
@@ -59,7 +59,7 @@ class _Peers:
 
 
 def _traits(sample: RunSample) -> Iterator[tuple[str, bool]]:
-    """Yield what happened in a run, each with whether it is a problem, which counts however common it is."""
+    """Yield each trait of a run, such as "had a call denied", and whether it is a problem however common."""
     troubles = {"did not succeed": not sample.succeeded, "had a call denied": sample.denied}
     troubles |= {"had a call rejected": sample.rejected}
     troubles |= {f"had a call to {tool} fail": share > 0 for tool, share in sample.errors.items()}

@@ -1,4 +1,4 @@
-"""Reading and writing baselines, the samples that they are learnt from, and alerts."""
+"""Reading and writing baselines, the per-run measurements that they are learnt from, and alerts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -33,11 +33,11 @@ _TO_ACT_ON = (
 
 @dataclass(frozen=True)
 class Baseline:
-    """What is normal for an agent: learnt from one version's runs, or pinned by a person."""
+    """What is normal for an agent: learnt from one version's runs, or from a period that a person chose."""
 
     id: str
     version: str | None
-    """The agent version that the baseline was learnt from, or None if it was pinned."""
+    """The agent version that the baseline was learnt from, or None if a person chose its period."""
     anchor: str | None
     reason: str
     set_by: str
@@ -58,7 +58,7 @@ class BaselineStore:
     agent: str
 
     def in_force(self, version: str) -> Baseline | None:
-        """Return the baseline to compare a version with: the pinned one, its own, or else the latest learnt."""
+        """Return the baseline for a version: the manually chosen one, its own, or else the latest learnt."""
         return self.pin() or self._newest(baselines.c.version == version) or self._newest()
 
     def pin(self) -> Baseline | None:
@@ -89,7 +89,7 @@ def _model(profile: str) -> CusumModel:
 
 
 def known_agents(connection: sa.Connection, tenant: str) -> set[str]:
-    """Return the agents that have a sample or a baseline in a tenant."""
+    """Return the agents that have a measured run or a baseline in a tenant."""
     query = sa.union(*(sa.select(table.c.agent).filter_by(tenant=tenant) for table in (samples, baselines)))
     return set(connection.scalars(query))
 
@@ -100,7 +100,7 @@ def known_agents(connection: sa.Connection, tenant: str) -> set[str]:
 def save_sample(
     transaction: Transaction, tenant: str, agent: str, sample: RunSample, baseline: Baseline | None, *, counted: bool
 ) -> None:
-    """Store a run's sample, with the baseline that it is compared with."""
+    """Store a run's measurements, with the baseline that the run is compared with."""
     row = {
         "run_id": sample.run_id,
         "tenant": tenant,
@@ -123,7 +123,7 @@ def latest_samples(
     without_run: str | None = None,
     **columns: str,
 ) -> list[RunSample]:
-    """List the newest `counted` samples that have these values, oldest first."""
+    """List the newest run measurements that count towards baselines and match these columns, oldest first."""
     query = sa.select(samples.c.body).filter_by(**columns).where(samples.c.counted, *_ended(since, until))
     if without_run:
         query = query.where(samples.c.run_id != without_run)
@@ -132,7 +132,7 @@ def latest_samples(
 
 
 def count_samples(connection: sa.Connection, at_most: int, **columns: str) -> int:
-    """Count the `counted` samples that have these values."""
+    """Count the measured runs that count towards baselines and match these column values."""
     some = sa.select(samples.c.run_id).filter_by(**columns).where(samples.c.counted).limit(at_most)
     return connection.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
 
@@ -146,7 +146,7 @@ def agents_between(connection: sa.Connection, tenant: str, since: datetime, unti
 def samples_between(
     connection: sa.Connection, tenant: str, agent: str, since: datetime, until: datetime
 ) -> Iterator[RunSample]:
-    """Yield the samples of an agent's runs that ended in a period, `counted` or not."""
+    """Yield the measurements of an agent's runs that ended in a period, even those that baselines ignore."""
     query = sa.select(samples.c.body).filter_by(tenant=tenant, agent=agent).where(*_ended(since, until))
     return map(_SAMPLE.validate_json, connection.scalars(query))
 
@@ -169,14 +169,14 @@ def _ended(since: datetime | None, until: datetime | None) -> Iterator[sa.Column
 
 
 def find_alert(connection: sa.Connection, tenant: str, alert_id: str) -> sa.Row[*tuple[Any, ...]] | None:
-    """Return one of a tenant's alerts, with `switch_on`."""
+    """Return one of a tenant's alerts. Its `switch_on` says whether the pause or supervision it set is in force."""
     return connection.execute(_ALERTS.where(alerts.c.id == alert_id, alerts.c.tenant == tenant)).first()
 
 
 def page_of_alerts(
     connection: sa.Connection, tenant: str, agent: str | None, page: PageRequest, *, is_open: bool | None
 ) -> PageOfRows:
-    """Read a page of a tenant's alerts, each with `switch_on`. An alert is open until it is acknowledged."""
+    """Read a page of a tenant's alerts, as `find_alert` returns them. An alert is open until it is acknowledged."""
     query = _ALERTS.where(alerts.c.tenant == tenant)
     if is_open is not None:
         query = query.where(alerts.c.acknowledged_at.is_(None) if is_open else alerts.c.acknowledged_at > "")
@@ -186,17 +186,17 @@ def page_of_alerts(
 
 
 def last_alert(connection: sa.Connection, **columns: str) -> sa.Row[*tuple[Any, ...]] | None:
-    """Return the newest alert that has these values."""
+    """Return the newest alert that matches these column values."""
     return connection.execute(sa.select(alerts).filter_by(**columns).order_by(alerts.c.id.desc()).limit(1)).first()
 
 
 def lasting_shifts(connection: sa.Connection, **columns: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:
-    """List the alerts that have these values, and are about a shift which is not over."""
+    """List the alerts that match these column values and whose measures are not yet back to normal."""
     return connection.execute(sa.select(alerts).filter_by(kind="shift", recovered_at=None, **columns)).all()
 
 
 def alerts_to_act_on(connection: sa.Connection, **columns: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:
-    """List the open alerts that ask for a switch and do not have it yet, oldest first."""
+    """List the open alerts that should pause or supervise their agent and have not yet, oldest first."""
     return connection.execute(_TO_ACT_ON.filter_by(**columns)).all()
 
 

@@ -1,6 +1,6 @@
-"""Showing how agents compare with their baselines, pinning a baseline, and acknowledging alerts.
+"""Showing how agents compare with their baselines, choosing a baseline manually, and acknowledging alerts.
 
-These show only numbers, so the caller needs no clearance for the runs.
+These show only numbers, so the user needs no clearance for the runs.
 """
 
 import math
@@ -38,7 +38,7 @@ GROUP = 25
 _GROUPS = 24
 _SIGMAS = 3
 _LEAST_BAND = 0.1
-"""The least half-width of a chart's normal band: relative for a size, absolute for a rate."""
+"""The least half-width of a chart's normal band: relative for an amount such as steps, absolute for a rate."""
 AlertStatus: TypeAlias = Literal["open", "acknowledged"]
 
 
@@ -47,7 +47,7 @@ class Basis(Frozen):
 
     id: str
     version: str | None
-    """The agent version that the baseline was learnt from, or null if it was pinned."""
+    """The agent version that the baseline was learnt from, or null if a person chose its period."""
     runs: int
     since: datetime
     until: datetime
@@ -72,7 +72,7 @@ class Outline(Frozen):
     actions: list[Action]
     """What an alert is configured to do to the agent."""
     switch: str | None
-    """The switch that an alert has set, if any. While it is on, runs are not compared."""
+    """The pause or supervision that an alert has set, if any. While it is in force, runs are not compared."""
 
 
 class Point(Frozen):
@@ -185,7 +185,7 @@ def _trend(
 
 
 def _band(measure: str, ascending: Sequence[float], runs: int) -> tuple[float, float]:
-    """Return the normal range for a group of runs: three standard errors, in rank for a median."""
+    """Return a measure's normal range for a group of runs: three standard errors, taken over ranks for a median."""
     error, centre = _SIGMAS * math.sqrt(1 / runs + 1 / len(ascending)), level(measure, ascending)
     if measure in SIZES:
         beyond = max(0, math.floor(len(ascending) * (1 - error) / 2))
@@ -222,7 +222,7 @@ def pin(system: System, caller: User, agent: str, since: str, until: str = "now"
 
 
 def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standing:
-    """Remove an agent's pinned baseline, so that the learnt ones apply again."""
+    """Remove an agent's manually chosen baseline, so that the automatically learnt ones apply again."""
     system.access.require(caller, "manage baselines")
     get_standing(system, caller, agent)
     reason = inputs.text("reason", reason)
@@ -284,7 +284,7 @@ def get_alert(gateway: Gateway, caller: User, alert_id: str) -> Alert:
 
 
 def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "") -> Alert:
-    """Record that the caller has dealt with an alert. It lifts no switch. Whoever comes second gets `Conflict`."""
+    """Record that the caller has dealt with an alert, leaving any pause in force. Raises `Conflict` if repeated."""
     gateway.access.require(caller, "manage baselines")
     event = AlertAcknowledged(alert=alert_id, reason=inputs.text("reason", reason), by=caller.id)
 

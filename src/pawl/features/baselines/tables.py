@@ -21,7 +21,7 @@ class SampleRow(Row, table=True):
     version: str = column(Key)
     ended_at: str = column(Key)
     counted: bool
-    """Whether the run counts towards baselines. False if a person or a switch steered it."""
+    """Whether the run counts towards baselines. False if a person intervened or an alert restricted it."""
     baseline: str | None = column(Key)
     """The id of the baseline that the run was compared with."""
     body: str = column(Text)
@@ -35,7 +35,7 @@ class BaselineRow(Row, table=True):
     tenant: str = column(Key)
     agent: str = column(Key)
     version: str | None = column(Key)
-    """The agent version, or None for a pinned baseline, which holds for every version."""
+    """The agent version, or None for a manually chosen baseline, which applies to every version."""
     anchor: str | None = column(Key)
     """The id of the older baseline that this one was found to agree with."""
     profile: str = column(Text)
@@ -70,7 +70,7 @@ class AlertRow(Row, table=True):
     """The alert's details as JSON, with example runs and what changed near that time."""
     raised_at: str = column(Key)
     announced: bool
-    """Whether webhooks were notified. False while the alert rests only on runs long past."""
+    """Whether webhooks were notified. False while the alert is based only on runs that ended long ago."""
     action: str | None = column(Key)
     switch: str | None = column(Key)
     acknowledged_by: str | None = column(Key)

@@ -135,9 +135,9 @@ def _background(system: System, caller: User, body: ChatRequest, task_header: st
 
 
 def _holder_check(gateway: Gateway, secret: str) -> Callable[[], User]:
-    """Return a function that tells who holds the secret by now, and raises once they have lost their access.
+    """Return a function that looks up the secret's user again, and raises once that user has lost access.
 
-    A token that expires during a reply does not end it, because the run goes on and the user has to hear how.
+    A token that expires during a reply does not end the reply, because the run continues and the user needs its result.
     """
     if secret.strip().startswith(KEY_PREFIX):
         return partial(gateway.authenticate, secret)
@@ -162,7 +162,7 @@ class _Exchange:
     turn: ChatTurn
     envelope: ReplyFormatter
     is_bare: bool
-    """The agent answers in JSON, so notes must stay out of the content."""
+    """Whether the agent answers in JSON, so that Pawl's own remarks must stay out of the content."""
 
     async def wait(self) -> ChatCompletion | None:
         """Wait for the reply and return it whole. Return None if the client has gone."""
@@ -179,8 +179,8 @@ class _Exchange:
     async def stream(self) -> AsyncIterator[str]:
         """Yield the reply as server-sent events.
 
-        A stream that ends without an error has sent exactly the reply. To keep that true, a
-        repeated request gets no drafts.
+        A stream that ends without an error has sent exactly the reply. To keep that true, a repeated request is not
+        sent partial text.
         """
         envelope, sent, last_sent = self.envelope, "", time.monotonic()
         yield envelope.delta(role="assistant", content="")
@@ -205,7 +205,7 @@ class _Exchange:
             yield frame({"error": as_openai_error(error)})
 
     def _marked_as_repeat(self, reply: ChatReply, *, in_text: bool) -> ChatReply:
-        """Add a note that an old "Done" is old. `in_text` is for people, who do not see the member `pawl`."""
+        """Add a remark that the reply repeats an earlier run's result. `in_text` also puts it in the visible text."""
         if self.turn.done_at is None or reply.run.status != "succeeded":
             return reply
         note = _NOT_AGAIN.format(when=f"{self.turn.done_at:%Y-%m-%d %H:%M} UTC")
@@ -227,7 +227,7 @@ class _Exchange:
         return act_for(self.system.gateway, user, self.caller.id) if self.caller.via else user
 
     async def _hand_over(self, reply: ChatReply, sent: str) -> None:
-        """Record that the reply was given. Raise if the run failed, or if the text already `sent` contradicts it."""
+        """Record that the reply was delivered. Raise if the run failed, or the text already `sent` contradicts it."""
         run = reply.run
         is_lost = run.status in ("failed", "killed")
         if not is_lost and not reply.text.startswith(sent):

@@ -26,9 +26,10 @@ class ChatConfig(Definition):
     """How long after its answer the same request counts as a retry, and starts no new run. A retry
     that an OpenAI SDK marks as such counts for 15 minutes."""
     lead_in: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = 160
-    """How many streamed characters are held back while they may still be a remark before a native
-    tool call. A shorter answer arrives whole. `all` holds back everything, which prevents the error
-    `answer_withdrawn`."""
+    """How many streamed characters are buffered while they may still be a remark before a native tool call.
+
+    A shorter answer arrives whole. `all` buffers everything, which prevents the error `answer_withdrawn`.
+    """
     client_tools: Annotated[Literal["refuse", "ignore"], Lower] = "ignore"
     """What happens to a request that offers tools of its own without forcing a call. An agent never
     calls them."""

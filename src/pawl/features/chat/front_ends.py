@@ -46,11 +46,10 @@ def header_value(header: str | None) -> str | None:
 
 
 def background_task(messages: Sequence[Message], header: str | None, was_sent: Callable[[Sequence[str]], bool]) -> str:
-    """Name the background job that a request is for. The name is empty for a message from the user.
+    """Return the front end's background job that a request is for, such as a title, or "" for a user's message.
 
-    `header` is the front end's own name for the job, if it sends one. An empty one says that this is the user's
-    message, and only a known prompt overrules that. `was_sent` tells whether the user has sent any of some texts to
-    this agent.
+    `header` is the front end's own name for the job, if it sends one. An empty header marks a user's message, unless
+    the prompt is a known one. `was_sent` tells whether the user has sent any of the given texts to this agent.
     """
     if header:
         return header.lower()
@@ -63,7 +62,7 @@ def background_task(messages: Sequence[Message], header: str | None, was_sent: C
 
 
 def background_reply(task: str, messages: Sequence[Message], summarise: Callable[[list[Message]], str]) -> str:
-    """Reply to a background request without a model."""
+    """Reply to a front end's request for a chat title, tags or summary, without calling a model."""
     prompt = messages[-1].text if messages[-1].role == "user" else messages[0].text
     if task == "context_compaction":
         return summarise(_compacted(prompt))
@@ -110,7 +109,7 @@ def without_additions(messages: Sequence[Message]) -> list[Message]:
 
 
 def _compacted(prompt: str) -> list[Message]:
-    """Read the messages that a request for a summary quotes."""
+    """Parse the chat messages that are quoted in a front end's request for a summary."""
     before, *quoted = _SPEAKER.split(prompt.rpartition("### Recent Messages")[0] or prompt)
     said = [
         Message("user" if speaker == "USER" else "assistant", text.strip())
@@ -120,7 +119,7 @@ def _compacted(prompt: str) -> list[Message]:
 
 
 def _known_prompt(system: str, prompt: str) -> str:
-    """Name the job if this is a front end's default prompt for one."""
+    """Return the name of the background job, such as a title, if this is a front end's default prompt for one."""
     if "Available Tools:" in system and prompt.startswith(("Query:", "History:")):
         return "function_calling"
     for text in (prompt, system):
@@ -133,7 +132,7 @@ def _known_prompt(system: str, prompt: str) -> str:
 
 
 def _quotes_the_chat(prompt: str, was_sent: Callable[[Sequence[str]], bool]) -> bool:
-    """Tell whether this looks like a prompt that an administrator has rewritten."""
+    """Tell whether a prompt quotes the chat, as a front end's customised prompt for a title or summary does."""
     if (tag := _FIRST_TAG.search(prompt)) and tag[1] == "context":  # an attachment can hold a transcript
         return False
     if "USER: " in prompt and _TRANSCRIPT.search(prompt):

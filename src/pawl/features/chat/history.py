@@ -35,7 +35,7 @@ class ChatHistory:
     """What Pawl recognised in the earlier messages of a request."""
 
     thread: str
-    """The digest of the chat up to and including the new message."""
+    """The keyed digest of the chat up to and including the new message."""
     parent: str | None
     """The newest turn that was recognised."""
     follows_parent: bool
@@ -43,25 +43,25 @@ class ChatHistory:
     run_ids: Sequence[str]
     """The runs of the turn `parent` and of those before it, newest first."""
     unreported: Sequence[str]
-    """The runs whose end no reply in this chat has reported, oldest first."""
+    """The runs whose outcome no reply in this chat has reported, oldest first."""
     question: AskedQuestion | None
-    """The question that the new message follows."""
+    """The agent's question that the new message follows, if any."""
     unsent: Sequence[str]
     """Messages from the user, directly before the new one, that no agent has been given."""
     foreign: Sequence[Message]
     """The messages that Pawl did not recognise, which are untrusted."""
     classification: Classification
-    """The highest class of the replies that Pawl wrote, for any agent."""
+    """The highest data classification of the replies that Pawl wrote, for any agent."""
 
 
 class Digests:
-    """Makes the keyed digests of one user's words."""
+    """Computes keyed digests of one user's chat messages, by which they are recognised later."""
 
     def __init__(self, gateway: Gateway, caller: User) -> None:
         self.of = partial(gateway.vault_keys().digest, caller.actor)
 
     def reply(self, seat: str, text: str) -> str:
-        """Return the digest of a reply, without its note on hidden values, which a client may not send back."""
+        """Return a reply's digest, ignoring Pawl's remark about hidden values, which a client may not send back."""
         return self.of("chat answer", _normalised(_HIDDEN_NOTE.sub("", text)), *filter(None, [seat]))
 
     def message(self, chat: ChatInput, text: str) -> str:
@@ -98,7 +98,7 @@ class _Exchange:
 
     @property
     def is_distinctive(self) -> bool:
-        """Say whether the history is too specific to be a client's own greeting that equals one of Pawl's."""
+        """Tell whether the exchange has a placeholder, summary or run link, which a client's own greeting would not."""
         texts = [text for _, text in self.messages]
         return self.has_placeholder or any(SUMMARY.match(text) or RUN_LINK.search(text) for text in texts)
 
@@ -176,7 +176,7 @@ class _Recogniser:
         return _Position()
 
     def _may_be_trimmed(self, exchange: _Exchange, reply: str, alike: queries.Condition) -> bool:
-        """Tell whether a chat's opening also occurs in the middle of another, where its placeholders may differ."""
+        """Tell whether a chat's first exchange may be the middle of a trimmed chat, whose placeholders may differ."""
         if self._chat.chat_id or not exchange.has_placeholder:
             return False
         elsewhere = queries.within_another_thread(exchange.thread)
@@ -195,7 +195,7 @@ class _Recogniser:
         return self._before_reply(index, turn) if turn else None
 
     def _linked(self, index: int, exchange: _Exchange) -> _Position | None:
-        """Find a turn by the link to its run, in a reply that a client has reformatted or that 0.1.0 wrote."""
+        """Find a turn by the run link in its reply, if a client has reformatted the reply or release 0.1.0 wrote it."""
         reply = exchange.messages[-1]
         if reply.role != "assistant" or not (run_ids := RUN_LINK.findall(reply.text)[-_MAX_LINKS:]):
             return None
@@ -204,7 +204,7 @@ class _Recogniser:
         return replace(self._before_reply(index, turn), question=AskedQuestion.linked_in(reply.text)) if turn else None
 
     def _left_by_first_release(self) -> _Position | None:
-        """Find a turn whose reply broke off under 0.1.0, which took the digest of a thread in another way."""
+        """Find a turn whose reply was interrupted under release 0.1.0, which computed a chat's digest differently."""
         if not self._exchanges:
             return None
         *before, last = self._exchanges
@@ -215,7 +215,7 @@ class _Recogniser:
         return self._before_reply(len(before), turn) if turn and not turn.told_at else None
 
     def _before_reply(self, index: int, turn: Any) -> _Position:
-        """Take up a turn whose reply is missing from the history, so that its run has yet to be reported."""
+        """Return the position at a turn whose reply is missing from the history, with its run still to be reported."""
         run = find_run(self._connection, turn.run_id)
         was_told_as_error = turn.told_at and (run is None or run.status != "succeeded")
         return _Position(

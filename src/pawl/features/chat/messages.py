@@ -29,7 +29,7 @@ class Message(NamedTuple):
 
 
 class AskedQuestion(NamedTuple):
-    """Names one question that an agent has asked."""
+    """Identifies one question that an agent has asked its user."""
 
     run_id: str
     call: str
@@ -56,7 +56,7 @@ class ChatInput:
 
 
 def as_context(messages: Sequence[Message], room: int) -> list[str]:
-    """Label attachments and the newest messages that fit. None is cut, since half a value would not be masked."""
+    """Return attachments and the newest messages that fit, labelled. None is cut, as half a value escapes masking."""
     messages = [message for message in messages if message.text]
     kept: list[str] = []
     is_full = False

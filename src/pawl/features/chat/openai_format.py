@@ -71,7 +71,7 @@ class ChatRequest(_Lenient):
     model: str
     """The name of an agent."""
     messages: Annotated[list[ChatMessage], Field(min_length=1, max_length=MAX_MESSAGES)]
-    """The last one from the user is the task. Of the others, those that Pawl does not recognise are untrusted."""
+    """The chat so far. The user's last message is the task. Others that Pawl does not recognise are untrusted."""
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     user: Any = None
@@ -175,7 +175,7 @@ class ChatRun(BaseModel):
     repeated: bool
     """Whether the same request came before, so that this reply is about the earlier request's run."""
     notes: list[str] = Field([], exclude_if=lambda notes: not notes)
-    """What Pawl says beside the answer: what was not done, and how earlier messages stand. Absent if empty."""
+    """Pawl's own remarks: the calls that were not made, and the status of earlier messages. Absent if empty."""
 
 
 class ChatCompletion(BaseModel):

@@ -20,27 +20,27 @@ UNANSWERED = ~sa.exists().where(_replies.turn_id == _turns.id)
 
 
 def matching(**columns: str | None) -> Condition:
-    """Choose the turns that have these values."""
+    """Build the SQL condition for the turns that have these column values."""
     return sa.and_(*(_turns[name] == value for name, value in columns.items()))
 
 
 def with_agent(user: User, agent: str) -> Condition:
-    """Choose the turns whose run this user started with this agent."""
+    """Build the SQL condition for the turns whose run this user started with this agent."""
     return RunQuery(user.tenant, actor=user.actor, agent=agent).includes(_turns.run_id)
 
 
 def with_any_message(digests: Collection[str]) -> Condition:
-    """Choose the turns whose message is one of these."""
+    """Build the SQL condition for the turns whose message has one of these digests."""
     return _turns.message.in_(digests)
 
 
 def within_another_thread(thread: str) -> Condition:
-    """Choose the turns that belong to another thread, and are not the first of their chat."""
+    """Build the SQL condition for the turns that are not their chat's first and have another `thread` digest."""
     return (_turns.thread != thread) & _turns.parent.is_not(None)
 
 
 def of_linked_runs(run_ids: Collection[str], message: str | None) -> Condition:
-    """Choose the turns of these runs that have this message, or have none because 0.1.0 stored them."""
+    """Build the SQL condition for these runs' turns that have this message, or none because 0.1.0 stored them."""
     return _turns.run_id.in_(run_ids) & (_turns.message.is_(None) | (_turns.message == message))
 
 
@@ -78,12 +78,12 @@ def lineage(connection: sa.Connection, turn_id: str, depth: int) -> Sequence[sa.
 
 
 def classes_of_replies(connection: sa.Connection, digests: Collection[str]) -> Sequence[Classification]:
-    """List the classes of the replies that have these texts."""
+    """List the data classifications of the replies whose texts have these digests."""
     return connection.scalars(sa.select(_replies.classification).where(_replies.text.in_(digests)).distinct()).all()
 
 
 def unheard_runs(connection: sa.Connection, run_ids: Collection[str], lost_turn: str | None) -> set[str]:
-    """Return those of these runs whose end no reply has given. The reply to `lost_turn` counts as not given."""
+    """Return those of these runs whose outcome no reply has reported, ignoring the reply to `lost_turn`."""
     is_unheard = _turns.told_at.is_(None) | (_turns.id == lost_turn)
     return set(connection.scalars(sa.select(_turns.run_id).where(_turns.run_id.in_(run_ids), is_unheard)))
 
@@ -112,6 +112,6 @@ def add_reply(transaction: Transaction, row: dict[str, Any]) -> None:
 
 
 def mark_told(transaction: Transaction, run_ids: Collection[str], time: str) -> None:
-    """Record that a reply has given the end of these runs, unless an earlier one had."""
+    """Record that a reply has reported these runs' outcomes to the user, unless an earlier reply had."""
     untold = sa.update(turns).where(_turns.run_id.in_(run_ids), _turns.told_at.is_(None))
     transaction.connection.execute(untold.values(told_at=time))

@@ -1,7 +1,7 @@
-"""Keeps a chat from having an effect twice before its user has been told of the first time.
+"""Keeps a chat from repeating a side effect before its user has been told of the first one.
 
-A message does not wait for the run of an earlier one. Its run is shown that task without an answer, so a weak model
-may take the task up again, and so may a user who is impatient or whose reply broke off.
+A new message does not wait for an earlier message's run. The new run sees the earlier task without an answer, so a weak
+model may do it again. So may a user who is impatient or whose reply was interrupted.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:
 def _same_calls(connection: sa.Connection, run_ids: Sequence[str], run: Run, call: Call) -> Iterator[Call]:
     """Yield the calls like `call`, in these runs and their children, that have taken effect or still can.
 
-    A flow's step without any template is the same for every task, so making it for another task is no repeat.
+    A flow step without templates makes the same call for every task, so making it for another task is not a repeat.
     """
     wanted = _comparable(call.requested)
     is_constant_step = call.purpose == "flow" and call.requested.keys() <= set(call.literal)
@@ -51,5 +51,5 @@ def _same_calls(connection: sa.Connection, run_ids: Sequence[str], run: Run, cal
 
 
 def _comparable(arguments: Json) -> Json:
-    """Drop the spelling from each placeholder. The runs of a chat agree on the rest of it."""
+    """Reduce each placeholder to its plain form, which is the same in all runs of a chat, for comparing calls."""
     return map_texts(arguments, lambda text: PLACEHOLDER.sub(lambda found: plain_placeholder(found[0]), text))

@@ -35,7 +35,7 @@ OUTAGE_PATIENCE = timedelta(seconds=20)
 """How long a reply waits for a model or a tool that is down, before it says so and ends."""
 
 _RULE = "\n\n---\n\n"
-"""Separates the answer from what Pawl says about it and about earlier messages."""
+"""The line that separates the agent's answer from Pawl's remarks on it and on earlier messages."""
 _SIDE_QUERY_PROGRESS = {"review": "Reviewing the answer.", "plan": "Planning."}
 
 
@@ -45,7 +45,7 @@ class ChatReply:
 
     run: RunView
     text: str
-    """The answer or what the run waits for, with the notes around it. If the run failed or was killed, why."""
+    """The answer or what the run waits for, with Pawl's remarks. If the run failed or was killed, the reason."""
     notes: Sequence[str]
     """Pawl's own remarks beside the answer, such as calls that were not made."""
     told: ReplyRecord
@@ -68,9 +68,9 @@ class ReplyUpdate:
 async def follow_turn(
     system: System, caller: Callable[[], User], turn: ChatTurn, address: str, *, drafts: bool, bare: bool = False
 ) -> AsyncGenerator[ReplyUpdate]:
-    """Yield an update at least every `POLL_SECONDS`, until one has the reply. `caller` is asked for each.
+    """Yield an update at least every `POLL_SECONDS`, until one has the reply. `caller` re-authenticates for each.
 
-    With `bare`, the text of an answer comes without notes, so that a program can parse it.
+    With `bare`, the answer comes without Pawl's remarks, so that a program can parse it.
     """
     loop, grown = asyncio.get_running_loop(), asyncio.Event()
     follower = _Follower(system, caller, turn, address, drafts, bare)
@@ -97,7 +97,7 @@ async def follow_turn(
 
 
 class _Follower:
-    """Follows one turn's run, and turns its events and drafts into updates."""
+    """Follows one turn's run, and turns its events and the model's partial text into updates."""
 
     def __init__(
         self, system: System, caller: Callable[[], User], turn: ChatTurn, address: str, drafts: bool, bare: bool = False
@@ -122,7 +122,7 @@ class _Follower:
         return self._read_draft()[1] not in ("", self._masked)
 
     def next_update(self) -> ReplyUpdate:
-        """Return the next update. The draft is read before the events, so no text from after a stop is shown."""
+        """Return the next update. Partial text is read before the events, so none from after a stop is shown."""
         draft, masked = self._read_draft()
         caller = self._caller()
         update = runs.read_update(self._system, caller, self._run_id, self._seq)
@@ -155,7 +155,7 @@ class _Follower:
         return f"Waiting for {self._outage.service}, which is unavailable.\n"
 
     def _is_long(self, outage: Outage | None) -> bool:
-        """Tell whether the reply should stop waiting. It does not while the model is writing, and so is back."""
+        """Tell whether an outage has lasted long enough to end the reply. Never while the model is producing text."""
         is_old = outage is not None and self._system.journal.clock() - outage.since >= OUTAGE_PATIENCE
         return is_old and not self._masked
 
@@ -164,7 +164,7 @@ class _Follower:
         return draft, draft.text(self._lead_in) if draft else ""
 
     def _is_switched_off(self, draft: ReadableDraft) -> bool:
-        """Return whether a switch stops the run. A switch is acknowledged before each run has recorded it."""
+        """Tell whether a kill switch stops the run, which can be so before the run's own events show it."""
         with self._system.database.read() as connection:
             return strongest(active_switches(connection), draft.scope) is not None
 
@@ -185,7 +185,7 @@ class _Follower:
         return [report for run_id in run_ids if (report := report_on(self._system, caller, run_id, self._address))]
 
     def _reply(self, caller: User) -> ChatReply | None:
-        """Put the reply together. Returns None if the run has gone on meanwhile."""
+        """Build the final reply. Return None if the run has resumed meanwhile."""
         if (own := report_on(self._system, caller, self._run_id, self._address)) is None:
             raise Gone(f"The run {self._run_id} has just been erased.", code="run_erased")
         self._system.access.require_clearance(caller, own.run.classification, "This run")

@@ -44,12 +44,12 @@ _REPEATED = "was the same as one for another message of this chat, and was not m
 
 @dataclass(frozen=True)
 class RunReport:
-    """One run, as the user who started it may see it."""
+    """One run's state for a chat reply, limited to what the user who started it may see."""
 
     run: RunView
     link: str
     notes: Sequence[str]
-    """What the reader must know beside the answer: what did not take effect or, without an answer, what did."""
+    """Remarks beside the answer: the calls that did not take effect or, if there is no answer, those that did."""
     input_tokens: int
     output_tokens: int
 
@@ -65,7 +65,7 @@ class RunReport:
         return None
 
     def as_reply(self) -> str:
-        """Return the text for the reply to the run's own message. An answer comes without its notes."""
+        """Return the reply text for the message that started this run. An answer comes without Pawl's remarks."""
         if self.run.status == "succeeded":
             return to_text(self.run.output)
         if self.has_ended:
@@ -73,7 +73,7 @@ class RunReport:
         return self._asking() if self.question else f"This {self._wait}. {_COME_BACK}\n\nThe run: {self.link}"
 
     def as_earlier(self, *, asking: bool = False) -> str:
-        """Return the text for the reply to a later message. With `asking`, it puts the run's question to the user."""
+        """Describe this run's status in the reply to a later message. With `asking`, include its open question."""
         words = " ".join(self.run.input.split())
         quoted = words if len(words) <= _QUOTED_CHARS else f"{words[:_QUOTED_CHARS]}…"
         subject = f"Your earlier message “{quoted}”" if quoted else "Your earlier message"
@@ -126,7 +126,7 @@ def report_on(system: System, caller: User, run_id: str, address: str) -> RunRep
 
 
 def _not_done(tools: Mapping[str, Tool], run: Run, malformed: set[str]) -> Iterator[str]:
-    """Name the effects that a model asked for and that did not happen, unless a later call made up for them."""
+    """List the calls with side effects that a model requested but that did not happen, unless redone later."""
     chosen = [call for call in run.calls.values() if call.purpose is None]
 
     def is_effect(call: Call) -> bool:
@@ -147,7 +147,7 @@ def _not_done(tools: Mapping[str, Tool], run: Run, malformed: set[str]) -> Itera
 
 
 def _done_otherwise(run: Run) -> Iterator[str]:
-    """Name the effects that were sent, but not as the model asked or not with the result that was expected."""
+    """List the calls with side effects that were sent, but not as the model asked or without the expected result."""
     for call in run.calls.values():
         if call.sent_effect and call.purpose is None:
             if call.edited and call.verdict in ("ok", "failed_checks"):
@@ -157,7 +157,7 @@ def _done_otherwise(run: Run) -> Iterator[str]:
 
 
 def _effects(tree: Sequence[Run]) -> Iterator[str]:
-    """Name what a run that gave no answer has done all the same, so that nobody asks for it a second time."""
+    """List the side effects of a run that gave no answer, so that the user does not ask for them again."""
     sent = [call for run in tree for call in run.calls.values() if call.sent_effect and call.purpose != "history"]
     if done := [call.tool for call in sent if call.took_effect]:
         yield f"Before that, these calls took effect: {_counted(done)}."

@@ -38,7 +38,7 @@ from pawl.storage.locks import join_admissions
 from pawl.workspace.agents import Agent
 
 RETRY_HORIZON = timedelta(minutes=15)
-"""How late a retry can come from a client that waits ten minutes for a reply, as the SDKs do."""
+"""How long after a request its retry can arrive, from a client that waits ten minutes as the OpenAI SDKs do."""
 PATIENCE_SECONDS = 10.0
 """How long a message waits for an earlier run of its chat that is still at work."""
 _MAX_UNFINISHED = 20
@@ -51,12 +51,12 @@ class ChatTurn:
     id: str
     run_id: str
     unreported: Sequence[str] = ()
-    """Earlier runs of the chat. The reply has to say how they stand."""
+    """The chat's earlier runs whose status the reply has to report."""
     is_repeat: bool = False
     done_at: datetime | None = None
-    """When the run ended, if it had an effect and this repeat could be mistaken for doing that again."""
+    """When the run ended, if it had side effects that this repeated request might seem to have caused again."""
     is_regenerated: bool = False
-    """Whether the client has had the run's end before, and this repeat is too late to be a retry."""
+    """Whether the client was already sent the run's outcome, and repeats the request too late to be a retry."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ReplyRecord:
     """The reply's text. It is empty for an error, which clients do not send back."""
     classification: Classification
     ended: Sequence[str]
-    """The runs whose end the reply reports."""
+    """The runs whose outcome the reply reports."""
     unfinished: Sequence[str]
     question: AskedQuestion | None
 
@@ -98,7 +98,7 @@ def take_turn(
     is_retry: bool = False,
     traceparent: str | None = None,
 ) -> ChatTurn:
-    """Pass the message to an agent, unless it is a repeat. `is_retry` is the client's word that it got no reply."""
+    """Pass the message to an agent, unless it is a repeat. `is_retry` means the client says it got no reply."""
     agent = runs.require_startable(system, caller, chat.agent)
     inputs.text("last message", chat.task, inputs.MAX_TEXT_CHARS, required=True)
     key = inputs.text("Idempotency-Key", idempotency_key or "", 255)
@@ -150,7 +150,7 @@ def summarise(gateway: Gateway, caller: User, chat: ChatInput) -> str:
 
 
 class _TurnRecorder:
-    """Decides what one chat request is, and records its turn."""
+    """Records a chat message as a retry, an answer to the agent's question, or a new task."""
 
     def __init__(
         self,
@@ -173,7 +173,7 @@ class _TurnRecorder:
         self._unreported = list(history.unreported)
 
     def prepare_answer(self) -> QuestionAnswered | None:
-        """Scan the message ahead of the transaction, if it follows a question."""
+        """Scan the message for sensitive values before the transaction opens, if it follows an agent's question."""
         if self._history.question is None:
             return None
         attachments = [message for message in self._history.foreign if message.role == "attachment"]
@@ -218,7 +218,7 @@ class _TurnRecorder:
         answer: QuestionAnswered | None = None,
         create: Callable[[Transaction], Run] | None = None,
     ) -> ChatTurn | None:
-        """Record the turn. Returns None if it takes a new run and `create` is missing."""
+        """Record the turn. Return None if it needs a new run and `create` is not given."""
         join_admissions(transaction)
         transaction.lock(locks.REQUEST, self._request)
         transaction.lock(locks.REQUEST, self._history.thread)
@@ -246,7 +246,7 @@ class _TurnRecorder:
         return turn
 
     def _answer(self, transaction: Transaction, question: AskedQuestion, event: QuestionAnswered) -> bool:
-        """Answer the question if it is still open. A made-up link can name only a run of the user's own chats."""
+        """Answer the agent's question if it is still open. A forged link can name only the user's own chat runs."""
         connection, caller = transaction.connection, self._caller
         is_theirs = queries.with_agent(caller, self._chat.agent)
         transaction.lock(locks.RUN_TREE, question.run_id)
@@ -268,7 +268,7 @@ class _TurnRecorder:
         return True
 
     def _retried(self, connection: sa.Connection) -> ChatTurn | None:
-        """Find the turn of an identical request, for as long as this one may be a retry of it."""
+        """Find the turn of an identical earlier request, if it is recent enough for this request to be its retry."""
         if (row := queries.newest_turn(connection, queries.matching(request=self._request))) is None:
             return None
         if row.content != self._content:
@@ -292,7 +292,7 @@ class _TurnRecorder:
         return self._repeat(row, run) if is_same else None
 
     def _regenerated(self, connection: sa.Connection) -> ChatTurn | None:
-        """Find the turn whose reply is being regenerated, if another run could have its effects a second time."""
+        """Find the turn whose reply is being regenerated, if a new run could repeat its side effects."""
         history, message = self._history, self._digests.message(self._chat, self._chat.task)
         same_place = queries.matching(thread=history.thread)
         if history.parent and history.follows_parent:  # the client may have trimmed its history since
@@ -316,7 +316,7 @@ class _TurnRecorder:
         return replace(turn, done_at=run.updated_at) if run.ending and was_heard_of and _may_act(run) else turn
 
     def _not_to_repeat(self, connection: sa.Connection) -> Sequence[str]:
-        """List the runs whose end the user has not heard. They cannot be asking for those effects a second time."""
+        """List earlier runs not yet reported to the user, whose tool calls a new run must not repeat."""
         history = self._history
         # The newest reply may have been sent, but if its run is unreported, it did not arrive.
         unheard = queries.unheard_runs(connection, history.unreported, lost_turn=history.parent)
@@ -324,7 +324,7 @@ class _TurnRecorder:
         return [run.id for run in earlier if run.status in UNFINISHED or run.id in unheard][:_MAX_UNFINISHED]
 
     def _conversation_key(self, connection: sa.Connection) -> str:
-        """Return the chat's conversation key. Chats that open alike share one, so equal replies hold equal values."""
+        """Return the conversation key. Chats that begin alike share it, so their placeholders mean the same values."""
         chat, newest = self._chat, self._history.run_ids[:1]
         for entry in (entry for run_id in newest for entry in read_entries(connection, run_id, limit=1)):
             if entry.payload and (key := replay([entry]).created.conversation_key):
@@ -337,7 +337,7 @@ class _TurnRecorder:
         return [self._without_blocked(inputs.text("attachment", text, inputs.MAX_TEXT_CHARS)) for text in texts]
 
     def _without_blocked(self, text: str) -> str:
-        """Replace blocked kinds of value in an earlier message, so that a refused message does not end the chat."""
+        """Replace the values that masking blocks in an earlier message, so that it does not fail all later ones."""
         masking = self._agent.masking
         if "block" not in masking.values():
             return text
@@ -355,7 +355,7 @@ def _has_gone_on(connection: sa.Connection, turn_id: str, run: Run) -> bool:
 
 
 def _may_act(run: Run) -> bool:
-    """Tell whether the run has had an effect, or can still have one."""
+    """Tell whether the run has had a side effect, or can still have one."""
     return not run.ending or any(call.may_have_acted for call in run.calls.values() if call.purpose != "history")
 
 

@@ -26,13 +26,13 @@ class ChatTurnRow(Row, table=True):
     run_id: str = column(Key)
     """The run that the message started, or whose question it answered."""
     told_at: str | None = column(Key)
-    """When a reply first reported the end of the turn's run."""
+    """When a reply first reported the outcome of the turn's run."""
     message: str | None = column(Key)
     """The digest of this message alone."""
     parent: str | None = column(Key)
     """The turn before it in its chat."""
     unreported: str | None = column(Text)
-    """The ids of earlier runs whose end the chat had not been told, separated by spaces."""
+    """The ids of earlier runs whose outcome no reply had reported, separated by spaces."""
 
 
 class ChatReplyRow(Row, table=True):

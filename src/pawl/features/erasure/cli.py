@@ -110,7 +110,7 @@ def read_values(given: list[str] | None) -> list[str]:
 
 
 def show_groups(label: str, groups: Sequence["CopyGroup"], *, stderr: bool = False) -> None:
-    """Print a line for each kind of place, with the first few ids and why they remain."""
+    """Print a line for each kind of storage that has the person's data, with the first few ids and why they remain."""
     for group in groups:
         ids = ", ".join(map(output.one_line, group.ids[:_SHOWN_IDS])) + (", …" if group.count > _SHOWN_IDS else "")
         line = f"  {label:<12}  {group.count:,} {_PLACES[group.place][group.count != 1]}: {ids}"

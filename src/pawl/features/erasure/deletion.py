@@ -1,4 +1,4 @@
-"""Destroying the copies that a search has found. Each has a transaction of its own, so no run or stop waits long."""
+"""Destroying the copies of a person's data, each in its own transaction so that no run or kill waits long."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Eraser:
     reason: str
 
     def destroy(self, copy: DataCopy) -> bool:
-        """Destroy a copy in a transaction of its own. Return False if a new legal hold, say, now prevents it."""
+        """Destroy one copy of the data in its own transaction. Return False if, say, a new legal hold prevents it."""
         try:
             self.system.database.write(partial(self.destroy_within, copy=copy))
         except NotFound:  # it went with its run, or someone else has just erased it
@@ -44,7 +44,7 @@ class Eraser:
     def destroy_in_run(
         self, transaction: Transaction, run_id: str, placeholders: Collection[str] = (), file_ids: Collection[str] = ()
     ) -> None:
-        """Destroy masked values or files of a run, which keeps its events. Its unmasked files go in either case."""
+        """Destroy some of a run's masked values or files, and all its unmasked files, but keep its events."""
         connection, plain = transaction.connection, set(map(plain_placeholder, placeholders))
 
         def destroy(tx: RunTransaction) -> None:
@@ -70,7 +70,7 @@ class Eraser:
         self.system.recorder.within(transaction, run_id, destroy)
 
     def destroy_within(self, transaction: Transaction, copy: DataCopy) -> None:
-        """Destroy a copy as part of a larger transaction. Raises `Conflict` if something prevents it."""
+        """Destroy one copy of the data within a larger transaction. Raise `Conflict` if something prevents it."""
         journal, tenant, actor = self.system.journal, self.caller.tenant, self.caller.actor
         match copy.place:
             case "run":
@@ -91,7 +91,7 @@ class Eraser:
                 raise AssertionError(f"{copy.place} always has an obstacle")
 
     def _destroy_note(self, transaction: Transaction, stream: str) -> None:
-        """Destroy a note or, in a stream that is already erased, the reason that was given for that."""
+        """Destroy an admin event's free text or, in an already erased stream, the reason given for erasing it."""
         arguments = self.system.journal, transaction, self.caller.tenant, stream, self.reason, self.caller.actor
         try:
             notes.erase_note(*arguments)

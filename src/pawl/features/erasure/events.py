@@ -39,7 +39,7 @@ class VaultErased(AdminEvent):
 
 
 class PersonErased(AdminEvent):
-    """A person's data was searched for and destroyed. Each run and note that held some has an event of its own."""
+    """A person's data was searched for and destroyed. Each erased run or free text has an event of its own."""
 
     type = "person.erased"
     typed_fields = ("reason",)

@@ -20,8 +20,8 @@ _ENCODINGS = ("utf-8", "gb18030", "cp1252")
 def searchable_text(content: bytes, room: int = MAX_UNPACKED, depth: int = 0) -> str | None:
     """Return a file's text, or None for a picture, a scan or anything else that has none.
 
-    The text is only ever searched, so it may hold several readings of the file, one after another.
-    An archive, which lies within `depth` others, may unpack to `room` bytes.
+    The text is only searched, so it may join several decodings of the file. An archive, nested in `depth` others, may
+    unpack to at most `room` bytes.
     """
     if content.startswith(b"%PDF"):
         try:

@@ -1,4 +1,4 @@
-"""Checking the values that an admin gives, which are often pasted from a spreadsheet, a letter or a mail program.
+"""Checking the names and numbers that an admin gives for erasure, often pasted from a spreadsheet or a letter.
 
 A value that is searched for together with its label or its neighbours is found nowhere, and the receipt would then say
 that nothing remains.
@@ -45,7 +45,7 @@ _BETWEEN_PARTS = re.compile(r"[\t\n;|]")
 
 
 def values_on_lines(lines: Iterable[str]) -> list[str]:
-    """Take each line for a value, but keep an address together. Its town alone would match all who live there."""
+    """Return one value per line, but join an address's lines, as its town alone would match all who live there."""
     values: list[str] = []
     for line in map(str.strip, lines):
         if not line.strip(',;" \t'):  # a spreadsheet saves empty rows too
@@ -59,7 +59,7 @@ def values_on_lines(lines: Iterable[str]) -> list[str]:
 
 
 def checked_values(values: Sequence[str]) -> list[str]:
-    """Apply the limits, take off quotes, bullets, labels and remarks, and refuse a whole row of a table."""
+    """Return the values to erase without quotes, bullets and labels. Raise if over the limits or a whole table row."""
     if len(values) > MAX_VALUES:
         raise InvalidRequest(f"That is more than {MAX_VALUES} values. Erase them in parts.", code="too_large")
     checked = [_bare(inputs.text("value", value, MAX_VALUE_CHARS, required=True)) for value in values]
@@ -100,12 +100,12 @@ def _continues_address(start: str, line: str) -> bool:
 
 
 def is_only_a_heading(value: str) -> bool:
-    """Say whether a value is a column's heading, and no surname."""
+    """Tell whether a value is a column heading such as "phone" that cannot also be a surname."""
     return _is_heading(value) and value.lower() not in _SURNAMES
 
 
 def _is_heading(text: str) -> bool:
-    """Say whether a text has only words such as "name" and "phone", which head columns and fill every run."""
+    """Tell whether a text has only heading words such as "name" and "phone", which would match every run."""
     words = re.findall(r"[^\W_]+", text.lower())
     return bool(words) and "@" not in text and _HEADING_WORDS.issuperset(words)
 

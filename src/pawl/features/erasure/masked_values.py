@@ -31,11 +31,11 @@ from pawl.runtime.system import System
 class ValueErasureReport(Frozen):
     dry_run: bool
     values: int
-    """How many values were destroyed, or in a dry run would be. One counts for each run or item that held it."""
+    """How many values were destroyed, or in a dry run would be, counted once per run or memory item."""
     runs: list[str]
-    """The ids of the first hundred runs that held them."""
+    """The ids of the first hundred runs that contained the values."""
     memories: int = 0
-    """How many remembered items held them."""
+    """How many memory items contained the values."""
     held: int
     """How many runs and items keep the values, because of a legal hold."""
     remaining: list[CopyGroup] = []
@@ -118,7 +118,7 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[DataCo
 
 
 def _supplied_placeholders(connection: sa.Connection, tenant: str, actor: str) -> dict[str, set[str]]:
-    """Return, by run, the plain placeholders of the values that an actor typed."""
+    """Return, by run, the placeholders of the values that an actor typed, without their spelling variants."""
     acts, recalls = EventQuery(tenant, actor=actor), EventQuery(tenant, tool_suffix="recall")
     holding = vault.runs_with_events(connection, tenant, acts, recalls)
     supplied: defaultdict[str, set[str]] = defaultdict(set)

@@ -13,7 +13,7 @@ from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, is_ordinary
 from pawl.gateway.masking.known_values import refers_to_person
 
 _FREE_FORM = {"arguments", "result", "output", "content", "facts", "trusted", "metadata", "answer", "query"}
-"""Fields of events whose keys and numbers come from outside. Elsewhere those are Pawl's own."""
+"""The event fields whose keys and numbers come from outside. In other fields, Pawl itself writes those."""
 _FROM_THE_WORKSPACE = {"agent", "model", "today"}
 _WHO_ACTED = {"by", "user", "users", "covering", "attributes", "found", "supplier", "absent", "deputy"}
 _ID_OR_DIGEST = re.compile(r"[0-9a-f]{64}|[a-z]{2,8}_[0-9a-f]{25}[.\d]*")
@@ -28,14 +28,14 @@ _WORD_BEFORE, _WORD_AFTER = re.compile(r"\b([A-Z]\w+) \Z"), re.compile(r" ([A-Z]
 _WORD_AFTER_A_COMMA = re.compile(r", ?([A-Z]\w+)")
 _REMOVED = "[erased]"
 _WINDOW = 8000
-"""The size of the pieces in which a long text is filtered, since the patterns are much slower than the filter."""
+"""The size of the chunks in which a long text is prefiltered by keyword, as the patterns are much slower."""
 
 
 class PersonMatch(NamedTuple):
     """What a piece of masked content holds of a person's data."""
 
     inputs: set[int]
-    """Which of the person's values it holds, by their position in the request."""
+    """Which of the person's values the content has, by their position in the erasure request."""
     placeholders: set[str]
     """The placeholders that stand for the person's values, in all their spellings."""
     is_in_the_clear: bool
@@ -68,7 +68,7 @@ class Person:
         return found
 
     def shortened_in(self, texts: Iterable[Json]) -> set[int]:
-        """Return the positions of the names of which one of these texts is a word, as a search for "Schmidt" is."""
+        """Return the positions of the person's names that one of these texts is a word of, such as "Schmidt"."""
         plain = [normalize(text) for text in texts if isinstance(text, str)]
         return {
             index
@@ -82,10 +82,10 @@ class Person:
         return any(value.occurs_in(plain) or any(value.parts_in(plain)) for value in self.values)
 
     def examine(self, content: Json, values: Values, nearby: Collection[int] = ()) -> PersonMatch:
-        """Judge masked content together with the values behind its placeholders.
+        """Return what masked content, with the values behind its placeholders, contains of the person's data.
 
-        Where the whole of a name occurs, its single words count too: "Ms Schmidt" is then Anna Schmidt.
-        `nearby` are the inputs that are known to occur in related content, such as earlier in the conversation.
+        Where a full name occurs, its single words count too: "Ms Schmidt" is then Anna Schmidt. `nearby` are the
+        positions of the values known to occur in related content, such as earlier in the conversation.
         """
         whole = {placeholder: self.inputs_in([str(value.typed), value.normal]) for placeholder, value in values.items()}
         for placeholder in of_kinds(values, ["name"]):  # within a masked name, even "Price" is a name
@@ -143,13 +143,13 @@ def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
 
 
 def _occurs(value: KnownValue, text: str, start: int) -> bool:
-    """Say whether a value begins in the window at `start`. A word such as "price" has to be used as a name there."""
+    """Tell whether a value begins in the chunk of text at `start`. A word like "price" counts only as a name."""
     spellings = value.spellings_in(text, start, start + _WINDOW)
     return any(map(_is_used_as_a_name, spellings)) if is_ordinary(value.only_word) else any(spellings)
 
 
 def _is_used_as_a_name(found: re.Match[str]) -> bool:
-    """Tell "Mr Price", "John Price" and "Price, John" from a price."""
+    """Tell whether a matched word is used as a name, as in "Mr Price" or "Price, John", and not as a plain word."""
     text, (start, end) = found.string, found.span()
     before, after = _WORD_BEFORE.search(text, max(0, start - 30), start), _WORD_AFTER_A_COMMA.match(text, end)
     is_beside_a_name = any(word and word[1].lower() in GIVEN_NAMES for word in (before, after))
@@ -192,7 +192,7 @@ def _is_field_name(key: str) -> bool:
 
 
 def _records(content: Json) -> Iterator[list[str]]:
-    """Yield the texts that lie side by side in each object and list."""
+    """Yield, for each object and list in a JSON value, the strings that are directly in it."""
     unread: list[Json] = [[content]]
     while unread:
         item = unread.pop()

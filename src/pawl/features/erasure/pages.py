@@ -93,7 +93,7 @@ def _stream_page(ctx: PageContext, typed: ErasureForm) -> Iterator[str]:
 
 
 def _search_and_erase(ctx: PageContext, typed: ErasureForm, progress: ProgressCallback) -> Response:
-    """Erase only if the search finds just what was confirmed. Otherwise show the preview."""
+    """Erase the person if the search finds exactly what the admin confirmed. Otherwise show the preview again."""
     plan = service.plan_erasure(ctx.system, ctx.user, typed.lines, typed.user.strip() or None, progress)
     if typed.confirmed == plan.digest:
         return _page(ctx, typed, receipt=service.carry_out(ctx.system, ctx.user, plan, typed.reason, progress))

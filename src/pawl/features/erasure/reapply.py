@@ -45,17 +45,17 @@ class RepeatedErasures(Frozen):
 
     erased: dict[Place, int]
     failed: list[str]
-    """The ids of what is back although it had been erased, because it is damaged, held or under a lost key."""
+    """The ids of erased items that the restore brought back, as they are damaged, on legal hold or undecryptable."""
     all_known: bool
-    """False if there may be erasures and holds that the replaced database did not show, or erasures were undone."""
+    """False if the replaced database may not have shown every erasure and legal hold, or erasures were undone."""
     holds_placed: int
     holds_released: int
     outdated_documents: list[str]
-    """The ids of documents that are back with a text which had been replaced."""
+    """The ids of documents that the restore set back to a text which had since been replaced."""
 
 
 def repeat_erasures(system: System, replaced: sa.Connection, backup: Transaction, *, undo: bool) -> RepeatedErasures:
-    """Give the backup's copy the legal holds of the replaced database and, without `undo`, its erasures."""
+    """Apply the replaced database's legal holds and, without `undo`, its erasures to the backup being restored."""
     job = _Repetition(system, replaced, backup)
     released = job.release_holds()  # first, and new holds last: neither stood in the way of the original erasures
     if not undo:
@@ -82,7 +82,7 @@ class _Repetition:
         self._transaction, self._backup = backup, backup.connection
         diverged = diverged_after(backup.connection, replaced)
         self.shared_until = _END_OF_TIME if diverged is None else diverged
-        """The time up to which both databases share a history. What is missing after it was never deleted."""
+        """When the two databases' histories diverge. A later item missing from one was never in it, not deleted."""
         self.erased: Counter[Place] = Counter()
         self.failed: set[str] = set()
 
@@ -104,7 +104,7 @@ class _Repetition:
         return len(placed)
 
     def delete_memories(self) -> None:
-        """Delete the items that are gone, for whatever reason: erasing a person cannot find what is gone already."""
+        """Delete the backup's memory items that were later deleted, as a later erasure could not have found them."""
         kept = memory_queries.encrypted_values(self._replaced)
         for item in memory_queries.find(self._backup):
             if item.id not in kept and item.created_at <= self.shared_until:
@@ -131,7 +131,7 @@ class _Repetition:
             self.erased["memory_values"] += 1
 
     def retire_memories(self) -> None:
-        """Withdraw from use the items that were deleted, and that a legal hold has kept stored."""
+        """Take out of use the memory items that were deleted, but are still stored because of a legal hold."""
         retired = {item.id for item in memory_queries.find(self._replaced, memory_queries.RETIRED)}
         for item in memory_queries.find(self._backup, ~memory_queries.RETIRED) if retired else ():
             if item.id in retired:
@@ -157,7 +157,7 @@ class _Repetition:
         return sorted(row.id for row in restored if later.get(row.id, row.digest) != row.digest)
 
     def erase_streams(self) -> None:
-        """Erase runs and notes. From one that the backup has as erased, this takes the reason given for that."""
+        """Erase runs and admin events' free text. If the backup has one as erased, erase the reason given for that."""
         due = _count_erasures(self._replaced) - _count_erasures(self._backup)
         streams = [(tenant, stream) for tenant, stream in sorted(due) if read_entries(self._backup, stream, limit=1)]
         unfinished = set(RunQuery(ALL_TENANTS, statuses=UNFINISHED).ids(self._backup))
@@ -219,7 +219,7 @@ def _count_erasures(connection: sa.Connection) -> Counter[tuple[str, str]]:
 
 
 def _has_lost_erasures(replaced: sa.Connection, backup: sa.Connection) -> bool:
-    """Tell whether the replaced database has been through a restore, since the backup, that did not keep them all."""
+    """Tell whether, since the backup, the replaced database went through a restore that lost some erasures."""
     restores = EventQuery(ALL_TENANTS, [Restored.type], erased=False)
     known = {entry.hash for entry in restores.entries(backup)}
     since = (entry for entry in restores.entries(replaced) if entry.hash not in known)

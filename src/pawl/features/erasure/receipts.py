@@ -21,16 +21,16 @@ class DataCopy:
     place: Place
     id: str
     inputs: set[int]
-    """Which of the person's values it holds, by their position in the request."""
+    """Which of the person's values this copy has, by their position in the erasure request."""
     obstacle: Obstacle | None = None
     placeholders: set[str] = field(default_factory=set)
     """The placeholders that stand for the person's values, in a run or a remembered item."""
     is_inferred: bool = False
-    """Whether it holds only one word of a name, and was found because a related run holds the whole name."""
+    """Whether the copy has only one word of a name, and was found because a related run has the whole name."""
 
 
 class CopyGroup(Frozen):
-    """The copies that are in the same kind of place."""
+    """The copies of a person's data that are in the same kind of storage, such as runs or memory."""
 
     place: Place
     count: int
@@ -41,7 +41,7 @@ class CopyGroup(Frozen):
 
 
 class InputReport(Frozen):
-    """What became of the copies of one given value, or of the user's data."""
+    """What was erased and what remains for one of the given values, or for the user's account."""
 
     number: int
     """The value's position in the request, from 1. The user comes last."""
@@ -54,7 +54,7 @@ class OutOfReach(Frozen):
     """What was not searched, and may or may not hold the person's data."""
 
     files: int
-    """How many pictures and other files without readable text lie in runs that do not name the person."""
+    """How many pictures and other files without readable text are in runs that do not name the person."""
     backups: int
     exports: int
     """How many exports have been made. As with `backups`, Pawl does not know whether they still exist."""
@@ -74,7 +74,7 @@ class Receipt(Frozen):
     inputs: list[InputReport]
     erased: list[CopyGroup]
     remaining: list[CopyGroup]
-    """What remains, for all inputs together. As in `erased`, a run that holds several inputs counts once."""
+    """What remains, for all given values together. As in `erased`, a run that has several of them counts once."""
     events_searched: int
     out_of_reach: OutOfReach
     purged: bool
@@ -82,12 +82,12 @@ class Receipt(Frozen):
 
 
 def left_behind(copies: Iterable[DataCopy]) -> list[DataCopy]:
-    """Give each copy that is still there a reason. One that nothing protects has simply not been erased."""
+    """Give each remaining copy a reason: what protects it or, failing that, that it was not erased."""
     return [replace(copy, obstacle=copy.obstacle or "not_erased") for copy in copies]
 
 
 def grouped(copies: Iterable[DataCopy]) -> list[CopyGroup]:
-    """Count copies by their place, and by why they remain."""
+    """Count the copies of a person's data by kind of storage, and by why they remain."""
     ids: defaultdict[tuple[Place, Obstacle | None], list[str]] = defaultdict(list)
     for copy in sorted(copies, key=lambda copy: (get_args(Place).index(copy.place), copy.id)):
         ids[copy.place, copy.obstacle].append(copy.id)

@@ -52,21 +52,21 @@ class PersonSearch:
     """
 
     def __init__(self, system: System, tenant: str, person: Person, actor: str | None = None) -> None:
-        """Prepare a search. `actor` identifies the person's account, which counts as the input after the last value."""
+        """Prepare a search. `actor` is the person's account, which is numbered after the last given value."""
         self.person, self.actor = person, actor
         self.events_searched = 0
         self._system, self._database, self._tenant = system, system.database, tenant
         self._user = {len(person.values)}
         self._named: dict[str, set[int]] = {}
-        """The inputs that each top run and its children hold or held, by the run's id."""
+        """The positions of the searched values that each root run and its children have or had, by run id."""
         self._conversations: dict[str, str] = {}
         """The conversation with which each run shares its masked values."""
         self._named_in: defaultdict[str, set[int]] = defaultdict(set)
-        """The inputs that each conversation's runs hold or held."""
+        """The positions of the searched values that each conversation's runs have or had."""
         self._keywords: defaultdict[str, int] = defaultdict(int)
         """The keywords in each stream's events and masked values, as a bit set."""
         self._in_files: defaultdict[str, dict[str, set[int]]] = defaultdict(dict)
-        """The inputs that each file holds, by run and then by the file's digest."""
+        """The positions of the searched values in each file, by run and then by the file's digest."""
         self._clean_files: set[str] = set()
         self._unreadable_files: set[tuple[str, str]] = set()
 
@@ -75,7 +75,7 @@ class PersonSearch:
         return sum(root_of(run_id) not in self._named for run_id, _ in self._unreadable_files)
 
     def find(self, progress: ProgressCallback = no_progress) -> list[DataCopy]:
-        """Return every copy. Those that cannot be destroyed have an obstacle."""
+        """Return every copy of the person's data. One that cannot be destroyed says why in `obstacle`."""
         self._keywords.clear()
         self._in_files.clear()
         copies: list[DataCopy] = []
@@ -169,7 +169,7 @@ class PersonSearch:
         return [copy for found in copies.values() for copy in found]
 
     def _in_stream(self, stream: str, nearby: Collection[int] = (), *, is_own: bool) -> list[DataCopy]:
-        """Read one stream, and return the copies in it: a note, a whole run, or a run's masked values and files."""
+        """Return the person's data in one event stream: free text, a whole run, or a run's masked values and files."""
         with self._database.read() as connection:
             entries = read_entries(connection, stream)
             parts = [split_payload(entry.payload) for entry in entries if entry.payload]
@@ -214,7 +214,7 @@ class PersonSearch:
     # Everything outside the journal
 
     def _in_memory(self, whole_runs: Collection[str]) -> Iterator[DataCopy]:
-        """Search the remembered items. One whose run is erased whole is reported as going whole too."""
+        """Search the memory items. An item from a run that is to be erased whole is marked for whole erasure too."""
         for items in memory_queries.scan_items(self._database, self._tenant):
             keys, found = self._system.gateway.vault_keys(), []
             for item in items:
@@ -272,7 +272,7 @@ class PersonSearch:
 
 
 def _replayed(entries: list[Entry]) -> Run | None:
-    """Fold a run's events, or return None if they are damaged."""
+    """Rebuild a run's state from its events, or return None if they are damaged."""
     try:
         return replay(entries)
     except (PawlError, ValueError, LookupError):
@@ -280,10 +280,10 @@ def _replayed(entries: list[Entry]) -> Run | None:
 
 
 def _run_obstacle(connection: sa.Connection, run: Run) -> Obstacle | None:
-    """Say why a run must be left alone, if it must.
+    """Return why a run cannot be erased, if it cannot.
 
-    An unfinished run keeps even its masked values. Without them it would no longer recognise the name when a tool
-    returns it, and would record it in the clear.
+    An unfinished run keeps even its masked values. Without them it would not recognise the name when a tool returns it,
+    and would record it unmasked.
     """
     try:
         erasure.require_erasable(connection, run)

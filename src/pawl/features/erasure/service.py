@@ -131,9 +131,9 @@ def carry_out(
 
 
 def _order_of_erasure(copy: DataCopy) -> tuple[bool, bool, str]:
-    """Give the key by which copies are erased, from the highest down.
+    """Return the sort key by which copies are erased, highest first.
 
-    Memory goes first, then whatever has only a word of a name, and children go before their parents.
+    Memory goes first, then copies that have only one word of a name, and child runs go before their parents.
     """
     return copy.place.startswith("memory"), copy.is_inferred, copy.id
 

@@ -43,7 +43,7 @@ _UNIT = re.compile("[aou]e|.")
 _GAP = r"""[\s._,;|"'/()#+*-]{0,12}"""
 _DIGIT_GAP = r"[\s()./_-]{0,4}"
 _NAME_LABEL = r"""(?:</\w{1,30}>)?[\s",&<|*-]{1,12}(?:[\w-]{0,12} ?name|姓|名)[\s":=>*|]{1,8}"""
-"""What stands between two halves of a name that a form keeps in two fields."""
+"""A pattern for the text between a first and a last name that are in two fields of a form."""
 _PARTICLE = "|".join(sorted(PARTICLES))
 _NICKNAME = r"""(?:\(\w{1,20}\)|["']\w{1,20}["']| \w{1,20} )"""
 """A pattern for a nickname in brackets or quotes. `normalize` turns typographic quotes into spaces."""
@@ -133,7 +133,7 @@ class KnownValue:
         return bool(self._own_words(text))
 
     def is_split_over(self, fields: Iterable[str]) -> bool:
-        """Say whether the fields of one record hold the value between them, as a first and a last name do."""
+        """Tell whether the value is spread over several fields of one record, as a first and a last name can be."""
         if len(self._words) < 2:
             return False
         found = {word for field in fields for word in self._own_words(field)}
@@ -174,7 +174,7 @@ class KnownValue:
         return is_whole or GIVEN_NAMES.issuperset(words[1:])
 
     def _canonical(self, words: Words) -> set[str]:
-        """Give each word one spelling, however its umlauts are written or, in an address, it is abbreviated."""
+        """Return each word in one standard spelling, however its umlauts or address abbreviations are written."""
         spelt_out = (_SYNONYMS[word][0] if self.kind == "text" and word in _SYNONYMS else word for word in words)
         return set(map(_one_spelling, spelt_out))
 
@@ -204,7 +204,7 @@ class KeywordFilter:
     def keywords_in_each(self, texts: Iterable[str]) -> dict[int, int]:
         """Return the keywords of those texts that have any, by position.
 
-        They are searched in one call, because each call gives up Python's lock and waits for it in a busy server.
+        The texts are searched in one call, because each call releases the GIL and a busy server is slow to return it.
         """
         squeezed = [_squeezed(normalize(text)) + b" " for text in texts]
         ends = list(accumulate(map(len, squeezed)))
@@ -214,7 +214,7 @@ class KeywordFilter:
         return found
 
     def passes(self, keywords: int) -> bool:
-        """Say whether these keywords are enough for one of the values."""
+        """Tell whether a text with these keywords could contain one of the values searched for."""
         return any(keywords & form == form for _, form in self._forms)
 
     def candidates(self, text: str) -> set[int]:
@@ -298,7 +298,7 @@ def _kind_of(text: str) -> Kind:
 
 
 def _is_distinctive(kind: Kind, characters: str) -> bool:
-    """Two Chinese characters are a whole name, and have more than three bytes."""
+    """Tell whether a value is long enough not to match by chance. Two Chinese characters, a full name, are."""
     if kind == "number":
         return len(characters) >= MIN_DIGITS
     return len(characters) > 1 and len(characters.encode()) >= MIN_LETTERS
@@ -308,7 +308,7 @@ def _is_distinctive(kind: Kind, characters: str) -> bool:
 
 
 def _spellings(kind: Kind, text: str, words: Words) -> tuple[str, list[Words]]:
-    """Return a pattern for every spelling of a value, and its forms. An address's street line is one of them."""
+    """Return a pattern for every spelling of a value, and the value's forms, such as an address's street line alone."""
     if kind == "number":
         return _number_pattern(text)
     if kind == "email":
@@ -355,7 +355,7 @@ def _whole_text(text: str, words: Words) -> tuple[str, list[Words]]:
 
 
 def _word_patterns(words: Words, *, abbreviations: bool = False) -> Iterator[str]:
-    """Yield a pattern for each word. Only a long value may have gaps, or "I an" would match "Ian"."""
+    """Yield a pattern for each word. Only a long value may have spaces within words, or "I an" would match "Ian"."""
     within = r"[\s'.-]{0,2}" if sum(map(len, words)) >= 8 else ""
     for word in words:
         if abbreviations and word in _SYNONYMS:
@@ -365,7 +365,7 @@ def _word_patterns(words: Words, *, abbreviations: bool = False) -> Iterator[str
 
 
 def _unit_pattern(unit: str) -> str:
-    """Match one letter, or a vowel and an e, with and without an umlaut."""
+    """Return a pattern for one letter, or for a vowel followed by an e, with and without an umlaut."""
     for umlaut, vowel in _UMLAUTS.items():
         if unit == umlaut:
             return f"(?:{umlaut}|{vowel}e?)"
@@ -463,7 +463,7 @@ def _dialling_prefixes(text: str, digits: str) -> tuple[list[str], str]:
 
 
 def _keywords(words: Words, *, abbreviations: bool) -> Words:
-    """Choose the two longest words. Short and abbreviated ones would rule out little."""
+    """Choose a value's two longest words for the prefilter. Short and abbreviated ones would rule out little."""
     fixed = [word for word in words if not (abbreviations and word in _SYNONYMS)] or [word[0] for word in words]
     return tuple(word[:_KEYWORD_CHARS] for word in sorted(fixed, key=lambda word: -len(word.encode()))[:2])
 

@@ -1,4 +1,4 @@
-"""Evaluating agents without touching production: golden sets, and replay of recorded runs."""
+"""Evaluating agents without touching production: sets of test cases (golden sets), and replay of recorded runs."""
 
 from pawl.registry import Feature
 

@@ -29,7 +29,7 @@ def list_evaluations(
 
 @router.get("/{evaluation_id}")
 def get_evaluation(gateway: GatewayDep, caller: Caller, evaluation_id: str) -> Evaluation:
-    """Show an evaluation, with the verdict on each case if the caller is cleared for its class."""
+    """Show an evaluation, with each case's result if the caller is cleared for its data classification."""
     return service.get_evaluation(gateway, caller, evaluation_id)
 
 

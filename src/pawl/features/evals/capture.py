@@ -98,7 +98,7 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
 
 
 def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
-    """Build a masked case from a run. It sets every key that the set's defaults could fill in."""
+    """Build a masked test case from a run. Every key is set, so that the set's defaults cannot alter the case."""
     run, calls = recording.run, [chosen.call for chosen in recording.calls]
     created, every_call = run.created, [call for _, call in recording.every_call()]
     admitted = [call for call in calls if call.verdict != "denied"]
@@ -133,7 +133,7 @@ def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
 
 
 def _pinned_arguments(call: Call) -> JsonObject:
-    """Return the model's arguments except prose, which no model writes the same way twice."""
+    """Return the arguments that a test case should expect: all but prose, which no model writes the same way twice."""
     return _without_prose(
         {name: call.proposed[name] if call.edited else call.arguments.get(name) for name in call.proposed}
     )
@@ -239,8 +239,8 @@ def fake_value(
 ) -> Value:
     """Make up a value for a placeholder, which masking will treat as it did the real one.
 
-    It keeps the shape of `real`, and any part that the workspace's files spell out. `name_words`
-    collects what each word of a name has become, so that a full name and its parts still agree.
+    The value keeps the shape of `real`, and any part that appears in the workspace's files. `name_words` maps each word
+    of a name to its replacement, so that a full name and its parts still agree.
     """
     kind, number, _ = parse_placeholder(placeholder)
     typed, is_number = str(real.typed) if real else "", real is not None and not isinstance(real.typed, str)
@@ -269,7 +269,7 @@ def fake_value(
 
 
 def _made_up_name(real: str, name_words: dict[str, str], workspace: Workspace) -> str:
-    """Replace a name word by word, unless a rule or a tool's schema spells it out."""
+    """Replace each word of a name with a made-up one, unless a rule or a tool's schema mentions it."""
     spelt_out = [workspace.policy_snapshot.body, *(each.body for each in workspace.tool_snapshots.values())]
     if any(re.search(rf"""['"]{re.escape(real)}\\?['"]""", body) for body in spelt_out):
         return real

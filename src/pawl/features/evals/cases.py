@@ -20,7 +20,7 @@ MAX_INPUT_CHARS = 200_000
 
 
 def _written_out(value: Any) -> Any:
-    """Turn a number into text, so that 7.2 is the same fact in YAML as in a spreadsheet, which has only text."""
+    """Turn a number into text, so that an expected 7.2 is the same in YAML as in a spreadsheet, which has only text."""
     return to_text(value) if isinstance(value, int | float) else value
 
 
@@ -197,6 +197,6 @@ class SetFile(Definition):
     tolerance: Share = 0
     """The share of the cases that may get worse without failing the evaluation."""
     min_score: Share = 0
-    """The score below which the evaluation fails, whatever the reference's score."""
+    """The score below which the evaluation fails, regardless of the accepted evaluation that it is compared with."""
     cases: tuple[EvalCase, ...] = ()
     """The cases."""

@@ -53,7 +53,7 @@ _VERDICT = object_schema(reason={"type": "string"}, meets_rubric={"type": "boole
 
 
 def scenario_for(case: EvalCase, agent: str, tenant: str, timezone: str) -> Scenario:
-    """Build the scenario for one run of a case. Running it uses up its results and replies."""
+    """Build the scenario for one run of a test case. It is single-use: a run consumes its results and replies."""
     now, replies, used = case.now or A_WEDNESDAY_MORNING, iter(case.replies), Counter[int]()
 
     def result(request: ScriptedCall) -> Outcome | None:
@@ -88,9 +88,9 @@ def _outcome(declared: StubResult) -> Outcome:
 
 
 def misses(case: EvalCase, simulation: SimulationResult) -> list[Miss]:
-    """List the ways in which a run fell short of its case, the likeliest cause first.
+    """List the ways in which a run fell short of its test case, the likeliest cause first.
 
-    What they quote of the run is masked. What they quote of the case is not masked yet.
+    Text quoted from the run is masked. Text quoted from the case is not masked yet.
     """
     found = [*_forbidden_calls(case, simulation), *_wrong_arguments(case, simulation)]
     if simulation.unscripted:  # it was cut short, so what it has not done it might yet have
@@ -225,14 +225,14 @@ def _is_latin(character: str) -> bool:
 
 
 def _as_number(text: str) -> tuple[Decimal, bool] | None:
-    """Parse a text that is only a number. One with a leading zero is a code, and gives None."""
+    """Parse a text that is only a number. Return None for one with a leading zero, which is an identifier."""
     bare = text.strip(_CURRENCY)
     found = list(_numbers(bare)) if _NUMBER.fullmatch(bare) and not re.match(r"0\d", bare) else []
     return found[0] if len(found) == 1 else None
 
 
 def _numbers(text: str) -> Iterator[tuple[Decimal, bool]]:
-    """Yield each number in a text, and whether it is a percentage. 1,234 is over a thousand."""
+    """Yield each number in a text, and whether it is a percentage. The comma in 1,234 separates thousands."""
     for found in _NUMBER.finditer(_NOT_NUMBERS.sub("|", text)):
         digits, scale = found["digits"], _SCALES.get((found["scale"] or "").strip(), 0) + int(found["exponent"] or 0)
         if mark := next((mark for form, mark in _FORMS if form.fullmatch(digits)), None):
@@ -292,7 +292,7 @@ async def ask_judge(
 
 
 def _as_the_agent_saw(call: Call) -> JsonObject:
-    """Describe a call to the judge, without the fields that `select` hides from models."""
+    """Describe a tool call for the grading model, without the fields that `select` hides from models."""
     shown = call.evaluation and call.evaluation.shown
     result = call.result if call.evaluation and shown is None else shown
     return {"tool": call.tool, "arguments": call.requested, "outcome": call.verdict, "result": result}

@@ -78,10 +78,9 @@ def run(
     ] = None,
     junit: JunitFile = None,
 ) -> None:
-    """Play the cases in evals/ and compare the results with the reference. No real tool is called.
+    """Run the test cases in evals/ and compare with the accepted results. No real tool is called.
 
-    Exits with 1 on a regression, and with 2 if it could not evaluate. An evaluation with --case is
-    not recorded.
+    Exits with 1 on a regression, and with 2 if it could not evaluate. An evaluation with --case is not recorded.
     """
     import asyncio
 
@@ -212,7 +211,7 @@ def replay(
     run_id: RunId,
     model: Annotated[str | None, Option(help="Ask this model of pawl.yaml, in place of the agent's.")] = None,
 ) -> None:
-    """Play a recorded run again with today's agent, without side effects.
+    """Run a recorded run again with the current agent, without side effects.
 
     Exits with 1 if the agent departs from the record, and with 2 if the run cannot be replayed.
     """

@@ -39,7 +39,7 @@ class CaseScore(Frozen):
     misses: tuple[Miss, ...] = ()
     """What went wrong in the case's first failed run, the likeliest cause first."""
     expected: float = 1.0
-    """The share of this case's runs that passed in the reference evaluation."""
+    """The share of this case's runs that passed in the accepted evaluation that this one is compared with."""
 
 
 class EvaluationRecorded(AdminEvent):

@@ -242,7 +242,7 @@ def _rows(text: str, delimiter: str, above: int) -> Iterator[tuple[int, list[str
 
 
 def _column_key(heading: str) -> str:
-    """Turn a heading such as `Forbidden tools` into a key. What follows a dot keeps its case."""
+    """Turn a CSV heading such as `Forbidden tools` into a key. What follows a dot keeps its letter case."""
     first, dot, rest = heading.strip().partition(".")
     return re.sub(r"[\s-]+", "_", first.lower()) + dot + rest
 

@@ -1,7 +1,7 @@
 """Simulating a run with the real kernel, policy and models, but with scripted tools and people.
 
-Each simulation has a temporary journal of its own. So none sees another's totals or cached results,
-and none of the workspace's switches, quotas, memory or webhooks is touched.
+Each simulation has a temporary journal of its own. So none sees another's cumulative limits or cached results, and the
+workspace's kill switches, quotas, memory and webhooks are untouched.
 """
 
 import asyncio
@@ -142,9 +142,9 @@ def _empty_database() -> bytes:
 
 
 def find_outage(streams: Sequence[Sequence[e.Event]]) -> str | None:
-    """Describe an outage that makes a simulation worthless, given each run's events, top run first.
+    """Describe any outage that invalidates a simulation, given each run's events, the root run's first.
 
-    Events are needed because a run's state forgets a failure that it has worked around.
+    Events are needed because a run's state does not keep a failure that the run worked around.
     """
     return next((why for events in streams for why in _failures(events)), None) or _silence(streams[0])
 

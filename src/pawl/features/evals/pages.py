@@ -48,7 +48,7 @@ def list_evaluations(ctx: PageDep, agent: str = "", set_name: str = "", cursor: 
 
 @router.get("/{evaluation_id}")
 def show_evaluation(ctx: PageDep, evaluation_id: str, before: str = "") -> Response:
-    """Show an evaluation, compared with its reference unless that was run elsewhere or is closed to the reader."""
+    """Show an evaluation beside the accepted one, unless that was run elsewhere or the reader may not see it."""
     evaluation = service.get_evaluation(ctx.gateway, ctx.user, evaluation_id)
     comparison = None
     if before:

@@ -34,7 +34,7 @@ class Recording:
     """A recorded run and its children, as read from the journal."""
 
     runs: dict[str, Run]
-    """The masked runs by id, the top one first. They number their placeholders alike."""
+    """The masked runs by id, the root run first. A placeholder means the same value in all of them."""
     values: Mapping[str, Values]
     """Each run's real values by placeholder. Empty unless they were asked for."""
 
@@ -49,7 +49,7 @@ class Recording:
 
     @cached_property
     def supervised(self) -> bool:
-        """Whether an operator's `supervise` switch made some call need approval."""
+        """Whether some call needed approval because an operator had put the agent under supervision."""
         needs = (need for _, call in self.every_call() if call.approval for need in call.approval.requirements)
         return any(need.rule.startswith(SWITCH_RULE) for need in needs)
 
@@ -105,13 +105,13 @@ class Recording:
 
 
 def _from_conversation(created: RunCreated, values: Values) -> JsonObject:
-    """Carry over what decides which of a chat's values are trusted."""
+    """Copy to the replay the fields of a chat run that decide which of its values are trusted."""
     inherited = created.inherited and Inherited.model_construct(**unmask_for_transfer(dict(created.inherited), values))
     return {"inherited": inherited, "last_message": unmask_for_transfer(created.last_message, values)}
 
 
 def read_recording(gateway: Gateway, caller: User, run_id: str, *, real: bool = False) -> Recording:
-    """Read a top run and its children. With `real`, the caller must keep the real values safe."""
+    """Read a root run and its children. `real` adds the unmasked values, which must then be kept from leaking."""
     with gateway.database.read() as connection:
         require_readable(gateway, connection, caller, run_id)
         if run_id != root_of(run_id):
@@ -172,7 +172,7 @@ def _question(text: Json) -> ScriptedCall:
 
 
 class _Answers(list[tuple[ScriptedCall, _T]]):
-    """Recorded answers. Equal requests get theirs in order, and then the last one again."""
+    """Recorded answers to replay. Identical requests get their answers in order, and then the last one again."""
 
     def add(self, request: ScriptedCall, answer: _T | None) -> None:
         if answer is not None:

@@ -142,7 +142,7 @@ def _differs(now: Snapshot | None, then: str | None) -> bool:
 def _narrowed(
     access: Access, connection: sa.Connection, workspace: Workspace, recording: Recording
 ) -> tuple[str, ...] | None:
-    """Return the current whitelist less the tools withheld from the run, or None if none were."""
+    """Return the agent's current tools minus those that the recorded run was not offered, or None if it had all."""
     created = recording.run.created
     body = definition_body(connection, created.agent_version) or "{}"
     then = json.loads(body)
@@ -157,7 +157,7 @@ def _narrowed(
 
 
 class _Comparison:
-    """Compares a recorded run with its replay. What follows the first difference means little."""
+    """Compares a recorded run with its replay, up to the first step that differs."""
 
     def __init__(self, before: _RunTree, now: _RunTree) -> None:
         self._before, self._now = before, now
@@ -211,7 +211,7 @@ class _Comparison:
 def _by_place(run: Run) -> dict[tuple[str, int], Call]:
     """Key a run's calls by flow step and position, since parallel branches finish in any order.
 
-    The approval of a step or of a plan is among them: a flow that has lost one does something else.
+    Approvals of a step or a plan are included, so that a flow which has lost one counts as different.
     """
     seen, places, chosen = Counter[str](), {}, set(chosen_calls(run))
     for call in (call for call in run.calls.values() if call in chosen or call.purpose == "approval"):
@@ -251,7 +251,7 @@ def _describe_ending(run: Run) -> str:
 
 
 def _renumbering(before: _RunTree, now: _RunTree) -> dict[str, str]:
-    """Map each placeholder of the replay to the record's for that value, or to an unused one."""
+    """Map each of the replay's placeholders to the recorded run's for the same value, or to an unused one."""
     given: dict[tuple[str, str], str] = {}
     last = Counter[str]()
     for placeholder, value in (each for values in before.values.values() for each in values.items()):

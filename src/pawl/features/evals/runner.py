@@ -48,7 +48,7 @@ class EvalOptions:
     jobs: int = 1
     against: str | None = None
     against_model: str | None = None
-    """With `against`, chooses a rival version, which runs first and serves as the reference."""
+    """The model of the comparison version, which runs first. `against` names that version's agent."""
     reference: str | None = None
     """The id of an earlier evaluation to use in place of the set's reference file."""
 
@@ -151,7 +151,7 @@ def _rival(database: Database, workspace: Workspace, target: EvalTarget, options
 async def evaluate(
     system: System, caller: User, options: EvalOptions, progress: Progress = lambda *_: None
 ) -> AsyncIterator[EvalReport]:
-    """Yield a report for each golden set and agent, preceded by its rival's if there is one."""
+    """Yield a report for each golden set and agent, preceded by the comparison version's report if there is one."""
     for target in await asyncio.to_thread(_plan, system, caller, options):
         before = None
         if target.rival:
@@ -222,7 +222,7 @@ async def _attempt_case(
 
 
 def _redacted_name(gateway: Gateway, case: EvalCase) -> str:
-    """Return a case's title. It is masked before it is cut, since half a value is not detected."""
+    """Return a case's masked title. It is masked before it is shortened, since half a value is not detected."""
     redact = gateway.scanner.redact
     return redact(case.title) if case.name else case.model_copy(update={"input": redact(case.input)}).title
 

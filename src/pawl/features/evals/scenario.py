@@ -14,7 +14,7 @@ from pawl.kernel.voting import Ballot
 
 
 class ScriptedCall(NamedTuple):
-    """A tool call as a scenario is asked about it, with real values in its arguments."""
+    """A tool call, with real values in its arguments, for which a simulation's script must give a result or a vote."""
 
     agent: str
     tool: str
@@ -44,7 +44,7 @@ class Scenario:
     classification: Classification = "public"
     """The lowest classification with which the run begins, whatever the agent's."""
     supervised: bool = False
-    """Whether a `supervise` switch makes every call with side effects need approval."""
+    """Whether the agent is under supervision, which makes every call with side effects need approval."""
 
     result: Callable[[ScriptedCall], Outcome | None]
     """Gives each allowed call's outcome. None ends the run, except for a call to memory."""
@@ -64,7 +64,7 @@ class ChosenCall(NamedTuple):
 
 
 def chosen_calls(run: Run) -> list[Call]:
-    """List a run's calls, except those that Pawl adds itself, such as fallbacks and lookups."""
+    """List a run's calls, except those that Pawl adds itself, such as fallbacks and reads that policy needs."""
     return [call for call in run.calls.values() if call.purpose in (None, "flow", "turn", "escalation")]
 
 
@@ -75,7 +75,7 @@ def ended_by_itself(run: Run) -> bool:
 
 
 def calls_in_tree(runs: Mapping[str, Run], values: Mapping[str, Values], top: str) -> Iterator[ChosenCall]:
-    """Yield the chosen calls of a run. A child run's follow the call that started it."""
+    """Yield the calls that a run's model or flow chose. A child run's calls follow the call that started it."""
     for call in chosen_calls(runs[top]):
         yield ChosenCall(runs[top], call, restore(call.arguments, values[top]))
         if call.child and call.child in runs:

@@ -1,7 +1,7 @@
-"""Scores with their confidence intervals, and the reference below which a score is a regression.
+"""Scores with their confidence intervals, and the accepted results below which a score is a regression.
 
-The unit is the case: its repeats are not independent, so they narrow no interval. A set's reference
-is a file beside it, so that CI needs no database and a change to it is reviewed.
+The unit is the case: its repeats are not independent, so they narrow no interval. A set's accepted results (its
+reference) are in a file beside it, so that CI needs no database and a change to them is reviewed.
 """
 
 import json
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
 
 
 def score(shares: Sequence[float]) -> Estimate:
-    """Estimate the mean share of passes, with Wilson's interval. It errs wide for partial shares."""
+    """Estimate the mean pass rate, with Wilson's interval, which is too wide if cases pass only some repeats."""
     mean, pull = fmean(shares), _Z**2 / len(shares)
     centre = (mean + pull / 2) / (1 + pull)
     reach = sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
@@ -90,7 +90,7 @@ def read_reference(golden: GoldenSet, agent: str) -> Reference:
 
 
 def write_reference(golden: GoldenSet, event: EvaluationRecorded, reason: str) -> None:
-    """Save an evaluation of this golden set in the set's reference file."""
+    """Save an evaluation in the set's reference file, as the results that later evaluations must match."""
     shares, titles = Reference.of(event).shares, sorted(located.case.title for located in golden.cases_of(event.agent))
     cases = {title: round(shares[case_id(title)], 5) for title in titles}
     agents = _read_reference_file(golden) | {event.agent: _Accepted(**dict(event), reason=reason, cases=cases)}
@@ -113,7 +113,7 @@ def _read_reference_file(golden: GoldenSet) -> dict[str, _Accepted]:
 
 
 def loss(case: CaseScore, repeats: int) -> float:
-    """Return how far a case's share of passes is below the reference's, or 0."""
+    """Return how far a case's pass rate is below its rate in the accepted evaluation, or 0."""
     lost = case.expected - case.passes / repeats
     return lost if lost > SLACK else 0
 

@@ -56,7 +56,7 @@ class Summary(Frozen):
     regressed: bool
     created_at: datetime
     accepted_at: datetime | None = None
-    """When this evaluation last became the reference for later ones."""
+    """When this evaluation was last accepted as the one that later evaluations are compared with."""
 
 
 class Evaluation(Summary):
@@ -168,7 +168,7 @@ def compare_evaluations(gateway: Gateway, caller: User, before: str, after: str)
 
 
 def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -> Path:
-    """Make an evaluation the reference for later ones. Return the file to commit to git."""
+    """Accept an evaluation as the one that later ones must match. Return the file to commit to git."""
     system.access.require(caller, "manage agents")
     reason, (event, _) = inputs.text("reason", reason).strip(), find_evaluation(system.gateway, caller, evaluation_id)
     system.access.require_clearance(caller, event.classification, "This evaluation")
@@ -199,7 +199,7 @@ def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -
 
 
 def find_evaluation(gateway: Gateway, caller: User, evaluation_id: str) -> tuple[EvaluationRecorded, sa.RowMapping]:
-    """Return the event and the row of a recorded evaluation. The caller checks clearance."""
+    """Return the event and the row of a recorded evaluation. It does not check the user's clearance."""
     gateway.access.require(caller, "read every run")
     with gateway.database.read() as connection:
         row = queries.find_evaluation(connection, caller.tenant, inputs.known_id("evaluation", evaluation_id))

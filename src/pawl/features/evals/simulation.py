@@ -107,7 +107,7 @@ class SimulatedUsers:
     def _create_user(
         self, transaction: Transaction, name: str, roles: Iterable[str], attributes: Mapping[str, str] | None = None
     ) -> User:
-        """Create a user with an unusable key, since the gate checks that roles are still held."""
+        """Create a user with an unusable API key, since each call checks that the user still has their roles."""
         tenant, key = self._scenario.tenant, new_id("key")
         roles = self._recorder.gateway.access.expand(tenant, roles)
         actor = actor_for(transaction, tenant, name)
@@ -162,7 +162,7 @@ class SimulatedUsers:
     def _approver(self, tx: RunTransaction, approval: Approval, ask: ApproverGroup) -> User:
         """Create an approver, who also has the requester's roles and so is cleared for the run.
 
-        Someone who is named votes once, so they get the role of each rule that names them.
+        An approver whom rules name personally votes only once, so gets the role of every such rule.
         """
         attribute, value = ask.trait or (NAME, new_id("approver"))
         alike = (
@@ -186,7 +186,7 @@ def _reply(call_id: str, text: str, tx: RunTransaction) -> None:
 
 
 class ScriptedTools(Toolbox):
-    """Answers tool calls from a scenario. It has no backend, so nothing is sent by mistake."""
+    """Answers tool calls from a scenario. It has no backend, so no real tool can be called by mistake."""
 
     def __init__(self, scenario: Scenario, recorder: Recorder, halt: Callable[[str], None]) -> None:
         self._backends = {}

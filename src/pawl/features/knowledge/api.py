@@ -33,7 +33,7 @@ class Question(Body):
 
 
 class Upload(Body):
-    """The name and labels of an uploaded document.
+    """The name and labels (collection, roles, classification) of an uploaded document.
 
     A label that is left out stays as it is. A new document is internal, for everyone, in `default`.
     """

@@ -49,8 +49,8 @@ def add(
 ) -> None:
     """Index files and folders of Markdown, text, HTML, PDF and DOCX, skipping what is unchanged.
 
-    A label that is not given stays as it is. A new file takes those of the documents beside it, and where there are
-    none it is internal, for everyone, in the collection 'default'. Exits 1 if any file failed.
+    A collection, role or classification that is not given stays as it is. A new file takes those of the documents
+    beside it, or else is internal, for everyone, in the collection 'default'. Exits 1 if any file failed.
     """
     from pawl.features.knowledge.file_sync import add_files
     from pawl.features.knowledge.ingestion import LabelChanges
@@ -103,7 +103,7 @@ def search(
     role: Annotated[list[str] | None, Option(help="See what someone with these roles would find.")] = None,
     limit: Limit = 5,
 ) -> None:
-    """Find the passages that bear on a question."""
+    """Find the passages that are relevant to a question."""
     from pawl.features.knowledge import service
 
     system, caller = _open_library(ctx)

@@ -1,4 +1,4 @@
-"""Keeping documents under the vault's current key: when they are written, at a rotation, and after an upgrade."""
+"""Encrypting documents with the vault's current key: when they are written, at a rotation, and after an upgrade."""
 
 from functools import partial
 

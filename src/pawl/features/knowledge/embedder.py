@@ -13,7 +13,7 @@ from pawl.model_runtime.embedding import EmbeddingModel, ServedModel
 from pawl.model_runtime.embedding_onnx import OnnxModel
 
 _PROBE = "The pawl holds the wheel. 棘爪卡住棘轮。"
-"""A sentence sent with every request, whose vector shows a swapped model. It must never change."""
+"""A sentence embedded with every request, whose vector reveals a change of model. It must never change."""
 
 
 class GatedEmbedder:
@@ -58,7 +58,7 @@ class GatedEmbedder:
 
 
 def _without_marked_values(text: str) -> str:
-    """Replace the values that a run had masked by their kinds. Detection misses some names."""
+    """Replace each value that a run had masked with the name of its kind, as detecting it again could fail."""
     for start, end, kind, _ in reversed(text.findings) if isinstance(text, Scanned) else ():
         text = f"{text[:start]}[{kind.upper()}]{text[end:]}"
     return text

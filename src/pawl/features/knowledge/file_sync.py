@@ -123,8 +123,9 @@ def _by_path(documents: Iterable[Document], root: Path) -> dict[Path, Document]:
 class _LabelInference:
     """Infers who may read a new file from its copies, its neighbours or the folders above it.
 
-    So neither moving a restricted file nor adding one beside it makes a document for everyone. A restricted file that
-    is gone may have been edited too, so a file of its name counts as a copy, and any new folder may be where it went.
+    Thus neither moving a restricted file nor adding one beside it makes a document readable by everyone. A missing
+    restricted file may have been both edited and moved, so a file of the same name counts as a copy, and any new folder
+    as a possible destination.
     """
 
     def __init__(self, known: dict[Path, Document]) -> None:

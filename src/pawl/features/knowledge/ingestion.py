@@ -39,7 +39,7 @@ Progress: TypeAlias = Callable[[int, int, str], None]
 """A callback that gets the number of files done, their total, and the name of the next."""
 Finder: TypeAlias = Callable[[str], Iterable[Finding]]
 _CUE_CHARS = 40
-"""How many characters stay with a sensitive value, since a word like "password" may identify it."""
+"""How many nearby characters stay in a sensitive value's passage, as a word like "password" may identify it."""
 _FREE, _AFTER_CUE, _IN_VALUE = range(3)
 _BREAKS = (r"\n\n", r"[.!?]\s|[。！？]", r"\n", r"[;,]\s|[；，、]", r"\s")
 _CHOICES = [(strongest, re.compile(kind)) for strongest in (_FREE, _AFTER_CUE) for kind in _BREAKS]
@@ -84,14 +84,14 @@ class Submission(NamedTuple):
 
 
 class LostDocuments:
-    """The documents whose encryption key is lost. So are their names: any new file may be one."""
+    """The documents whose encryption key is lost. Their names are unreadable, so any new file may be one of them."""
 
     def __init__(self, gateway: Gateway, tenant: str) -> None:
         with gateway.database.read() as connection:
             self._documents = queries.lost(connection, gateway.key_file.load(connection), tenant)
 
     def labels(self, content: bytes, asked: LabelChanges) -> Labels | None:
-        """Return the labels of the lost document that has this content, or None if there is none.
+        """Return the access labels of the undecryptable document with this content, or None if there is none.
 
         Raises `InvalidRequest` if the file may be an edited copy of a restricted one, and its labels were not given.
         """
@@ -163,7 +163,7 @@ def ingest(system: System, caller: User, given: Submission, known: Document | No
 
 
 def _id_for(gateway: Gateway, tenant: str, digest: str) -> str:
-    """Return a new id, or that of a document with this content whose key is lost, so that it is replaced."""
+    """Return a new document id, or the id of an undecryptable document with this content, to replace it."""
     with gateway.database.read() as connection:
         lost = queries.lost(connection, gateway.key_file.load(connection), tenant, digest=digest)
     return lost[0].id if lost else new_id("doc")

@@ -59,7 +59,7 @@ class Document(Labels):
 
     @property
     def is_restricted(self) -> bool:
-        """Tell whether the document has fewer readers than one with the default labels."""
+        """Tell whether the document's roles or classification allow fewer readers than the defaults do."""
         return bool(self.roles) or exceeds(self.classification, Labels().classification)
 
 
@@ -107,7 +107,7 @@ def _decryptable(keys: VaultKeys) -> sa.ColumnElement[bool]:
 
 
 def find(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str) -> list[Document]:
-    """Return the tenant's documents that have these values, in the order of their origins."""
+    """Return the tenant's documents that match these column values, ordered by source path."""
     origin = columns.pop("origin", None)
     query = sa.select(documents).filter_by(tenant=tenant, **columns)
     if origin is not None:
@@ -118,7 +118,7 @@ def find(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str
 
 
 def lost(connection: sa.Connection, keys: VaultKeys, tenant: str, **columns: str) -> list[Document]:
-    """Return the tenant's documents that have these values and whose key is lost."""
+    """Return the tenant's documents that match these column values and whose encryption key is lost."""
     query = sa.select(documents).filter_by(tenant=tenant, **columns).where(~_decryptable(keys))
     return [Document.of(keys, row) for row in connection.execute(query)]
 
@@ -151,7 +151,7 @@ def blocks_of(connection: sa.Connection, keys: VaultKeys, document: Document) ->
 
 
 def signature_of(connection: sa.Connection, tenant: str) -> Signature | None:
-    """Return the name and probe vector of the model that embedded a tenant's documents, if any."""
+    """Return the name of the model that embedded a tenant's documents, if any, and its vector for a test sentence."""
     row = connection.execute(sa.select(_libraries.model, _libraries.probe).filter_by(tenant=tenant)).first()
     return Signature(*row) if row else None
 
@@ -190,7 +190,7 @@ def revision_of(connection: sa.Connection, tenant: str) -> str:
 
 
 def partitions(connection: sa.Connection, keys: VaultKeys, tenant: str, signature: Signature) -> dict[str, str]:
-    """Return the labels, as one text, of each passage that can be decrypted and has this model's vector, by id."""
+    """Map the id of each decryptable passage embedded by this model to a text that encodes who may read it."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant, probe=signature.probe).scalar_subquery()
     query = sa.select(_passages.id, _PARTITION).select_from(_JOINED)
     query = query.where(_documents.tenant == tenant, _documents.generation == generation, _decryptable(keys))
@@ -198,7 +198,7 @@ def partitions(connection: sa.Connection, keys: VaultKeys, tenant: str, signatur
 
 
 def readable_partitions(connection: sa.Connection, reader: Reader) -> set[str]:
-    """Return the labels of the documents that a reader may read, as `partitions` does."""
+    """Return the index partitions (groups of passages with the same readers) that a reader may search."""
     return set(connection.scalars(sa.select(_PARTITION).where(readable(reader)).distinct()))
 
 
@@ -314,7 +314,7 @@ class DocumentWriter:
 
 
 def _passage_context(document_id: str, passage_id: str) -> str:
-    """Return what a passage's ciphertext is bound to, so that it cannot change documents."""
+    """Return the associated data for encrypting a passage, so that it cannot be moved to another document."""
     return f"{document_id} {passage_id}"
 
 

@@ -34,7 +34,7 @@ _REMOVED = -1
 
 _CANDIDATES = 100
 _ENOUGH_WORDS = 0.5
-"""The keyword score at which a passage is relevant, whatever its vector says."""
+"""The keyword score at which a passage counts as relevant, however low its vector similarity."""
 
 
 class KeywordIndex:
@@ -42,7 +42,7 @@ class KeywordIndex:
 
     def __init__(self) -> None:
         self.held: dict[str, str] = {}
-        """The partition of each indexed text, by the text's id."""
+        """The partition (group of readers) of each indexed text, by the text's id."""
         self._slots: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
         self._ids: list[str] = []
@@ -70,7 +70,7 @@ class KeywordIndex:
     def search(self, query: str, partitions: Collection[str], limit: int) -> dict[str, float]:
         """Return the best texts' scores by id. A text of average length with each query term once scores 1.
 
-        Only the given partitions count towards how rare a term is, so no score betrays what the others hold.
+        A term's rarity is computed from the given partitions only, so no score leaks what other readers' texts contain.
         """
         readable = np.isin(self._partitions, [self._numbers[name] for name in partitions if name in self._numbers])
         if not (total := int(readable.sum())):
@@ -161,7 +161,7 @@ class HybridIndex:
 
     @contextmanager
     def _turn(self, stop: threading.Event) -> Iterator[None]:
-        """Lock the index. Only the wait can be stopped, so a search that timed out still helps the next."""
+        """Lock the index. `stop` ends only the wait for the lock, so a timed-out search still finishes indexing."""
         with locked(self._lock, stop):
             try:
                 yield
@@ -218,7 +218,7 @@ class Library:
     ) -> list[Passage]:
         """Return the most relevant passages that a reader may read.
 
-        `classification` is the query's. If the embedding model may not see that class, only keywords are used.
+        `classification` is the query's. If the embedding model may not see data so sensitive, only keywords are used.
         """
         with self._database.read() as connection:
             keys = self._key_file.load(connection)

@@ -71,7 +71,7 @@ def list_documents(
 
 
 def find_documents(gateway: Gateway, tenant: str, **columns: str) -> list[Document]:
-    """Return the tenant's documents that have these values. The caller checks permissions."""
+    """Return the tenant's documents that match these column values. It does not check permissions."""
     with gateway.database.read() as connection:
         return queries.find(connection, gateway.key_file.load(connection), tenant, **columns)
 
@@ -96,10 +96,10 @@ def search(
 
 
 def read_documents(gateway: Gateway, tenant: str) -> Iterator[DocumentText]:
-    """Yield each of a tenant's documents with its text, whoever may read it. The caller checks permissions.
+    """Yield each of a tenant's documents with its text. It does not check permissions.
 
-    Only one document is in memory at a time, and no read stays open between two. It needs no optional extra.
-    A document whose key is lost has no passages.
+    Only one document is in memory at a time, and no read stays open between two. It needs no optional extra. A document
+    whose key is lost has no passages.
     """
     last = ""
     while True:

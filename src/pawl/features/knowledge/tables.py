@@ -12,7 +12,7 @@ class LibraryRow(Row, table=True):
 
     tenant: str = column(Key, primary_key=True)
     revision: str = column(Key)
-    """A random id, new with every change. A restore would wind a counter back to a number already indexed."""
+    """A random id, new with every change. Unlike a counter, it cannot repeat an indexed value after a restore."""
     generation: str = column(Key)
     """A random id, new with every change of embedding model."""
     model: str = column(Text)
@@ -33,9 +33,9 @@ class DocumentRow(Row, table=True):
     vault_key: str | None = column(Key)
     """The id of the key that encrypts the document's origin, name and passages."""
     origin: bytes = column(LargeBinary)
-    """The file's path, from the workspace if it lies there, or `upload:NAME`."""
+    """The file's path, relative to the workspace if it is inside it, or `upload:NAME`."""
     origin_digest: str | None = column(Key)
-    """A keyed digest, by which the origin is looked up."""
+    """A keyed digest of `origin`, by which a document is looked up although that column is encrypted."""
     name: bytes = column(LargeBinary)
     """The document's name as readers see it."""
     collection: str = column(Key)

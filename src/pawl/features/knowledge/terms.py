@@ -48,5 +48,5 @@ def query_terms(query: str) -> set[str]:
 
 
 def is_character_pair(term: str) -> bool:
-    """Tell whether a term is two Chinese, Japanese or Korean characters, perhaps of two words."""
+    """Tell whether a term is a pair of Chinese, Japanese or Korean characters, which may span two words."""
     return len(term) == 2 and not _PART.match(term)

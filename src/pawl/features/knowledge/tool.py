@@ -66,7 +66,7 @@ class Knowledge:
 
 @shared_service
 def shared_knowledge(system: System) -> Knowledge:
-    """Return the system's one `Knowledge`. Invalid settings raise, as defaults would mean another model."""
+    """Return the system's one `Knowledge`. Invalid settings raise, as defaults could select another embedding model."""
     settings = system.settings.require("embeddings", "qdrant", "knowledge", "masking")
     return Knowledge(system.gateway, settings, system.root)
 

@@ -45,7 +45,7 @@ class VectorStore(ABC):
 
     @abstractmethod
     def held(self) -> Mapping[str, str]:
-        """Return the partition of each stored point, by the point's id."""
+        """Return the partition (group of readers) of each stored vector, by the vector's id."""
 
     @abstractmethod
     def add(self, points: Sequence[VectorPoint]) -> None: ...

@@ -1,4 +1,4 @@
-"""Managing masked values: revealing them, rotating the vault's key and installing the name model."""
+"""Managing masked values: revealing them, rotating the vault's key and installing the model that detects names."""
 
 from pawl.registry import Feature
 

@@ -56,7 +56,7 @@ def rotate_key(system: System, *, lost: bool = False, output: Path | None = None
 
 
 def _rotate_mounted(system: System, lost: bool, output: Path) -> Rotation:
-    """Take the next of the two steps that rotate a mounted key. After each, an operator mounts the file written."""
+    """Take the next of two steps in rotating a key mounted as a file. After each, an operator mounts the output."""
     keys = new_keys() if lost else system.gateway.vault_keys()
     if not lost and len(keys.secrets) == 1:
         keys = _with_new_secret(keys)

@@ -99,7 +99,7 @@ class CellBudget:
 
 
 def lay_out(rows: Iterable[Iterable[tuple[Cell, int, int]]], budget: CellBudget) -> Iterator[Row]:
-    """Place cells in columns as a browser does. Each comes with the number of columns and rows that it spans."""
+    """Place table cells in columns as a browser does. Each comes with the number of columns and rows that it spans."""
     reaching: dict[int, tuple[Cell, int]] = {}  # by column: a cell, and the first row that it does not cover
     for number, cells in enumerate(rows):
         reaching = {column: entry for column, entry in reaching.items() if entry[1] > number}
@@ -150,7 +150,7 @@ def _header(rows: Sequence[Row]) -> Sequence[Row]:
 
 
 def _continues_header(above: Row, row: Row) -> bool:
-    """Tell whether a row divides merged headings, as the months under a quarter do."""
+    """Tell whether a table row subdivides the merged headings above it, as months do under a quarter."""
     if len(above) != len(row):
         return False
     below: dict[Cell, set[Cell]] = {}

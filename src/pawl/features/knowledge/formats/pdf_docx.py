@@ -146,7 +146,7 @@ def _docx_rows(table: Any, budget: CellBudget) -> list[Row]:
 
 
 def _setting(element: Any, group: str, name: str) -> str | None:
-    """Return the value of one of a row's or a cell's properties. It is empty if the property has none."""
+    """Return a property of a DOCX table row or cell, or "" if the property has no value."""
     found = element.find(f"{_W}{group}/{_W}{name}")
     return None if found is None else str(found.get(f"{_W}val", ""))
 
