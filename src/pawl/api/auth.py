@@ -27,7 +27,7 @@ _SUBJECT = re.compile(r"/(?:v1|console)/(?:[a-z]+/){1,2}((?:run|apr)_[0-9a-f]{25
 
 
 def is_stop(method: str, path: str) -> bool:
-    """Return whether a route stops something. Such routes have no rate limit, since an incident may use it up."""
+    """Return whether a route stops something, such as a run. Those skip rate limits, which an incident may exhaust."""
     return bool(_STOPS.fullmatch(f"{method.upper()} {path}"))
 
 

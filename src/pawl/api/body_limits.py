@@ -20,7 +20,7 @@ MAX_FIELDS = 1000
 
 _FORM = "application/x-www-form-urlencoded"
 _MAX_DIGITS = 20
-"""Enough for any 64-bit integer."""
+"""The most digits in a JSON number. It is enough for any 64-bit integer."""
 _INLINE_BYTES = 2**16
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))

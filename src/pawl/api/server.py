@@ -21,18 +21,18 @@ from pawl.runtime.system import System
 log = structlog.get_logger()
 
 _YOUNG_OBJECTS = 700
-"""Between two collections: Python's own default, which the command raises while it starts."""
+"""The garbage collector's threshold while serving: Python's default, which the CLI raises during startup."""
 
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are ours: the API stays up while runs drain, so that an operator can still kill them."""
+        """Leave signals to `serve`, so the API stays up during shutdown and an operator can still kill runs."""
         yield
 
 
 async def serve(system: System, host: str, port: int, *, api: bool = True, worker: bool = True) -> None:
-    """Until SIGTERM or SIGINT, which drains. A second signal stops what is still in flight."""
+    """Serve until SIGTERM or SIGINT, then let work in flight finish. A second signal stops that work."""
     if not (api and worker):
         require_cluster(system.database, "pawl serve --no-worker" if api else "pawl worker")
     signals: asyncio.Queue[None] = asyncio.Queue()
@@ -67,7 +67,7 @@ async def serve(system: System, host: str, port: int, *, api: bool = True, worke
 async def answering(
     system: System, listener: socket.socket, create: Callable[[System], FastAPI] = create_app
 ) -> AsyncIterator[FastAPI]:
-    """The API and the console, for as long as the block lasts. Requests under way are given time to finish."""
+    """Serve HTTP until the block ends, and then give requests under way time to finish."""
     app = create(system)
     server = _Server(
         uvicorn.Config(

@@ -1,4 +1,4 @@
-"""Deadlines for clients that stall. A reply may take any time, as long as its client takes what it is sent."""
+"""Deadlines for clients that stall. A response may take any time, as long as the client keeps reading it."""
 
 import asyncio
 import socket
@@ -9,7 +9,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 HEADER_SECONDS = 15
 BODY_SECONDS = 15
-"""The longest pause within a body, and the grace that a whole body gets on top of `MIN_BYTES_PER_SECOND`."""
+"""The longest pause within a request body, and the extra time that a body gets beyond `MIN_BYTES_PER_SECOND`."""
 MIN_BYTES_PER_SECOND = 4096
 READING_SECONDS = 30
 """How long a client may read nothing of a reply that is waiting for it."""

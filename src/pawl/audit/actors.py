@@ -12,7 +12,7 @@ _users = tables.users.c
 
 
 def actor_for(transaction: Transaction, tenant: str, user_id: str) -> str:
-    """Return a user's actor, creating it if they are new. They have one, however many keys and tokens they hold."""
+    """Return the opaque id that stands for a user in the journal, creating it if needed. Each user has only one."""
     transaction.upsert(tables.users, {"actor": new_id("usr"), "tenant": tenant, "user_id": user_id}, replace=False)
     actor = find_actor(transaction.connection, tenant, user_id)
     assert actor
@@ -41,5 +41,5 @@ def page_of_users(connection: sa.Connection, tenant: str, actor: str | None, pag
 
 
 def with_user_id(query: AnySelect, actor: sa.ColumnElement[str]) -> AnySelect:
-    """Add the column `user_id` to a query of another table, which has a column of actors."""
+    """Add the column `user_id` to a query, by looking up the opaque user ids in its column `actor`."""
     return query.add_columns(_users.user_id).join(tables.users, _users.actor == actor)

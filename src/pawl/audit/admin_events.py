@@ -1,4 +1,4 @@
-"""The base of administrative events, of which each tenant has one stream, and the notes that hold their typed texts.
+"""The base class of administrative events, and moving their free text into separate, erasable records (notes).
 
 Like a run's events, they are a stored format: a default may never change, and a new field needs one.
 
@@ -22,7 +22,7 @@ E = TypeVar("E", bound=Event)
 
 NOTE_PREFIX = "note"
 ERASED = "(erased)"
-"""What is shown in place of a text whose note has been erased."""
+"""What is shown in place of an administrative event's free text after that text has been erased."""
 
 _NOTE_ID = re.compile(rf"{NOTE_PREFIX}_[0-9a-f]{{25}}")
 _RUN_ID = re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*")
@@ -45,15 +45,15 @@ class RowChange:
 
 
 class AdminEvent(Event):
-    """An event in a tenant's stream. Its class also declares its typed texts and the row that it writes."""
+    """An administrative event of a tenant. Each subclass declares its free-text fields and the row that it writes."""
 
     typed_fields: ClassVar[tuple[str, ...]] = ()
-    """The fields with free text that may name a person. They are redacted and stored in a note.
+    """The fields with free text that may name a person. They are redacted and stored apart, to be erasable.
 
     A dotted path leads through lists.
     """
     unredacted_fields: ClassVar[tuple[str, ...]] = ()
-    """The typed fields that the gateway does not redact, because they are masked already or must stay exact."""
+    """The free-text fields that are not redacted, because they are masked already or must stay exact."""
     definition_fields: ClassVar[tuple[tuple[str, str], ...]] = ()
     """Each field that holds versions of definitions, with their kind. Exports include those definitions."""
     table: ClassVar[Table | None] = None
@@ -66,7 +66,7 @@ class AdminEvent(Event):
         raise NotImplementedError
 
     def introduced_user(self) -> User | None:
-        """Return the user for whom this event justifies a row in the table `users`."""
+        """Return the user whom this event adds, if any. Verification uses it to check the table `users`."""
         return None
 
     def fields_to_redact(self) -> dict[str, Any]:
@@ -86,18 +86,18 @@ def admin_event_types() -> list[type[AdminEvent]]:
 
 
 def projected_tables(*, shared: bool = False) -> list[Table]:
-    """Return the tables that administrative events fill: those with rows for each tenant, or else the shared ones."""
+    """Return the tables derived from administrative events: the per-tenant ones or, with `shared`, the others."""
     tables = [kind.table for kind in admin_event_types() if kind.table_is_shared == shared]
     return [table for table in dict.fromkeys(tables) if table is not None]
 
 
 def is_note(stream: str) -> bool:
-    """Tell whether a stream's name is a note's."""
+    """Tell whether a stream is a note: the erasable free text of one administrative event."""
     return _NOTE_ID.fullmatch(stream) is not None
 
 
 def extract_texts(event: E, note_id: str) -> tuple[E, dict[str, str]]:
-    """Replace an event's typed texts with `note_id`. Return that event, and the texts by place."""
+    """Replace an event's free text with `note_id`. Return the new event, and the removed texts by field path."""
     texts = {}
 
     def extract(place: str, text: str) -> str:
@@ -110,13 +110,13 @@ def extract_texts(event: E, note_id: str) -> tuple[E, dict[str, str]]:
 
 
 def note_of(event: Event) -> str | None:
-    """Return the id of the note that a stored event refers to. Events stored by 0.1.0 hold their texts themselves."""
+    """Return the id of the record that holds an event's free text. Events stored by 0.1.0 hold it themselves."""
     texts = extract_texts(event, "")[1]
     return next(filter(is_note, texts.values()), None)
 
 
 def insert_texts(event: E, texts: Mapping[str, str]) -> E:
-    """Put a note's texts back into the event that refers to it. Those that are not given are shown as erased."""
+    """Put separately stored free text back into its event. A text missing from `texts` is shown as erased."""
     return _map_typed(event, lambda place, text: texts.get(place, ERASED) if is_note(text) else text)
 
 

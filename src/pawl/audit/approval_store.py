@@ -33,11 +33,11 @@ _RECORD = [_approvals[name] for name in ApprovalRecord._fields]
 
 @dataclass(frozen=True)
 class Participant:
-    """A person, with all that decides which approvals concern them."""
+    """A user, with the roles and other facts that determine which approvals they can see or vote on."""
 
     voter: Voter
     covering: Sequence[tuple[Voter, Collection[Classification]]] = ()
-    """The absent people for whom this person substitutes, each with the classes that their roles are cleared for."""
+    """The absent people for whom this person substitutes, each with the data classifications that they may read."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class ApprovalQuery:
     routed: bool = False
     """Selects the approvals whose approvers are looked up in the user directory."""
     visible_to: Participant | None = None
-    """Selects the approvals that this person requested, is asked by, or has voted on."""
+    """Selects the approvals that this person requested, is asked to decide, or has voted on."""
     awaiting: Participant | None = None
     """Selects the approvals that still need this person's vote."""
 
@@ -85,7 +85,7 @@ class ApprovalQuery:
         return connection.execute(self._select(_approvals.changed_at, _approvals.waited_ms)).all()
 
     def grouped_by_audience(self, connection: sa.Connection) -> list[list[ApprovalRecord]]:
-        """Group the approvals that have the same requester and the same audience."""
+        """Group the approvals that have the same requester and involve the same approvers and voters."""
         query = self._select(_approvals.requester, _audience.relation, _audience.subject, _audience.role, *_RECORD)
         query = query.outerjoin(tables.approval_audience, _audience.approval_id == _approvals.id)
         audiences: dict[tuple[str, ApprovalRecord], set[AudienceMember]] = {}
@@ -126,7 +126,7 @@ def find_approval(connection: sa.Connection, approval_id: str) -> ApprovalRecord
 
 
 def latest_votes(connection: sa.Connection, tenant: str) -> Sequence[sa.Row[str, str, str]]:
-    """List the time, actor and role of each actor's latest vote in a run that asked for that role."""
+    """List (time, actor, role) for each user's latest vote in a run that needed that role's approval."""
     query = (
         EventQuery(tenant, [ApprovalVoted.type])
         ._select(sa.func.max(_events.time), _events.actor, _audience.role)
@@ -143,7 +143,7 @@ def _awaits(person: Participant) -> Condition:
 
 
 def _asks(person: Participant) -> Condition:
-    """Match the approvals that ask a person, or that they can decide for someone absent."""
+    """Build the condition for approvals that a person is asked to decide, directly or as a substitute."""
     conditions = [_asks_voter(person.voter)]
     for absent, classes in person.covering:
         assert absent.covering

@@ -16,7 +16,7 @@ E = TypeVar("E", bound=Event)
 
 FORMAT_VERSION = 1
 GENESIS = bytes(32)
-"""The hash that stands before a stream's first entry."""
+"""The value used as the previous hash of a stream's first entry."""
 
 
 class Entry(NamedTuple):
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
         return kind.model_validate_json(self.payload)
 
     def read(self, kind: builtins.type[E]) -> E:
-        """Parse the payload as the type of event that the caller has selected. Raises `ValueError` if it is not one."""
+        """Parse the payload as an event of the class `kind`. Raises `ValueError` if it is not one."""
         return kind.model_validate_json(self.payload or "")
 
     def view(self) -> EventView:

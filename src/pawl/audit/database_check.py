@@ -48,7 +48,7 @@ _events, _tiles, _checkpoints = tables.events.c, tables.tiles.c, tables.checkpoi
 
 
 def stored_tenants(connection: sa.Connection) -> set[Any]:
-    """Return every tenant that any table names, since one's log may have been emptied."""
+    """Return every tenant that appears in any table, so that a tenant whose events were deleted is checked too."""
     named = (tables.events, tables.checkpoints, tables.runs, tables.approvals, *projected_tables())
     with _any_text(connection):
         return set(connection.scalars(sa.union(*(sa.select(table.c.tenant) for table in named))))
@@ -57,9 +57,9 @@ def stored_tenants(connection: sa.Connection) -> set[Any]:
 def check_database(
     connection: sa.Connection, tenant: object, trust: TrustedKeys, witnessed: list[Path], held: Iterable[Claim]
 ) -> LogReport:
-    """Verify one tenant's log against its own, the witnesses' and the auditor's checkpoints.
+    """Verify a tenant's log against signed tree heads: its own, copies stored elsewhere, and the auditor's (`held`).
 
-    List `witnessed` before the first read, or a checkpoint signed in between would look like a loss.
+    List the copies (`witnessed`) before the first read, or a head signed in between would look like lost events.
     """
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
         message = f"Some rows belong to {printable(tenant)}, which no tenant can be called."
@@ -192,7 +192,7 @@ class ProjectionCheck:
         self._audiences: dict[str, set[AudienceMember]] = {}
 
     def add(self, chain: Chain, entry: Entry, terms: tuple[object, object]) -> None:
-        """Apply an entry, which the verifier must have checked already."""
+        """Update the derived rows with one entry, which the verifier must have checked already."""
         if not chain.sound:
             return
         try:
@@ -239,7 +239,7 @@ class ProjectionCheck:
                 self._compare(table, sa.true(), self._admin[table])
 
     def _apply(self, chain: Chain, entry: Entry) -> tuple[str | None, str | None] | None:
-        """Apply an entry, and return its tool and decision, or None if those cannot be known."""
+        """Update the derived rows with an entry. Return its tool and decision, or None if they cannot be known."""
         if entry.payload is None or entry.type == RunErased.type:
             return _NO_TERMS
         if chain.first_missing or chain.erased:

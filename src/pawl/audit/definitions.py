@@ -54,7 +54,7 @@ def verified_body(connection: sa.Connection, version: str | None) -> str | None:
 
 
 def require_body(connection: sa.Connection, version: str, noun: str) -> str:
-    """Return a version's verified body, or raise an error that calls it `noun`."""
+    """Return a stored definition after checking its digest, or raise an error that refers to it as `noun`."""
     if (body := verified_body(connection, version)) is None:
         message = f"The {noun} {version[:12]} is missing or was changed. Run `pawl audit verify`."
         raise PawlError(message, code="journal_damaged")

@@ -75,7 +75,7 @@ def require_unheld(connection: sa.Connection, run_id: str) -> None:
 
 
 def require_erasable(connection: sa.Connection, run: Run) -> None:
-    """Raise `Conflict` unless a run has finished, has nothing in flight or in doubt, and is under no legal hold."""
+    """Raise `Conflict` if a run is unfinished, has a call running or of unknown outcome, or is under a legal hold."""
     require_unheld(connection, run.id)
     parent = sa.select(_runs.id).where(_runs.id == parent_of(run.id), _runs.status.in_(UNFINISHED))
     if run.created.parent and connection.scalar(parent):  # its tokens still count against that run's limit
@@ -126,7 +126,7 @@ def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id:
 def destroy_payloads(
     journal: Journal, transaction: Transaction, tenant: str, stream: str, reason: str, actor: str
 ) -> None:
-    """Record an erasure in a stream, and destroy every payload before it. That includes an earlier erasure's."""
+    """Append an erasure event to a stream, and destroy all earlier payloads, including those of earlier erasures."""
     connection = transaction.connection
     transaction.lock(locks.STREAM, stream)
     through = connection.scalar(sa.select(sa.func.max(_events.seq)).where(_events.stream == stream))
@@ -140,7 +140,7 @@ def destroy_payloads(
 
 
 def continuations(database: Database, tenant: str, after: str = "") -> Iterator[tuple[str, set[str]]]:
-    """Yield each run that began with earlier runs of its conversation as history, and the ids of those.
+    """Yield each run that was given earlier runs of its conversation as history, with the earlier runs' ids.
 
     With `after`, the id of a run, only later runs are looked at.
     """
@@ -153,29 +153,29 @@ def continuations(database: Database, tenant: str, after: str = "") -> Iterator[
 
 
 def find_hold(connection: sa.Connection, tenant: str, hold_id: str) -> AnyRow | None:
-    """Return one of a tenant's holds, released or not."""
+    """Return one of a tenant's legal holds, released or not."""
     return connection.execute(sa.select(tables.holds).filter_by(id=hold_id, tenant=tenant)).first()
 
 
 def page_of_holds(connection: sa.Connection, tenant: str, page: PageRequest, *, released: bool) -> PageOfRows:
-    """Read a page of a tenant's holds that are in force, and with `released` the others too."""
+    """Read a page of a tenant's active legal holds. With `released`, include the released ones."""
     query = sa.select(tables.holds).filter_by(tenant=tenant)
     return newest_first(connection, query if released else query.filter_by(released_at=None), _holds.id, page)
 
 
 def held_targets(connection: sa.Connection, tenant: str) -> set[tuple[str, str]]:
-    """Return the scope and target of each of a tenant's holds that is in force."""
+    """Return the scope and target of each of a tenant's active legal holds."""
     active = sa.select(_holds.scope, _holds.target).filter_by(tenant=tenant, released_at=None)
     return {(scope, target) for scope, target in connection.execute(active)}
 
 
 def all_holds(connection: sa.Connection) -> Sequence[AnyRow]:
-    """List the holds of every tenant, released or not."""
+    """List the legal holds of every tenant, released or not."""
     return connection.execute(sa.select(tables.holds)).all()
 
 
 PATIENCE_SECONDS = 30.0
-"""How long an erasure waits for the readers that keep SQLite's log from being emptied."""
+"""How long an erasure waits for readers that keep SQLite's write-ahead log from being emptied."""
 
 _ID = re.compile(rb"(?:run|note|mem)_[0-9a-f]{25}(?:\.[0-9]+)*")
 
@@ -186,15 +186,15 @@ def empty_log(database: Database, patience: float = 2.0) -> bool:
 
 
 def purge(database: Database) -> bool:
-    """Rewrite the file and empty the log, while all writers wait. False if a long read or a full disk prevented it."""
+    """Rewrite the SQLite file and empty its write-ahead log, blocking writers. False on a long read or full disk."""
     return database.empty_log(PATIENCE_SECONDS, rewrite=True)
 
 
 def purge_if_needed(database: Database, is_personal: Callable[[str], bool]) -> bool:
-    """Empty the log, and rewrite the file only if its unused space may hold something that was erased.
+    """Empty SQLite's write-ahead log, and rewrite the file only if its unused space may hold erased data.
 
-    That is text for which `is_personal` holds, or a row of a run or remembered item from which something was erased.
-    Such copies are rare, and looking for them holds up no writer.
+    Erased data is text that `is_personal` accepts, or a row of a run or memory item from which something was erased.
+    Such copies are rare, and looking for them blocks no writer.
     """
     if not empty_log(database, PATIENCE_SECONDS):
         return False

@@ -27,7 +27,7 @@ _NEWEST = sa.select(sa.func.max(_events.id))
 
 
 class AnnotatedEntry(NamedTuple):
-    """An event with its id, its tool, its run's agent and class, and its actor's name, as far as it has them."""
+    """An event with its id, tool, user name, and its run's agent and data classification, where it has them."""
 
     entry: Entry
     id: int
@@ -39,9 +39,9 @@ class AnnotatedEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class EventQuery:
-    """The events that meet every filter which is given. Times are stamps. Narrow one with `dataclasses.replace`.
+    """A query for the events that match all given filters. Times are text from `stamp`.
 
-    Events come in the order of their ids if those are bounded, and otherwise in their order within each stream.
+    Narrow it with `dataclasses.replace`. Events are ordered by id if ids are bounded, and else within each stream.
     """
 
     tenant: Tenants
@@ -62,7 +62,7 @@ class EventQuery:
     until: str | None = None
     """Selects the events strictly before this time."""
     actor: str | None = None
-    """Selects the events that this person caused. It must not be the kernel."""
+    """Selects the events that this user caused. The actor must be a person, not Pawl itself."""
     decision: str | None = None
     """Selects the events with this policy decision or vote. It must not be `allow`."""
     tool_suffix: str | None = None
@@ -82,7 +82,7 @@ class EventQuery:
             yield Entry._make(row)
 
     def annotated(self, connection: sa.Connection) -> Generator[AnnotatedEntry, None, None]:
-        """Yield the matching events, each with its run's agent and class and its actor's name."""
+        """Yield the matching events, each with its run's agent and data classification and its user's name."""
         query = (
             self._select(
                 *tables.ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id
@@ -111,7 +111,7 @@ class EventQuery:
         return connection.scalar(self._select(sa.func.count())) or 0
 
     def backlog(self, connection: sa.Connection, limit: int | None = None) -> tuple[int, str | None]:
-        """Count the events up to `limit`, and return the earliest time among those too."""
+        """Count the matching events up to `limit`, and also return the time of the earliest one counted."""
         counted = self._select(_events.time).order_by(*self._order).limit(limit).subquery()
         count, earliest = connection.execute(sa.select(sa.func.count(), sa.func.min(counted.c.time))).one()
         return count, earliest
@@ -146,7 +146,7 @@ class EventQuery:
         return dict(sorted(map(tuple, connection.execute(self._select(_events.stream, _events.seq)))))
 
     def tools(self, connection: sa.Connection) -> Sequence[sa.Row[str, Any]]:
-        """List each pair of a stream and a tool once. The tool is None for an event that is about none."""
+        """List the distinct (stream, tool) pairs of these events. The tool is None if an event concerns no tool."""
         return connection.execute(self._select(_events.stream, _events.tool).distinct()).all()
 
     def occurs_in(self, stream: sa.ColumnElement[str]) -> Condition:
@@ -203,7 +203,7 @@ class EventQuery:
             yield _events.leaf.is_(None)
 
     def _places(self) -> Iterator[Condition]:
-        """Yield the filters on where an event is: in which stream, where in that, and where in the journal."""
+        """Yield the SQL conditions on an event's stream, its position in the stream, and its id."""
         if self.stream is not None:
             yield _events.stream == self.stream
         if self.among is not None:
@@ -277,9 +277,9 @@ def scan_payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[l
 
 
 def diverged_after(journal: sa.Connection, other: sa.Connection) -> str | None:
-    """Return the time of a journal's last event before the first that another database lacks.
+    """Return the time of the last event that two databases share before `other` first lacks one of `journal`'s.
 
-    It is empty if the other lacks even the first event, and None if it has them all.
+    Return "" if `other` lacks even the first event, and None if it has them all.
     """
 
     def is_missing(position: int) -> bool:

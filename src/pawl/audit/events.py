@@ -1,4 +1,4 @@
-"""The administrative events that the journal itself reads: legal holds, readings of the log, restores and notes."""
+"""The administrative events that the journal itself reads: legal holds, log reads, restores and erasable text."""
 
 from datetime import datetime
 from typing import Literal
@@ -60,7 +60,7 @@ class AuditRead(AdminEvent):
 
 
 class Restored(AdminEvent):
-    """The record that a backup was restored, which lost whatever was sealed after it."""
+    """A backup was restored, which lost the events that were added to the signed audit log after the backup."""
 
     type = "backup.restored"
     backup: str
@@ -69,18 +69,18 @@ class Restored(AdminEvent):
     """The number of events in the tenant's Merkle log in the backup."""
     lost_size: int | None = None
     lost_root: str | None = None
-    """The root of the newest checkpoint found, if the backup's log does not extend it."""
+    """The Merkle root of the newest signed tree head found, if the backup's log does not extend that tree."""
     erasures_kept: bool = False
     """Whether every erasure made after the backup was known, and has been repeated."""
     by: str
 
 
 class NoteWritten(Event):
-    """The texts that were typed with one administrative act. It is the first event of the note's stream."""
+    """The free text typed with one administrative action, stored in a stream of its own so that it can be erased."""
 
     type = "note.written"
     act: str
-    """The type of the administrative event that the note belongs to."""
+    """The type of the administrative event that these texts belong to."""
     seq: int
     """The position of the administrative event in the tenant's stream."""
     texts: dict[str, str]

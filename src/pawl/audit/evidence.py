@@ -27,17 +27,17 @@ class Included(Exact):
 
 
 class Consistency(Exact):
-    """Leads from the log of `since` events to the checkpoint beside it."""
+    """A Merkle proof that the log at the accompanying signed tree head extends the log of `since` events."""
 
     since: Size
     proof: list[Hex32]
 
 
 class Summary(Exact):
-    """For a reader. It only repeats the events, and a verifier checks that it does."""
+    """An overview of an evidence bundle for human readers. Verification checks that it matches the events."""
 
     versions: dict[str, list[str]]
-    """Of each kind of definition, in order of first use."""
+    """The versions that the run used of each kind of definition, in order of first use."""
     models: list[str]
     approvals: dict[str, list[JsonObject]]
     """The events of each approval."""
@@ -73,7 +73,7 @@ def summarise(entries: Iterable[Entry]) -> Summary:
 
 
 def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> Consistency:
-    """Prove that the checkpoint's log extends the one that had `since` events."""
+    """Build the Merkle proof that the log at a signed tree head extends the log of its first `since` events."""
     if not 0 <= since <= checkpoint.size:
         raise InvalidRequest(
             f"The log has {checkpoint.size:,} events, so it cannot extend one of {since:,}. "
@@ -86,7 +86,7 @@ def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> C
 def build_bundle(
     connection: sa.Connection, run_id: str, checkpoint: Checkpoint, signer: Signer, time: str, since: int | None
 ) -> Bundle:
-    """Build the evidence for a run, as far as the checkpoint covers its events."""
+    """Build a run's evidence bundle: those of its events that a signed tree head covers, with their proofs."""
     tenant, size, tree = checkpoint.tenant, checkpoint.size, MerkleTree(connection, checkpoint.tenant)
     query = sa.select(*tables.ENTRY_COLUMNS, _events.leaf).filter_by(tenant=tenant, stream=run_id).order_by(_events.seq)
     stored = [(Entry._make(fields), leaf) for *fields, leaf in connection.execute(query)]

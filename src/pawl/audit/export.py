@@ -1,4 +1,4 @@
-"""The records of exports and evidence bundles, and writing a tenant's log as JSON Lines."""
+"""The record formats of exports and evidence bundles, and writing a tenant's log as JSON Lines."""
 
 import json
 from collections.abc import Iterator
@@ -86,7 +86,7 @@ _events, _checkpoints = tables.events.c, tables.checkpoints.c
 
 
 def export_lines(connection: sa.Connection, checkpoint: Checkpoint) -> Iterator[bytes]:
-    """Yield a tenant's log as JSON Lines. The checkpoint is first, so truncation shows."""
+    """Yield a tenant's log as JSON Lines. The signed tree head comes first, so that truncation can be detected."""
     yield _line(ExportHeader(checkpoint=checkpoint))
     earlier = sa.select(_checkpoints.size, _checkpoints.body).filter_by(tenant=checkpoint.tenant)
     milestones = streamed(connection, earlier.where(_checkpoints.size < checkpoint.size).order_by(_checkpoints.size))

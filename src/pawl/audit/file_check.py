@@ -21,7 +21,7 @@ from pawl.domain.values import JsonObject
 
 
 def held_claims(paths: Iterable[Path]) -> list[Claim]:
-    """Read the checkpoints that an auditor has kept."""
+    """Read the files of signed Merkle tree heads (checkpoints) that an auditor saved earlier."""
     return [Claim(Checkpoint.read(path), "auditor", f"in {path}") for path in paths]
 
 
@@ -117,7 +117,7 @@ def check_export(
 
 
 class _Chains:
-    """The state of every stream in an export. Idle ones are moved to a temporary file."""
+    """The verification state of each stream in an export. Idle streams' states are moved to a temporary file."""
 
     def __init__(self) -> None:
         self._recent: dict[str, Chain] = {}
@@ -146,7 +146,7 @@ class _Chains:
 
 
 def check_bundle(bundle: Bundle, trust: TrustedKeys, held: Iterable[Claim]) -> LogReport:
-    """Verify a run's evidence bundle, also against the auditor's checkpoints `held`."""
+    """Verify a run's evidence bundle, also against the signed tree heads that the auditor saved (`held`)."""
     verifier = Verifier(bundle.checkpoint.tenant, trust)
     verifier.check_signature(Claim(bundle.checkpoint, "own", "in the bundle"))
     chain = Chain(bundle.head.stream)

@@ -46,7 +46,7 @@ class Commit:
     wake_at: datetime | None = None
     tenant: str = ""
     is_driven: bool = False
-    """Whether the run's driver made both this commit and the one before."""
+    """Whether both this commit and the previous one were made by the task that advances the run."""
 
 
 @dataclass(slots=True)
@@ -172,7 +172,7 @@ class Journal:
         return entry
 
     def append_unfolded(self, transaction: Transaction, tenant: str, stream: str, event: Event, actor: str) -> Entry:
-        """Append an event that is no part of any run's state."""
+        """Append an event to a stream without updating any run's state."""
         transaction.lock(locks.STREAM, stream)
         last = sa.select(_events.seq, _events.hash).filter_by(stream=stream).order_by(_events.seq.desc()).limit(1)
         seq, head = transaction.connection.execute(last).first() or (0, GENESIS)
@@ -183,7 +183,7 @@ class Journal:
 
     @contextmanager
     def listening(self, listener: Callable[[Commit], None]) -> Iterator[None]:
-        """Call `listener`, on a writer's thread, after each commit of this process. Others' must be polled for."""
+        """Call `listener`, on a writer's thread, after each commit by this process. Other processes' are not seen."""
         self._listeners.append(listener)
         try:
             yield

@@ -1,4 +1,4 @@
-"""Where a key is stored: in Pawl's own file, a mounted file, or a transit key server."""
+"""Where a key is stored: in Pawl's own file, a mounted file, or a key server with Vault's transit API."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from pawl.storage.files import write_atomically
 
 
 class Transit(Protocol):
-    """A server that works with keys which never leave it. Each method blocks, and raises `Unavailable`."""
+    """A key server that uses keys without releasing them. Each method blocks, and raises `Unavailable`."""
 
     def public_keys(self, name: str) -> dict[int, str]:
         """Return an Ed25519 key's public keys in hexadecimal, by version."""
@@ -27,7 +27,7 @@ class Transit(Protocol):
 
 
 class KeyNotMoved(Conflict):
-    """The error for a key that is still in a file, though the settings name a transit key."""
+    """The error for a key that is still in a file, though the settings say that it is on a key server."""
 
     code = "key_not_moved"
 
@@ -109,7 +109,7 @@ class KeyStore:
 
 
 def write_key_file(output: Path, content: str) -> None:
-    """Write a key file for someone to mount."""
+    """Write a key file to `output`, for an operator to mount into Pawl's servers."""
     try:
         output.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(output, [content.encode()], replace=False)

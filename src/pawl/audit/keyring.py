@@ -1,4 +1,4 @@
-"""The key that signs checkpoints. It is outside the database, so writing there cannot forge a log."""
+"""The key that signs the audit log. It is outside the database, so write access there cannot forge a log."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +18,7 @@ _T = TypeVar("_T", bound=LogStatement)
 
 
 class Identity(Exact):
-    """A signing key's public half and endorsements, which is all a backup has of a mounted key."""
+    """A public signing key and its predecessors' signatures on it. A backup stores only this of a mounted key."""
 
     public: Hex32
     endorsements: tuple[Endorsement, ...] = ()
@@ -36,7 +36,7 @@ class Identity(Exact):
 
 
 class _InTransit(Identity):
-    """A signing key on a transit server, at a fixed version, as auditors know no later one."""
+    """A signing key on a key server. Its version is fixed, because auditors would not know a later version."""
 
     transit: Word
     version: int
@@ -53,7 +53,7 @@ class _Seed(Exact):
 
 @dataclass(frozen=True)
 class Signer:
-    """A signing key that is ready for use, whether it is in a file or on a transit server."""
+    """A signing key that is ready for use, whether it is in a file or on a key server."""
 
     kept: _Seed | _InTransit
     """The content of the key's file."""
@@ -90,7 +90,7 @@ class Signer:
         return self._sign(kind(key=self.key, endorsements=self.endorsements, **fields))
 
     def successor(self, time: str) -> "Signer":
-        """Generate and endorse the next key, in the store that the settings name.
+        """Generate the next signing key in the configured key store, and sign its public key with this one.
 
         This is also how a key moves between stores: no private key is ever imported or exported.
         """
@@ -114,9 +114,9 @@ class Signer:
 
 
 def generate(store: KeyStore, after: Identity | None = None) -> Signer:
-    """Make a key that differs from `after` and its predecessors.
+    """Make a signing key that differs from `after` and its predecessors.
 
-    On a transit server that is the newest version, or else a new one.
+    On a key server, use the key's newest version if it qualifies, and otherwise add a version.
     """
     if not (name := store.transit_key):
         return Signer(_Seed(seed=Ed25519PrivateKey.generate().private_bytes_raw().hex()), store)
@@ -138,7 +138,7 @@ def _identity(kept: _Seed | Identity) -> Identity:
 
 
 class Keyring:
-    """The file with the signing key and its endorsements. A rotation is a single rename."""
+    """The file with the signing key and the signatures linking it to earlier keys. Rotation is a single rename."""
 
     def __init__(self, store: KeyStore) -> None:
         self.store, self.path = store, store.path

@@ -1,4 +1,4 @@
-"""Reading and erasing notes, which hold the text typed with administrative acts. See `pawl.audit.admin_events`."""
+"""Reading and erasing notes: the free text of administrative events, stored apart. See `pawl.audit.admin_events`."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -27,7 +27,7 @@ def with_texts(connection: sa.Connection, tenant: str, event: E) -> E:
 
 
 def with_texts_all(connection: sa.Connection, tenant: str, events: Sequence[E]) -> list[E]:
-    """Put the notes' texts back into many events. One with a lost note keeps the note's id."""
+    """Put separately stored free text back into many events. If a text's record is lost, its id is left in place."""
     note_ids = [note_of(event) for event in events]
     texts = _read_texts(connection, tenant, set(filter(None, note_ids)))
     return [
@@ -37,7 +37,7 @@ def with_texts_all(connection: sa.Connection, tenant: str, events: Sequence[E]) 
 
 
 def read_note(connection: sa.Connection, tenant: str, note_id: str) -> NoteWritten:
-    """Read a note, whose `act` is the type of the event that it belongs to. Raises `NotFound` if it is erased."""
+    """Read the separately stored free text of an administrative event. Raises `NotFound` if it is erased."""
     query = sa.select(_events.payload).filter_by(stream=note_id, seq=1, tenant=tenant, type=NoteWritten.type)
     if (payload := connection.scalar(query)) is None:
         raise NotFound(f"There is no note {note_id}, or it has been erased.", code="note_not_found")
@@ -45,14 +45,14 @@ def read_note(connection: sa.Connection, tenant: str, note_id: str) -> NoteWritt
 
 
 def notes_of_searches(connection: sa.Connection, tenant: str, until: datetime) -> Sequence[str]:
-    """List the notes, not yet erased, of the searches and other readings of the log that were made by `until`."""
+    """List the unerased free-text records of the audit log searches and exports that were made by `until`."""
     query = sa.select(_events.stream).filter_by(tenant=tenant, type=NoteWritten.type).where(tables.UNCOMMON_TYPE)
     of_a_search = _events.payload.contains(f'"act":"{AuditRead.type}"')
     return connection.scalars(query.where(_events.time <= stamp(until), of_a_search).order_by(_events.time)).all()
 
 
 def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) -> None:
-    """Raise `UnderLegalHold` if there is a legal hold on the tenant, or on the user who typed the note."""
+    """Raise `UnderLegalHold` if a legal hold covers the tenant, or the user who typed this free text."""
     author = sa.select(_users.user_id).join_from(tables.events, tables.users, _users.actor == _events.actor)
     author = author.where(_events.stream == note_id, _events.seq == 1)
     covers = (_holds.scope == "tenant") | ((_holds.scope == "user") & _holds.target.in_(author))
@@ -62,7 +62,7 @@ def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) 
 
 
 def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id: str, reason: str, actor: str) -> None:
-    """Destroy a note's texts, and their copies in tables. The act stays on record, and a switch or hold in force.
+    """Destroy an administrative event's free text, and its copies in tables. The event and its effect remain.
 
     Raises `UnderLegalHold`, or `NotFound` if it is gone already. Call `erasure.purge` after the commit.
     """
@@ -77,7 +77,7 @@ def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id:
 
 
 def _erase_copies(connection: sa.Connection, act: Entry) -> None:
-    """Overwrite the columns that the act's event filled from its note."""
+    """Overwrite the table columns into which an administrative event's free text was copied."""
     event = act.event()
     if not isinstance(event, AdminEvent) or event.table is None:
         return
@@ -88,7 +88,7 @@ def _erase_copies(connection: sa.Connection, act: Entry) -> None:
 
 
 def _read_texts(connection: sa.Connection, tenant: str, note_ids: Collection[str]) -> dict[str, dict[str, str]]:
-    """Read the texts of each note. An erased note has none, and a damaged one is left out."""
+    """Read the free text stored under each id. An erased record has no texts, and a damaged one is left out."""
     query = sa.select(_events.stream, _events.payload).where(
         _events.stream.in_(note_ids), _events.seq == 1, unindexed(_events.tenant) == tenant
     )

@@ -62,7 +62,7 @@ def approval_row(run: Run, approval: Approval, changed_at: datetime) -> Row:
 
 
 def search_terms(run: Run, event: Event) -> tuple[str | None, str | None]:
-    """Return the tool and the decision that an event is about. `run` must include the event."""
+    """Return the tool and the decision that an event is about. The event must already be applied to `run`."""
     values = event.__dict__
     call = run.approvals[values["approval"]].call if event.type.startswith("approval.") else values.get("call")
     tool = run.calls[call].tool if call else None
@@ -83,7 +83,7 @@ _approvals, _audience = tables.approvals.c, tables.approval_audience.c
 
 
 class AudienceMember(NamedTuple):
-    """One entry in an approval's audience. `subject` is a digest, so the table holds no name or attribute."""
+    """A role, person or service involved in an approval. `subject` is a digest, so no name or attribute is stored."""
 
     relation: Relation
     subject: str = ""
@@ -91,7 +91,7 @@ class AudienceMember(NamedTuple):
 
 
 def audience_of(approval: Approval) -> set[AudienceMember]:
-    """Return everyone whom an approval concerns, as rows of `approval_audience`."""
+    """Return the roles, voters and services involved in an approval, as rows of `approval_audience`."""
     members = {AudienceMember("service", digest_of_name(service)) for service in approval.interested[1:]}
     for need in approval.requirements:
         for group in approver_groups(need):
@@ -109,21 +109,21 @@ def audience_of(approval: Approval) -> set[AudienceMember]:
 
 
 def write_audience(connection: sa.Connection, approval: Approval) -> None:
-    """Replace an approval's stored audience with the one that it has."""
+    """Rewrite an approval's rows in `approval_audience`, which say who is asked and who has voted."""
     connection.execute(sa.delete(tables.approval_audience).where(_audience.approval_id == approval.id))
     if rows := [{"approval_id": approval.id, **member._asdict()} for member in audience_of(approval)]:
         connection.execute(sa.insert(tables.approval_audience), rows)
 
 
 def delete_approvals(connection: sa.Connection, run_id: str) -> None:
-    """Delete the rows of a run's approvals, with their audiences."""
+    """Delete a run's rows from the tables `approvals` and `approval_audience`."""
     of_run = sa.select(_approvals.id).where(_approvals.run_id == run_id)
     connection.execute(sa.delete(tables.approval_audience).where(_audience.approval_id.in_(of_run)))
     connection.execute(sa.delete(tables.approvals).where(_approvals.run_id == run_id))
 
 
 def digest_of(value: Trait | dict[str, object]) -> str:
-    """Digest a voter's attribute or a route, so that the table need not hold it."""
+    """Hash a voter's attribute or a rule for finding approvers, so that the table need not store the value."""
     return digest(to_json(value))[:32]
 
 

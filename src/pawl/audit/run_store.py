@@ -63,7 +63,7 @@ _LENGTHS = sa.select(_runs.id, _runs.seq).where(_runs.id.in_(sa.bindparam("runs"
 
 @dataclass(frozen=True)
 class RunQuery:
-    """The runs that meet every filter which is given. Times are stamps. Narrow one with `dataclasses.replace`."""
+    """A query for the runs that match all given filters. Times are from `stamp`. Narrow with `dataclasses.replace`."""
 
     tenant: Tenants
     _: KW_ONLY
@@ -83,7 +83,7 @@ class RunQuery:
     reason: str | None = None
     classes: Collection[Classification] | None = None
     switch: str | None = None
-    """Selects the runs that this switch has paused or killed."""
+    """Selects the runs that were paused or killed by the operator's order (switch) with this id."""
     conversation: str | None = None
     idempotency_key: str | None = None
     created_after: str | None = None
@@ -122,7 +122,7 @@ class RunQuery:
         return connection.scalar(self._select(sa.func.count())) or 0
 
     def count_doubts(self, connection: sa.Connection) -> int:
-        """Count the calls that are in doubt in these runs."""
+        """Count the tool calls in these runs whose outcome is unknown."""
         return connection.scalar(self._select(sa.func.sum(_runs.doubts)).where(tables.IN_DOUBT)) or 0
 
     def count_by(self, connection: sa.Connection, grouping: Grouping) -> dict[str, int]:
@@ -234,7 +234,7 @@ def highest_epoch(connection: sa.Connection) -> int:
 
 
 def fence_drivers(connection: sa.Connection, runs: RunQuery, by: int = 1) -> None:
-    """Raise the epoch of some runs, so that a driver which holds one of them can commit nothing more."""
+    """Increment these runs' fencing counters, so that the tasks now advancing them can commit nothing more."""
     chosen = runs._conditions(by_id=True)
     connection.execute(sa.update(tables.runs).where(*chosen).values(epoch=_runs.epoch + by))
 
@@ -259,9 +259,9 @@ NEEDS_WORKER = "SELECT 1 FROM runs WHERE id = %(id)s AND (wake_at IS NOT NULL OR
 class DueRuns:
     """The search for runs that have work to do. With `tree`, only among that run's descendants.
 
-    It goes a tenant at a time, so that one's backlog cannot hide another's runs. A run is due when
-    its `wake_at` has come, or when it is still held by a lifted pause, which its own events cannot
-    say. `lifted_pauses` is a subquery of those switches' ids.
+    Tenants are searched separately, so that one's backlog cannot hide another's runs. A run is due at its `wake_at`, or
+    once the operator's pause that stopped it is lifted, which its own events do not show. `lifted_pauses` is a subquery
+    of the ids of lifted pauses.
     """
 
     def __init__(self, lifted_pauses: Subquery, tree: str | None = None) -> None:
@@ -286,7 +286,7 @@ class DueRuns:
 def due_without_job(
     connection: sa.Connection, lifted_pauses: Subquery, job_run: Column, after: str, by: str
 ) -> list[str]:
-    """List the runs that come due in a span of time, and that no row of a PostgreSQL queue names in `job_run`."""
+    """List the runs that come due between `after` and `by`, and have no job in the queue's column `job_run`."""
     lacking = sa.select(_runs.id).where(~sa.exists().where(job_run == _runs.id.collate("default")))
     found = list(connection.scalars(lacking.where(_runs.switch.in_(lifted_pauses))))
     due = lacking.where(_runs.wake_at > after, _runs.wake_at <= by)

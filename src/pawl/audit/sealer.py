@@ -1,8 +1,8 @@
-"""Sealing: adding committed events to a tenant's stored Merkle log, and signing its root.
+"""Sealing: adding committed events to a tenant's stored Merkle tree, and signing its root.
 
-Every batch ends in a checkpoint, in the same transaction. So the tree is never larger than its last
-checkpoint, and sealing builds only on nodes that a signature covers. Only every fourth level of
-nodes is stored, in tiles. The levels between are hashed again from the tile below.
+Each batch is stored with a signed tree head (a checkpoint) in one transaction. So the tree is never larger than its
+last checkpoint, and sealing builds only on nodes that a signature covers. Only every fourth level of nodes is stored,
+in rows called tiles. The levels between are hashed again from the tile below.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,7 +23,7 @@ from pawl.storage.sql import Prepared
 from pawl.workspace.fields import NAME
 
 HEIGHT, WIDTH = 4, 16
-"""The number of tree levels that a tile spans, and the number of nodes that it holds."""
+"""The number of Merkle tree levels that one stored row (a tile) spans, and the number of hashes in it."""
 
 _HASH_BYTES = 32
 
@@ -41,7 +41,7 @@ _LATEST = Prepared(sa.select(_checkpoints.body).filter_by(tenant=_TENANT).order_
 
 
 def hashes_in(tile: object) -> list[bytes]:
-    """Split a tile into its hashes. A malformed tile has none."""
+    """Split a stored row of Merkle nodes into its hashes. A malformed row gives an empty result."""
     if not isinstance(tile, bytes) or len(tile) % _HASH_BYTES or len(tile) > WIDTH * _HASH_BYTES:
         return []
     return [tile[at : at + _HASH_BYTES] for at in range(0, len(tile), _HASH_BYTES)]
@@ -57,7 +57,7 @@ class LogDamaged(PawlError):
 
 
 class MerkleTree:
-    """A tenant's stored Merkle log. It caches tiles, so use it within one transaction only."""
+    """A tenant's stored Merkle tree. It caches the rows that it reads, so use it within one transaction only."""
 
     def __init__(self, connection: sa.Connection, tenant: str) -> None:
         self._connection = connection
@@ -72,7 +72,7 @@ class MerkleTree:
             raise LogDamaged(self._tenant, "its last checkpoint cannot be read") from None
 
     def trusted_checkpoint(self, trust: TrustedKeys) -> Checkpoint | None:
-        """Return the latest checkpoint. Raise `LogDamaged` unless a trusted key signed it."""
+        """Return the latest signed tree head. Raise `LogDamaged` unless a trusted key signed it."""
         checkpoint = self.latest_checkpoint()
         if checkpoint and (problem := trust.why_untrusted(checkpoint, self._tenant)):
             raise LogDamaged(self._tenant, f"its last checkpoint {problem}")
@@ -83,7 +83,7 @@ class MerkleTree:
         return any(not isinstance(at, int) or at * WIDTH + len(hashes_in(tile)) > size for at, tile in last)
 
     def tiles_with(self, nodes: Iterable[MerkleNode]) -> list[dict[str, Any]]:
-        """Return the row of each tile that these new nodes begin or extend."""
+        """Return the rows to write to store these new Merkle nodes. Each row packs up to 16 neighbouring nodes."""
         tiles: dict[tuple[int, int], list[bytes]] = {}
         for level, position, node in nodes:
             if level % HEIGHT == 0:
@@ -125,7 +125,7 @@ class MerkleTree:
 
 
 BATCH = 512
-"""The most events sealed in one transaction. On SQLite, a kill has to wait for it."""
+"""The most events added to the Merkle tree in one transaction. On SQLite, a kill waits for that transaction."""
 
 _LOWEST_ID = -(2**63)
 
@@ -157,7 +157,7 @@ def sealed_tenants(connection: sa.Connection) -> set[str]:
 
 
 class SignedBatch(NamedTuple):
-    """A batch of events whose checkpoint is signed but not yet stored."""
+    """A batch of events for the Merkle tree, with a tree head that is signed but not yet stored."""
 
     events: dict[int, bytes]
     """Each event's hash by its id, in the order of their leaves."""
@@ -169,9 +169,9 @@ class SignedBatch(NamedTuple):
 def sign_batch(
     connection: sa.Connection, tenant: str, signer: Signer, clock: Callable[[], datetime]
 ) -> SignedBatch | None:
-    """Sign a checkpoint over the next unsealed events, or return None if there are none.
+    """Sign the Merkle tree head that results from adding the next batch of events. None if no event is waiting.
 
-    This is done outside the write, because a key store may be slow to sign.
+    This is done outside the write transaction, because a key store may be slow to sign.
     """
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
         raise LogDamaged(tenant, "no tenant can have that name")
@@ -191,7 +191,7 @@ def sign_batch(
 
 
 def seal_batch(transaction: Transaction, batch: SignedBatch) -> bool:
-    """Store a signed batch. Return False, and drop it, if a restore or another sealer came first."""
+    """Store a batch's Merkle nodes and signed tree head. Return False if a restore or another writer came first."""
     connection, checkpoint, tenant = transaction.connection, batch.checkpoint, batch.checkpoint.tenant
     transaction.lock(locks.SEALER, tenant)
     waiting = _unsealed(connection, tenant, min(batch.events), 2 * BATCH)  # more may have been committed among them

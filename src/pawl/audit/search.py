@@ -1,7 +1,7 @@
-"""Finding events, newest first.
+"""Searching the audit log, newest event first.
 
-Text is matched here rather than in SQL, because the two databases fold case differently and both see only the
-escaped JSON. An administrative act is matched and shown with the texts of its note, which is not listed by itself.
+Text is matched here rather than in SQL, because the two databases fold case differently and both see only the escaped
+JSON. An administrative event's separately stored free text is matched and shown as part of that event.
 """
 
 import json
@@ -34,7 +34,7 @@ BATCH = 200
 STRIDE = 2_000
 """How many events are examined at once when a search goes back through time."""
 FEW = 8_000
-"""The number of events below which sorting an index's matches beats going back through time."""
+"""The number of index matches below which sorting them is faster than scanning events backwards by time."""
 
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
@@ -94,9 +94,9 @@ def find(database: Database, criteria: Criteria, before: Position | None = None)
 
 
 def scan(database: Database, criteria: Criteria, before: Position | None = None) -> Iterator[Hit | Position]:
-    """Yield the matching events, newest first, and after each piece of work the position reached.
+    """Yield the matching events, newest first, and after each batch the position that the search has reached.
 
-    Each piece is a read of its own, so that a slow consumer holds neither a connection nor a snapshot.
+    Each batch is a separate read, so that a slow consumer holds neither a connection nor a snapshot.
     """
     conditions = [*_conditions(criteria), *_within(criteria, before, unindexed(_events.time))]
     candidates = _JOINED.with_only_columns(_events.id, _events.payload if criteria.text else sa.null()).where(
@@ -118,9 +118,9 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
 
 
 def _may_mention(connection: sa.Connection, rows: Sequence[AnyRow], folded: str) -> list[int]:
-    """Rule out, without parsing them, the events that have the text neither in their payload nor in their note.
+    """Drop the events whose payload and separately stored free text lack the search text, without parsing them.
 
-    Some of those that remain only match JSON's own punctuation.
+    Some of the remaining events only match JSON's own punctuation.
     """
     escaped = to_json(folded)[1:-1]
     note_ids = {event: found[1] for event, payload in rows if (found := _NOTE_REFERENCE.search(payload or ""))}
@@ -137,9 +137,9 @@ def _may_mention(connection: sa.Connection, rows: Sequence[AnyRow], folded: str)
 def _pieces(
     database: Database, criteria: Criteria, before: Position | None
 ) -> Iterator[tuple[Condition, Position | None]]:
-    """Yield conditions that each select a bounded piece of the log, newest first, with how far back it reaches.
+    """Yield a condition for each batch of events to search, newest first, with the position where the batch ends.
 
-    If an index narrows the search to few events, the pieces are of those. Otherwise they are spans of time.
+    If an index narrows the search to few events, the batches are of those events. Otherwise they are spans of time.
     """
     with database.read() as connection:
         few = _narrowest_lookup(connection, criteria, before)
@@ -237,7 +237,7 @@ def _spellings(user: str) -> list[str]:
 
 
 def _acts_with_texts(connection: sa.Connection, tenant: str, rows: Sequence[AnyRow]) -> dict[tuple[str, int], Event]:
-    """Read the administrative acts that refer to a note, with its texts, by stream and position."""
+    """Read the administrative events that have separately stored free text, with that text, by stream and position."""
     acts = {}
     for row in rows:
         if row.stream == admin_stream(tenant) and _NOTE_REFERENCE.search(row.payload or ""):

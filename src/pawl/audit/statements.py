@@ -25,7 +25,7 @@ _PEM = re.compile(rb"-----BEGIN PUBLIC KEY-----.+?-----END PUBLIC KEY-----", re.
 
 
 class Exact(Frozen):
-    """Part of a published format. An unknown field would be covered by no hash, so it is refused."""
+    """The base of the audit log's published formats. Unknown fields are refused, as no hash would cover them."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -39,7 +39,7 @@ class Signed(Exact):
 
     @property
     def message(self) -> bytes:
-        """The bytes that are signed, by RFC 8785. `record` keeps one kind from passing for another."""
+        """Return the bytes to sign (RFC 8785). They include `record`, so one kind cannot pass for another."""
         fields = self.model_dump(exclude={"signature", "endorsements"})
         return json.dumps(fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
 
@@ -55,7 +55,7 @@ class Signed(Exact):
 
 
 class Endorsement(Signed):
-    """A key names the one that replaces it."""
+    """A statement in which a signing key vouches for the key that replaces it."""
 
     record: Literal["endorsement"] = "endorsement"
     successor: Hex32
@@ -72,7 +72,7 @@ class LogStatement(Signed):
 
 
 class Checkpoint(LogStatement):
-    """The tenant's log had `size` events, and this was their Merkle root."""
+    """A signed tree head: it states that the tenant's log had `size` events, and this was their Merkle root."""
 
     record: Literal["checkpoint"] = "checkpoint"
 
@@ -89,7 +89,7 @@ class Checkpoint(LogStatement):
 
 
 class Head(LogStatement):
-    """Among those `size` events, this one is the last of its stream. Inclusion proofs cannot show that."""
+    """A signed statement of a stream's last event among the first `size`, which inclusion proofs cannot show."""
 
     record: Literal["head"] = "head"
     stream: Word
@@ -122,7 +122,7 @@ class TrustedKeys:
         )
 
     def reaches(self, statement: LogStatement) -> bool:
-        """Tell whether a statement's key is trusted, directly or by a chain of endorsements."""
+        """Tell whether a statement's key is trusted, or descends from a trusted key through signed rotations."""
         keys = set(self.keys)
         for endorsement in statement.endorsements:
             if endorsement.key in keys and endorsement.is_intact:

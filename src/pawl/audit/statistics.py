@@ -1,4 +1,4 @@
-"""Figures over many runs and events that the database works out, because fetching the rows would take too long."""
+"""Statistics over many runs and events, computed in SQL because fetching the rows would take too long."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -58,7 +58,7 @@ class VersionUse(NamedTuple):
 def count_by_tool(
     connection: sa.Connection, events: EventQuery, classes: Collection[Classification]
 ) -> list[ToolCount]:
-    """Count events by agent and tool, the most frequent first. The tool is None for runs outside `classes`."""
+    """Count events by agent and tool, most frequent first. The tool is None if the run's classification is unlisted."""
     tool = sa.case((_runs.classification.in_(classes), _events.tool)).label("tool")
     each = events._select(_runs.agent, tool, _runs.id).join(tables.runs, _runs.id == _events.stream).subquery().c
     calls = sa.func.count().label("calls")
@@ -75,7 +75,7 @@ def busiest_streams(connection: sa.Connection, events: EventQuery, runs: RunQuer
 def outcomes_between(
     connection: sa.Connection, tenant: str, actor: str | None, edges: Sequence[str]
 ) -> list[tuple[Counter[str], list[int]]]:
-    """Count what happened between each two neighbouring times, in a tenant or only in one actor's runs.
+    """Count outcomes in each interval between consecutive `edges`, in a tenant or only in one user's runs.
 
     Each interval has a counter, and the milliseconds that its approved and rejected approvals waited. The counter has
     runs by how they ended, approvals by how they were closed, `denied` calls and `tokens`. The statements are built

@@ -44,7 +44,7 @@ class EventRow(Row, table=True):
     salt: bytes | None = column(LargeBinary)
     payload: str | None = column(Text)
     leaf: int | None = column(BigInteger)
-    """The event's position in the tenant's Merkle log, once it is sealed."""
+    """The event's leaf index in the tenant's Merkle tree, or None until it has been added."""
     tool: str | None = column(Key)
     decision: str | None = column(Key)
     """The event's decision. It and `tool` are copied out for searches, and erased with the payload."""
@@ -69,7 +69,7 @@ class CheckpointRow(Row, table=True):
     tenant: str = column(Key, primary_key=True)
     size: int = column(BigInteger, primary_key=True)
     body: str = column(Text)
-    """The signed checkpoint, as JSON."""
+    """The signed Merkle tree head, as JSON."""
 
 
 class CursorRow(Row, table=True):
@@ -83,7 +83,7 @@ class CursorRow(Row, table=True):
 
 
 class DefinitionRow(Row, table=True):
-    """An agent, tool or policy, by its digest. A restore only adds rows: a running server still names its own."""
+    """An agent, tool or policy, by its digest. Restores delete no row, as a running server may still refer to it."""
 
     __tablename__ = "definitions"
     __table_args__ = (copy_options(keep_existing=True),)
@@ -120,7 +120,7 @@ class RunRow(Row, table=True):
     status: str = column(Key)
     reason: str | None = column(Key)
     switch: str | None = column(Key)
-    """The id of the switch that has paused or killed the run."""
+    """The id of the operator's order (switch) that has paused or killed the run."""
     waiting_for: str | None = column(Key)
     """The service whose outage the run is waiting out, as `model:NAME` or `tool:NAME`."""
     cut_short: int
@@ -135,9 +135,9 @@ class RunRow(Row, table=True):
     conversation: str | None = column(Key)
     """The key of the conversation in which a person started the run."""
     wake_at: str | None = column(Key)
-    """When the run is next due to be advanced. A switch may bring this forward."""
+    """When the run is next due to be advanced. Lifting an operator's pause can make it due sooner."""
     epoch: int
-    """A counter that each driver raises on taking the run, so that the last one cannot commit."""
+    """A fencing counter. Each task that takes over the run increments it, so that the previous one cannot commit."""
 
 
 class ApprovalRow(Row, table=True):
@@ -160,7 +160,7 @@ class ApprovalRow(Row, table=True):
 
 
 class AudienceRow(Row, table=True):
-    """Someone whom an approval concerns. See `projections.AudienceMember`."""
+    """A role, person or service involved in an approval. See `projections.AudienceMember`."""
 
     __tablename__ = "approval_audience"
     __table_args__ = ({"sqlite_with_rowid": False},)

@@ -46,7 +46,7 @@ class Batch(NamedTuple):
 
 
 class Tail:
-    """A named reader of the journal, which gets a batch again until it saves its position.
+    """A named reader that follows the journal, and rereads the same batch until it saves its position.
 
     Save the position in the same transaction as the batch's results, and nothing is done twice.
     """
@@ -54,11 +54,11 @@ class Tail:
     def __init__(
         self, database: Database, name: str, which: EventQuery = _EVERYTHING, *, from_now: bool = False
     ) -> None:
-        """Follow the events `which`. With `from_now`, a new name skips those already stored."""
+        """Follow the events that match `which`. With `from_now`, a new reader skips the events already stored."""
         self._database, self._name, self._which, self._from_now = database, name, which, from_now
 
     def read(self, span: int = 1000) -> Batch:
-        """Read the matching events among the next `span`. This blocks."""
+        """Read the matching events among the next `span` event ids. This blocks."""
         with self._database.read() as connection:
             after, newest, restore = self.position(connection), newest_id(connection), last_restore(connection)
         if after is None and self._from_now:
@@ -92,7 +92,7 @@ class Tail:
 
 
 def oldest_unread(connection: sa.Connection, name: str) -> str | None:
-    """Return the time of the first event after a tail's kept position. None if there is none, or no position."""
+    """Return the time of the first event after a reader's saved position. None if either does not exist."""
     if (position := connection.scalar(_POSITION, {"name": name})) is None:
         return None
     return EventQuery(ALL_TENANTS, after_id=position).backlog(connection, 1)[1]
@@ -104,7 +104,7 @@ def last_restore(connection: sa.Connection) -> RestorePoint | None:
 
 
 def settled_through(database: Database, after: int, span: int) -> int:
-    """Return an id, at most `span` past `after`, below which no event is uncommitted. This blocks."""
+    """Return an event id, at most `span` past `after`, up to which no insert is still uncommitted. This blocks."""
     with database.read() as connection:
         newest = newest_id(connection)
     if newest > after and database.wait_for_inserts(tables.events, _PATIENCE_SECONDS):

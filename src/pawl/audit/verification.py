@@ -21,7 +21,7 @@ from pawl.domain.values import Frozen, digest, stamp
 MAX_FINDINGS = 20
 
 UNSEALED = 2.0**62
-"""The sort position of a finding about an unsealed event: after all sealed ones."""
+"""The sort position of a finding about an event not yet in the Merkle tree: after all events that are."""
 LAST = math.inf
 """The sort position of a finding about something other than the log's events."""
 
@@ -30,9 +30,9 @@ class Finding(Frozen):
     message: str
     stream: str | None = None
     seq: int | None = None
-    """With `stream`: the bad event, where one can be named."""
+    """The position in `stream` of the damaged event, if it can be identified."""
     leaves: tuple[int, int] | None = None
-    """The first and last of the leaves that hold the damage, where only they can be named."""
+    """The first and last Merkle leaf of the damaged range, if no single event can be identified."""
 
 
 class Findings:
@@ -65,16 +65,16 @@ class LogReport(Frozen):
     tenant: str
     events: int = 0
     sealed: int = 0
-    """How many of the events a signed checkpoint covers."""
+    """How many of the events a signed Merkle tree head covers."""
     erased: int = 0
-    """How many have had their payloads erased, on the record."""
+    """How many events had their payloads erased by an erasure that the log records."""
     outside_checkpoints: int = 0
-    """How many checkpoints from witnesses or from the auditor it agrees with."""
+    """How many signed tree heads kept outside the database, or by the auditor, agree with the log."""
     findings: list[Finding] = []
     gaps: list[str] = []
-    """Losses that the log itself states."""
+    """Descriptions of the events that were lost by restoring a backup, as the log itself records."""
     totals_unchecked: str | None = None
-    """Why the totals that rules limit could not be checked against the log."""
+    """Why the running sums that policy rules limit could not be checked against the log."""
 
 
 class Report(Frozen):
@@ -114,7 +114,7 @@ _ENVELOPE_TYPES = (int, str, str, int, str, str, str, bytes, bytes, bytes)
 
 
 class Claim(NamedTuple):
-    """A checkpoint, and who vouches for it: the log itself, one of its witnesses, or the auditor."""
+    """A signed tree head and its source: the log itself, a copy stored elsewhere (a witness), or the auditor."""
 
     checkpoint: Checkpoint
     origin: Literal["own", "witness", "auditor"]
@@ -133,7 +133,7 @@ class Chain:
     erased: bool = False
     first_kept: tuple[int, float] | None = None
     first_missing: tuple[int, float] | None = None
-    """The sequence number and place of a missing payload that no erasure has covered so far."""
+    """The sequence number and sort position of the first missing payload that no erasure event explains so far."""
     last_missing: int = 0
 
 
@@ -190,13 +190,13 @@ class Verifier:
             self.findings.add(f"The {self.referenced[version]} definition {printable(version)} is missing.")
 
     def check_signature(self, claim: Claim) -> bool:
-        """Tell whether a trusted key signed a checkpoint, and record a finding if not."""
+        """Tell whether a trusted key signed a Merkle tree head, and record a finding if not."""
         if problem := self.trust.why_untrusted(claim.checkpoint, self.tenant):
             self.findings.add(f"The checkpoint {claim.label} {problem}.", UNSEALED)
         return problem is None
 
     def contradict(self, claim: Claim, message: str, place: float, leaves: tuple[int, int] | None = None) -> None:
-        """Note a checkpoint that the log contradicts. A later restore may yet explain it."""
+        """Remember a signed tree head that the log contradicts. A later restore event may still explain it."""
         self._contradicted.append((claim, message, place, leaves))
 
     def report(self) -> LogReport:
@@ -302,7 +302,7 @@ def _is_text(value: object) -> bool:
 
 
 class SealCheck:
-    """Rebuilds a Merkle log leaf by leaf, and compares it with each checkpoint on the way."""
+    """Rebuilds a Merkle tree leaf by leaf, and compares it with each signed tree head on the way."""
 
     def __init__(self, verifier: Verifier, claims: Iterable[Claim]) -> None:
         """Begin an empty tree. `claims` must be sorted by size, smallest first."""
@@ -318,7 +318,7 @@ class SealCheck:
         self._agreed = {"own": 0, "witness": 0, "auditor": 0}
 
     def add(self, leaf: object, stream: object, seq: object, entry_hash: object) -> list[MerkleNode]:
-        """Add the next sealed event, and return the Merkle nodes that it completes."""
+        """Add the next event as a leaf, and return the Merkle nodes that it completes."""
         if self._has_gap:
             return []
         index, self._last = self._frontier.size, (stream, seq if isinstance(seq, int) else 0)
@@ -334,11 +334,11 @@ class SealCheck:
         return []
 
     def suspect(self) -> None:
-        """Note that the stored tree differs at the last leaf. The next checkpoint shows which is wrong."""
+        """Remember that the stored tree differs at the last leaf. The next signed root shows which side is wrong."""
         self._suspect = self._suspect or (self._frontier.size - 1, *self._last)
 
     def confirm(self, claim: Claim) -> None:
-        """Compare the leaves so far with a checkpoint whose signature is trusted."""
+        """Compare the leaves so far with a tree head whose signature is trusted."""
         size, checkpoint = self._frontier.size, claim.checkpoint
         if self._has_gap:
             return

@@ -72,7 +72,7 @@ def durations(rows: Sequence[Sequence[float | None]]) -> Chart:
 
 
 def banded(rows: Sequence[tuple[float | None, float | None, float | None]]) -> Chart:
-    """Lay out each row of value, low and high as a point on a band. A point outside its band is in series 1."""
+    """Lay out each (value, low, high) row as a point on a band. A point outside its band is in series 1."""
     highest = max(value or 0 for row in rows for value in row) or 1
     unit = 10.0 ** (math.floor(math.log10(highest)) - 1)
     chart = _empty_chart(len(rows), highest, _round_step(highest / unit, lines=5) * unit)

@@ -188,7 +188,7 @@ async def _page_context(request: Request, _: PublicPageDep) -> PageContext:
 
 
 def _is_exempt_from_quota(ctx: PageContext) -> bool:
-    """Return whether a request stops something, or opens a page with a stop button, which no quota may hide."""
+    """Return whether a request stops something, such as a run, or opens a page with a stop button. Both skip quotas."""
     patterns = [path for feature in parts.declared() for path in feature.stop_paths]
     if ctx.request.method == "GET" and not ctx.is_script:
         patterns += [path for feature in parts.declared() for path in feature.paths_to_stops]

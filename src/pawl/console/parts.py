@@ -61,15 +61,15 @@ class ConsoleParts:
     banner: str | None = None
     """A template to include at the top of every page."""
     page_values: Callable[[System, User], Mapping[str, Any]] | None = None
-    """Returns the values that those two templates need. It is called for every page and every poll."""
+    """Returns the values that the `sidebar` and `banner` templates need. It is called for every page and poll."""
     stop_paths: tuple[str, ...] = ()
-    """Regular expressions for the ends of paths that stop something. No quota applies to them."""
+    """Regular expressions for the ends of paths that stop something, such as a run. No quota applies to them."""
     paths_to_stops: tuple[str, ...] = ()
-    """Likewise for pages that have a stop button. Opening one is free of quota, but its polls are counted."""
+    """Path patterns for pages with a stop button. Opening such a page is exempt from quota, but its polls count."""
 
 
 def declared() -> tuple[ConsoleParts, ...]:
-    """Return every feature's parts."""
+    """Return what each feature adds to the console, such as menu entries and labels."""
     return registry.parts("console")
 
 

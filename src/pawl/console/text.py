@@ -15,7 +15,7 @@ _UNSEEN_CATEGORIES = {"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp", "Zs"}
 _UNSEEN_LETTERS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U000e0100-\U000e01ef]"
 )
-"""Fillers and variation selectors, which Unicode files under letters, marks and symbols."""
+"""Invisible characters that Unicode classifies as letters, marks or symbols: fillers and variation selectors."""
 
 
 def safe_text(value: Json, run: str | None = None, limit: int | None = None) -> Markup:

@@ -37,7 +37,7 @@ def sanitize_artifacts(outcome: Outcome, redact: Callable[[str], str]) -> Outcom
 
 
 def mark_unmasked(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
-    """Mark a call's files as unmasked, since its tool was given real names or addresses."""
+    """Mark a call's files as holding unmasked data, because the tool was given real names or addresses."""
     marks = {"unmasked": True, "for_requester": True, "kinds": kinds}
     marked = (each if each.unmasked else each.model_copy(update=marks) for each in outcome.artifacts)
     return outcome.model_copy(update={"artifacts": tuple(marked)})

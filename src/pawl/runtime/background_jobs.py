@@ -16,7 +16,7 @@ log = structlog.get_logger()
 _MAX_DOUBLINGS = 10
 
 BackgroundJobs: TypeAlias = Callable[[], AbstractAsyncContextManager[object]]
-"""Work that only one process of a cluster does at a time, for as long as the block lasts."""
+"""A context manager for background work that only one process of a cluster does at a time."""
 
 
 @asynccontextmanager

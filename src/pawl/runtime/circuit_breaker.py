@@ -18,7 +18,7 @@ from pawl.kernel.outages import BreakerScope, ServiceRequest, pause_after
 log = structlog.get_logger()
 
 _SHORTEST_COSTLY_PAUSE, _LONGEST_COSTLY_PAUSE = 10.0, 300.0
-"""The bounds of the pause between probes with unknown outcomes, each of which needs an operator."""
+"""The bounds of the pause between trial requests when each may leave an unknown outcome for an operator."""
 _LONGEST_RETRY_AFTER = 30 * 60.0
 """For how long one answer's Retry-After may hold back the requests of other runs."""
 
@@ -29,13 +29,13 @@ class _Breaker:
     failing_since: datetime | None = None
     failures: int = 0
     counted: set[str] = field(default_factory=set)
-    """The requests whose unclear failures have been counted."""
+    """The requests already counted as failures, so that one bad request's retries do not open the breaker."""
     is_open: bool = False
     causes_doubts: bool = False
-    """Whether the last failure left a call's outcome unknown, as the next probe's may be."""
+    """Whether the last failure left a call's outcome unknown, so that the next trial request may do so too."""
     next_probe_at: datetime | None = None
     probe: str | None = None
-    """The request that has been let through and has not ended."""
+    """The id of the trial request that was let through to test the service, until it ends."""
 
     def has_answered_since(self, moment: datetime) -> bool:
         return self.answered_at is not None and self.answered_at > moment
@@ -52,7 +52,7 @@ class CircuitBreakers:
         """A callback that sends a breaker's change to the other processes of a cluster."""
 
     def hold(self, request: ServiceRequest, waiting_since: datetime | None = None) -> float:
-        """Return the seconds that a request must wait, or 0 if it may be sent, perhaps as the probe."""
+        """Return the seconds that a request must wait, or 0 if it may be sent, perhaps as a trial of the service."""
         with self._lock:
             breaker, now = self._breakers.setdefault(request.scope, _Breaker()), self._clock()
             is_unproven = waiting_since and not breaker.has_answered_since(request.failed_at or waiting_since)
@@ -75,7 +75,7 @@ class CircuitBreakers:
     def record_failure(
         self, request: ServiceRequest, cause: Cause | None, retry_after: float | None, *, is_in_doubt: bool = False
     ) -> Cause:
-        """Count a transient failure, and return its cause as the service's other requests reveal it."""
+        """Count a transient failure, and return its likely cause: the request's own fault if others succeed."""
         if cause == "request":
             self.record_answer(request)
             return cause
@@ -105,7 +105,7 @@ class CircuitBreakers:
         return "outage"
 
     def adopt(self, scope: BreakerScope, seconds: float | None) -> None:
-        """Open a breaker for so many seconds or, given None, close it, as another process has."""
+        """Copy another process's change: open a breaker for `seconds` or, given None, close it."""
         with self._lock:
             breaker, now = self._breakers.setdefault(scope, _Breaker()), self._clock()
             if seconds is None:

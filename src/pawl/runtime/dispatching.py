@@ -65,9 +65,9 @@ async def dispatching(
 ) -> AsyncIterator["DriverPool"]:
     """Advance runs in the background until the block ends, and then let their work finish.
 
-    `background_jobs` run until it has.
+    `background_jobs` keep running until that work has finished.
 
-    The caller holds the lease, or shares it by its `presence` in a cluster.
+    The caller must hold the lock for advancing runs (`lease`), or share it through its `presence` in a cluster.
     """
     from pawl.gateway.masking.scanner import Columns
     from pawl.model_runtime.runtime import ReloadingModels

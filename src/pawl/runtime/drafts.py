@@ -1,6 +1,6 @@
 """The partial answers that models are still writing. They are not recorded, so nothing may rely on them.
 
-A reader looks when it likes, and a run that nobody reads pays nothing for each piece that arrives.
+Readers poll for the text, so a run that nobody watches does no extra work for each streamed chunk.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +28,7 @@ class AnswerDraft:
 
     peek: Peek
     shown: Mapping[str, str]
-    """The run's placeholder for each one that the model was shown."""
+    """Maps each placeholder that the model was shown to the run's own placeholder for that value."""
     scope: RunScope
 
     def text(self, lead_in: float) -> str:
@@ -43,7 +43,7 @@ class Drafts:
     def __init__(self) -> None:
         self._by_run: dict[str, AnswerDraft] = {}
         self.elsewhere: Callable[[str], ReadableDraft | None] | None = None
-        """A callback that finds a draft in another process of the cluster."""
+        """A callback that finds a run's partial answer in another process of the cluster."""
 
     def of(self, run_id: str) -> ReadableDraft | None:
         return self.here(run_id) or (self.elsewhere(run_id) if self.elsewhere else None)
@@ -63,8 +63,8 @@ class Drafts:
 
 
 def survives_masking(run: Run, values: Values) -> bool:
-    """Tell whether the requester will see every value in the answer, so that it may be streamed.
+    """Tell whether masking will remove nothing from a run's answer, so that it may be streamed to the requester.
 
-    A blocked one is cut out, and no part of a text is known to be free of one before the whole has been read.
+    Values of a blocked kind are cut out, and they can be found only once the whole text has been read.
     """
     return "block" not in run.created.masking.values() and len(values) < MAX_VALUES // 2

@@ -1,7 +1,7 @@
 """The driver, which advances one run: it commits, starts what was committed, waits, and repeats.
 
-It starts only what its own commit has just admitted. Work that the journal shows in flight and that this driver did not
-start belongs to a process that is gone, and is never taken to have failed cleanly.
+It starts only requests that its own commit has just recorded as started. Work that the journal shows in flight and that
+this driver did not start belongs to a dead process, and is never assumed to have had no effect.
 """
 
 import asyncio
@@ -100,7 +100,7 @@ class Driver:
         self._draining = False
 
     def notice(self, seq: int) -> None:
-        """Wake the driver if the run has events, up to `seq`, that it has not read."""
+        """Wake this run's task if the run has events, up to `seq`, that it has not read."""
         self._latest_seq = max(self._latest_seq, seq)
         if seq > self.seq and self._tx:
             self.wake()
@@ -118,7 +118,7 @@ class Driver:
             work.stop.set()
 
     def cut_short(self) -> None:
-        """Stop work, and commit only once it has ended: commits compete with the closing of connections."""
+        """Stop the run's requests. Commit only once they end, since commits would slow closing their connections."""
         self.stop_work()
         if all(work.task.done() for work in self._work.values()):
             self.wake()
@@ -190,7 +190,7 @@ class Driver:
     async def _submit(
         self, transact: Callable[[RunTransaction], _Committed], known: RunTransaction | None
     ) -> _Committed:
-        """Commit, and bind the run's trace id for the logs of the tasks that start from here."""
+        """Commit a change to the run, and bind its trace id for the logs of the tasks that start from here."""
         try:
             return await asyncio.wrap_future(self._recorder.record(self.run_id, transact, known))
         finally:
@@ -268,7 +268,7 @@ class Driver:
         self._work[key] = _Work(task, stop)
 
     def _record_late(self, fact: CallFinished) -> None:
-        """Record an outcome that came after its call was given up. If lost, the call stays in doubt."""
+        """Record an outcome that came after its call was abandoned. If this fails, the outcome stays unknown."""
         with suppress(Unavailable):
             self._recorder.record(self.run_id, lambda tx: tx.append(fact))
 
@@ -292,7 +292,7 @@ def _record(tx: RunTransaction, fact: StepThought | StepFailed | CallFinished) -
 
 
 def _log_outage(tx: RunTransaction, event: OutageWaiting | OutageExpired) -> None:
-    """Log the start of a wait and its expiry, and not each time that the request is put off in between."""
+    """Log when a run starts waiting out a service's outage and when it gives up, but not each retry in between."""
     run, named = tx.run, {event.service.kind: event.service.name}
     outage = run.calls[event.call].outage if event.call else run.request.outage
     if isinstance(event, OutageExpired):
@@ -302,7 +302,7 @@ def _log_outage(tx: RunTransaction, event: OutageWaiting | OutageExpired) -> Non
 
 
 def _give_up(tx: RunTransaction) -> None:
-    """Fail the run and leave nothing due, so that the error does not recur. Unknown outcomes stay so."""
+    """Fail a run after an internal error, leaving no work due so that it does not recur. Unknown outcomes remain."""
     if not tx.run.ending:
         tx.append(fail("internal_error", "Pawl could not advance this run. The server's log says why."))
     for call in tx.run.calls_at("finished"):

@@ -1,4 +1,4 @@
-"""The drivers that one process runs, and the dispatcher that starts them when there is no cluster."""
+"""The tasks (drivers) that advance runs in one process, and the dispatcher that starts them without a cluster."""
 
 import asyncio
 import time
@@ -35,14 +35,14 @@ _RECORDING_SECONDS = 3.0
 
 
 _GUARANTEED = 10
-"""Each tenant can count on one in this many slots."""
+"""Each tenant is guaranteed the process's limit of concurrent runs divided by this number."""
 
 
 class Slots:
     """The limit on how many runs are advanced at once, shared fairly among tenants.
 
-    A slot is never taken back, since that could leave a call's outcome unknown. So when all are taken, a tenant with
-    less than its guarantee gets extra ones, up to as many again for all tenants.
+    A run is never preempted, since that could leave a call's outcome unknown. So when all slots are taken, a tenant
+    below its guaranteed share gets extra ones, until the process has twice its normal limit.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -61,7 +61,7 @@ class Slots:
         return not self.are_full or (self._held[tenant] < self._guarantee and self._held.total() < self.ceiling)
 
     def next_of(self, tenants: Iterable[str]) -> str | None:
-        """Choose the tenant with room that holds the fewest slots, and then has waited longest."""
+        """Choose the tenant to get the next slot: the eligible one with the fewest, and then the longest wait."""
         eligible = filter(self.has_room, tenants)
         return min(eligible, key=lambda tenant: (self._held[tenant], self._turns.get(tenant, 0)), default=None)
 
@@ -75,7 +75,7 @@ class Slots:
 
 
 class DriverPool(ABC):
-    """The running drivers of a process. It tells them of commits and switches, and drains them."""
+    """The tasks that advance runs in this process. It wakes them on commits, pauses and kills, and shuts them down."""
 
     def __init__(self, journal: Journal, capacity: int) -> None:
         self.started = asyncio.Event()
@@ -141,7 +141,7 @@ class DriverPool(ABC):
             self._poll_now.set()
 
     async def _poll(self, also: Callable[[sa.Connection], T]) -> T | None:
-        """Act on other processes' commits, and return what `also` reads. None if the read fails."""
+        """Wake the runs that other processes have changed. Return the result of `also`, or None if reading fails."""
         driven = list(self._drivers)
 
         def read() -> tuple[list[Switch], list[Commit], T]:
@@ -164,7 +164,7 @@ class DriverPool(ABC):
         return found
 
     def _obey_switches(self) -> None:
-        """Stop work in a kill's scope at once. The record follows, when each driver's turn to commit comes."""
+        """Stop the requests of runs that an operator has killed, at once. Each run records that at its next commit."""
         for driver in self._all():
             switch = strongest(self._switches, driver.scope) if driver.scope else None
             if switch and switch.mode == "kill":

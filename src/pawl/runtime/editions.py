@@ -1,7 +1,7 @@
-"""Which version of the workspace's files is accepted, and which is in force.
+"""Which version of the workspace's files has been accepted, and which one servers are using.
 
-The database decides both, so that every process judges by one version, and no edit to a file can
-turn off four-eyes, the rule that a second person accepts each change.
+The database decides both, so that every process applies the same version, and no edit to a file can turn off four-eyes,
+the rule that a second person accepts each change.
 """
 
 import json
@@ -28,13 +28,13 @@ from pawl.workspace.sections.opa import Rego
 
 
 def last_accepted(connection: sa.Connection) -> EditionAccepted | None:
-    """Return the latest acceptance of the workspace's files, or None while four-eyes is off."""
+    """Return the latest acceptance of the workspace's files, or None if changes need no second person's consent."""
     accepted = last_event(connection, DEFAULT_TENANT, EditionAccepted)
     return accepted if accepted and accepted.role else None
 
 
 def last_load(connection: sa.Connection, tenant: str = DEFAULT_TENANT) -> WorkspaceLoaded | None:
-    """Read which definitions a server last put in force."""
+    """Read the event that records which agents, tools and policy a server last loaded."""
     last = EventQuery(tenant, [WorkspaceLoaded.type], stream=admin_stream(tenant)).last(connection)
     with suppress(ValueError):
         return last.read(WorkspaceLoaded) if last else None
@@ -72,9 +72,9 @@ def accepted_edition(connection: sa.Connection) -> Edition | None:
 
 
 def load_permitted(root: Path, accepted: Edition | None, *, founding: bool) -> Workspace:
-    """Load the accepted files if there are any, or else those on disk. Raises `WorkspaceError`.
+    """Load the accepted snapshot of the files if there is one, or else the files on disk. Raises `WorkspaceError`.
 
-    `founding` says that pawl.yaml asks for four-eyes.
+    `founding` says that pawl.yaml requires a second person to accept changes.
     """
     if accepted is None:
         return load_edition(root, take_edition(root) if founding else read_files(root))
@@ -93,18 +93,18 @@ _IN_FORCE = Prepared(sa.select(loads.c.edition, loads.c.policy).where(_NEWEST))
 
 
 def version_in_force(connection: sa.Connection) -> WorkspaceVersion | None:
-    """Read the version by which calls are judged. None if no server has run."""
+    """Read the current version of the agents, tools and policy. None if no server has run."""
     return next((WorkspaceVersion(*row) for row in _IN_FORCE.rows(connection, {})), None)
 
 
 def was_ever_in_force(connection: sa.Connection, edition: str, policy: str | None = None) -> bool:
-    """Say whether these files have been in force: with this policy if one is given, and else with any."""
+    """Tell whether this version of the workspace's files was ever current, with this policy version if one is given."""
     query = sa.select(loads.c.id).filter_by(edition=edition)
     return connection.scalar((query.filter_by(policy=policy) if policy else query).limit(1)) is not None
 
 
 def put_in_force(transaction: Transaction, version: WorkspaceVersion, sealed: bytes | None = None) -> None:
-    """Record a version as the one in force. The caller must hold `exclude_admissions`."""
+    """Record a version of the workspace as current. The caller must have called `exclude_admissions`."""
     connection = transaction.connection
     connection.execute(sa.update(loads).where(_NEWEST).values(sealed=None))
     connection.execute(sa.delete(loads).filter_by(**version._asdict()))
@@ -117,7 +117,7 @@ def seal_files(keys: VaultKeys, files: Edition) -> bytes:
 
 
 def read_sealed_files(connection: sa.Connection, keys: VaultKeys, version: WorkspaceVersion) -> Edition:
-    """Read the files that another process put in force."""
+    """Read and decrypt the workspace files that another process of the cluster made current."""
     sealed = connection.scalar(sa.select(loads.c.sealed).filter_by(**version._asdict()))
     body = _key(keys).open(sealed, version.edition) if sealed is not None else None
     if body is None:
@@ -126,5 +126,5 @@ def read_sealed_files(connection: sa.Connection, keys: VaultKeys, version: Works
 
 
 def _key(keys: VaultKeys) -> VaultKey:
-    """Derive a key that a rotation of the vault's key leaves as it is."""
+    """Derive the key that encrypts workspace files. It stays the same when the vault's key is rotated."""
     return VaultKey(keys.digest("workspace files"))

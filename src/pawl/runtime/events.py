@@ -1,4 +1,4 @@
-"""The administrative events that decide what runs may do: switches, the definitions in force, and pinned tools."""
+"""The administrative events that decide what runs may do: pauses and kills, loaded definitions, accepted MCP tools."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from pawl.runtime import tables
 
 
 class SwitchSet(AdminEvent):
-    """A switch was set, which kills, pauses or supervises the runs in its scope."""
+    """An operator set a switch: an order to kill or pause the runs in a scope, or to have their effects approved."""
 
     type = "switch.set"
     table = tables.switches
@@ -38,7 +38,7 @@ class SwitchSet(AdminEvent):
 
 
 class SwitchLifted(AdminEvent):
-    """A switch that killed, paused or supervised runs was lifted."""
+    """An operator lifted a switch: an order to kill or pause runs, or to have their effects approved."""
 
     type = "switch.lifted"
     table = tables.switches
@@ -52,7 +52,7 @@ class SwitchLifted(AdminEvent):
 
 
 class WorkspaceLoaded(AdminEvent):
-    """The definitions that a server put in force, by version."""
+    """A server loaded these versions of the agents, tools and policy, and began to apply them."""
 
     type = "workspace.loaded"
     definition_fields = (("policy", "policy"), ("agents", "agent"), ("tools", "tool"))
@@ -66,9 +66,9 @@ class WorkspaceLoaded(AdminEvent):
 
 
 class EditionAccepted(AdminEvent):
-    """The record that a version of the workspace's files was accepted for use.
+    """A version of the workspace's files was accepted for use, where changes need a second person's consent.
 
-    Without `proposal`, a server found it when four-eyes began, or a restore kept it.
+    Without `proposal`, it was on disk when that requirement was turned on, or a restore kept it.
     """
 
     type = "edition.accepted"
@@ -94,7 +94,7 @@ class ServerMet(AdminEvent):
 
 
 class ToolPinned(AdminEvent):
-    """The record that one definition of an MCP tool is the one that agents may use."""
+    """A definition of an MCP tool was accepted (pinned) as the only one that agents may use."""
 
     type = "tool.pinned"
     table = tables.pins
@@ -114,7 +114,7 @@ class ToolPinned(AdminEvent):
 
 
 class ToolOffered(AdminEvent):
-    """The record that an MCP server changed a tool or, without `definition`, withdrew it."""
+    """An MCP server changed a tool's definition or, if there is no `definition`, stopped offering the tool."""
 
     type = "tool.offered"
     table = tables.pins
@@ -135,7 +135,7 @@ class ToolOffered(AdminEvent):
 
 
 def _offer(event: ToolPinned | ToolOffered, entry: Entry) -> dict[str, Any]:
-    """Return the columns of `pins` that say what the server offers."""
+    """Return the columns of the table `pins` that hold the definition which an MCP server now lists for a tool."""
     offered = None if event.definition is None else to_json(event.definition)
     return {
         "id": f"{event.server}/{event.tool}",
@@ -146,20 +146,20 @@ def _offer(event: ToolPinned | ToolOffered, entry: Entry) -> dict[str, Any]:
 
 
 class RefusalsMarked(AdminEvent):
-    """The record that a tool's errors mean that nothing happened, so they leave no call in doubt."""
+    """An MCP tool's errors were declared to mean that nothing happened, instead of an unknown outcome."""
 
     type = "tool.refusals_marked"
     tool: str
     pin: str
-    """The version of the tool's definition that this holds for. It lapses when the server changes the tool."""
+    """The version of the tool's definition to which this applies. It lapses when the server changes the tool."""
     by: str
     run: str
     call: str
-    """The call with an unknown outcome that led to the mark."""
+    """The call with an unknown outcome that prompted this declaration."""
 
 
 class RefusalsUnmarked(AdminEvent):
-    """The record that a tool's errors once more leave its calls' outcomes unknown."""
+    """The declaration that an MCP tool's errors mean that nothing happened was withdrawn."""
 
     type = "tool.refusals_unmarked"
     tool: str

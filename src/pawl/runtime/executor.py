@@ -80,7 +80,7 @@ class Executor:
         return think()
 
     def _counted(self, request: ServiceRequest, failed: StepFailed) -> StepFailed:
-        """Tell the model's circuit breaker of a failure, and add the cause that it finds."""
+        """Report a failed request to the model's circuit breaker, and return the event with the likely cause."""
         if failed.failure == "unavailable":
             cause = self._breakers.record_failure(request, failed.cause, failed.retry_after)
             return failed.model_copy(update={"cause": cause})
@@ -148,5 +148,5 @@ def _adopted(thought: StepThought, content: JsonObject, shown: Mapping[str, str]
 
 
 def _since(began: float) -> float:
-    """Return the seconds elapsed, rounded up, so that a request stopped at a limit has reached it."""
+    """Return the seconds since `began`, rounded up, so that a request stopped at a time limit never shows less."""
     return math.ceil((time.monotonic() - began) * 1000 + 1) / 1000

@@ -1,7 +1,7 @@
-"""The lease, which lets only one process, or one cluster, advance a workspace's runs.
+"""The lease: a lock that lets only one process, or one cluster, advance a workspace's runs.
 
-The promises do not rest on this: epochs fence a second driver. But two servers would keep taking
-each other's runs over, and put every effect in flight in doubt.
+Safety does not depend on it, as each run has a fencing counter. But two servers would keep taking each other's runs
+over, and leave the outcome of every write in flight unknown.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class LeaseTaken(Conflict):
 
 @asynccontextmanager
 async def lease(state: Path, database: Database, purpose: str) -> AsyncIterator[None]:
-    """Hold the lease or raise `LeaseTaken`. It is freed however its holder dies."""
+    """Hold the lock for advancing a workspace's runs, or raise `LeaseTaken`. It is freed however its holder dies."""
     with folder_lease(state, purpose):
         if not isinstance(database, Postgres):
             yield
@@ -62,13 +62,13 @@ async def lease(state: Path, database: Database, purpose: str) -> AsyncIterator[
 
 
 def require_durability(database: Postgres) -> None:
-    """Raise `PawlError` if runs must not be advanced on this server, and log what else is amiss with it."""
+    """Raise `PawlError` if the database's settings are unsafe for advancing runs, and log any lesser problems."""
     for warning in database.check_durability():
         log.warning("database needs attention", why=warning)
 
 
 def is_taken(state: Path, database: Database) -> bool:
-    """Tell whether any process holds the lease, and so is serving the workspace."""
+    """Tell whether any process holds the lock for advancing runs, and so is serving the workspace."""
     try:
         with FileLock(state / "lease.lock", timeout=0):
             pass

@@ -27,7 +27,7 @@ _LOADING_SECONDS = 10.0
 
 
 class LoadedWorkspace:
-    """This process's copy of the workspace, and the kernel that judges by it. Both are loaded on first use."""
+    """This process's copy of the workspace, and the kernel that runs agents with it. Both are loaded on first use."""
 
     def __init__(self, root: Path, state: Path, settings: Settings, gateway: Gateway, *, as_written: bool) -> None:
         self._root, self._state = root, state
@@ -35,15 +35,15 @@ class LoadedWorkspace:
         self._settings = settings
         self._as_written = as_written
         self.follows_changes = False
-        """Whether this process loads each version that comes into force."""
+        """Whether this process loads each new version of the workspace when it becomes current."""
         self.is_behind = False
-        """Whether this process has tried to load the version in force, and failed."""
+        """Whether this process has tried to load the workspace's current version, and failed."""
         self._adopted: tuple[int, int] | None = None
         self._adopting = threading.Lock()
 
     @cached_property
     def workspace(self) -> Workspace:
-        """The workspace, with the pinned tools of its MCP servers. Raises `WorkspaceError` if any file has a fault."""
+        """The workspace, with its MCP servers' accepted tools. Raises `WorkspaceError` if any file is invalid."""
         with self._database.read() as connection:
             accepted = None if self._as_written else accepted_edition(connection)
         workspace = load_permitted(self._root, accepted, founding=self._settings.four_eyes is not None)
@@ -55,20 +55,20 @@ class LoadedWorkspace:
 
     @cached_property
     def kernel(self) -> Kernel:
-        """The kernel. Every definition that its decisions can name is stored before it makes one."""
+        """The agent loop and policy gate. Every definition that they can refer to in an event is stored first."""
         workspace = self.workspace
         self._database.write(lambda transaction: store_definitions(transaction, workspace.snapshots))
         consultant = _DenyingConsultant() if workspace.rego else None
         return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
 
     def prepared(self, workspace: Workspace) -> Workspace:
-        """Add the pinned tools to a workspace that has been loaded again, and check what `enforce` will need."""
+        """Return a reloaded workspace with its accepted MCP tools, after checking that its masking settings load."""
         if workspace.settings.masking != self.workspace.settings.masking:
             self._scanner.prepare(workspace.settings.masking)  # a missing list or model is a fault of the files
         return with_pins(workspace, self.pins().by_server) if servers_of(workspace) else workspace
 
     def enforce(self, workspace: Workspace, policy: Policy, version: WorkspaceVersion) -> None:
-        """Judge calls by this version from the next one on. The caller has recorded it. It blocks."""
+        """Apply this workspace and policy from the next tool call on. Record the version first. This blocks."""
         gate = self.kernel.gate
         with self._adopting:
             if workspace.settings.masking != self.workspace.settings.masking:
@@ -82,7 +82,7 @@ class LoadedWorkspace:
             return version_in_force(connection)
 
     def current_workspace(self) -> Workspace:
-        """Wait until this process and the servers have the same version, and give the workspace to start a run with."""
+        """Wait until this process has the same workspace version as the servers, and return that workspace."""
         deadline = time.monotonic() + _LOADING_SECONDS
         while problem := self._disagreement():
             if self.is_behind or time.monotonic() > deadline:
@@ -107,7 +107,7 @@ class LoadedWorkspace:
             return read_pins(connection)
 
     def adopt_pins(self) -> None:
-        """Use the MCP tools that any process has pinned, from the next call on. It blocks."""
+        """Load the MCP tool definitions that any process has accepted, for use from the next call. This blocks."""
         if not servers_of(self.workspace):
             return
         with self._adopting:

@@ -94,7 +94,7 @@ def discover_tools(system: System, names: Collection[str]) -> dict[str, str]:
 
 
 def pin_new_servers(system: System, agent: str) -> list[str]:
-    """Pin the tools of the MCP servers that an agent needs and Pawl has not seen. Return errors."""
+    """Record as trusted the tools of the MCP servers that an agent needs and Pawl has never seen. Return errors."""
     workspace = system.workspace
     listed = [name for each in workspace.tree_of(agent) for name in each.tools] if agent in workspace.agents else ()
     wanted = servers_of(workspace).keys() & {name.partition("__")[0] for name in listed}

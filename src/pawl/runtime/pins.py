@@ -1,4 +1,4 @@
-"""The pinned definitions of MCP tools, and the tools whose errors are marked as refusals.
+"""The accepted (pinned) definitions of MCP tools, and the marks that say a tool's errors mean nothing happened.
 
 All tenants share the servers, so pins are in the default tenant's stream. Marks are in each tenant's own.
 """
@@ -27,13 +27,13 @@ class Pins:
     """The accepted and the currently offered definitions of every MCP tool."""
 
     by_server: dict[str, list[Pin]]
-    """The pins of each MCP server that has been seen."""
+    """The accepted and offered tool definitions of each MCP server that has been seen."""
     count: tuple[int, int]
-    """The value of `count_pins` when these pins were read."""
+    """The value of `count_pins` when these definitions were read, to detect later changes."""
 
 
 def count_pins(connection: sa.Connection) -> tuple[int, int]:
-    """Return a value that changes whenever any pin does, and is cheap enough to poll."""
+    """Return a value that changes whenever an MCP tool's stored definitions do, and is cheap enough to poll."""
     met = connection.scalar(sa.select(sa.func.count()).select_from(servers))
     return met or 0, connection.scalar(sa.select(sa.func.max(pins.c.seq))) or 0
 
@@ -49,7 +49,7 @@ def read_pins(connection: sa.Connection) -> Pins:
 
 
 def record_listing(journal: Journal, server: str, listing: Listing, *, only_if_unmet: bool = False) -> None:
-    """Record an MCP server's tools: pin them if it is new, or else note what has changed."""
+    """Record an MCP server's tools: as trusted if the server is new, and otherwise as changes to be reviewed."""
 
     def record(transaction: Transaction) -> None:
         transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
@@ -79,7 +79,7 @@ def _events_for(connection: sa.Connection, server: str, listing: Listing) -> Ite
 
 
 def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMarked]:
-    """Return the marks of the tools whose errors count as refusals, by tool name."""
+    """Return, by tool name, the declarations that a tool's errors mean that nothing happened."""
     marks: dict[str, RefusalsMarked] = {}
     for entry in EventQuery(tenant, [RefusalsMarked.type, RefusalsUnmarked.type]).entries(connection):
         if entry.stream != admin_stream(tenant):
@@ -93,6 +93,6 @@ def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMark
 
 
 def mark_in_force(marks: dict[str, RefusalsMarked], tool: Tool) -> RefusalsMarked | None:
-    """Return a tool's refusal mark, unless its server has changed the tool since."""
+    """Return the declaration that a tool's errors mean nothing happened, unless the tool has changed since."""
     mark = marks.get(tool.name)
     return mark if mark and mark.pin == pin_of(tool) else None

@@ -33,24 +33,24 @@ RunObserver: TypeAlias = Callable[[RunTransaction], Callable[[], None]]
 
 
 class Recorder:
-    """Creates runs and appends to them. Each change to a run is work that it does on a `RunTransaction`."""
+    """Creates runs and appends events to them. Each change is a function that is given a `RunTransaction`."""
 
     def __init__(self, gateway: Gateway, observers: Sequence[RunObserver] = ()) -> None:
         self.gateway = gateway
         self.drafts = Drafts()
         self.breakers = CircuitBreakers(lambda: gateway.journal.clock())
         self.on_saved: Callable[[RunTransaction], None] | None = None
-        """A callback made in each transaction on a run, except a driver's later ones."""
+        """A callback after each saved change to a run, except those after the first by the task that advances it."""
         self._services = TransactionServices(
             gateway.access, gateway.quotas, gateway.scanner.without_model(), gateway.key_file, gateway.directory
         )
-        """The services for transactions. They omit the name model, which would delay all writes."""
+        """The services for transactions. They omit the model that detects names, as it would delay all writes."""
         self._observers = observers
 
     def record(
         self, run_id: str, work: Callable[[RunTransaction], T], known: RunTransaction | None = None
     ) -> Future[T]:
-        """Do `work` on a run and commit what it appends. `known` is used up, even if this fails."""
+        """Call `work` on a run and commit what it appends. Never reuse the cached state `known`, even on failure."""
         return self.gateway.database.submit(lambda transaction: self.within(transaction, run_id, work, known))
 
     def within(
@@ -119,7 +119,7 @@ class TreeStatus(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> "TreeStatus":
-        """Summarize a run. It counts as ended only once no effect is under way, or it could be repeated."""
+        """Summarize a run. It counts as ended only once no write is in flight, or its parent might repeat the write."""
         status: Status = run.status
         if status == "queued" or (status == "paused" and run.is_busy):
             status = "running"

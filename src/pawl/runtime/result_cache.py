@@ -1,7 +1,7 @@
 """Caching the results of read-only tool calls, for each user separately.
 
-The cache only points into the journal. So a copy is as masked as its run, gets the new run's
-placeholders on entry, and is gone once that run, or a value in it, is erased.
+The cache only points into the journal. So a cached result is masked like its run, gets new placeholders in the run that
+reuses it, and is gone once the original run, or a value in it, is erased.
 """
 
 from contextlib import suppress
@@ -35,7 +35,7 @@ class ResultCache:
         self._id = keys.digest("cache", who, definition, sorted(arguments.items()))
 
     def find(self, seconds: float, since: datetime | None = None, because: str | None = None) -> Outcome | None:
-        """Return the cached result if it is no older than `seconds`, nor than `since`. This blocks."""
+        """Return the cached result if it is at most `seconds` old and not from before `since`. This blocks."""
         oldest = self._gateway.journal.clock() - timedelta(seconds=seconds)
         recent = tables.cache.c.time > stamp(max(oldest, since or oldest))
         with suppress(PawlError), self._gateway.database.read() as connection:
@@ -50,7 +50,7 @@ class ResultCache:
         return None
 
     def note(self, call_id: str, asked_at: datetime) -> None:
-        """Point the entry at a call's result. If this write is lost, the tool is merely called again."""
+        """Cache a call's result by storing where it is in the journal. If this is lost, the tool is called again."""
         row = {"id": self._id, "run_id": self._run_id, "call": call_id, "time": stamp(asked_at)}
         with suppress(PawlError):
             self._gateway.database.submit(lambda transaction: transaction.upsert(tables.cache, row))

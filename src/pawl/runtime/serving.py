@@ -43,7 +43,7 @@ async def serving(system: System, *, monitoring: bool = False) -> AsyncIterator[
 
 @asynccontextmanager
 async def holding_lease(system: System) -> AsyncIterator["Presence | None"]:
-    """Hold or share the lease and keep the workspace current, without advancing any run."""
+    """Hold or share the lock for serving the workspace, and keep the workspace current, without advancing any run."""
     if not isinstance(system.database, Postgres):
         async with lease(system.state, system.database, "pawl serve"), _feature_lifespans(system):
             yield None
@@ -99,12 +99,12 @@ class LocalRunner(AsyncExitStack):
                 await self.enter_async_context(dispatching(system, self._only, _LOCAL_DRAIN_SECONDS))
 
     async def step_down(self) -> None:
-        """Release the lease, so that waiting for a person keeps no run or server from starting."""
+        """Stop advancing runs and release the lock, so that waiting for a person blocks no other run or server."""
         await self.aclose()
 
 
 def describe_servers(database: Database, state: Path) -> tuple[bool, str]:
-    """Describe the running servers, with False if there are some but none advances runs."""
+    """Return (healthy, description) for the running servers. It is unhealthy if some run but none is a worker."""
     if not is_taken(state, database):
         return True, "None is running."
     processes, workers = count_servers(database) if isinstance(database, Postgres) else (1, 1)

@@ -1,4 +1,4 @@
-"""Loading the key that signs checkpoints, and checking that a cluster's processes share their keys."""
+"""Loading the key that signs the audit log, and checking that a cluster's processes share their keys."""
 
 from functools import partial
 
@@ -17,9 +17,9 @@ def keyring(gateway: Gateway) -> Keyring:
 
 
 def signer(gateway: Gateway) -> Signer:
-    """Return the signing key, creating it on first use. A lost key is never replaced.
+    """Return the audit log's signing key, creating it on first use.
 
-    No auditor would know the new one.
+    A lost key is never replaced, because no auditor would know the new one.
     """
     with gateway.database.read() as connection:
         has_signed = has_checkpoints(connection)

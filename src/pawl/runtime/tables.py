@@ -24,27 +24,27 @@ class SwitchRow(Row, table=True):
 
 
 class RunningTotalRow(Row, table=True):
-    """A sum that is being kept for one or more rules of the policy in force."""
+    """A running sum over tool calls, which one or more rules of the current policy limit."""
 
     __tablename__ = "running_totals"
 
     id: str = column(Key, primary_key=True)
-    """The total's id, a JSON list whose items begin the keyed digest of each of its meters."""
+    """The sum's id, a JSON list. Its items are hashed into the key of each of its counters, such as one per payee."""
     measure: str | None = column(Key)
     """The identity of what is summed. None until the entries are checked against the journal."""
     key_check: str | None = column(Key)
-    """A digest that identifies the vault key from which the meters were made."""
+    """A digest that identifies the vault key with which this sum's counter keys were hashed."""
     zone: str | None = column(Key)
     """The workspace's time zone, if the rule reads the clock."""
     rule: str = column(Text)
     former_names: str = column(Text)
     """The tools and agents that no longer exist but whose calls still count, as JSON."""
     seconds: float | None = column(Double)
-    """The longest window that any rule needs. The entries are complete for that long."""
+    """The longest time window that any rule needs. No entry within that window is missing."""
 
 
 class TotalEntryRow(Row, table=True):
-    """One amount in a running total. It outlives the erasure of its run, which must not lift a limit."""
+    """One amount in a sum that policy limits. It survives its run's erasure, which must not free up the limit."""
 
     __tablename__ = "total_entries"
     __table_args__ = (
@@ -59,7 +59,7 @@ class TotalEntryRow(Row, table=True):
     time: str = column(Key)
     kind: str = column(Key)
     total: str | None = column(Key)
-    """The id of the running total, or None if only the meter identifies it."""
+    """The id of the running sum, or None if only the counter key in `meter` identifies it."""
     units: int = column(BigInteger)
     fraction: int = column(BigInteger)
     """The amount's fractional part, in units of 10 to the power of -12."""
@@ -129,7 +129,7 @@ class LoadRow(Row, table=True):
     policy: str | None = column(Key)
     """The policy's version, or None for accepted files that no server has loaded yet."""
     sealed: bytes | None = column(LargeBinary)
-    """In a cluster, the files in force, encrypted: they may have a credential written out."""
+    """In a cluster, the current workspace files. They are encrypted, as they may contain a literal credential."""
 
 
 switches = table_of(SwitchRow)

@@ -45,7 +45,7 @@ class ToolRequest:
     """The arguments as the tool receives them."""
     context: RunContext
     takes_copy: bool
-    """Whether a cached result will do. Not when checking if an earlier call took effect."""
+    """Whether a cached result is acceptable. It is not when checking whether an earlier call took effect."""
     acted_at: datetime | None
     """The time of the run's last effect. A cached result must not be older."""
     is_last: bool
@@ -179,15 +179,15 @@ def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
 
 LATE = timedelta(seconds=0.5)
 _MAX_CHECKS = 3
-"""How often a late call is checked again. A merely overloaded process must send in the end."""
+"""How many times a delayed call is checked again before sending. An overloaded process must send in the end."""
 
 
 async def is_stale_admission(
     journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime, stop: asyncio.Event
 ) -> bool:
-    """Tell whether a call was killed or given up while this process stalled before sending it.
+    """Tell whether an allowed call was killed or abandoned while this process stalled before sending it.
 
-    A call that is not late costs no read.
+    The database is read only if the call has been delayed.
     """
     since, checks = admitted_at, 0
     while checks < _MAX_CHECKS and (now := journal.clock()) > since + LATE:

@@ -1,7 +1,7 @@
-"""Storing the sums and counts that rules limit. An amount is reserved in the transaction that admits its call.
+"""Storing the sums and counts that rules limit. An amount is reserved in the transaction that starts its call.
 
-A running total has one meter for each party, such as a payee, and one that counts for every party. That last meter
-holds what cannot be assigned: calls whose amounts are unknown, and the figures that operators enter for them.
+A running total has one counter (a meter) for each party, such as a payee, and a shared one that is added to all. The
+shared meter holds calls whose amounts are unknown, and the figures that operators enter for them.
 """
 
 import json
@@ -27,9 +27,9 @@ from pawl.storage.sql import Prepared
 from pawl.workspace.rules import Rule, Total
 
 Kind: TypeAlias = Literal["call", "unknown", "settled", "entered"]
-"""The kinds of entry. An `unknown` one blocks its total until an operator has `entered` a figure.
+"""The kinds of entry in a running sum.
 
-It then becomes `settled`.
+An `unknown` amount blocks the sum until an operator has `entered` a figure, and then becomes `settled`.
 """
 
 RESTORE = "restore"
@@ -58,7 +58,7 @@ _PRUNE = Prepared(
 
 
 class TotalEntry(NamedTuple):
-    """One amount in a running total."""
+    """One amount in a running sum that a policy rule limits."""
 
     run_id: str
     call: str
@@ -81,7 +81,7 @@ class TotalEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class RunningTotal:
-    """A sum that is kept for every rule with the same measure."""
+    """A running sum over tool calls, shared by all policy rules that add up the same thing."""
 
     id: str
     rule: Rule
@@ -91,7 +91,7 @@ class RunningTotal:
     former_names: Mapping[str, list[str]] = field(default_factory=dict)
     """Tools and agents that an earlier form of the rule covered, and that have since been renamed or removed."""
     is_counted: bool = False
-    """Whether the entries were checked against the journal since any upgrade, restore or late outcome."""
+    """Whether the entries were checked against the journal after the last upgrade, restore or late call outcome."""
 
     @classmethod
     def new(cls, rule: Rule, zone: str) -> Self:
@@ -106,18 +106,18 @@ class RunningTotal:
 
     @cached_property
     def rule_for_past_calls(self) -> Rule:
-        """The rule, with its filters widened by the former names."""
+        """The rule, widened to match the tools and agents that it covered before they were renamed or removed."""
         filters = {key: getattr(self.rule, key) for key in self.former_names}
         return self.rule.model_copy(update={k: (*v, *self.former_names[k]) for k, v in filters.items() if v})
 
 
 def party_meter(keys: VaultKeys, tenant: str, total_id: str, parties: Iterable[str]) -> str:
-    """Name the meter of one party. It is keyed, because it is made from real values such as a payee's account."""
+    """Return the key of a sum's counter for one `per` value. It is a keyed hash, as that may be a payee's account."""
     return keys.digest("total", tenant, *json.loads(total_id), *parties)
 
 
 def shared_meter(keys: VaultKeys, tenant: str, total_id: str, top_run: str | None) -> str:
-    """Name the meter that counts for every party. A total per run has one for each run."""
+    """Return the key of the counter that is added to a sum for every `per` value. Per-run sums have one per run."""
     return keys.digest("shared total", tenant, total_id, top_run)
 
 
@@ -126,7 +126,7 @@ def window_start(now: datetime, seconds: float | None) -> str:
 
 
 class Totals:
-    """The totals as one run sees them, inside one transaction."""
+    """Reads and updates the running sums that policy rules limit, for one run inside one transaction."""
 
     def __init__(self, transaction: Transaction, key_file: KeyFile, run: Run, now: datetime) -> None:
         self._transaction, self._connection = transaction, transaction.connection
@@ -135,7 +135,7 @@ class Totals:
         self._now = now
 
     def spent(self, call_id: str, charge: Charge) -> Decimal:
-        """Add up a total without this call. The tenant's totals stay locked until the commit."""
+        """Return a rule's running sum without this call. The tenant's sums stay locked until the commit."""
         run = self._run
         self._transaction.lock(locks.TOTALS, run.tenant)
         if (found := self._running_total(charge)) is None:
@@ -153,7 +153,7 @@ class Totals:
         return UNKNOWN_TOTAL if unknown else from_parts((billions * _BILLION + units) * PARTS + fraction)
 
     def reserve(self, call_id: str, charges: Iterable[Charge], masked_rules: Collection[str] = ()) -> None:
-        """Add a call that is about to start to its totals."""
+        """Add the amounts of a call that is about to start to the running sums that policy limits."""
         run, time = self._run, stamp(self._now)
         for charge in charges:
             if (found := self._running_total(charge)) is None:
@@ -173,7 +173,7 @@ class Totals:
             write_entries(self._transaction, [entry])
 
     def release(self, call_id: str) -> None:
-        """Take a call out of every total, because it had no effect or is about to be reserved again."""
+        """Remove a call's amounts from all running sums, because it had no effect or will be added again."""
         its_own = (_entries.run_id == self._run.id) & (_entries.call == call_id)
         if self._connection.scalar(sa.select(_entries.meter).where(its_own).limit(1)):
             self._transaction.lock(locks.TOTALS, self._run.tenant)
@@ -187,7 +187,7 @@ class Totals:
         return shared_meter(self._keys, self._run.tenant, total_id, root_of(self._run.id) if charge.per_run else None)
 
     def _running_total(self, charge: Charge) -> tuple[str, float | None] | None:
-        """Find the id and the window of the total that answers for a charge, if one has been counted."""
+        """Return the id and time window of the stored running sum that a rule needs, or None if none is ready."""
         terms = {"measure": charge.measure, "key": _key_check(self._keys)}
         for total_id, seconds in _RUNNING_TOTAL.rows(self._connection, terms):
             if covers(seconds, charge.within):
@@ -196,12 +196,12 @@ class Totals:
 
 
 def covers(seconds: float | None, wanted: float | None) -> bool:
-    """Say whether one window is at least as long as another. None is endless."""
+    """Tell whether the time window `seconds` is at least as long as `wanted`. None means unlimited."""
     return seconds is None or (wanted is not None and wanted <= seconds)
 
 
 def read_running_totals(connection: sa.Connection, keys: VaultKeys) -> list[RunningTotal]:
-    """Read the running totals, except those whose key is lost or whose rule no longer loads."""
+    """Read the running sums that policy limits, except those whose vault key is lost or whose rule no longer loads."""
     found = []
     for row in connection.execute(sa.select(running).order_by(_running.id)):
         try:
@@ -219,7 +219,7 @@ def has_running_totals(connection: sa.Connection) -> bool:
 
 
 def replace_running_totals(transaction: Transaction, keys: VaultKeys, totals: Collection[RunningTotal]) -> None:
-    """Store exactly these totals, as counted, and delete the entries of all others."""
+    """Store exactly these running sums, marked as checked against the journal, and delete all others' entries."""
     connection = transaction.connection
     dropped = connection.scalars(sa.select(_running.id).where(_running.id.not_in([each.id for each in totals]))).all()
     connection.execute(sa.delete(entries).where(_entries.total.in_(dropped)))
@@ -238,7 +238,7 @@ def replace_running_totals(transaction: Transaction, keys: VaultKeys, totals: Co
 
 
 def require_recount(transaction: Transaction) -> None:
-    """Block every total until it has been checked against the journal again."""
+    """Mark every running sum as unusable by policy until it has been checked against the journal again."""
     transaction.connection.execute(sa.update(running).values(measure=None))
 
 
@@ -247,25 +247,25 @@ def is_recount_required(connection: sa.Connection) -> bool:
 
 
 def count_open_totals(connection: sa.Connection, keys: VaultKeys, measures: Collection[str]) -> int:
-    """Count the stored totals that the gate would use for these measures."""
+    """Count the stored running sums for these measures that are ready for policy to use."""
     usable = sa.select(sa.func.count()).where(_running.measure.in_(measures), _running.key_check == _key_check(keys))
     return connection.scalar(usable) or 0
 
 
 def has_negative_entry(connection: sa.Connection) -> bool:
-    """Tell whether any entry is negative, in any tenant, since sums go by the meter alone."""
+    """Tell whether any running sum has a negative entry. All tenants are searched, as sums do not filter by tenant."""
     negative = sa.select(_entries.meter).where((_entries.units < 0) | (_entries.fraction < 0))
     return connection.scalar(negative.limit(1)) is not None
 
 
 def read_entries_of(connection: sa.Connection, tenant: str, total_id: str, start: str) -> list[TotalEntry]:
-    """Read a tenant's entries in one total, after `start`."""
+    """Read a tenant's entries in one running sum, after the time `start`."""
     own = sa.select(entries).where(_entries.total == total_id, _entries.time > start, _entries.tenant == tenant)
     return [_entry(row) for row in connection.execute(own)]
 
 
 def read_unassigned_entries(connection: sa.Connection, tenant: str, start: str) -> list[TotalEntry]:
-    """Read the entries that do not name their total. They count wherever their meter is in use."""
+    """Read the entries that name no running sum. Each counts in whichever sum uses its counter key."""
     query = sa.select(entries).where(_entries.total.is_(None), _entries.time > start, _entries.tenant == tenant)
     return [_entry(row) for row in connection.execute(query)]
 

@@ -85,13 +85,13 @@ class RunTransaction:
         return self.log.epoch
 
     def claim(self) -> None:
-        """Take the run over, so that its previous driver can start nothing more."""
+        """Take the run over, so that the task that advanced it before can start nothing more."""
         self.log.epoch += 1
 
     def append(self, event: Event, actor: str = KERNEL, *, only_names: bool = False) -> None:
-        """Mask an event and append it. Raise `InvalidRequest` if a person gives a blocked value.
+        """Mask an event and append it. Raise `InvalidRequest` if a person typed a value of a blocked kind.
 
-        `only_names` skips masking for text that holds only the workspace's own names, so a stop needs no vault.
+        `only_names` skips masking for text with only the workspace's own names, so stopping a run needs no vault.
         """
         outcome = event.outcome if type(event) is CallFinished else None
         if outcome and outcome.labels:
@@ -127,7 +127,7 @@ class RunTransaction:
             require_recount(self.transaction)
 
     def classify(self, classification: Classification, call_id: str, actor: str = KERNEL) -> None:
-        """Raise the run's classification, before it sees data of that class."""
+        """Raise the run's data classification, before the run sees data of that classification."""
         if exceeds(classification, self.run.classification):
             self.append(RunClassified(classification=classification, call=call_id), actor)
 
@@ -144,7 +144,7 @@ class RunTransaction:
         return restore(masked, self.values if placeholders_in(masked) else {})
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
-        """Apply a function to masked data as if its unrestricted values were in the clear. The result is masked."""
+        """Apply a function to masked data, with the real values of `kinds` restored. Return the result masked."""
         if not (placeholders := of_kinds(placeholders_in(masked), kinds)):
             return function(masked)
         values = unrestricted_values(
@@ -175,7 +175,7 @@ class RunTransaction:
         return masked
 
     def mask_arguments(self, arguments: JsonObject, *, by_person: bool = False) -> JsonObject:
-        """Mask a call's arguments. Computed ones can hold real values, so known values are matched first."""
+        """Mask a call's arguments. Computed ones can hold real values, so values already masked are matched first."""
         masker = self._masker()
         scanned = self._services.scanner.scan_arguments(arguments if by_person else masker.recognise(arguments))
         masked: JsonObject = masker.mask(self.transaction, scanned, by_person=by_person)
@@ -233,7 +233,7 @@ class RunTransaction:
         return require_body(self.transaction.connection, version, "definition")
 
     def _redact_typed(self, reason: str) -> str:
-        """Redact what the detector finds and, if the vault opens without a wait, the values that the run has met."""
+        """Redact detected personal data and, if the vault opens at once, the values masked earlier in the run."""
         reason = self._services.scanner.redact(reason)
         with suppress(PawlError):
             if self._services.key_file.is_at_hand:
@@ -248,6 +248,6 @@ class RunTransaction:
 
 
 def _was_wrongly_released(call: Call) -> bool:
-    """Say whether a call took effect after all, although its amounts had been taken out of the totals."""
+    """Tell whether a call took effect after all, although its amounts were removed from the policy's running sums."""
     was_released = call.started is not None and call.started.reserved and call.verdict not in ("ok", "failed_checks")
     return call.succeeded_late and was_released

@@ -26,7 +26,7 @@ class Manifest(Frozen):
     id: str
     made_at: datetime
     signing_key: str
-    """The content of the signing key's file, needed to go on sealing the log."""
+    """The content of the signing key's file, needed to go on signing the audit log."""
     vault_keys: str
     """The content of the vault's key file, needed to decrypt masked values."""
 

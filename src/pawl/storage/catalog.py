@@ -1,10 +1,7 @@
 """Declaring tables, and finding the declared ones for work that must reach them all.
 
-Tables are declared with SQLModel and used through SQLAlchemy Core, which costs half as much for
-each step. Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
-
-Tables are declared with SQLModel and used through SQLAlchemy Core, which costs half as much for
-each step. Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
+Tables are declared with SQLModel and used through SQLAlchemy Core, which costs half as much for each step. Times are
+text in the form of `domain.values.stamp`, exactly as they are hashed.
 """
 
 from dataclasses import dataclass
@@ -60,7 +57,7 @@ def partial_index(name: str, condition: TextClause, *columns: str) -> Index:
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """Return the same text in a form that keeps the planner off its indexes. SQLite has no statistics to choose by."""
+    """Wrap a text column so that the planner cannot use its indexes. SQLite has no statistics to choose by."""
     return column.concat("")
 
 
@@ -86,7 +83,7 @@ class VaultKeyColumn:
 
 
 def declared(kind: type[T]) -> list[T]:
-    """Return the values of one class in every `tables` module, in the order of the features."""
+    """Return the instances of `kind` that are defined in all `tables` modules, in the order of the features."""
     return [value for module in registry.parts("tables") for value in vars(module).values() if isinstance(value, kind)]
 
 

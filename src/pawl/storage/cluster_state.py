@@ -28,9 +28,9 @@ def set_shared_value(transaction: Transaction, name: str, value: str) -> None:
 
 
 def forget_after_restore(transaction: Transaction) -> None:
-    """Delete every shared value but the ids of the two keys that a backup holds.
+    """Delete the values that a cluster shares, except the ids of the signing key and the vault key.
 
-    The issuer's key is in no backup, and an earlier verification is outdated.
+    The key that signs tokens for tools is in no backup, and an earlier verification result is outdated.
     """
     transaction.connection.execute(
         sa.delete(tables.agreed).where(tables.agreed.c.name.not_in((VAULT_KEY, SIGNING_KEY)))

@@ -64,7 +64,7 @@ class Transaction:
             self.connection.execute(sa.select(take(lock.number(subject))))
 
     def exempt_from_eviction(self) -> None:
-        """Keep other processes from ending this transaction when it is long idle."""
+        """Keep other processes from terminating this transaction as stalled when it is idle for long."""
         if self.connection.dialect.name == "postgresql":
             self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(postgres.EXEMPT_LOCK, 0)))
 
@@ -105,7 +105,7 @@ class Database(ABC):
         return self.submit(work).result()
 
     def write_urgently(self, work: Callable[[Transaction], T]) -> T:
-        """Write a pause or a kill, which no stalled process may delay."""
+        """Commit `work` ahead of any stalled process's transaction. This is for pausing or killing runs."""
         return self.write(work)
 
     async def write_async(self, work: Callable[[Transaction], T]) -> T:

@@ -1,10 +1,10 @@
 """Every lock that a transaction can take with `Transaction.lock`, in the order in which they are taken.
 
-A transaction that makes several moves on runs may come back to an earlier lock. PostgreSQL then breaks the rare
-deadlock, and the driver commits again. On SQLite the locks cost nothing, because its one writer excludes all others.
+A transaction that changes runs several times may come back to an earlier lock. PostgreSQL then breaks the rare
+deadlock, and the commit is retried. On SQLite the locks cost nothing, because its one writer excludes all others.
 
-There are two other exceptions. Erasing a run takes that run's STREAM before MEMORY, while it holds the run's tree.
-A restore takes locks in any order once it has excluded all admissions and erasures.
+There are two other exceptions. Erasing a run takes that run's STREAM before MEMORY, while it holds RUN_TREE. A restore
+takes locks in any order once it has blocked all run transactions and erasures.
 
 Processes of different versions must exclude each other, so a lock's name never changes.
 """
@@ -18,15 +18,15 @@ LEASE = Lock("lease")
 CLUSTER_JOBS = Lock("(chores)")
 """The lock held while the job for a cluster's background work is finished or queued."""
 BASELINES = Lock("baselines")
-"""The lock held while a baseline or an alert is changed."""
+"""The lock held while an alert, or the statistics of an agent's normal behaviour, are changed."""
 TAILS = Lock("tails")
-"""The lock that journal readers share while saving their position. A restore excludes them."""
+"""The lock that journal readers share while saving their position. A restore takes it exclusively."""
 ADMISSION = Lock("admission")
-"""The lock that all run transactions share. A pause, kill or new policy excludes them."""
+"""The lock that all run transactions share. A pause, a kill or a policy change takes it exclusively."""
 HOLDS = Lock("holds:{}")
-"""A tenant's lock that erasures share. Placing a legal hold excludes them."""
+"""A tenant's lock that erasures share. Placing a legal hold takes it exclusively."""
 REQUEST = Lock("{}")
-"""The lock on a repeatable request, by a new key's id, an idempotency key, then a chat."""
+"""The lock that serializes retries of a request: by a new API key's id, or an idempotency key and then a chat."""
 RUN_TREE = Lock("{}")
 """The lock on a run and all its descendants, by the top run's id, lowest first."""
 CONVERSATION = Lock("conversation:{}")
@@ -34,15 +34,15 @@ CONVERSATION = Lock("conversation:{}")
 TOTALS = Lock("totals:{}")
 """A tenant's lock, held while a call is checked against running totals or added to them."""
 QUOTA = Lock("{}")
-"""The lock on one quota's meter. Several are taken lowest first."""
+"""The lock on one quota's usage counter. Several are taken in ascending order."""
 MEMORY = Lock("memory:{}")
 """A tenant's lock, held while remembered items are changed."""
 OUTBOX = Lock("outbox")
-"""The lock for copying notifications or changing many, so that none outlives its erased run."""
+"""The lock for copying or bulk-changing notifications, so that none survives the erasure of its run."""
 DOCUMENT_WRITERS = Lock("document keys")
 """The lock that document writers share. Rotating the vault's key waits for them to finish."""
 SHARED_KEYS = Lock("keys")
-"""The lock held while a process records its cluster's vault key and issuer key."""
+"""The lock held while a process records which vault key and token-signing key its cluster uses."""
 SIGNING_KEY = Lock("signing key")
 """The lock held while a process records its cluster's signing key."""
 LIBRARY = Lock("library:{}")
@@ -50,7 +50,7 @@ LIBRARY = Lock("library:{}")
 COVERS = Lock("covers:{}")
 """A tenant's lock, held while a substitute for an absent approver is checked and named."""
 SAMPLES = Lock("samples:{}")
-"""A tenant's lock, held while a sample of runs is recorded, so that a period has only one."""
+"""A tenant's lock, held while runs are sampled for review, so that a period has only one sample."""
 REPORTS = Lock("reports:{}")
 """A tenant's lock, held while a report is filed, so that a period has only one."""
 AGENT_FILES = Lock("agents")

@@ -1,6 +1,6 @@
 """Marking a SQLite file whose data has moved to another database, so that it is not served again.
 
-Serving it would fork the audit log, and revive every approval spent and key revoked since.
+Serving it would fork the audit log, and make valid again every approval used and key revoked since.
 """
 
 import sqlite3

@@ -1,4 +1,4 @@
-"""What is particular to PostgreSQL: URLs, checks of the server, and evicting stalled processes."""
+"""What is particular to PostgreSQL: URLs, checks of the server, and ending stalled processes' transactions."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _DEFAULT_PORT = "5432"
 
 
 def parse_url(text: str) -> sa.URL:
-    """Parse a URL, or raise `ValueError`. Several hosts move to the query, which is where SQLAlchemy takes them."""
+    """Parse a database URL, or raise `ValueError`. A list of hosts is moved to the query string, for SQLAlchemy."""
     found = _SEVERAL_HOSTS.fullmatch(text)
     try:
         url = sa.make_url(found[1] + (found[3] or "") if found else text)
@@ -51,7 +51,7 @@ def on_the_primary(url: sa.URL) -> sa.URL:
 Session: TypeAlias = "psycopg.Connection[Any]"
 
 _TURNS = (0, 0, 1, 0, 1, 1) * 3
-"""The order in which two sessions query. It is irregular, to expose a round-robin pooler too."""
+"""The order in which two sessions query to detect a connection pooler. It is irregular, to catch round-robin."""
 _WAIT_FOR_DISK = """
     SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
 """
@@ -124,9 +124,9 @@ URGENT_EVICTION = {"seconds": 0.3, "blocking": True}
 EVICTION_POLL_SECONDS = 0.05
 
 EXEMPT_LOCK = 0x70617701
-"""The first key of the advisory lock that exempts its holder from eviction."""
+"""The first key of the advisory lock that protects its holder from being terminated as stalled."""
 STOP_LOCK = 0x70617703
-"""The first key of the advisory lock that exempts its holder while it waits for a lock."""
+"""The first key of the advisory lock that protects its holder from termination while it waits for a lock."""
 
 # Those that the same process has queued for a lock go too, or each would get it in turn and be waited for anew.
 EVICT = f"""

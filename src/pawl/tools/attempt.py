@@ -36,13 +36,13 @@ class ToolAttempt(Protocol):
     """One try at a tool call, which can be interrupted."""
 
     def start(self) -> asyncio.Future[Outcome]:
-        """Begin the work. Every failure is an outcome, though the future may end cancelled."""
+        """Begin the call. The future reports failures as outcomes and never raises, but may be cancelled."""
 
     def interrupt(self) -> None:
-        """Ask the work to stop, without blocking. After this, what `cut_short` says stays true."""
+        """Ask the work to stop, without blocking. After this, the outcome that `cut_short` reports stays true."""
 
     def cut_short(self, why: str) -> Outcome:
-        """Return the best known outcome of an attempt that was stopped before it gave one."""
+        """Return the best known outcome of an attempt that was stopped before it finished."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Backend(ABC):
         """Make an attempt at a call, without starting it or blocking. Raises `CannotSend`."""
 
     def release(self, run_id: str) -> None:  # noqa: B027 (most keep nothing)
-        """Free whatever was kept for a run that has ended, without blocking."""
+        """Free the resources, such as a browser page, of a run that has ended. This must not block."""
 
     async def close(self) -> None:  # noqa: B027
         pass
@@ -108,7 +108,7 @@ def doubtful(tool: Tool, error: str, *, retryable: bool = False, stopped: bool =
 
 
 def unanswered(tool: Tool, error: str) -> Outcome:
-    """Make the outcome of a request that a server never answered. It may still be finishing an effect."""
+    """Make the outcome of a request that got no answer. The server may still be carrying out a write."""
     outcome = doubtful(tool, error, retryable=True, stopped=tool.effect == "read")
     return outcome.model_copy(update={"cause": "silence"})
 

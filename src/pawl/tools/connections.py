@@ -46,7 +46,7 @@ class SentToken:
 
 
 class Connections:
-    """The tools' connection pools and OAuth tokens. Tools share one only if their settings for it match."""
+    """The tools' connection pools and OAuth tokens. Two tools share a pool or token only if its settings match."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class Connections:
 
 
 def call_claims(tool: str, context: ToolContext) -> JsonObject:
-    """Return the JWT claims that say who makes a call. The model chooses none of them but the tool."""
+    """Return the JWT claims that identify who makes a tool call. Only the tool's name is the model's choice."""
     assert isinstance(context, RunContext)
     claims: JsonObject = {
         "sub": context.user,

@@ -31,7 +31,7 @@ MAX_CHARS = 500
 
 
 def succeeded(tool: Tool, value: Any, metadata: JsonObject | None = None) -> Outcome:
-    """Make the outcome of a call that returned `value`. It is a failure if the tool declares that value a refusal."""
+    """Make the outcome of a call that returned `value`. It is a failure if the value meets `refused_when`."""
     try:
         encoded = encode(value)
     except NotJson as error:
@@ -78,7 +78,7 @@ def encode(value: Any) -> bytes:
 
 
 def _is_refusal(tool: Tool, result: Json) -> bool:
-    """Tell whether a result meets `refused_when`. An error counts as no: it cannot prove nothing changed."""
+    """Tell whether a result meets `refused_when`. False if evaluation fails, as the call may have taken effect."""
     try:
         return tool.result.refusal is not None and tool.result.refusal.holds(scope({"result": result}))
     except ExpressionError:

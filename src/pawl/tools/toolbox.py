@@ -48,10 +48,10 @@ class Toolbox:
         stop: StopSignal,
         on_late: Callable[[Outcome], None],
     ) -> Outcome:
-        """Send the call once. Every failure is an outcome, and it comes by the timeout or soon after `stop`.
+        """Send the call once. Failures are returned as outcomes, by the timeout or soon after `stop` is set.
 
-        An outcome speaks for this attempt alone: `failed` does not clear the doubt left by an earlier one.
-        If an abandoned attempt ends after all, `on_late` is called with its outcome, on the event loop.
+        An outcome describes only this attempt: after `failed`, an earlier attempt may still have taken effect. If an
+        abandoned attempt ends after all, `on_late` is called with its outcome, on the event loop.
         """
         if stop.is_set():
             return failed(f"{KILLED} It had not started.")

@@ -56,7 +56,7 @@ def find_warnings(
 def _uncleared_approvers(
     settings: Settings, agent: Agent, listed: list[Tool], rules: DefinitionSet[Rule]
 ) -> Iterator[ConfigError]:
-    """Warn of each rule that asks a role to approve runs of this agent which that role may not read."""
+    """Warn of each rule whose approver role lacks the clearance to read this agent's runs."""
     reach = highest([agent.classification, *(tool.classification for tool in listed)])
     for rule in rules.valid.values():
         quorum = rule.approval or Quorum()
@@ -100,9 +100,9 @@ def _lists_every_argument(tool: Tool) -> bool:
 
 
 def _useless_helpers(known: list[Tool], tools: DefinitionSet[Tool]) -> Iterator[ConfigError]:
-    """Warn of a fallback or lookup tool that is not a read.
+    """Warn if a tool's `fallback` or `lookup` names a tool that is not read-only.
 
-    Loading reports this as an error, but an MCP server's tools are known only once they are pinned.
+    Loading reports this as an error, but an MCP server's tools are known only once the server has listed them.
     """
     for tool in known:
         for key, name in (("fallback", tool.fallback), ("lookup", tool.lookup and tool.lookup.tool)):
@@ -169,7 +169,7 @@ def _tally(words: list[str]) -> set[str]:
 
 
 def _clearance(settings: Settings, role: str) -> Classification:
-    """Return the highest class of data that a role may read, counting the roles that it inherits."""
+    """Return the highest data classification that a role may read, counting the roles that it inherits."""
     held = [role]
     for name in held:
         held += [parent for parent in settings.roles.get(name, Role()).inherits if parent not in held]

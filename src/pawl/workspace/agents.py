@@ -37,12 +37,11 @@ ASK_USER = ToolSpec(
 )
 USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE = "use_group", "replan", "approval", "post_to_board", "send_message"
 OWN_TOOLS = (ASK_USER.name, USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE)
-"""The built-in tools, which the kernel answers itself. They reach nothing outside the run, so
-policy is not asked."""
+"""The built-in tools, which the agent loop handles itself. They reach nothing outside the run, so policy is skipped."""
 
 
 class Limits(Definition):
-    """The limits that end a run which finds no answer."""
+    """The limits on steps, tokens, time and delegation that stop a run from going on for ever."""
 
     max_steps: Count = 15
     """The most turns of the model. It does not apply to a flow."""
@@ -72,9 +71,11 @@ class Answer(Definition):
     tolerates: Names = ()
     """The delegates whose failure does not fail the run."""
     value: Template = None
-    """A flow's answer. By default, the value of the last step that has one. If that step is an
-    effect with a `when` that follows a failed step, the default is a text that first says what
-    failed, unless there is a `schema`."""
+    """The template of a flow's answer.
+
+    By default, the value of the last step that has one. If that step is an effect with a `when` that follows a failed
+    step, the default is a text that first says what failed, unless there is a `schema`.
+    """
 
     @cached_property
     def validator(self) -> Schema | None:
@@ -155,12 +156,15 @@ class SummaryConfig(Definition):
     """
 
     model: Name | None = None
-    """The model that summarises. By default, the agent's. If its ceiling is too low, its fallback
-    or the agent's model is used."""
+    """The model that summarises.
+
+    By default, the agent's. If its `ceiling` does not allow the run's data classification, its fallback or the agent's
+    model is used.
+    """
 
 
 class TeamConfig(Definition):
-    """Makes the agent's delegates work as peers, through a board and messages. The agent asks no model itself."""
+    """Makes the agent's delegates work as peers, with a shared board and messages. The agent itself calls no model."""
 
     lead: Name | None = None
     """The delegate that gets the task and gives the answer. By default, the first."""
@@ -203,13 +207,15 @@ class Agent(Definition):
     history: Annotated[int, Field(ge=0, le=50)] = 10
     """How many earlier runs of a conversation the model is shown, up to 12,000 characters. With 0, none."""
     classification: Class = "internal"
-    """The class of the agent's instructions, and of the tasks that it is given."""
+    """The data classification of the agent's instructions, and of the tasks that it is given."""
     public: bool = False
     """Whether tasks come from outsiders, so that the input is as untrusted as a tool's result."""
     masking: dict[Kind, Annotated[Treatment, Lower]] = {}
-    """Whether to mask, block or pass each kind of data. The key `all` stands for the kinds that are
-    not named, but blocks names and addresses only where they are restricted. By default, everything
-    is masked."""
+    """Whether to mask, block or pass each kind of data.
+
+    The key `all` covers the kinds that are not named, but blocks names and addresses only where `masking.restrict`
+    applies to them. By default, everything is masked.
+    """
     limits: Limits = Limits()
     answer: Answer = Answer()
     examples: tuple[AgentExample, ...] = ()

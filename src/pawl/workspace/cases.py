@@ -45,7 +45,7 @@ class CaseUser(Definition):
 
 
 class Situation(Definition):
-    """An imagined tool call, with the state of the run in which it is made."""
+    """A hypothetical tool call to evaluate policy on, with the state of the run in which it is made."""
 
     tool: Name
     """The tool that is called."""
@@ -59,23 +59,26 @@ class Situation(Definition):
     input: str = ""
     """The run's task. Whole values in it are trusted, unless the agent is public."""
     context: Strings = ()
-    """Documents that were pasted with the task. They taint the run."""
+    """Documents that were pasted with the task. They taint the run: it counts as having read untrusted content."""
     results: dict[Name, Json] = {}
-    """Earlier results by tool, in the order of the calls. The fields that a tool's file trusts are
-    trusted, and the rest taints the run."""
+    """Earlier results by tool, in the order of the calls.
+
+    Fields listed in a tool's `result.trusted` are trusted. Any other field marks the run as having read untrusted
+    content (tainted).
+    """
     trusted: tuple[Json, ...] = ()
     """More values for which `trusted()` holds."""
     callers: Names = ()
     """The agents that delegated to this one, from the top."""
     tainted: bool | None = None
-    """Whether the run is tainted. By default this follows from the agent, the context and the results."""
+    """Whether the run has read untrusted content. By default this follows from the agent, context and results."""
     classification: Class | None = None
-    """The run's class. By default, the highest of the agent's and the results'."""
+    """The run's data classification. By default, the highest of the agent's and the results'."""
     now: Annotated[str, AfterValidator(_check_moment)] | None = None
     """The time of the call. Without an offset, it is in the workspace's time zone. By default,
     Wednesday 2026-01-07 10:00."""
     totals: dict[Name, float] = {}
-    """Each rule's total so far, without this call, by the rule's id."""
+    """The sum or count so far, without this call, of each rule that has a `total`, by the rule's id."""
 
     def mismatches(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         """Yield a message and a key path for each thing in the test that contradicts the workspace."""

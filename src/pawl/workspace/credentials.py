@@ -9,8 +9,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 HIDDEN = "[hidden]"
 SIGNED = base64.urlsafe_b64encode(b'{"typ":"JWT","kid":"pawl').decode()
-"""The prefix of every token that Pawl signs, by which one is hidden whichever call or process it
-was made for."""
+"""The prefix of every token that Pawl signs. It lets any such token be hidden, whichever call or process made it."""
 
 _SHORT = 8
 _LONGEST_ID = 19
@@ -31,7 +30,7 @@ _ID_NAME = re.compile(
     r"\b(account|tenant|org|organi[sz]ation|company|customer|team|project|workspace|zone|site|store|calendar|drive|folder"
     r"|file|document|(spread)?sheet|database|ref|sha)( ?s?id)?$"
 )
-"""Names of identifiers. It is not every name that ends in `id`: some services take an `app_id` as their key."""
+"""Parameter names that denote an id, not a key. Not every name in `id` does: some services' key is `app_id`."""
 _PLAIN_WORD = re.compile(r"[A-Za-z]{0,16}[0-9]{0,8}")
 _AUTHORIZATION = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)
 _PARAMETER = re.compile(r"([?&;#])([\w.$-]+)=([^?&;#>\s]+)")

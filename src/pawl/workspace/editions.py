@@ -33,7 +33,7 @@ def read_files(root: Path) -> Edition:
 
 
 def take_edition(root: Path) -> Edition:
-    """Read the files on disk as an edition, with the role that must accept the next one. Raises `WorkspaceError`."""
+    """Snapshot the definition files, with the role that must accept their next change. Raises `WorkspaceError`."""
     files = read_files(root).files
     if sum(map(len, files.values())) > MAX_CHARS:
         problem = f"with this file, tools, agents and policy exceed {MAX_CHARS // 2**20} MiB. Remove what is unused."
@@ -45,9 +45,9 @@ def take_edition(root: Path) -> Edition:
 def load_edition(
     root: Path, edition: Edition, accepted: Edition | None = None, running: Workspace | None = None
 ) -> Workspace:
-    """Load an edition as a workspace. Raises `WorkspaceError`.
+    """Load a workspace from a snapshot of its tool, agent and policy files. Raises `WorkspaceError`.
 
-    If `accepted` is given, Python files that differ from that edition's are parsed but not run.
+    If `accepted` is given, Python files that differ from that snapshot's are parsed but not run.
     """
     workspace = load_workspace(root, EditionFiles(root, edition, accepted or edition), running)
     is_kept_for_good = edition.role or accepted
@@ -57,10 +57,10 @@ def load_edition(
 
 
 def reload_edition(running: Workspace, edition: Edition) -> Workspace:
-    """Load an edition in place of the running workspace. Raises `WorkspaceError`.
+    """Load a snapshot of the definition files to replace the running workspace. Raises `WorkspaceError`.
 
-    Of pawl.yaml it takes what agents and tools refer to: `models` and `masking`. A model that has been removed stays,
-    for the runs that use it.
+    From pawl.yaml, only what agents and tools refer to is reloaded: `models` and `masking`. A model that has been
+    removed stays, for the runs that use it.
     """
     loaded, old = load_edition(running.root, edition, running=running), running.settings
     changed = {"models": old.models | loaded.settings.models, "masking": loaded.settings.masking}
@@ -68,7 +68,7 @@ def reload_edition(running: Workspace, edition: Edition) -> Workspace:
 
 
 def import_code(root: Path, edition: Edition, names: Collection[str]) -> None:
-    """Import the tools' functions from these files of an edition. Raises `WorkspaceError` if one fails."""
+    """Import Python tools' functions from the named files in a workspace snapshot. Raises `WorkspaceError`."""
     files, errors = EditionFiles(root, edition, edition), []
     for reference, source in _python_tools(root, edition):
         try:
@@ -81,7 +81,7 @@ def import_code(root: Path, edition: Edition, names: Collection[str]) -> None:
 
 
 def require_folders(running: Workspace) -> None:
-    """Raise `WorkspaceError` if a folder in use has vanished, as in mid-deployment, so it is not taken for empty."""
+    """Raise `WorkspaceError` if a definitions folder has vanished, as in mid-deployment, so it is not read as empty."""
     in_use = {name.partition("/")[0].lower() for name in (running.files.files if running.files else ())}
     problem = "this folder cannot be read. Put it back, or check its name and permissions."
     if gone := [name for name in FOLDERS if name in in_use and not folders_named(running.root, name)]:
@@ -99,7 +99,7 @@ def _read(disk: Files, paths: list[Path], errors: list[ConfigError]) -> dict[str
 
 
 def _code_named_in(root: Path, edition: Edition) -> list[Path]:
-    """Return the Python files that an edition's tools name. A missing one is reported when the edition is loaded."""
+    """Return the Python files that the tools in a workspace snapshot name. Loading reports any that is missing."""
     paths = (root / reference.rpartition(":")[0] for reference, _ in _python_tools(root, edition))
     return [path for path in paths if path.suffix == ".py" and path.is_file()]
 

@@ -55,7 +55,7 @@ class BrokenSection:
 class Section(Definition):
     """A mapping in pawl.yaml that stays usable when some of its keys could not be read.
 
-    Reading such a key raises `WorkspaceError`, so that no default ever stands in for what the file was meant to say.
+    Reading such a key raises `WorkspaceError`, so that a default is never used in place of a broken value.
     """
 
     _broken: dict[str, BrokenSection] = PrivateAttr(default_factory=dict)

@@ -17,13 +17,13 @@ FOLDERS = ("tools", "agents", POLICIES)
 class Edition(Frozen):
     """The text of all tool, agent and policy files at one moment.
 
-    Under four-eyes, servers run the edition that was last accepted, whatever is on disk.
+    When changes need a second person's acceptance, servers run the last accepted text, whatever is on disk.
     """
 
     files: dict[str, str]
     """The text of each file, by its path in the workspace."""
     role: str | None = None
-    """The role that must accept the next edition. Without one, four-eyes is off."""
+    """The role that must accept the next change to the files, or None if changes need no acceptance."""
 
     @cached_property
     def body(self) -> str:
@@ -34,7 +34,7 @@ class Edition(Frozen):
         return digest(self.body)
 
     def changed_from(self, other: "Edition") -> list[str]:
-        """Return the paths of the files that were added, removed or changed since another edition."""
+        """Return the paths of the files that were added, removed or changed since another snapshot."""
         return sorted(name for name in self.files | other.files if self.files.get(name) != other.files.get(name))
 
 
@@ -57,20 +57,20 @@ class Files:
         return load_function(self.root, reference)
 
     def name(self, path: Path) -> str:
-        """Return a file's path relative to the workspace, as errors and editions name it."""
+        """Return a file's path relative to the workspace, as it appears in errors and stored snapshots."""
         return Path(os.path.relpath(path, self.root)).as_posix()
 
 
 @dataclass(frozen=True)
 class EditionFiles(Files):
-    """Reads a workspace's definition files from an `Edition`, instead of from disk.
+    """Reads a workspace's definition files from a stored snapshot of their text, instead of from disk.
 
     What they refer to, such as a certificate or `${file:PATH}`, still comes from the workspace's folder.
     """
 
     edition: Edition
     accepted: Edition
-    """The edition whose Python may run. A Python file that differs from it is only parsed."""
+    """The snapshot whose Python code may run. A Python file that differs from its copy there is only parsed."""
 
     def under(self, folder: str) -> Iterator[Path]:
         return iter(sorted(self.root / name for name in self.edition.files if name.partition("/")[0].lower() == folder))

@@ -33,14 +33,14 @@ _STAND_INS: dict[str | int, str] = {
     "base_url": "https://unset.invalid",
     "secret": "whsec_" + "A" * 32,
 }
-"""Valid values for the keys that would refuse "1". None is ever read, because its key is marked broken."""
+"""Dummy values for unset variables, for keys where the usual dummy "1" is invalid. They are validated, never used."""
 
 
 def load_workspace(root: Path, files: Files | None = None, running: Workspace | None = None) -> Workspace:
     """Load and check every file. Python tools are imported, which runs their modules. Raises `WorkspaceError`.
 
-    A process that is `running` a workspace cannot be given new variables. So a tool that needs one is left out, and
-    the rest is loaded: a new tool must not hold up a stricter rule that came with it.
+    On a reload (`running` is given), the process cannot get new environment variables. So a tool that needs one is left
+    out, and the rest is loaded: a new tool must not delay a stricter rule that came with it.
     """
     errors: list[ConfigError] = []
     files, source = files or Files(root), _settings_source(root, errors)
@@ -89,7 +89,7 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
 
 
 def _without_unset_variables(source: Source, running: Source) -> Source:
-    """Keep the running value of each section that needs a missing variable. A model just goes without its key."""
+    """On a reload, keep the old value of each section that needs an unset variable. A model just lacks its API key."""
     if not isinstance(source.value, dict):
         return source
     stale = {path[0] for path in source.document.unset if not (path[0] == "models" and path[-1] == "api_key")}
@@ -120,7 +120,7 @@ def add_members(tools: DefinitionSet[Tool], errors: list[ConfigError]) -> dict[s
 
 
 def split_toolsets(tools: DefinitionSet[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
-    """Separate the tools that can be called from the toolsets, which each stand for several tools."""
+    """Separate the tools that can be called from the toolsets, such as MCP servers, which each define several tools."""
     toolsets = {name: tool for name, tool in tools.valid.items() if tool.is_toolset}
     return {name: tool for name, tool in tools.valid.items() if name not in toolsets}, toolsets
 
@@ -170,7 +170,7 @@ def policy_files(folder: Path) -> Iterator[Path]:
 
 
 def is_policy(path: Path) -> bool:
-    """Tell whether a file under policies/ is read as policy, which all are but tests and Markdown notes."""
+    """Tell whether a file under policies/ is read as policy. All are, except tests and Markdown files."""
     return not path.name.lower().endswith((*TEST_SUFFIXES, "_test.rego", ".md"))
 
 
@@ -181,11 +181,11 @@ def _policy_in(files: Files) -> list[tuple[Path, Path]]:
 
 
 def load_settings(root: Path) -> Settings:
-    """Load pawl.yaml, even if parts of it are broken. Reading one of those raises `WorkspaceError`.
+    """Load pawl.yaml, even if parts of it are broken. Reading a broken part raises `WorkspaceError`.
 
-    An operator must be able to stop a run from a shell that lacks the model's key, or while the file is half
-    edited. It raises at once only if there is doubt about which database to use. Within the settings of a server, a
-    missing variable breaks only its own key: a model's price can be read without the model's key.
+    An operator must be able to stop a run from a shell that lacks the model's key, or while the file is half edited.
+    Loading itself raises only if it is unclear which database to use. Within the settings of a server, a missing
+    variable breaks only its own key: a model's price can be read without the model's key.
     """
     errors: list[ConfigError] = []
     source, model = _settings_source(root, errors), settings_model()
@@ -323,7 +323,7 @@ def _snapshot(tool: Tool, source: Source) -> Snapshot:
 
 
 def unreachable(tool: JsonObject) -> JsonObject:
-    """Return a tool's definition with its addresses and credentials replaced by harmless stand-ins."""
+    """Return a tool's definition with its addresses and credentials replaced by harmless dummy values."""
     for key, kind in tool_kinds().items():
         if key in tool and (section := kind.offline(tool[key])) is not None:
             return tool | {key: section}
@@ -332,9 +332,9 @@ def unreachable(tool: JsonObject) -> JsonObject:
 
 
 def load_offline(root: Path) -> Workspace:
-    """Load a workspace for trying policy on, which needs no credential and contacts no server.
+    """Load a workspace for testing policy, without needing any credential or contacting any server.
 
-    The pinned tools of MCP servers are not read, so the result is the same on every machine. Raises `WorkspaceError`.
+    Stored definitions of MCP tools are not read, so the result is the same on every machine. Raises `WorkspaceError`.
     """
     errors: list[ConfigError] = []
     settings = load_settings(root).require("timezone", "roles", "opa")

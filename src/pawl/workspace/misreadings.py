@@ -77,7 +77,7 @@ def _listed_in_schemas(root: Node, *types: str) -> Iterator[Node]:
 
 
 def _walk(node: Node, path: KeyPath, uses: Counter[int]) -> Iterator[tuple[Node, KeyPath]]:
-    """Yield each value once, however many aliases name it, and count those in `uses`."""
+    """Yield each YAML value once, however many aliases refer to it, and count the references in `uses`."""
     uses[id(node)] += 1
     if uses[id(node)] > 1:
         return
@@ -164,7 +164,7 @@ def _may_be_text(path: KeyPath) -> bool:
 
 
 def _why_empty(key: ScalarNode, path: KeyPath, text: str) -> str | None:
-    """Explain a key that has no value, if it looks as though it was meant to have one or to be part of one."""
+    """Explain why a YAML key has no value, if the author seems to have meant it to have one, or to be part of one."""
     following = text[key.end_mark.index :].partition("\n")[0].lstrip()
     if not following.startswith(":"):
         return f"between braces, YAML ends a value at a comma, and reads the rest as a key. {_QUOTE_IT}."

@@ -71,19 +71,18 @@ class Workspace:
     """Where each tool is defined. With `agent_sources`, it lets another policy be checked against
     the workspace."""
     toolsets: dict[str, Tool] = field(default_factory=dict)
-    """The definitions that stand for several tools. Those are in `tools`, an MCP server's only once
-    they are pinned."""
+    """The definitions that each provide several tools. Those tools are in `tools`, an MCP server's once accepted."""
     held: dict[str, str] = field(default_factory=dict)
-    """The reason why each of a toolset's tools that is missing from `tools` may not be called at present."""
+    """The disabled tools of toolsets such as MCP servers, each with the reason. They are missing from `tools`."""
     unavailable: dict[str, str] = field(default_factory=dict)
     """The tools and toolsets left out because this process lacks a variable or a file, each with the reason."""
     files: Edition | None = field(default=None, repr=False)
-    """The edition that the workspace was loaded from, if a server may run it."""
+    """The snapshot of the files that the workspace was loaded from, if a server may run it."""
     settings_source: Source | None = field(default=None, repr=False)
 
     @property
     def edition(self) -> Edition | None:
-        """Return the files that the workspace was loaded from, or None if four-eyes is off."""
+        """Return the files that the workspace was loaded from, or None if changes need no second person's consent."""
         return self.files if self.files and self.files.role else None
 
     @cached_property
@@ -95,7 +94,7 @@ class Workspace:
     def unrestricted(self) -> tuple[str, ...]:
         """Return the kinds of masked data that tools get without `reveal`, and a requester sees without a role.
 
-        A single value of such a kind can still be restricted: see `Value.unrestricted`.
+        A single value of such a kind can still need `reveal` or a role: see `Value.unrestricted`.
         """
         masking = self.settings.masking
         by_default = masking.presidio.kinds if masking.presidio else ()
@@ -103,9 +102,9 @@ class Workspace:
         return tuple(kind for kind in NAME_AND_ADDRESS if kind not in restricted)
 
     def unrestricted_for_tools(self, run: RunCreated) -> tuple[str, ...]:
-        """Return the kinds of data that a run's tools get without `reveal`.
+        """Return the kinds of masked data whose real values a run's tools get without `reveal`.
 
-        A kind must have been unrestricted when the run began, and still be: a new restriction applies at once.
+        A kind must have qualified when the run began, and still qualify: a new restriction applies at once.
         """
         return tuple(kind for kind in self.unrestricted if run.unrestricted is None or kind in run.unrestricted)
 
@@ -117,7 +116,7 @@ class Workspace:
         return [self.agents[name] for name in names]
 
     def named(self, names: Iterable[str]) -> list[Tool]:
-        """Return the tools that have these names, in that order. A toolset's name stands for all of its tools."""
+        """Return the tools with these names, in order. A toolset's name, like an MCP server's, gives its tools."""
         found = (tool for name in names for tool in self.tools.values() if name in names_of(tool.name))
         return list({tool.name: tool for tool in found}.values())
 
@@ -176,7 +175,7 @@ class WorkspaceVersion(NamedTuple):
     edition: str
     """The digest of the agent, tool and policy files."""
     policy: str | None
-    """The version of the rules with their variables filled in. None until a server has loaded the edition."""
+    """The version of the rules with their variables filled in. None until a server has loaded these files."""
 
     @classmethod
     def of(cls, workspace: Workspace) -> "WorkspaceVersion":

@@ -172,7 +172,7 @@ def _check_kinds(
 
 
 def _check_helpers(tool: Tool, tools: DefinitionSet[Tool]) -> Iterator[ConfigError]:
-    """Check that a tool's fallback and lookup are reads, and that fallbacks do not form a cycle."""
+    """Check that a tool's `fallback` and `lookup` name read-only tools, and that fallbacks form no cycle."""
     source = tools.sources[tool.name]
     fallback = tools.valid.get(tool.fallback or "")
     lookup = tools.valid.get(tool.lookup.tool) if tool.lookup else None

@@ -31,7 +31,7 @@ Filter = Annotated[tuple[Name, ...], Field(min_length=1), OneOrMany]
 
 
 class Escalation(Definition):
-    """Asks a further role when an approval's time is up, in place of denying the call. Votes already cast stand."""
+    """Asks a further role when an approval expires, instead of denying the call. Votes already cast still count."""
 
     role: Name
     """The role that is asked as well."""
@@ -102,9 +102,9 @@ class Quorum(Definition):
 
 
 class Recheck(Definition):
-    """A read that approvers are shown, and that is made again just before the approved call starts.
+    """A read-only call whose result approvers see, and that is repeated just before the approved call starts.
 
-    It needs no whitelist entry, uses no cache or fallback, is hidden from the model, and counts for a minute.
+    It needs no whitelist entry, uses no cache or fallback, is hidden from the model, and is valid for a minute.
     """
 
     tool: Name
@@ -137,7 +137,7 @@ class Total(Definition):
 
     @cached_property
     def parties(self) -> list[Expression]:
-        """Return the compiled `per` expressions, whose values say which total a call adds to."""
+        """Return the compiled `per` expressions, whose values, such as a payee, select the sum that a call adds to."""
         return [_compile(_PARTIES.get(party.strip(), party)) for party in self.per]
 
     @cached_property
@@ -156,7 +156,7 @@ def _compile(source: str) -> Expression:
 
 
 class Rule(Definition):
-    """A policy rule. It matches a call that passes all of its filters, its condition and its total."""
+    """A policy rule. It matches a call that passes its filters and its condition, and exceeds its `total`, if any."""
 
     id: Name
     """The rule's name, which is unique across all files. Each decision records the ids that matched."""

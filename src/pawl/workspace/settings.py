@@ -56,7 +56,7 @@ class Embedded(Definition):
 
 
 class Price(Definition):
-    """What a model costs, in the workspace's `currency`. Baselines, evaluations and metrics use it."""
+    """What a model costs, in the workspace's `currency`. Behaviour monitoring, evaluations and metrics use it."""
 
     input: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     """The price of a million input tokens."""
@@ -110,7 +110,7 @@ class Model(Remote):
     fallback: Name | None = None
     """The model that takes over a run when this one fails."""
     ceiling: Class = "internal"
-    """The highest class of data that this model may be shown."""
+    """The highest data classification that this model may be shown."""
     price: Price | None = None
     cache_salt: bool = True
     """Whether to send a per-tenant secret that keeps tenants apart in vLLM's prefix cache. If the
@@ -155,14 +155,13 @@ class Role(Definition):
     tenants: Names | None = None
     """The tenants in which this definition applies. By default, all."""
     clearance: Class | None = None
-    """The highest class of run that its holders may read. By default `internal`, and `restricted`
-    for `auditor`."""
+    """The highest classification of run that holders may read. By default `internal`; for `auditor`, `restricted`."""
     reveals: Annotated[tuple[Kind, ...], OneOrMany] = ()
     """The kinds of masked value that its holders may see, or `all`."""
     acts_for: ActsFor | None = None
 
     def clearance_as(self, name: str) -> Classification:
-        """Return the highest class of data that the role may read. The default depends on the role's name."""
+        """Return the highest data classification that the role may read. The default depends on the role's name."""
         return self.clearance or ("restricted" if name == "auditor" else "internal")
 
 
@@ -192,7 +191,7 @@ class SettingsPart(Section):
         return self._broken
 
     def check(self, context: "CheckContext") -> Iterator[ConfigError]:
-        """Yield the errors in this part's sections that show only beside other sections and files."""
+        """Yield the errors in these sections that can be found only by comparing with other sections and files."""
         return iter(())
 
     def named_roles(self) -> tuple[str, ...]:
@@ -243,7 +242,7 @@ class Settings(SettingsPart):
         return self
 
     def require(self, *keys: str) -> Self:
-        """Raise `WorkspaceError` unless these sections are whole, for work that must not stop halfway."""
+        """Raise `WorkspaceError` if any of these sections is broken, for work that must not fail halfway."""
         for key in keys:
             if key in self.broken:
                 raise self.broken[key].error()
@@ -253,11 +252,11 @@ class Settings(SettingsPart):
 
     @property
     def lead_in_chars(self) -> float:
-        """Return how much streamed text is held back while it may still be a remark before a tool call."""
+        """Return how many characters to buffer before streaming, in case the text only introduces a tool call."""
         return 0
 
     def propagates_traces(self, tenant: str) -> bool:
-        """Tell whether this tenant's tools are told the `traceparent` of their call."""
+        """Tell whether this tenant's tool calls carry a `traceparent` for distributed tracing."""
         return False
 
     def cost(self, usage: Mapping[str, tuple[int, int]]) -> float | None:

@@ -45,7 +45,7 @@ class ToolKind(Definition):
     can_refuse: ClassVar[bool] = False
     """Whether `result.refused_when` applies."""
     reads_parameters: ClassVar[bool] = False
-    """Whether `load` finds the parameters somewhere else than in the file."""
+    """Whether `load` gets the tool's parameters from outside its file, such as from a function's signature."""
     tool_keys: ClassVar[tuple[str, ...]] = ()
     """The section's keys whose values are names of other tools."""
 
@@ -95,7 +95,7 @@ class ToolKind(Definition):
 
     @classmethod
     def offline(cls, section: Json) -> Json:
-        """Return a written section without addresses and credentials, or None if policy needs nothing of it."""
+        """Return the section without addresses and credentials, for testing policy. None if policy does not need it."""
         return None if cls.credential_keys else section
 
     # Toolsets: one file that stands for several tools.
@@ -104,11 +104,11 @@ class ToolKind(Definition):
     discovers_members: ClassVar[bool] = False
     """Whether a server lists the tools, so that their names are not known from the files."""
     has_similar_members: ClassVar[bool] = False
-    """Whether the tools' descriptions are alike on purpose, and so earn no warning."""
+    """Whether this kind's tools have similar descriptions on purpose, so that no warning is given."""
 
     @property
     def members(self) -> dict[str, JsonObject]:
-        """Return the keys of each tool that Pawl defines itself: description, parameters, effect and any other."""
+        """Return the definitions, by name, of the built-in tools that this kind provides, such as a browser's."""
         return {}
 
     # Credentials.
@@ -138,16 +138,18 @@ class ToolKind(Definition):
     # How calls are judged and sent.
 
     masked_values: ClassVar[Literal["revealed", "tagged", "kept"]] = "revealed"
-    """What becomes of the placeholders in a call. With `revealed`, the tool gets the values that
-    `reveal` allows. The others are for Pawl's own stores, which get every value tagged with its
-    kind. With `tagged` that is recorded as a disclosure. With `kept` it is not, because the store
-    keeps the values masked."""
+    """How placeholders in a call's arguments are restored.
+
+    With `revealed`, the tool gets the values that `reveal` allows. `tagged` and `kept` are for Pawl's own stores, which
+    get every value tagged with its kind. `tagged` is recorded as a disclosure. `kept` is not, because the store keeps
+    the values masked.
+    """
     data_kinds: ClassVar[tuple[str, ...]] = ()
     """The kinds of masked data that only this kind of tool produces."""
     supplied_arguments: ClassVar[tuple[str, ...]] = ()
     """The arguments that Pawl fills in from what the run has seen."""
     binds_values: ClassVar[bool] = False
-    """Whether the argument `sql` is a statement whose restored values are bound as parameters."""
+    """Whether the argument `sql` is a statement in which placeholders' real values are bound as parameters."""
     fails_per_user: ClassVar[bool] = False
     """Whether a call can fail because of what the model wrote, so that each user needs their own circuit breaker."""
     outlives_timeout: ClassVar[bool] = False
@@ -165,12 +167,12 @@ class ToolKind(Definition):
 
 
 class MemoryKind(ToolKind):
-    """A toolset with the members `recall`, `remember` and `forget`, of which the kernel calls two by itself."""
+    """A kind that provides the tools `recall`, `remember` and `forget`. Pawl can call the first two automatically."""
 
     max_query_chars: ClassVar[int] = 1000
 
     recall_first: bool = True
-    """Whether to recall what bears on the task before the model's first turn. Flows and teams never do."""
+    """Whether to fetch memories relevant to the task before the model's first turn. Flows and teams never do."""
     history: bool = True
     """Whether to remember each task and its outcome when its run ends. Children, killed runs, and
     runs that tried to forget or used only memory are left out."""

@@ -120,7 +120,7 @@ class Lookup(Definition):
     """A read that finds out whether a call with an unknown outcome took effect."""
 
     tool: Name
-    """The tool to call. It needs no whitelist entry, but must pass roles, policy and switches."""
+    """The tool to call. It needs no whitelist entry, but roles, policy and operators' pauses and kills apply."""
     arguments: dict[str, Annotated[str, cel_over(*LOOKUP_VARIABLES)]] = {}
     """The read's arguments, each as CEL over `args` and `idempotency_key`."""
     happened: Annotated[str, cel_over(*LOOKUP_VARIABLES, "result")]
@@ -188,13 +188,13 @@ class ToolOptions(Definition):
     accept_tokens: Strings = ()
     """The arguments of an effect in which a placeholder may be sent as it is."""
     classification: Class = "internal"
-    """The class of the tool's results."""
+    """The data classification of the tool's results."""
     cache: Cache | None = None
     rest: BreakerConfig = BreakerConfig()
 
 
 class _NamedTool(ToolOptions):
-    """The keys that come before the kinds' sections. The order of keys is part of a cached result's id."""
+    """The first keys of a tool's definition. Key order matters, as it affects the ids of cached results."""
 
     name: Name
     """The name by which agents, policy and the model refer to the tool."""
@@ -210,8 +210,7 @@ class Tool(_NamedTool):
     """A tool, of any kind. `tool_model()` extends this with a field for each kind's section, and parses files."""
 
     tools: dict[str, ToolOptions] = {}
-    """For a toolset (`mcp`, `browser` or `memory`): the keys that differ for one of its tools, by
-    that tool's own name."""
+    """For a toolset (`mcp`, `browser` or `memory`): keys to override for single tools, by each tool's own name."""
     member: SkipJsonSchema[str | None] = None
     """For a tool of a toolset, its own name within the toolset. No file sets it."""
     agent: SkipJsonSchema[str | None] = None
@@ -235,7 +234,7 @@ class Tool(_NamedTool):
         return config
 
     def with_config(self, config: ToolKind) -> Self:
-        """Return a copy with another section of the same kind."""
+        """Return a copy of the tool with its kind's section, such as `http`, replaced by `config`."""
         return self.model_copy(update={self.kind: config})
 
     @property

@@ -28,7 +28,7 @@ _TASK = {
 
 
 class MemberTool(NamedTuple):
-    """One tool of a toolset, with its snapshot."""
+    """One tool of a toolset such as an MCP server, with the definition that the journal stores for it."""
 
     tool: Tool
     snapshot: Snapshot
@@ -71,7 +71,7 @@ def with_members(
 ) -> Workspace:
     """Return the workspace with an MCP server's tools replaced by the `described` ones.
 
-    `held` gives the reason why each of some tools may not be called. A tool that does not fit its file is held too.
+    `held` maps disabled tools to the reason. A tool that conflicts with the server's file is disabled too.
     """
     prefix, source = member_name(toolset, ""), workspace.tool_sources[toolset]
     tools = {name: tool for name, tool in workspace.tools.items() if not name.startswith(prefix)}
@@ -91,12 +91,12 @@ def with_members(
 
 
 def servers_of(workspace: Workspace) -> dict[str, Tool]:
-    """Return the toolsets whose tools a server lists, by name."""
+    """Return the definitions of the workspace's MCP servers, by name."""
     return {name: toolset for name, toolset in workspace.toolsets.items() if toolset.config.discovers_members}
 
 
 def offline_member(toolset: Tool, name: str) -> Tool:
-    """Return a stand-in for an MCP server's tool, built from its file alone. It is only for trying policy on."""
+    """Return a stub of an MCP server's tool, built from the server's YAML file alone, for testing policy."""
     own = next((keys for tool, keys in toolset.tools.items() if qualified(toolset.name, tool) == name), ToolOptions())
     keys: JsonObject = {key: getattr(toolset, key) for key in tool_model().model_fields}
     keys |= {key: getattr(own, key) for key in own.model_fields_set}
@@ -105,7 +105,7 @@ def offline_member(toolset: Tool, name: str) -> Tool:
 
 
 class OfflineTools(dict[str, Tool]):
-    """A workspace's tools by name, in which any name of the form SERVER__TOOL gives a stand-in for an MCP tool."""
+    """A workspace's tools by name, in which any name of the form SERVER__TOOL gives a stub of an MCP tool."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace.tools)

@@ -78,7 +78,7 @@ def _read(root: Path, name: str) -> str:
 
 
 def with_defaults(text: str) -> str:
-    """Replace each variable by its default, or else by a mark. A default is written in the file, even if unused."""
+    """Replace each variable by its default, or else by a marker. Defaults count as written in the file, even unused."""
     return VARIABLE.sub(lambda variable: variable["default"] or _FILLED_IN, text)
 
 

@@ -46,7 +46,7 @@ _SESSION = "; ".join(
 
 
 class ServedByCommand(Unavailable):
-    """The error for joining a cluster while a command such as `pawl run` holds the lease."""
+    """The error for joining a cluster while a command such as `pawl run` has the exclusive right to advance runs."""
 
     code = "server_running"
 
@@ -87,7 +87,7 @@ class Presence(BaseAsyncConnector):
         await self.execute_query_all_async(query, **arguments)
 
     async def work_as(self, worker_id: int) -> None:
-        """Take a worker's lock. It ends with the process, so the others see its death at once."""
+        """Take the lock that shows this worker is alive. It ends with the process, so others see a death at once."""
         self.worker_id = worker_id
         await self.execute_query_async(f"SELECT pg_advisory_lock_shared({WORKER_LOCKS}, {worker_id})")
 
@@ -144,7 +144,7 @@ class Presence(BaseAsyncConnector):
 
 @asynccontextmanager
 async def join_cluster(database: Postgres) -> AsyncIterator[Presence]:
-    """Share the lease with the other servers and workers, waiting if a command holds it alone."""
+    """Take the lock that all of a cluster's processes share, waiting while a command holds it exclusively."""
     await asyncio.to_thread(require_durability, database)
     presence, has_warned = Presence(database), False
     try:

@@ -1,8 +1,8 @@
 """A run's job in Procrastinate's queue, made and ended inside Pawl's own transactions. Each tenant has a queue.
 
-A run that is due has exactly one job, waiting or taken. Whoever changes that holds the run's lock, so a commit that
-lands as a driver returns either finds the job still there, and is seen when it is handed back, or makes the next.
-A job's id is never used again: a worker that comes back to a job that has gone can claim and finish nothing.
+A run that is due has exactly one job, waiting or taken, and changing that takes the run's lock. So a commit that races
+with the end of a job either is seen when the job ends, or finds no job and queues the next. A job's id is never used
+again: a worker that comes back to a job that has gone can claim and finish nothing.
 """
 
 import json
@@ -23,7 +23,7 @@ from pawl.storage.database import Transaction
 ADVANCE = "advance"
 
 NEAR = timedelta(seconds=2)
-"""How close a timer must be to become a job, since each fetch skips over those not yet due."""
+"""How soon a run must be due for its job to be queued, since each fetch has to skip the jobs not yet due."""
 
 _jobs = sa.table("procrastinate_jobs", sa.column("lock")).c
 
@@ -42,7 +42,7 @@ _FINISH = sa.text("SELECT procrastinate_finish_job_v1(id, 'succeeded', true) FRO
 
 
 def schedule_run(tx: RunTransaction) -> None:
-    """Queue a job for a run that someone other than its driver has changed, if it needs one."""
+    """Queue a job for a run, if it needs one, after a change made outside the task that advances it."""
     run = tx.run
     if tx.appended or run.seq == 1:
         _schedule(tx.transaction, run.id, run.tenant, run.wake_at, tx.now, sooner=run.seq > 1)
@@ -56,9 +56,9 @@ def job_exists(job_id: int, tx: RunTransaction) -> bool:
 def finish_and_reschedule(
     transaction: Transaction, job_id: int, run_id: str, now: datetime, *, delay: float = 0, fence: bool = False
 ) -> None:
-    """End a run's job, and queue the next if needed. `fence` stops a driver that may be alive.
+    """End a run's job, and queue the next if needed. With `fence`, the old worker can commit nothing more.
 
-    The run may need one even if this job has gone: its driver may have recorded an outcome that settles a doubt.
+    The run may need a job even if this one has gone: the old worker may have recorded a call's missing outcome.
     """
     transaction.lock(locks.RUN_TREE, root_of(run_id))
     if finish(transaction, job_id) and fence:
@@ -81,7 +81,7 @@ def schedule_runs(run_ids: Sequence[str], now: datetime, transaction: Transactio
 def defer(
     transaction: Transaction, task: str, queue: str, lock: str, delay: timedelta | None = None, **arguments: str
 ) -> None:
-    """Queue a job, unless one has this lock. The caller must exclude others from doing the same."""
+    """Queue a job, unless a job with this lock name exists. The caller must prevent concurrent calls for that name."""
     values = {"task": task, "queue": queue, "lock": lock, "delay": delay, "arguments": json.dumps(arguments)}
     transaction.connection.execute(_DEFER, values)
 

@@ -1,7 +1,7 @@
 """Passing partial answers and circuit breakers' changes between the processes of a cluster.
 
-Nothing depends on its arriving. It goes by PostgreSQL's notifications, sealed with the vault's key, since a draft can
-hold values that are not masked. A draft is sent only while another process asks for it.
+Delivery is best effort, by PostgreSQL's notifications. Messages are encrypted with the vault's key, since a partial
+answer can hold unmasked values. A partial answer is sent only while another process asks for it.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ _TICK_SECONDS = 0.05
 _ASKING_SECONDS = 1.0
 _FORGOTTEN_SECONDS = 3.0
 _PIECE = 600
-"""The characters in one notification, which holds 8,000 bytes."""
+"""The most characters sent in one notification. PostgreSQL limits a notification to 8,000 bytes."""
 _PLACE = "relay"
 _NOTIFY = f"SELECT pg_notify('{RELAY_CHANNEL}', payload) FROM unnest(%(payloads)s::text[]) payload"
 
@@ -60,7 +60,7 @@ class Relay:
         self._asked_at: dict[str, float] = {}
         self._copies: dict[str, _RemoteDraft] = {}
         self._watched: dict[str, _RequestedDraft] = {}
-        """The drafts that other processes have asked for, by run."""
+        """The partial answers that other processes have asked for, by run."""
 
     async def serve(self) -> None:
         """Send and receive until cancelled."""
@@ -80,7 +80,7 @@ class Relay:
             recorder.drafts.elsewhere = recorder.breakers.on_change = None
 
     def _remote_draft(self, run_id: str) -> ReadableDraft | None:
-        """Return another process's draft of a run's answer, and keep asking for it. This is thread-safe."""
+        """Return the partial answer that another process has for a run, and keep requesting updates. Thread-safe."""
         is_new, now = run_id not in self._read_at, time.monotonic()
         self._read_at[run_id] = now
         if is_new:

@@ -51,9 +51,9 @@ _STANDING = "SELECT 1 FROM procrastinate_jobs WHERE id = %(id)s"
 
 
 class Worker(DriverPool):
-    """Takes jobs from the cluster's queue, and starts a driver for each one's run.
+    """Takes jobs from the cluster's queue, and advances each job's run.
 
-    The cluster's background work is a job too, which never ends. So one worker does it, and it moves as a run does.
+    The cluster's background work is an endless job too. So one worker does it, and another takes over if it dies.
     """
 
     def __init__(
@@ -65,13 +65,13 @@ class Worker(DriverPool):
         background_jobs: BackgroundJobs,
         is_behind: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Prepare a worker. While `is_behind`, it lacks the current workspace and takes no runs."""
+        """Prepare a worker. It takes no runs while `is_behind` says that its workspace is out of date."""
         super().__init__(journal, capacity)
         self._is_behind = is_behind
         self._new_driver, self._presence, self._background_jobs = new_driver, presence, background_jobs
         self._taken: set[int] = set()
         self._may_have_lost_one = False
-        """Whether a fetch failed, and may have taken a job all the same."""
+        """Whether fetching a job failed, and may still have assigned the job to this worker."""
         self._fetch_now, self._has_work, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._app = procrastinate.App(connector=presence)
         self._manager = self._app.job_manager = _Manager(presence, self)
@@ -133,7 +133,7 @@ class Worker(DriverPool):
         return None
 
     async def _watch(self) -> None:
-        """Poll for other processes' commits and switches, while this worker has runs."""
+        """Poll for other processes' commits and for operators' pauses and kills, while this worker has runs."""
         while True:
             if not self._drivers:
                 self._has_work.clear()
@@ -184,7 +184,7 @@ class Worker(DriverPool):
             await self._end(job_id, lambda transaction: finish_cluster_jobs(transaction, job_id, delay))
 
     async def _end(self, job_id: int, work: Callable[[Transaction], None]) -> None:
-        """Commit a job's end. If that fails for good, the job is rescued like a dead worker's."""
+        """Commit the end of a job. If that keeps failing, the job is requeued later like a dead worker's."""
         while True:
             try:
                 await self._journal.database.write_async(work)
@@ -242,13 +242,13 @@ STALLED_SECONDS = 15.0
 
 _ROUND_SECONDS = 1.0
 _THOROUGH_SECONDS = 20.0
-"""How often all due runs are checked for a job, which a restore, move or upgrade omits."""
+"""How often to check that every due run has a job. Restores, database moves and upgrades do not queue them."""
 _BATCH = 25
 
 _ROUNDS_DISCONNECTED = 2
-"""The rounds for which a worker may be disconnected. A cut connection is back by the second."""
+"""How many consecutive checks may find a worker disconnected. A dropped connection is back by the second."""
 _ROUNDS_SILENT = 4
-"""The rounds for which a worker may be silent. After a database stall, heartbeats resume by then."""
+"""How many consecutive checks may find no heartbeat from a worker. After a database stall, it resumes by then."""
 _RECONNECTING_SECONDS = 5.0
 
 # A worker that has had no heartbeat since the database started may just be about to connect again.
@@ -296,7 +296,7 @@ class QueueMaintenance:
             )
 
     async def _rescue_stalled_jobs(self) -> None:
-        """Requeue dead workers' jobs. Doing so to a live one is safe, but leaves its calls in doubt."""
+        """Requeue dead workers' jobs. Misjudging a live worker is safe, but leaves its calls' outcomes unknown."""
         presence, manager = self._presence, self._manager
         suspects = await presence.execute_query_all_async(_SUSPECTS)
         if presence.regained_at and asyncio.get_running_loop().time() < presence.regained_at + _RECONNECTING_SECONDS:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pawl.domain.errors import PawlError
 
 _APPLIED = "SELECT obj_description('procrastinate_jobs'::regclass)"
-"""The name of the last of its migrations. It keeps no record of its own, and a restore leaves a comment alone."""
+"""The name of the last Procrastinate migration applied, kept in a comment because a restore leaves comments alone."""
 
 
 def upgrade_queue(connection: sa.Connection) -> None:

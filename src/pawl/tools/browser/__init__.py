@@ -1,1 +1,1 @@
-"""Tools with `browser`: Chromium, seen as a numbered outline and held to the listed hosts."""
+"""Tools with `browser`: Chromium, limited to listed hosts. The model sees pages as text with numbered elements."""

@@ -203,7 +203,7 @@ class BrowserAttempt:
         return ""
 
     async def _act(self, page: BrowserPage) -> str:
-        """Click, type or select, unless the page has changed. Return the id of the document acted in."""
+        """Click, type or select, unless the page has changed. Return the id of the document that was acted on."""
         world, outline = await page.survey()
         if page.fingerprint(outline) != self._arguments.get("view"):
             raise CannotSend(_CHANGED)

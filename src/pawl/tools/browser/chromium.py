@@ -29,7 +29,7 @@ _SECONDS_TO_ANSWER = 20
 _ONE_REQUEST_A_CONNECTION = {"Connection": "close"}
 """Headers that prevent connection reuse. If a reused one breaks, Chromium resends even a POST."""
 _NO_CONNECTING_AHEAD = {"net": {"network_prediction_options": 2}}
-"""Preferences that turn off preconnecting, which causes the same resending and has no switch."""
+"""Chromium preferences that turn off preconnecting, which can also resend a POST and has no command-line flag."""
 _DISABLED = (
     # These would look for devices on the network, or ask Google.
     *("MediaRouter", "AutofillServerCommunication", "OptimizationHints", "NetworkTimeServiceQuerying"),

@@ -1,4 +1,4 @@
-"""The section `browser` of a tool, and the five tools that it stands for."""
+"""The `browser` section of a tool's file, and the five tools that it defines."""
 
 from typing import Annotated, Self
 
@@ -17,8 +17,7 @@ ELEMENT_ARGUMENTS = {
     "target": "Where the link or the element's form leads, if anywhere.",
     "view": "A fingerprint of the page as it was shown.",
 }
-"""The arguments that Pawl adds to a click or other action, so that policy and approvers see more
-than a number."""
+"""The arguments that Pawl adds to describe an action's element, so policy and approvers see more than its number."""
 
 _ELEMENT = {"type": "integer", "minimum": 1, "description": "Its number in the latest outline."}
 _ONE_AT_A_TIME = "Returns the page afterwards. Wait for that before the next action."

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from playwright.async_api import CDPSession
 
 PART_CHARS = 5000
-"""The size of one part of an outline. With the rest of a result, it fits what a model sees by default."""
+"""The most characters of a page's outline in one result. The result then fits a tool's default size limit."""
 
 Item: TypeAlias = str | JsonObject
 """One entry of an outline: a run of text, or an element. No text on a page can pass for an element."""

@@ -30,11 +30,11 @@ _MAX_HOSTS = 200
 
 _QUIET_SECONDS = 0.15
 _PATIENCE_SECONDS = 3.0
-"""How long to wait for requests that only fill a page in, since a page may poll for ever."""
+"""How long to wait for a page's background requests, since a page may poll for ever."""
 _POLL_SECONDS = 0.02
 _NEVER_SENT = ("net::ERR_SOCKS_", "net::ERR_PROXY_", "net::ERR_CERT_", "net::ERR_UNSAFE_PORT", "csp")
 _HARMLESS = ("net::ERR_ABORTED", "net::ERR_UNSAFE_REDIRECT", "net::ERR_TOO_MANY_REDIRECTS")
-"""Errors that leave no doubt. A download, an empty answer and an abandoned request end in the first."""
+"""Chromium errors that leave no outcome unknown. Downloads, empty answers and abandoned requests give the first."""
 
 _MAX_SURVEYS = 3
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
@@ -45,7 +45,7 @@ _KEEPS_CHANGING = (
 
 
 class Notices:
-    """The latest events on a page that its outline does not show, kept for the next result."""
+    """Recent events on a page that its text does not show, collected for the next tool result."""
 
     def __init__(self) -> None:
         self._texts: list[str] = []
@@ -63,7 +63,7 @@ class Notices:
         self._refusals = [*dict.fromkeys([*self._refusals, (host, str(refusal))])][-_MAX_HOSTS:]
 
     def take_refusals(self) -> list[str]:
-        """Return and clear the denials of the page's own requests. Chromium's background ones are left out."""
+        """Return and clear the page's requests that were blocked. Chromium's background requests are left out."""
         refusals, self._refusals = self._refusals, []
         return [text for host, text in refusals if host in self._asked]
 
@@ -74,9 +74,9 @@ class Notices:
 
 
 class Traffic:
-    """Tracks a page's requests since `begin`, to tell when it is idle and whether the site took an action.
+    """Tracks a page's requests since `begin`, to tell when it is idle and whether the site received an action.
 
-    A request is decisive if it loads the page itself or if an action submits it.
+    Only a request that loads the page itself, or that an action submits, decides the call's outcome.
     """
 
     def __init__(self, page: "Page", egress: EgressPolicy) -> None:
@@ -119,7 +119,7 @@ class Traffic:
         return request.is_navigation_request() and request.frame is self._page.main_frame
 
     def _is_listed(self, request: "Request") -> bool:
-        """Tell whether a request's host is allowed. If not, it never left, however its failure is reported."""
+        """Tell whether a request's host is allowed. If not, it was never sent, whatever error Chromium reports."""
         try:
             self._egress.check_url(httpx2.URL(request.url))
         except (EgressDenied, httpx2.InvalidURL):
@@ -293,7 +293,7 @@ class BrowserPage:
             await window.close()
 
     async def _dismiss(self, dialog: "Dialog") -> None:
-        """Dismiss a dialog, as nobody approved a yes. One about leaving is accepted, as leaving was approved."""
+        """Dismiss a JavaScript dialog, as nobody approved a yes. Accept "leave this page?", as leaving was approved."""
         leaving = dialog.type == "beforeunload"
         if not leaving:
             self.notices.add(f"A dialog ({dialog.type}) was dismissed. It said: {dialog.message}")

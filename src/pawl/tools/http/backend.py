@@ -173,7 +173,7 @@ async def _read(response: httpx2.Response) -> bytes | None:
 
 
 async def probe_services(connections: Connections, tools: Sequence[Tool]) -> list[ToolProbe]:
-    """Probe the tools that need more than a plain connection. Of several reached alike, the first stands for all."""
+    """Test the connections of HTTP tools that need more than a plain one. Tools that connect alike are tested once."""
     alike: dict[object, list[Tool]] = {}
     for tool in tools:
         if _is_worth_probing(http := tool.config_as(Http), connections.network_backend.network):

@@ -68,10 +68,12 @@ class Http(Authenticated):
     408. Of those listed, 408, 425, 429, 500, 502, 503 and 504 are retried. Leave out 401 if the API
     can send it after acting."""
     response_headers: Strings | None = None
-    """The response headers that the model is shown. Rules and checks see only the body. By default:
-    Location, Operation-Location, Link, X-Total-Count, X-Next-Page, Content-Range, Retry-After,
-    Warning, ETag and an effect's ids, such as X-Job-Id. A default header is left out if it alone
-    would taint the run, or if the tool has `result.mask` and there is a body."""
+    """The response headers that the model is shown.
+
+    Rules and checks see only the body. By default: Location, Operation-Location, Link, X-Total-Count, X-Next-Page,
+    Content-Range, Retry-After, Warning, ETag and an effect's ids, such as X-Job-Id. A default header is left out if it
+    would be the only untrusted content to taint the run, or if the tool has `result.mask` and there is a body.
+    """
 
     @property
     def hidden_in_errors(self) -> set[str]:

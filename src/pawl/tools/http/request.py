@@ -177,10 +177,10 @@ def redirected(http: Http, request: httpx2.Request, response: httpx2.Response) -
 
 
 def fields_of(http: Http, values: JsonObject, declared: Collection[str], *, is_form: bool) -> list[Field]:
-    """Flatten `values`, each in its style, and leave out nulls. Raises `CannotSend`.
+    """Flatten `values` into query or form fields, leaving out nulls. Raises `CannotSend`.
 
-    A name that is not among the `declared` ones was chosen by the model. It may not stand in for another, or the
-    service would read a value that policy has not seen.
+    A name that is not among the `declared` ones was chosen by the model. It must not be readable as another argument's
+    name, or the service would get a value that policy has not seen.
     """
     fields: list[Field] = []
     for name, value in values.items():
@@ -223,7 +223,7 @@ def _repeated(name: str, value: Json) -> list[Field]:
 
 
 def _bracketed(name: str, value: Json, *, keeps_empty_lists: bool) -> Iterator[Field]:
-    """Write `items[0][price]=7`. An empty value empties a list, so an empty list is sent as one."""
+    """Flatten a value into fields such as `items[0][price]=7`. An empty list can be sent as an empty value."""
     if isinstance(value, dict):
         for key, item in value.items():
             _check_key(name, key)

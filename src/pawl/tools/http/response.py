@@ -55,7 +55,7 @@ _GATEWAY_GAVE_UP = {502, 504}
 
 
 def accepted(tool: Tool, http: Http, response: httpx2.Response, body: bytes) -> Outcome:
-    """Make the outcome of a 2xx. The result is its body, and the metadata its status and headers."""
+    """Make the outcome of a 2xx response. The result is its body, and the metadata its status and headers."""
     text = text_of(response, body) if len(body) <= MAX_BYTES else None
     if text is None and declares_text(response) and not _is_download(response, body):
         reason = f"it is not valid {charset_of(response, body)}. The service must declare the charset that it uses"
@@ -76,7 +76,7 @@ def accepted(tool: Tool, http: Http, response: httpx2.Response, body: bytes) -> 
 def accepted_without_body(
     tool: Tool, http: Http, response: httpx2.Response, reason: str, *, retryable: bool = False
 ) -> Outcome:
-    """Make the outcome of a 2xx whose body is lost. An effect still reports its status and headers."""
+    """Make the outcome of a 2xx response whose body is lost. A write still reports its status and headers."""
     outcome = unusable(tool, reason, retryable=retryable)
     if outcome.status != "ok":
         return outcome
@@ -183,7 +183,7 @@ def file_name(response: httpx2.Response) -> str:
 
 
 def shown_headers(tool: Tool, http: Http, response: httpx2.Response) -> dict[str, str]:
-    """Return the response headers that the model is told, without the tool's credentials or those in a signed URL."""
+    """Return the response headers to show the model, without the tool's credentials or those in a signed URL."""
     headers = {name: value for name, value in response.headers.items() if _is_shown(tool, http, name)}
     if not headers:
         return {}

@@ -1,4 +1,4 @@
-"""Keeps MCP servers connected, and sends a call only if the tool's definition matches the pinned one."""
+"""Keeps MCP servers connected, and sends a call only if the tool's definition is still the accepted one."""
 
 import asyncio
 import importlib
@@ -140,7 +140,7 @@ class McpBackend(Backend):
         return McpAttempt(self._server(tool), tool, arguments, context)
 
     async def survey(self, toolset: Tool) -> str | None:
-        """Fetch a server's list of tools for the observer. Return the reason if that fails."""
+        """Fetch an MCP server's list of tools and pass it to the listing callback. Return the error text on failure."""
         server = self._server(toolset)
         try:
             await server.ask()

@@ -60,9 +60,9 @@ class Mcp(Authenticated):
     startup: Duration = 30.0
     """How long the server may take to start and list its tools."""
     refusals: Strings = ()
-    """The tools, or `*` for all, that have changed nothing whenever they answer with an error."""
+    """The server's tools, or `*` for all, for which an error answer guarantees that nothing was changed."""
     pin: SkipJsonSchema[str | None] = None
-    """The version of the pinned definition, for one of the server's tools. No file sets it."""
+    """For one tool of the server, the version of its accepted (pinned) definition. No file sets it."""
 
     @property
     def http(self) -> Http | None:
@@ -99,5 +99,5 @@ class Mcp(Authenticated):
 
 
 def pin_of(tool: Tool) -> str | None:
-    """Return the version of the pinned definition of an MCP server's tool, or None for any other tool."""
+    """Return the version of an MCP tool's accepted definition, or None for any other kind of tool."""
     return tool.config.pin if isinstance(tool.config, Mcp) else None

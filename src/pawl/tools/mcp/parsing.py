@@ -20,7 +20,7 @@ from pawl.workspace.tools import Tool
 MAX_DEFINITION_BYTES = 64 * 1024
 
 _PINNED = ("title", "description", "inputSchema", "outputSchema", "annotations")
-"""The fields of a tool that are pinned. Annotations grant nothing, but a change to them needs review."""
+"""The fields of an MCP tool whose change needs an admin's acceptance. Annotations count, though they grant nothing."""
 _MAX_DEFINITION_DEPTH = 48
 _MAX_NAME_CHARS = 128
 _SHORTEST_HIDDEN = 8

@@ -1,4 +1,4 @@
-"""Adds MCP servers' pinned tool definitions to a workspace, and checks references to them. No server is asked."""
+"""Adds the accepted (pinned) definitions of MCP tools to a workspace, and checks references to them, offline."""
 
 import re
 from collections import Counter
@@ -37,7 +37,7 @@ _NOTES = {"title", "description", "default"}
 
 
 def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Workspace:
-    """Return the workspace with its MCP servers' pinned tools. The others are held back, with a reason."""
+    """Return the workspace with the MCP tools whose definitions are accepted. Others are disabled, with a reason."""
     for server in (server for server in servers_of(workspace) if server in pins):
         described, held = {}, {}
         named = Counter(pin.name for pin in pins[server] if pin.state == "pinned")
@@ -60,7 +60,7 @@ def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Worksp
 
 
 def _without_circles(workspace: Workspace) -> Workspace:
-    """Hold back MCP tools whose fallbacks form a cycle, which the loader cannot see before pinning."""
+    """Disable MCP tools whose fallbacks form a cycle. The loader cannot check this, as it does not know the tools."""
     held = {}
     for tool in (tool for tool in workspace.tools.values() if isinstance(tool.config, Mcp) and tool.fallback):
         chain = [tool.name]

@@ -140,7 +140,7 @@ async def _take_answer(message: Any, send: Callable[[Any], Awaitable[JsonObject]
 
 
 def _sound_part(page: JsonObject, protocol: str) -> JsonObject:
-    """Keep the valid tools of a page, from which the SDK learns which arguments to repeat as headers."""
+    """Keep the valid tools in one page of a listing. The SDK reads them to learn which arguments go in headers too."""
 
     def is_sound(tool: Json) -> bool:
         try:

@@ -115,7 +115,7 @@ class _TrackingTransport(httpx2.AsyncBaseTransport):
 
 
 def _claims(request: httpx2.Request, exchange: McpExchange) -> JsonObject:
-    """Return the caller's JWT claims if the request is their own tool call. All users share the session."""
+    """Return a user's JWT claims only if the request is that user's tool call, as all users share the MCP session."""
     message = json.loads(request.content or "{}")
     caller, is_call = exchange.caller, message.get("method") == "tools/call"
     return caller.claims() if caller and is_call and message["params"]["_meta"].get(KEY_FIELD) == caller.key else {}

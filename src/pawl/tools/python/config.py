@@ -39,7 +39,7 @@ class Python(ToolKind):
         return self._function
 
     def with_function(self, function: ToolFunction) -> Self:
-        """Return a copy that holds this code, so that a reload cannot change what an admitted call runs."""
+        """Return a copy bound to this function, so that a reload cannot change what an allowed call runs."""
         bound = self.model_copy()
         bound._function = function
         return bound

@@ -34,16 +34,16 @@ _STREAMED = {"stream_results": True, "max_row_buffer": 50}
 
 @runtime_checkable
 class ColumnScanner(Protocol):
-    """Finds personal data in a table's columns. A label is the name under which it judges a value."""
+    """Finds personal data in a table's columns. A label is the field name that the detector is given for a column."""
 
     def labels(self, table: str, columns: Sequence[str]) -> Sequence[str]:
-        """Return a label for each column."""
+        """Return, for each column, the field name to give the personal data detector."""
 
     def is_telling(self, name: str) -> bool:
         """Tell whether a column's name suggests what kind of values it holds."""
 
     def kind_named(self, label: str) -> str | None:
-        """Return the kind of a column, if its label leaves no doubt."""
+        """Return the kind of personal data in a column, if its name alone makes that certain."""
 
     def is_name_of_thing(self, label: str) -> bool:
         """Tell whether a column holds the names of products, companies or the like."""
@@ -57,7 +57,7 @@ class ColumnScanner(Protocol):
         """Mark a value to be masked, whatever it holds. `declared` says that the kind comes from `result.mask`."""
 
     def scan_as_any(self, value: Json, labels: Sequence[str], fields: Mapping[str, str]) -> Json:
-        """Mark what is found in a value under any of the labels, and whatever lies at the paths in `fields`."""
+        """Mark for masking what is detected in a value under any of these field names, and all at paths in `fields`."""
 
 
 class QueryBackend(DatabaseBackend):
@@ -83,7 +83,7 @@ class QueryAttempt(DatabaseAttempt):
         self._until = time.monotonic() + execution_seconds(tool)
         self._sources: dict[str, str] = {}
         self._has_values = False
-        """Whether the statement holds restored values."""
+        """Whether the statement contains real values that were substituted for placeholders."""
         self._is_reading = False
 
     def _transact(self, database: ToolDatabase) -> Outcome:

@@ -30,7 +30,7 @@ _TOO_WIDE_MARK = "pawl: too wide "
 
 
 class Guard(ABC):
-    """Has one kind of database enforce a query tool's limits."""
+    """Makes the database itself enforce a query tool's limits. There is a subclass for each kind of database."""
 
     @abstractmethod
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
@@ -48,7 +48,7 @@ class Guard(ABC):
 
     @abstractmethod
     def without_values(self, error: DBAPIError) -> str:
-        """Say what kind of error it is, leaving out the values that its message may quote."""
+        """Describe the kind of a database error, leaving out the values that its message may quote."""
 
     @abstractmethod
     def limit_met(self, error: DBAPIError) -> str | None:

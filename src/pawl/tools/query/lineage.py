@@ -34,12 +34,12 @@ class Alteration(IntEnum):
 
     NONE = 0
     JOINED = 1
-    """The value is intact, but may be part of a longer text. Or it was only trimmed or measured."""
+    """The value is intact but perhaps part of a longer text, or was only trimmed or measured."""
     ALTERED = 2
 
 
 class TableColumn(NamedTuple):
-    """A column of a listed table."""
+    """A column of a table that the query tool may read."""
 
     table: str
     column: str
@@ -84,9 +84,9 @@ class _Unknown(Exception):
 
 
 def trace(confined: Confined, query: Query, tables: Mapping[str, Sequence[str]], names: Sequence[str]) -> list[Origins]:
-    """Return the origins of each of a result's columns, whose `names` the database gave.
+    """Return the table columns that each result column's values come from. `names` are the result's column names.
 
-    `tables` holds the columns of the tables that the statement uses. What only chooses or orders rows is no origin.
+    `tables` holds the columns of the tables in use. A column that only filters or orders rows is not counted.
     """
     tracer = _Tracer(confined, query, tables)
     try:
@@ -154,7 +154,7 @@ class _Tracer:
         raise _Unknown
 
     def overlooked(self, tokens: Sequence[Token]) -> Origins:
-        """Return the origins of words and literals that the tree has lost, as when it took a column for a keyword."""
+        """Return the data sources of tokens missing from the syntax tree, such as a column parsed as a keyword."""
         nodes = self._tree.find_all(exp.Identifier, exp.Literal, exp.RawString)
         known = {node.meta.get("start") for node in nodes}
         found = [ColumnOrigin(kind) for start, kinds in self._revealed.items() if start not in known for kind in kinds]
@@ -179,7 +179,7 @@ class _Tracer:
             self._ctes[id(cte)] = self._renamed(self.columns_of(cte.this, scope), cte)
 
     def _joined(self, first: _From, owner: exp.Expr, scope: _Scope, beside: _Scope) -> _From:
-        """Add to a table those that `owner` joins to it. `beside` is what LATERAL sees besides the scope."""
+        """Return the tables and columns visible after `owner`'s joins. `beside` is what LATERAL can also see."""
         tables, star = first
         settled: list[_Column] = []
         for join in owner.args.get("joins") or ():
@@ -253,7 +253,7 @@ class _Tracer:
         return [_Column(self._name(named) if named else None, self._origins(node, scope))]
 
     def _origins(self, node: exp.Expr, scope: _Scope, *, is_summed: bool = False) -> Origins:
-        """Return an expression's origins. Within a sum, a condition only chooses rows and is no origin."""
+        """Return the columns that an expression's value comes from. Conditions inside a sum do not count."""
         self._step()
 
         def of(parts: Iterable[exp.Expr], change: Alteration = Alteration.NONE, is_summed: bool = is_summed) -> Origins:
@@ -298,7 +298,7 @@ class _Tracer:
         return of(parts, Alteration.JOINED if is_whole else Alteration.ALTERED)
 
     def _resolve(self, column: exp.Column, scope: _Scope) -> Origins:
-        """Return the origins of a column reference, including unnamed columns on the way that it may mean."""
+        """Return the source columns of a column reference, including those of unnamed columns that it may mean."""
         qualifier = column.args.get("table")
         table = self._table_named(qualifier, scope) if qualifier else None
         if column.is_star:
@@ -336,7 +336,7 @@ class _Tracer:
 
 
 def _is_a_result_of(node: exp.Expr, part: exp.Expr) -> bool:
-    """Tell whether `node` may return this argument, which is otherwise a condition or an offset."""
+    """Tell whether the expression `node` can evaluate to its argument `part`, unlike a condition or an offset."""
     if isinstance(node, exp.Case | exp.If):
         return part.arg_key != "this"
     return part.arg_key in ("this", "expressions", "default")

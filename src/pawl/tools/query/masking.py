@@ -15,7 +15,7 @@ from pawl.tools.query.lineage import Alteration, ColumnOrigin, Origins, TableCol
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _LEAST_SHARE = 0.2
-"""The share of values that makes a column personal. Fewer may be chance, like ids that look like phones."""
+"""The share of detected values from which a column counts as personal. Fewer may be ids that look like phones."""
 
 
 class _Content(NamedTuple):
@@ -83,7 +83,7 @@ class ResultMasker:
         return mark
 
     def _whole(self, value: Json, kinds: set[str]) -> Json:
-        """Mark a whole value for masking. Mixed kinds get a kind of their own, so access to one shows no other."""
+        """Mark a whole value for masking. Mixed kinds get a separate kind, so access to one kind reveals no other."""
         value = to_json(value) if isinstance(value, dict) else value
         # A row may hold kinds that the sample lacked, and names and addresses reach tools and the requester.
         if kinds.issubset(NAME_AND_ADDRESS):
@@ -92,7 +92,7 @@ class ResultMasker:
         return self._scanner.scan_whole(value, kind, declared=not kinds.isdisjoint(self._mask.values()))
 
     def _kinds_hidden_in(self, origin: ColumnOrigin) -> Collection[str]:
-        """Return the kinds of personal data from an origin that scanning the result could not detect."""
+        """Return the kinds of personal data in a source column that scanning the result could not detect."""
         source, change, is_tested = origin
         if isinstance(source, str):
             return [] if is_tested else [source]
@@ -105,7 +105,7 @@ class ResultMasker:
         return content.kinds if content.is_whole or change is Alteration.ALTERED else []
 
     def _declared(self, *path: str) -> dict[str, str]:
-        """Return the kinds that `result.mask` gives at and below a path in a row, by the rest of their paths."""
+        """Return the kinds of data that `result.mask` declares at or below a path in a row, by relative path."""
         steps, declared = ["rows", *map(str.casefold, path)], {}
         for written, kind in self._mask.items():
             masked = written.split(".")

@@ -1,8 +1,8 @@
-"""Checks a model's SELECT, and rewrites it so that it can read only what is listed.
+"""Checks a model's SELECT, and rewrites it so that it can read only the tool's listed tables and columns.
 
-No I/O. Each table is replaced by a selection of its listed columns, and each WITH name by a
-generated one, so a name that is taken for the wrong one of the two finds nothing. The rest runs as
-it was written: sqlglot's own rendering would change what some functions mean.
+No I/O. Each table is replaced by a selection of its listed columns, and each WITH name by a generated one, so mistaking
+a table for a WITH name, or the reverse, exposes nothing. The rest runs as it was written: sqlglot's own rendering would
+change what some functions mean.
 """
 
 import logging
@@ -181,7 +181,7 @@ def _replace_tables(tree: exp.Expr, query: Query) -> tuple[Edits, dict[str, str]
 
 
 def _bind(tokens: list[Token], tree: exp.Expr, revealed: Container[int], query: Query) -> tuple[Edits, dict[str, str]]:
-    """Put a parameter in place of each string that holds a restored value, wherever SQL's grammar allows one."""
+    """Replace each string literal that holds an unmasked value with a bound parameter, where SQL allows one."""
     literals = {node.meta.get("start"): node for node in tree.find_all(exp.Literal, exp.RawString)}
     edits: Edits = {}
     names: dict[tuple[str, bool], str] = {}

@@ -94,10 +94,10 @@ def command(root: Path, sandbox: Sandbox, inputs: Mapping[str, int], call_filter
 def _as_nobody(bwrap: str, view: list[str]) -> list[str]:
     """Return the command prefix that drops root's privileges.
 
-    The limit on threads does not bind root, even in a namespace, so root becomes nobody first.
+    The limit on threads does not apply to root, even in a namespace, so the process first becomes the user `nobody`.
 
-    It does so in an outer sandbox, where nobody can reach an interpreter that is kept under /root.
-    The kernel lets the inner one mount a /proc only if a whole one is in sight.
+    That happens in an outer sandbox, in which `nobody` can reach an interpreter under /root. Linux lets the inner
+    sandbox mount /proc only if a complete /proc is visible.
     """
     setpriv = _program("setpriv", "util-linux")
     return [
@@ -139,7 +139,7 @@ def _view(python: Interpreter, hidden: tuple[Path, ...]) -> list[str]:
 
 
 def _parent_dir(path: Path) -> tuple[str, str]:
-    """Return the option that creates a path's parent. Those that bubblewrap makes unasked are private."""
+    """Return the option that creates a path's parent folder. Folders that bubblewrap creates implicitly are private."""
     return "--dir", str(path.parent)
 
 
@@ -172,7 +172,7 @@ class _Argument(ctypes.Structure):
 
 @cache
 def compiled_filter() -> bytes:
-    """Compile the seccomp filter. A foreign architecture's call kills the thread. Raises `CannotSend`."""
+    """Compile the seccomp filter. A system call of another architecture kills the thread. Raises `CannotSend`."""
     try:
         seccomp = ctypes.CDLL("libseccomp.so.2")
     except OSError:

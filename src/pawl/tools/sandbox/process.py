@@ -118,7 +118,7 @@ def _watch(
     until: float,
     stop: threading.Event,
 ) -> None:
-    """Collect output and enforce limits until the output ends. Bubblewrap holds it open to the last."""
+    """Collect a sandbox's output and enforce its limits until the pipe closes, which is when bubblewrap exits."""
     assert process.stdout
     with selectors.PollSelector() as waiting:
         waiting.register(process.stdout, selectors.EVENT_READ)

@@ -62,7 +62,7 @@ def _one(tool: Tool, found: Iterator[JsonObject]) -> Outcome:
 
 
 def _all(tool: Tool, found: Iterator[JsonObject], max_rows: int) -> Outcome:
-    """Return all rows, or fail if there are too many: a total over some of them would look like the truth."""
+    """Return all rows, or fail if there are too many, since a partial list would be mistaken for the whole."""
     rows: list[JsonObject] = []
     size = 0
     for row in found:

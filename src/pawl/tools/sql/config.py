@@ -19,7 +19,7 @@ SQL_NOT_CODE = re.compile(
 
 
 class DatabaseKind(ToolKind):
-    """A kind of tool that reaches a database at a URL."""
+    """The base of the settings of tools that connect to a database by URL."""
 
     credential_keys = ("url",)
 

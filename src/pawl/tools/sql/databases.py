@@ -26,7 +26,7 @@ _READ_ONLY = {
 
 
 class SqlDialect:
-    """The behaviour of an unknown database, with the most cautious assumptions. Subclasses know more."""
+    """How a database handles transactions and errors. This base class assumes the worst, for unknown databases."""
 
     rolls_back = False
     """Whether an uncommitted transaction surely changes nothing.

@@ -196,6 +196,6 @@ class Cover(Definition):
     """Lets people name a deputy who votes for them while they are away."""
 
     longest: Duration = 30 * 86400.0
-    """How long one cover may last. A person can be in ten covers on each side."""
+    """How long one deputy's appointment may last. A person can have ten as the absent one, and ten as deputy."""
     roles: Names = ()
     """The roles of which a deputy must hold one. By default, any role will do."""

@@ -54,8 +54,7 @@ class KeyLocation(Definition):
     file: Annotated[str, Field(min_length=1)] | None = None
     """A mounted key file to use instead. Pawl never writes to it."""
     transit: Name | None = None
-    """The name of a key on the transit server, which then does the secret operations. The file
-    holds no secret."""
+    """The name of a key on the transit server, which then signs or decrypts. Pawl's key file then holds no secret."""
 
 
 class KeyStores(Definition):
@@ -63,7 +62,7 @@ class KeyStores(Definition):
 
     transit: TransitServer | None = None
     signing: KeyLocation = KeyLocation()
-    """The key that signs the journal's checkpoints."""
+    """The key that signs the audit log's Merkle tree heads (checkpoints)."""
     vault: KeyLocation = KeyLocation()
     """The key that protects the real values behind placeholders."""
 

@@ -42,7 +42,7 @@ PerWindow = Annotated[
 
 
 class Quota(Definition):
-    """Limits that each user, agent or tenant has to itself.
+    """Usage limits, counted separately for each user, agent or tenant.
 
     For each measure the narrowest entries apply: those with `names` and `tenants`, then with `names`, then with
     `tenants`. Equally narrow entries all apply. A new quota starts with what its window has already used.

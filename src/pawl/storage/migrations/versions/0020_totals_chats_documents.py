@@ -36,7 +36,7 @@ def upgrade() -> None:
 
 
 def _upgrade_totals() -> None:
-    """Store totals exactly, in a form that outlives edits to their rules."""
+    """Store the running sums that rules limit as exact numbers, in a form that survives edits to those rules."""
     running_totals = op.create_table(
         "running_totals",
         sa.Column("id", KEY, primary_key=True),
@@ -64,7 +64,7 @@ def _upgrade_totals() -> None:
 
 
 def _running_totals() -> list[dict[str, object]]:
-    """Describe the totals of the policy in force. Their ids reproduce the meters of the rows that exist."""
+    """Describe the running sums that the current policy limits, with ids that match the entries already stored."""
     connection = op.get_bind()
     try:
         version = json.loads(connection.scalar(sa.text(_LAST_LOAD)))["policy"]

@@ -1,4 +1,4 @@
-"""Move each approval's audience from a text column into the table `approval_audience`."""
+"""Move the list of who is involved in each approval from a text column into the table `approval_audience`."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,7 +25,7 @@ def upgrade() -> None:
 
 
 def _row(approval_id: str, word: str) -> dict[str, str]:
-    """Translate a word of the column: a role, a trait's digest with a colon and a role, or a prefix with a digest."""
+    """Convert one word of the old column to a row. A word is a role, `DIGEST:ROLE`, or a prefix with a digest."""
     if relation := _RELATION_OF_PREFIX.get(word[0]):
         subject, role = word[1:], ""
     else:
