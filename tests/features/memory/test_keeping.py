@@ -15,10 +15,21 @@ from pawl.features.memory import jobs as memory_jobs
 from pawl.features.memory import service as memory
 from pawl.features.memory.store import shared_memory
 from pawl.features.switches import service as switches
+from pawl.runtime.system import System
 from tests.support.bench import until
 from tests.support.remembering import context_of
 
 LESSON = "Large exports time out, so export in parts."
+
+
+def test_a_user_can_list_their_items_while_the_workspace_is_broken(mind):
+    bench = mind.bench
+    mind.plant("My address is zq@corp.test.")
+    listed = mind.texts()
+    (bench.system.root / "agents" / "broken.yaml").write_text("name: [")
+
+    with System(bench.system.root) as system:
+        assert [item.text for item in memory.list_memories(system, bench.requester).items] == listed
 
 
 def test_a_lesson_is_shared_only_while_someone_else_has_approved_that_text(mind):

@@ -211,8 +211,9 @@ def _own_values(system: System, caller: User, found: Sequence[MemoryItem]) -> di
     opened = {item.id: ItemValues.of(keys, item) for item in own}
 
     def is_shown(placeholder: str, contents: ItemValues) -> bool:
-        is_open_kind = parse_placeholder(placeholder).kind in system.workspace.unrestricted
-        is_unrestricted = is_open_kind and contents.values[placeholder].unrestricted
+        kind = parse_placeholder(placeholder).kind
+        # The value is asked first, so that the list does not need a valid workspace for restricted values.
+        is_unrestricted = contents.values[placeholder].unrestricted and kind in system.workspace.unrestricted
         return is_unrestricted or caller.actor in contents.suppliers[placeholder]
 
     return {
