@@ -54,6 +54,53 @@ def test_text_reads_the_same_however_it_was_saved(encoding, newline):
     assert read("A.TXT", content) == [Block("年假为十天。"), Block("Café €5")]
 
 
+@pytest.mark.parametrize("times", [1, 200])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "年假",
+        "Price: 5块",
+        "请联系王堃。",
+        "用Python写脚本",
+        "姓名,部门\n张喆,财务\n李玥,法务",
+        "出差住宿費每晚上限為六百元，須經主管核准。",
+        "The “Pro” plan — café included",
+        "Größe: 5 m², £20 🙂",
+        "俄语的“谢谢”是 спасибо。",
+    ],
+)
+def test_text_in_gb18030_is_read(text, times):
+    assert read("a.txt", f"{text}\n\n".encode("gb18030") * times) == [Block(text)] * times
+
+
+@pytest.mark.parametrize("times", [1, 200])
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("big5", "請假規定"),
+        ("big5", "出差住宿費每晚上限為六百元，須經主管核准。"),
+        ("shift_jis", "経費精算"),
+        ("shift_jis", "出張の宿泊費は一泊一万円までです。"),
+        ("euc_jp", "出張の宿泊費は一泊一万円までです。"),
+        ("euc_kr", "출장 숙박비는 하루에 십만 원까지 지급합니다."),
+        ("cp1252", "élévation"),
+        ("cp1252", "Les éléments sont déposés, puis vérifiés."),
+        ("cp1252", "¡Hola!"),
+    ],
+)
+def test_text_in_another_encoding_is_refused_although_it_decodes_as_gb18030(encoding, text, times):
+    content = f"{text}\n\n".encode(encoding) * times
+    assert text not in content.decode("gb18030")
+
+    with pytest.raises(Unreadable, match=r"another encoding.*Save the file as UTF-8"):
+        read("a.txt", content)
+
+
+@pytest.mark.parametrize(("charset", "text"), [("big5", "請假規定"), ("shift_jis", "経費精算"), ("gbk", "堃喆")])
+def test_html_is_read_in_the_charset_that_it_declares(charset, text):
+    assert read("a.html", f'<meta charset="{charset}"><p>{text}'.encode(charset)) == [Block(text)]
+
+
 def test_what_terminals_and_exports_leave_in_a_text_is_dropped():
     assert read("log.txt", b"\x1b[32mAll\x1b[0m is\0 well") == [Block("All is well")]
 

@@ -14,10 +14,10 @@ from markdown_it.tree import SyntaxTreeNode
 from pawl.domain.text import decode
 from pawl.features.knowledge.formats import blocks
 from pawl.features.knowledge.formats.blocks import Block, BlockBuilder, Cell, CellBudget, Row, Unreadable
+from pawl.features.knowledge.formats.gb18030 import decode_gb18030
 
 _MAX_TAGS = 300_000
 _MAX_WRAPPERS = 8
-_HAN = re.compile("[\u3400-\u9fff\ue000-\uf8ff]+")
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n\w+:.*?\n---[ \t]*\n", re.DOTALL)
 _SECTIONS = ("thead", "tbody", "tfoot", "table")
 _HEADING = re.compile("h[1-6]")
@@ -51,7 +51,10 @@ def _decoded(content: bytes, is_html: bool) -> str:
     except UnicodeDecodeError as error:
         if (legacy := _legacy(content, is_html)) is None:
             line = content.count(b"\n", 0, error.start) + 1
-            raise Unreadable(f"Line {line} is neither UTF-8 nor GB18030. Save the file as UTF-8.") from None
+            raise Unreadable(
+                f"Line {line} is neither UTF-8 nor GB18030: it is damaged, or in another encoding, such as Big5, "
+                "Shift-JIS or Windows-1252. Save the file as UTF-8."
+            ) from None
         text = legacy
     if text.rstrip("\0").count("\0") > len(text) // 50 + 1:  # exports leave a stray one here and there
         raise Unreadable("It is not text, or it is UTF-16 without a byte order mark. Save it as UTF-8.")
@@ -59,18 +62,14 @@ def _decoded(content: bytes, is_html: bool) -> str:
 
 
 def _legacy(content: bytes, is_html: bool) -> str | None:
-    """Decode a file in the charset that its HTML declares, or as GB18030. None on failure.
-
-    A charset detector would refuse or misread short texts that this reads correctly.
-    """
+    """Decode a file in the charset that its HTML declares, or as GB18030 if it looks like that. None on failure."""
     declared = EncodingDetector.find_declared_encoding(content, is_html=True) if is_html else None
+    if not declared or declared.startswith("utf"):
+        return decode_gb18030(content)
     with suppress(UnicodeError, LookupError):
-        if declared and not declared.startswith(("gb", "utf")):
-            return content.decode("cp1252" if declared == "iso-8859-1" else declared)
-        text = content.decode("gb18030")
-        runs = [len(run) for run in _HAN.findall(text)]
-        # Western text often decodes as well, with a lone ideograph in place of each accent and the letter after it.
-        return text if runs.count(1) * 2 <= sum(runs) else None
+        if declared.startswith("gb"):
+            return content.decode("gb18030")
+        return content.decode("cp1252" if declared == "iso-8859-1" else declared)
     return None
 
 
