@@ -130,7 +130,7 @@ class _DenyingConsultant:
 
 @asynccontextmanager
 async def opening_policy(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator[Policy]:
-    """Open the workspace's policy, with OPA behind it if there is Rego. Raises what `opa.consulting` does."""
+    """Open the workspace's policy, with OPA behind it if there is Rego. Raises what `open_opa_policy` does."""
     version = workspace.policy_snapshot.version
     if not workspace.rego:
         yield Policy(workspace.rules, version)

@@ -88,7 +88,7 @@ class Worker(DriverPool):
             listen_notify=False,
             install_signal_handlers=False,
             update_heartbeat_interval=HEARTBEAT_SECONDS,
-            stalled_worker_timeout=_NEVER,  # after an outage every heartbeat is old, so `Upkeep` decides
+            stalled_worker_timeout=_NEVER,  # after an outage every heartbeat is old, so `QueueMaintenance` decides
         )
         self._presence.listeners[JOBS_CHANNEL] = lambda _: self._fetch_now.set()
         await self._maintenance.begin()
