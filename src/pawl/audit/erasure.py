@@ -2,7 +2,7 @@
 
 On SQLite, `secure_delete` zeroes a row where it is now. But the write-ahead log keeps old pages
 until it is emptied, and a page that a row has left can keep a copy until the file is rewritten.
-`empty_log` and `purge` deal with those. On PostgreSQL they do nothing, and return True.
+`Database.empty_log` and `purge` deal with those. On PostgreSQL they do nothing, and return True.
 """
 
 import re
@@ -180,11 +180,6 @@ PATIENCE_SECONDS = 30.0
 _ID = re.compile(rb"(?:run|note|mem)_[0-9a-f]{25}(?:\.[0-9]+)*")
 
 
-def empty_log(database: Database, patience: float = 2.0) -> bool:
-    """Empty the write-ahead log. Return False if a long read prevented it."""
-    return database.empty_log(patience)
-
-
 def purge(database: Database) -> bool:
     """Rewrite the SQLite file and empty its write-ahead log, blocking writers. False on a long read or full disk."""
     return database.empty_log(PATIENCE_SECONDS, rewrite=True)
@@ -196,7 +191,7 @@ def purge_if_needed(database: Database, is_personal: Callable[[str], bool]) -> b
     Erased data is text that `is_personal` accepts, or a row of a run or memory item from which something was erased.
     Such copies are rare, and looking for them blocks no writer.
     """
-    if not empty_log(database, PATIENCE_SECONDS):
+    if not database.empty_log(PATIENCE_SECONDS):
         return False
     unused = database.read_unused_space()
     if unused == b"":

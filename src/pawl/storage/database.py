@@ -123,7 +123,7 @@ class Database(ABC):
         """Wait until every id that the table has given out is committed or rolled back. False if that took too long."""
         return True
 
-    def empty_log(self, seconds: float, *, rewrite: bool = False) -> bool:
+    def empty_log(self, seconds: float = 2.0, *, rewrite: bool = False) -> bool:
         """Empty a database file's write-ahead log, which keeps deleted text. With `rewrite`, first rewrite the file.
 
         Return False if a read that outlasted `seconds`, or a full disk, prevented it.
@@ -210,7 +210,7 @@ class Sqlite(Database):
         with self.read() as connection:
             return bool(connection.exec_driver_sql("PRAGMA quick_check").scalar() == "ok")
 
-    def empty_log(self, seconds: float, *, rewrite: bool = False) -> bool:
+    def empty_log(self, seconds: float = 2.0, *, rewrite: bool = False) -> bool:
         with suppress(sqlite3.OperationalError), closing(self.engine.raw_connection()) as connection:
             connection.detach()  # so that the pool is not left with an impatient connection
             with closing(connection.cursor()) as cursor:

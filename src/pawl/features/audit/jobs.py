@@ -4,7 +4,6 @@ import asyncio
 
 import structlog
 
-from pawl.audit import erasure
 from pawl.features.audit.config import AuditSettings
 from pawl.features.audit.retention import erase_expired
 from pawl.features.audit.sealing import seal_or_log, witnesses
@@ -41,9 +40,7 @@ async def apply_retention(system: System) -> None:
 
     async def erase() -> None:
         # Never a rewrite of the file: it holds up every write, and so an operator's kill, at a time that nobody chose.
-        if await erase_expired(system.gateway, retention) and not await asyncio.to_thread(
-            erasure.empty_log, system.database
-        ):
+        if await erase_expired(system.gateway, retention) and not await asyncio.to_thread(system.database.empty_log):
             log.warning("erased text is still in the database's write-ahead log")
 
     await repeat(erase, RETENTION_SECONDS)

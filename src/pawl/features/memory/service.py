@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
-from pawl.audit import erasure
 from pawl.audit.journal import Journal
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound
@@ -155,7 +154,7 @@ def _delete(gateway: Gateway, caller: User, which: queries.Condition) -> Deletio
 
     deletion = gateway.database.write(commit)
     if deletion.deleted:  # any user can get here, so the file is not rewritten: all writers would wait for that
-        erasure.empty_log(gateway.database)
+        gateway.database.empty_log()
     return deletion
 
 
