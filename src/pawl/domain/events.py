@@ -539,11 +539,15 @@ class Origin(Frozen):
     """Where one value among a call's arguments came from."""
 
     path: tuple[str | int, ...]
+    """The keys and list indexes that lead to the value."""
     source: Literal["input", "reply", "context", "result", "model", "edit", "workspace", "conversation"]
     """`model` and `edit` mean that it appears nowhere before. `workspace` is a default or a bound argument."""
     trusted: bool = False
+    """Whether a trusted source vouches for the value."""
     tool: str | None = None
+    """The tool of the call that the value came from, if it came from one."""
     step: int | None = None
+    """The step in which that call was made."""
 
 
 class ApprovalRequested(Event):

@@ -49,6 +49,7 @@ class Switch(Frozen):
     tenant: str
     scope: Scope
     target: str | None
+    """The name of the agent, tool, model or user that `scope` refers to."""
     mode: Mode
     reason: str
     set_by: str

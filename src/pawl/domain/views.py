@@ -40,13 +40,16 @@ class Progress(Frozen):
     """What a run had when it ended without an answer. It is not an answer."""
 
     last_said: Json
+    """The model's last answer or thought, if it gave any."""
     results: list[CallResult]
+    """The calls that succeeded, with their results."""
 
 
 class WaitingCall(Frozen):
     """A tool call that has been proposed, and not yet sent."""
 
     call: str
+    """The call's id."""
     tool: str
     arguments: JsonObject
     predates_guidance: bool = False
@@ -57,12 +60,17 @@ class Doubt(Frozen):
     """A call that may or may not have had its effect."""
 
     call: str
+    """The call's id."""
     attempt: int
+    """The number of the latest attempt. Give it when resolving the doubt."""
     tool: str
     arguments: JsonObject
     idempotency_key: str
+    """The call's key, which is the same for every attempt."""
     error: str | None
+    """The error of the last attempt that may have taken effect."""
     may_land_until: datetime
+    """Until when the request may still take effect: its timeout and a minute more."""
     is_tool_error: bool = False
     """An MCP tool answered with an error. An operator can mark that tool's errors as refusals."""
 
@@ -95,7 +103,9 @@ class InFlight(Frozen):
     run_id: str
     kind: Literal["model", "tool"]
     name: str
+    """The name of the model or the tool."""
     call: str | None = None
+    """The id of the tool call. Null for a model request."""
     stopped: bool
     """True once it is confirmed to have ended without an effect."""
     state: RequestState
@@ -132,9 +142,11 @@ class ArtifactView(Frozen):
 
     id: str
     call: str
+    """The id of the call that produced it."""
     name: str
     media_type: str
     size: int
+    """The size in bytes."""
     digest: str
     """The SHA-256 of its content."""
     unmasked: bool
@@ -155,6 +167,7 @@ class ChildView(Frozen):
 
     id: str
     call: str
+    """The id of the call that delegated."""
     agent: str
     status: Status
 
@@ -168,9 +181,13 @@ class RunSummary(Frozen):
     """`model:NAME` or `tool:NAME`, while that is down and the run, or one below it, waits for it."""
     agent: str
     user: str
+    """The user whose run it is."""
     classification: Classification
+    """The highest class of data in the run. Reading the run takes clearance for it."""
     steps: int
+    """How many steps the run has taken."""
     tokens: int
+    """The model tokens that the run has used."""
     created_at: datetime
     updated_at: datetime
 
@@ -189,7 +206,9 @@ class RunView(RunSummary):
     tainted: bool = False
     """The model has read something untrusted."""
     input: str
+    """The task."""
     conversation: str | None
+    """The name of the conversation that the run belongs to, if any."""
     output: Json
     """The answer, once the run has succeeded."""
     hidden: list[str] = []
@@ -201,15 +220,19 @@ class RunView(RunSummary):
     outage: Outage | None = None
     """Set while it, or a run below it, waits for a model or a tool that is down. The status stays `running`."""
     progress: Progress | None
+    """What the run had achieved, if it failed or was killed."""
     seconds: float
     """The time that the run has spent on models and tools."""
     approvals: list[str]
     """The ids of the pending approvals in this run and the runs below it."""
     question: str | None
+    """The agent's question, while the run waits for a reply."""
     question_call: str | None = None
+    """The id of the call that asks `question`. Give it with the reply."""
     waiting_calls: list[WaitingCall]
     doubts: list[Doubt]
     in_flight: list[InFlight]
+    """The requests that are under way or, once the run has ended, that were cut off."""
     artifacts: list[ArtifactView] = []
     children: list[ChildView] = []
     withheld: bool = False
@@ -312,6 +335,7 @@ def _progress(run: Run) -> Progress:
 
 class RequirementView(Frozen):
     rule: str
+    """The id of the rule that asks for the approval."""
     roles: list[str]
     """The roles that may approve. Empty when the requester is to confirm, or a route finds nobody."""
     route: Route | None = None
@@ -319,7 +343,9 @@ class RequirementView(Frozen):
     asks: str = ""
     """Who is asked, in words."""
     count: int
+    """How many people must approve."""
     approved: int
+    """How many have approved so far."""
     expires_at: datetime
 
     @classmethod
@@ -344,6 +370,7 @@ class FactView(Frozen):
     changed: bool
     """Whether the value has changed since people last agreed to the call."""
     before: Json
+    """The value that people last agreed to. It equals `value` unless that has changed."""
 
 
 class VoteView(Frozen):
@@ -351,6 +378,7 @@ class VoteView(Frozen):
     decision: Literal["approve", "reject"]
     comment: str
     covering_for: str | None = None
+    """The absent approver for whom a deputy voted, if any."""
 
 
 class ApprovalView(Frozen):
@@ -358,22 +386,30 @@ class ApprovalView(Frozen):
     run_id: str
     status: ApprovalStatus
     revision: int
+    """The number of the version that is up for a vote. Give it with a decision."""
     agent: str
     requester: str
+    """The user whose run made the call."""
     via: str | None = None
     """The service that acts for the requester, if any."""
     input: str
+    """The run's task."""
     callers: list[str] = []
     """The agents that delegated, from the top. If there are any, the last one wrote `input`."""
     tool: str
     arguments: JsonObject
     """The arguments to be sent. Only those who may decide see the values behind placeholders."""
     origins: list[Origin]
+    """Where each value among the arguments came from."""
     edited: bool
+    """Whether an approver has changed the arguments."""
     reason: str
+    """Why policy asks for approval."""
     facts: list[FactView] = []
     requirements: list[RequirementView]
+    """Who must approve. Every requirement has to be met."""
     votes: list[VoteView]
+    """The votes on this revision."""
     created_at: datetime
     expires_at: datetime | None
     classification: Classification
@@ -432,13 +468,17 @@ def _facts(approval: Approval) -> list[FactView]:
 
 class EventView(Frozen):
     stream: str
+    """The id of the run or the administrative stream that holds the event."""
     seq: int
+    """The event's number in its stream, from 1."""
     time: datetime
     actor: str
+    """The opaque id of whoever caused the event."""
     type: str
     payload: JsonObject | None
     """The event's fields, or null once they are erased."""
     hash: str
+    """The event's hash, which also covers the hash of the event before it."""
 
 
 class SwitchView(Switch):

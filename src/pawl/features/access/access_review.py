@@ -54,6 +54,7 @@ class Credential(Frozen):
     kind: Literal["key", "sign_in", "shell"]
     """`shell` is someone who ran the CLI in the workspace without a key."""
     key: str | None = None
+    """The key's id, if the credential is a key."""
     roles: tuple[str, ...]
     """The roles that were granted, without those that they inherit."""
     issued_at: datetime | None = None
@@ -68,6 +69,7 @@ class Credential(Frozen):
 class HeldRole(Frozen):
     role: str
     inherited: bool
+    """Whether the user holds the role only through another role."""
     last_used_at: datetime | None
     """When a credential that gives the role was last presented."""
     last_exercised_at: datetime | None
@@ -85,6 +87,7 @@ class AccessReview(Frozen):
     tenant: str
     as_of: datetime
     idle_days: int
+    """After how many days without use a credential counts as idle."""
     holders: list[Holder]
     """Everyone with a valid credential, ordered by name."""
 

@@ -12,6 +12,7 @@ from pawl.workspace.sections.quotas import MEASURES, Measure, Per
 
 class QuotaView(Frozen):
     per: Per
+    """What the quota is counted for. `name` says which one."""
     name: str
     measure: Measure
     limit: int

@@ -32,7 +32,9 @@ class InclusionProof(Frozen):
     seq: int
     hash: str
     leaf: int
+    """The event's position in the tenant's Merkle log."""
     proof: list[str]
+    """The hashes that lead from the event to the checkpoint's root."""
     checkpoint: Checkpoint
 
 

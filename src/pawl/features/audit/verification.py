@@ -110,6 +110,7 @@ class Seal(Frozen):
     problem: str | None
     """Why the database's last signed tree head cannot be trusted. It is then omitted."""
     unsealed: int
+    """How many events no checkpoint covers yet."""
     witnesses: list[Witness]
 
     @property

@@ -49,6 +49,7 @@ class Basis(Frozen):
     version: str | None
     """The agent version that the baseline was learnt from, or null if a person chose its period."""
     runs: int
+    """The number of runs that the baseline was made from."""
     since: datetime
     until: datetime
     set_by: str
@@ -67,6 +68,7 @@ class Outline(Frozen):
     runs: int
     """The number of measured runs of this version, up to `needed`."""
     needed: int
+    """The number of runs that it takes to learn a baseline."""
     baseline: Basis | None
     open_alerts: int
     actions: list[Action]
@@ -91,8 +93,11 @@ class Trend(Frozen):
     measure: MeasureKind
     tool: str | None
     normal: float | None
+    """The baseline's level of the measure."""
     outlier_above: float | None
+    """The value above which a single run counts as an outlier."""
     shifted: Literal["up", "down"] | None
+    """The direction in which the measure has shifted from the baseline, if it has."""
     points: list[Point]
     """The measure for successive groups of runs, oldest first."""
 

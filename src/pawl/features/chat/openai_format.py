@@ -73,17 +73,26 @@ class ChatRequest(_Lenient):
     messages: Annotated[list[ChatMessage], Field(min_length=1, max_length=MAX_MESSAGES)]
     """The chat so far. The user's last message is the task. Others that Pawl does not recognise are untrusted."""
     stream: bool | None = None
+    """Whether to send the reply as server-sent events."""
     stream_options: StreamOptions | None = None
     user: Any = None
     """Whom to act for, if the key may act for others and there is no Pawl-User header."""
     n: int | None = None
+    """Only 1 is accepted."""
     tools: list[Any] | None = None
+    """Never called, since an agent has its own tools. Refused if `chat.client_tools` is `refuse`."""
     functions: list[Any] | None = None
+    """The older form of `tools`."""
     tool_choice: Any = None
+    """Only `auto` and `none` are accepted."""
     function_call: Any = None
+    """The older form of `tool_choice`."""
     response_format: ResponseFormat | None = None
+    """A type other than `text` is accepted only if the agent has an `answer.schema`."""
     logprobs: bool | None = None
+    """Refused if true."""
     modalities: list[str] | None = None
+    """Only `text` is accepted."""
 
     def as_chat(self, chat_id: str = "") -> ChatInput:
         last = next((each for each in reversed(self.messages) if each.role not in ("system", "developer")), None)
@@ -136,6 +145,7 @@ KEEP_ALIVE = ": waiting\n\n"
 
 class ChatModel(BaseModel):
     id: str
+    """The agent's name."""
     object: Literal["model"] = "model"
     created: int = 0
     owned_by: str = "pawl"
@@ -172,6 +182,7 @@ class ChatRun(BaseModel):
     run_id: str
     status: Status
     approvals: list[str]
+    """The ids of the pending approvals."""
     repeated: bool
     """Whether the same request came before, so that this reply is about the earlier request's run."""
     notes: list[str] = Field([], exclude_if=lambda notes: not notes)
@@ -186,6 +197,7 @@ class ChatCompletion(BaseModel):
     choices: list[ChatChoice]
     usage: ChatUsage
     pawl: ChatRun | None
+    """The run behind the reply. Null if no run was started."""
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,14 @@ class Summary(Frozen):
     model_version: str
     set_name: str
     set_digest: str
+    """A hash of the golden set's cases. Scores are comparable only if it is the same."""
     cases: int
     repeats: int
+    """How many times each case was run."""
     score: float
+    """The share of runs that passed, from 0 to 1."""
     low: float
+    """The lower end of the score's 95% confidence interval."""
     high: float
     """The upper end of the score's 95% confidence interval, from 0 to 1."""
     cost: float | None
@@ -67,7 +71,9 @@ class Evaluation(Summary):
     tokens: int
     seconds: float
     reference: str | None
+    """The id of the evaluation that this one had to match, if any."""
     regression: str | None
+    """Why the result is a regression, if it is."""
     by: str
     causes: dict[Cause, int]
     """How many cases failed for each cause."""
@@ -97,11 +103,14 @@ class Comparison(Frozen):
     same_set: bool
     """Whether the golden set was the same. If not, cases of the same name may differ."""
     difference: float
+    """The mean change in the share of a case's runs that passed. Positive if `after` is better."""
     low: float
+    """The lower end of the difference's 95% confidence interval. `high` is the upper end."""
     high: float
     p: float
     """The p-value of the difference, by the exact two-sided sign test."""
     better: list[str]
+    """The names of the cases that passed more often. `worse` has those that passed less often."""
     worse: list[str]
 
     @property

@@ -36,6 +36,7 @@ class Undelivered(Frozen):
 
 class Retried(Frozen):
     notices: int
+    """How many notices were queued again."""
 
 
 class Trial(Frozen):

@@ -54,7 +54,9 @@ class Leak(Frozen):
     unattended: bool
     """Whether the call to the destination needs no person's approval."""
     only_if: tuple[str, ...]
+    """The conditions that hold for every call to the destination."""
     basis: str = ""
+    """A digest of the rules and schema that guard the destination."""
 
 
 class Exposure(Frozen):

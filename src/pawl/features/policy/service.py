@@ -46,6 +46,7 @@ class PolicyStatus(Frozen):
     """The policy in force, or last in force if no server runs. Absent if none has ever run."""
     since: datetime | None
     served: bool
+    """Whether a server is running."""
     faults: tuple[str, ...] = ()
     """The errors that keep the files on disk from coming into force."""
     refused_at: datetime | None = None

@@ -41,7 +41,9 @@ class CaseResult(Frozen):
     """What decided: the `rules`, an `error` in one, or `refused` by the gate before policy."""
     reason: str
     matched: list[str]
+    """The ids of the rules that matched."""
     asks: list[str] = []
+    """Who would be asked to approve."""
     failure: str | None
     """Why the case failed. Absent if it passed."""
 

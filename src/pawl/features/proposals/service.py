@@ -67,8 +67,11 @@ class ProposalSummary(Frozen):
     status: Status
     """`outdated` means that another proposal was accepted first, so this diff no longer applies."""
     edition: str
+    """The version of the proposed snapshot of the files."""
     base: str
+    """The version of the snapshot that was in force when the change was proposed."""
     changed: tuple[str, ...]
+    """The files that differ between the two."""
     classification: Classification
     reason: str
     proposed_by: str
@@ -87,6 +90,7 @@ class Proposal(ProposalSummary):
     opened: Exposure
     """The findings of the exposure report that the change would add or alter."""
     closed: Exposure
+    """The findings of the exposure report that the change would remove or alter."""
     needs_restart: bool
     """Whether the change reads new environment variables, which a server gets only by a restart."""
 

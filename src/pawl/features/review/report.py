@@ -101,7 +101,9 @@ class Approver(Frozen):
     quick: int
     """The number of approvals that were given hastily."""
     median_seconds: float
+    """The median time that the approver took to vote."""
     flagged: bool
+    """Whether enough of the votes were hasty to pass the thresholds in `review.haste`."""
 
 
 class Report(Frozen):

@@ -46,6 +46,7 @@ class Sample(Frozen):
     population: int
     """The number of runs that the sample was drawn from."""
     size: int
+    """The number of runs that were drawn."""
     reviewed: int
     waiting: int
     erased: int
@@ -78,6 +79,7 @@ class Item(Frozen):
     sample: str | None
     """The sample's id, or null for a run that was reviewed without being drawn."""
     grounds: list[Ground]
+    """Why the run was picked."""
     outlier: str
     """How the run differs from its agent's other runs."""
     verdict: Verdict | None

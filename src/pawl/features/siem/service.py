@@ -34,7 +34,9 @@ class Destination(Frozen):
     name: str
     format: Literal["syslog", "jsonl", "splunk"]
     names: bool
+    """Whether records carry the names of users."""
     content: Classification | None
+    """The highest class of run whose masked payloads are sent. Null if none are."""
     waiting: int
     """The number of events not yet delivered, counted up to 100,000."""
     lag_seconds: float

@@ -57,11 +57,13 @@ class TotalView(Frozen):
     within: float | None
     """The length of the sliding window, in seconds."""
     per: tuple[str, ...]
+    """The expressions by whose values the total is kept apart. Each combination of values is a party."""
     spent: Decimal | None
     """The amount used, by the highest party if there is `per`. Absent if it would show a masked value."""
     entered: Decimal
     """The part of every party's total that an operator entered."""
     parties: int
+    """How many parties have calls that count."""
     parties_at_limit: int
     closed: bool
     """True if some amounts are unknown, so that the rule treats its limit as exceeded."""

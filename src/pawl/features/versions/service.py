@@ -60,6 +60,7 @@ class Score(Frozen):
     model: str
     cases: int
     score: float
+    """The share of runs that passed. `low` and `high` bound its 95% confidence interval."""
     low: float
     high: float
     created_at: datetime
@@ -74,7 +75,9 @@ class Version(Frozen):
     """When the version first appears in records that the caller may read, if it does."""
     in_force: bool
     in_file: bool
+    """Whether the agent's file holds this version."""
     terms: list[Term]
+    """The periods in which the version was in force."""
     runs: int
     succeeded: int
     """How many of the version's runs succeeded. Like `runs`, this leaves out erased ones."""
