@@ -338,7 +338,7 @@ def _pause_everything(gateway: Gateway, undo: ExitStack) -> None:
 
 
 def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
-    """Install the backup's signing key if none is here. A mounted or transit key must descend from the backup's."""
+    """Install the backup's signing key if none is here. An externally stored key must be it or its successor."""
     theirs = identity_in(signing_key)
     if keyring.store.mounted or keyring.parse(signing_key) is None:
         if not ((present := keyring.load()) and present.identity.descends_from(theirs)):

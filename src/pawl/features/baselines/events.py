@@ -154,7 +154,7 @@ class AlertRaised(AdminEvent):
 
 
 class AlertUpdated(AdminEvent):
-    """An alert changed: more moved, an outlier began a shift, or a shift found in old runs still lasts."""
+    """An alert changed: more measures moved, an outlier became a shift, or a shift found in old runs persists."""
 
     type = "alert.updated"
     table = tables.alerts

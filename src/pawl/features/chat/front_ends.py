@@ -28,7 +28,7 @@ _PROMPTS = {
         r"(?s).{0,250}?concise(?:, 5-word-or-less title for the conversation| title in the detected language)"
     ),
 }
-"""Patterns for the front ends' default background prompts, by Open WebUI's name for the task or, last, LibreChat's."""
+"""Patterns for front ends' default prompts for titles, tags and so on, by Open WebUI's task name, then LibreChat's."""
 _FIRST_TAG = re.compile(r"<(context|chat_history)>")
 _TRANSCRIPT = re.compile(r"<chat_history>\s*+(?:USER|ASSISTANT|SYSTEM): |\nASSISTANT: ?(?:\n\n|\n</|\Z)")
 """Matches a quoted chat inside a customised prompt. A title is asked for early, so its prompt quotes an empty reply."""

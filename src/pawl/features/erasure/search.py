@@ -214,7 +214,7 @@ class PersonSearch:
     # Everything outside the journal
 
     def _in_memory(self, whole_runs: Collection[str]) -> Iterator[DataCopy]:
-        """Search the memory items. An item from a run that is to be erased whole is marked for whole erasure too."""
+        """Search the memory items. A match from a run that is to be erased whole is marked for whole erasure too."""
         for items in memory_queries.scan_items(self._database, self._tenant):
             keys, found = self._system.gateway.vault_keys(), []
             for item in items:

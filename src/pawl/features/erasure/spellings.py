@@ -140,7 +140,7 @@ class KnownValue:
         return any(found >= form for form in self._form_words)
 
     def parts_in(self, text: str) -> Iterator[re.Match[str]]:
-        """Find the single words of this name. They may also be ordinary words, or belong to other people."""
+        """Find single words of this name in a text. A match may be an ordinary word, or someone else's name."""
         return self._part.finditer(text) if self._part else iter(())
 
     def is_first_name(self, word: str) -> bool:

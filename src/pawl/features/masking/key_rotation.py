@@ -102,7 +102,7 @@ def _reseal_all(system: System, keys: VaultKeys) -> Rotation:
 
 
 def _require_everywhere(keys: VaultKeys, transaction: Transaction) -> None:
-    """Make sure that nothing more is sealed under an old key. A machine that lacks the new one waits for it."""
+    """Record the current vault key as required, so that a machine without it waits instead of using an old key."""
     exclude_admissions(transaction)
     set_shared_value(transaction, VAULT_KEY, keys.current.id)
 

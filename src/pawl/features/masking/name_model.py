@@ -1,4 +1,4 @@
-"""Installing the name model, and saying what a workspace masks."""
+"""Installing the model that detects personal names, and describing what a workspace masks."""
 
 import time
 from pathlib import Path
@@ -14,13 +14,13 @@ masking:
   presidio: true  # A model finds names in free text. It reads a few thousand characters a second.
   restrict: []    # Tools and the requester get names and street addresses. Models and the journal do not.
 """
-"""The lines that turn the name model on in pawl.yaml."""
+"""The lines that turn on the name-detection model in pawl.yaml."""
 
 _PROBES = {"Yesterday Margaret Wilson sent it back.": "Margaret Wilson", "昨天王建国把货退了。": "王建国"}
 
 
 def download_name_model(folder: Path | None = None) -> Path:
-    """Download and convert the name model, and return its folder. By default that is in Pawl's Python environment."""
+    """Download and convert the name-detection model, and return its folder: by default in Pawl's environment."""
     files.require_modules("huggingface_hub", "jieba", "numpy", "onnx", "opencc", "safetensors")
     from pawl.gateway.masking.detection.name_model.download import install
 
@@ -40,7 +40,7 @@ def _download(repository: str, name: str, revision: str) -> str:
 
 
 def describe_masking(workspace: Workspace) -> str:
-    """Say which kinds are detected, with the workspace's own regions, patterns and word lists."""
+    """Describe which kinds of value are masked, with the workspace's own regions, patterns and word lists."""
     masking = workspace.settings.masking
     parts = {
         "Detects": masking.kinds,
@@ -61,7 +61,7 @@ def describe_masking(workspace: Workspace) -> str:
 
 
 def examine_name_model(workspace: Workspace) -> tuple[bool, str]:
-    """Run the name model on a sentence in each language, or say how to turn it on."""
+    """Test the name-detection model on a sentence in each language, or say how to turn it on."""
     settings = workspace.settings.masking.presidio
     if not (settings and "name" in settings.kinds):
         steps = "" if files.is_installed() else f"run `{files.INSTALL_EXTRA}` and `{files.DOWNLOAD}`, then "

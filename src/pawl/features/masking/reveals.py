@@ -73,7 +73,7 @@ def _reason_for(database: Database, switch_id: str) -> str:
 
 
 def record_echo(tx: RunTransaction) -> None:
-    """Record, in the commit that creates a run, that its requester is shown their own values. That saves a commit."""
+    """Record that a run's requester is shown the values they typed. It shares the commit that creates the run."""
     created = tx.run.created
     if placeholders := placeholders_in([created.input, created.conversation]):
         echo = ValuesRevealed(tokens=tuple(sorted(placeholders)), to="caller", by=created.user.signature)
@@ -160,7 +160,7 @@ def reveal(
 
 
 def _visible(system: System, caller: User, run: Run, placeholders: Set[str], values: Values | None = None) -> set[str]:
-    """Select the placeholders whose values the caller may see. `values` spares reading the vault."""
+    """Select the placeholders whose values the caller may see. Passing `values` avoids reading the vault."""
     is_requester, typed = caller.actor == run.user.actor, run.placeholders.supplied.get(caller.actor, ())
     visible = {
         placeholder
@@ -176,7 +176,7 @@ def _visible(system: System, caller: User, run: Run, placeholders: Set[str], val
 
 
 def _unrestricted(system: System, run: Run, placeholders: Set[str], values: Values | None = None) -> set[str]:
-    """Select the names and addresses that the requester and approvers see without a role, and those erased."""
+    """Select the name and address placeholders that requester and approvers may see without a role, or are erased."""
     if not (placeholders := of_kinds(placeholders, NAME_AND_ADDRESS)):
         return set()
     kinds = run.created.unrestricted

@@ -1,4 +1,4 @@
-"""Long-term memory: what agents remember about each user, and the lessons that a tenant shares."""
+"""Long-term memory: what agents remember about each user, and general lessons that a tenant's users can share."""
 
 from pawl.registry import Feature, Job
 

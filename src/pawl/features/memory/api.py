@@ -1,4 +1,4 @@
-"""Routes that show and delete what agents remember, and decide which lessons are shared."""
+"""Routes that show and delete what agents remember, and decide which lessons (advice agents saved) are shared."""
 
 from typing import Annotated, Literal
 
@@ -59,11 +59,11 @@ def list_lessons(
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """List the approved lessons and the caller's own. Approvers and auditors see all."""
+    """List the lessons (advice saved by agents) that are shared or the caller's own. Approvers and auditors see all."""
     return service.list_lessons(system, caller, sharing, cursor, limit)
 
 
 @router.post("/lessons/{lesson_id}/decision")
 def decide_lesson(system: SystemDep, caller: Caller, lesson_id: str, body: LessonDecision) -> MemoryView:
-    """Share a lesson with the tenant's users, or keep it from them. The text under a lesson's id never changes."""
+    """Approve or reject sharing an agent's saved advice with all users. The text under a lesson's id never changes."""
     return service.decide_lesson(system.gateway, system.settings, caller, lesson_id, body.decision)

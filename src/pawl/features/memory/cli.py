@@ -69,7 +69,7 @@ def lessons(
     cursor: Cursor = None,
     limit: Limit = 50,
 ) -> None:
-    """Show the shared lessons and your own. Approvers and auditors see all."""
+    """Show the lessons (advice saved by agents) that are shared or yours. Approvers and auditors see all."""
     from pawl.features.memory import service
 
     page = service.list_lessons(ctx.system, ctx.caller, sharing, cursor, limit)
@@ -79,7 +79,7 @@ def lessons(
 
 @command(app)
 def approve(ctx: CommandContext, lesson: LessonId) -> None:
-    """Share another user's lesson with everyone in the tenant."""
+    """Share a lesson from another user's memory with everyone in the tenant."""
     from pawl.features.memory import service
 
     _print_lesson(ctx, service.decide_lesson(ctx.gateway, ctx.system.settings, ctx.caller, lesson, "approve"))

@@ -19,7 +19,7 @@ Kind: TypeAlias = Literal["fact", "preference", "commitment", "lesson", "task"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 Sharing: TypeAlias = Literal["proposed", "approved", "rejected"]
-"""Whether a lesson may be shared. Only an approved one reaches anyone but its author."""
+"""Whether a lesson (advice saved by an agent) is shared. Only an approved one reaches users other than its author."""
 
 MAX_TEXT_CHARS = 2500
 
@@ -37,7 +37,7 @@ def _member(effect: str, description: str, *required: str, **properties: JsonObj
 class Memory(MemoryKind):
     """Gives each user a long-term memory of their own, as the tools `recall`, `remember` and `forget`.
 
-    Keep the tool's `timeout` above 10s, after which a recall goes by words alone.
+    Keep the tool's `timeout` above 10s, after which a recall stops waiting for embeddings and matches only keywords.
     """
 
     key = "memory"
@@ -100,7 +100,7 @@ class MemoryConfig(Definition):
     expire_after: Duration = 90 * 86400.0
     """How long an item is kept after it was last written or recalled. It needs a unit."""
     max_items: Annotated[int, Field(ge=1, le=5000)] = 1000
-    """The most items for one user. A further one displaces the task that has been unused longest."""
+    """The most items for one user. Adding another deletes the remembered task that has been unused longest."""
     min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The cosine similarity below which an item is recalled only if it has the query's words. Set
     it anew for another embedding model."""

@@ -37,11 +37,11 @@ class MemoryExpired(AdminEvent):
     type = "memory.expired"
     items: tuple[str, ...]
     reason: Literal["unused", "full", "released"]
-    """Why the items went: `unused` for too long, memory was `full`, or a legal hold was `released`."""
+    """Why the items were removed: `unused` for too long, memory was `full`, or a legal hold was `released`."""
 
 
 class LessonDecided(AdminEvent):
-    """An approver approved or rejected sharing a lesson with the whole tenant."""
+    """An approver approved or rejected sharing a lesson (advice saved by an agent) with the whole tenant."""
 
     type = "lesson.decided"
     lesson: str

@@ -1,4 +1,4 @@
-"""Pages for what agents remember about the reader, and for the lessons that are shared or wait to be."""
+"""Pages for what agents remember about the reader, and for the saved advice that is shared or awaits approval."""
 
 from typing import Annotated, Literal
 from urllib.parse import urlencode

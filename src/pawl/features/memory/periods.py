@@ -22,7 +22,7 @@ _SHIFTS |= {"上上": -2, "上": -1, "下下": 2, "下": 1, "前": -2, "去": -1
 _MONTHS_IN = {"month": 1, "月": 1, "quarter": 3, "季度": 3, "year": 12, "年": 12}
 _DAYS_IN = {"week": 7, "周": 7, "星期": 7}
 _SOON = timedelta(days=62)
-"""A month named without its year means the coming one if it is this near, or else the last."""
+"""A month named without a year means its next occurrence if that is this near, or else its last."""
 
 _MONTH = (
     r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
@@ -69,7 +69,7 @@ def day_of(day: date) -> DateRange:
 
 
 def mentions(text: str, today: date) -> list[DateMention]:
-    """Find the periods that a text names, in order. A year beside a month only qualifies it."""
+    """Find the periods that a text names, in order. A year beside a month is part of it, not a second period."""
     found = list(_matches(text))
     years = [each for each in found if _is_year(each[0].groupdict(""))]
     named = {period.start.year for match, read in years for period in _readings(match, read, today, ())}

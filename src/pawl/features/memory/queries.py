@@ -1,4 +1,4 @@
-"""Reading and writing remembered items. The database alone says what exists and whose it is."""
+"""Reading and writing remembered items. The database, not the vector index, decides what exists and whose it is."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -80,7 +80,7 @@ def find(connection: sa.Connection, *conditions: Condition, limit: int | None = 
 
 
 def alive(now: datetime, expire_after: float) -> Condition:
-    """Select the items that are neither expired nor deleted. No run is given any other."""
+    """Build the SQL condition for the memory items that are neither expired nor deleted. Runs see only these."""
     return ~_items.retired & (_items.used_at > stamp(now - timedelta(seconds=expire_after)))
 
 
@@ -89,32 +89,32 @@ def owned(tenant: str, owner: str) -> Condition:
 
 
 def readable(tenant: str, owner: str, ceiling: Classification) -> Condition:
-    """Select a user's own items and the tenant's approved lessons, up to a classification."""
+    """Build the SQL condition for a user's own items and the tenant's shared ones, up to a data classification."""
     return (owned(tenant, owner) | ((_items.tenant == tenant) & SHARED)) & _items.classification.in_(up_to(ceiling))
 
 
 def lessons(tenant: str, ceiling: Classification) -> Condition:
-    """Choose a tenant's lessons up to a class, whether or not they have been decided on."""
+    """Build the SQL condition for a tenant's lessons (saved advice), shared or not, up to a data classification."""
     return (_items.tenant == tenant) & _items.sharing.is_not(None) & _items.classification.in_(up_to(ceiling))
 
 
 def matching(**columns: str) -> Condition:
-    """Choose the items that have these values."""
+    """Build the SQL condition for the memory items that have these column values."""
     return sa.and_(*(_items[name] == value for name, value in columns.items()))
 
 
 def among(ids: Collection[str]) -> Condition:
-    """Choose the items with these ids."""
+    """Build the SQL condition for the memory items with these ids."""
     return _items.id.in_(ids)
 
 
 def under_another_key(key_id: str) -> Condition:
-    """Choose the items whose values are encrypted under another key than this."""
+    """Build the SQL condition for the items whose values are encrypted under any key but this one."""
     return _items.vault_key != key_id
 
 
 def replaceable_by(item: MemoryItem) -> Condition:
-    """Select the items that a new one might replace. A task is history, and replaces only one of that day."""
+    """Build the SQL condition for the items that a new one might replace. A task replaces only the last day's tasks."""
     same = owned(item.tenant, item.owner) & _items.classification.in_(up_to(item.classification))
     if item.kind == "task":
         since = stamp(datetime.fromisoformat(item.created_at) - timedelta(days=1))
@@ -123,14 +123,14 @@ def replaceable_by(item: MemoryItem) -> Condition:
 
 
 def count(connection: sa.Connection, which: Condition) -> int:
-    """Count the chosen items."""
+    """Count the memory items that match a condition."""
     return connection.scalar(sa.select(sa.func.count()).where(which)) or 0
 
 
 def page_of_items(
     connection: sa.Connection, which: Condition, page: PageRequest
 ) -> tuple[list[MemoryItem], str | None]:
-    """Read a page of the chosen items."""
+    """Read a page of the memory items that match a condition."""
     rows, cursor = newest_first(connection, _SELECT.where(which), _items.id, page)
     return _of_rows(rows), cursor
 
@@ -144,7 +144,7 @@ def scan_items(database: Database, tenant: str, *, only_with_values: bool = Fals
 
 
 def scan_ids(database: Database, which: Condition) -> Iterator[tuple[str, list[str]]]:
-    """Yield the ids of the chosen items in batches, each batch with its one tenant."""
+    """Yield the ids of the items that match a condition, in batches that each come with their one tenant."""
     for rows in in_batches(database, sa.select(_items.tenant, _items.id).where(which), _items.id):
         for tenant in sorted({row.tenant for row in rows}):
             yield tenant, [row.id for row in rows if row.tenant == tenant]
@@ -156,7 +156,7 @@ def encrypted_values(connection: sa.Connection) -> dict[str, bytes | None]:
 
 
 def writers_of(which: Condition) -> Subquery:
-    """Build a subquery of the runs that wrote the chosen items."""
+    """Build a subquery of the runs that wrote the items which match a condition."""
     return sa.select(_items.run_id).where(which)
 
 
@@ -166,7 +166,7 @@ def vectors_in(connection: sa.Connection, space: str, ids: Collection[str]) -> d
 
 
 def spaces_by_item(connection: sa.Connection, tenant: str) -> Sequence[sa.Row[str, str]]:
-    """List the id of each of a tenant's items, with the space of its vector."""
+    """List the id of each of a tenant's items, with the id of the embedding model that made its vector."""
     return connection.execute(sa.select(_items.id, _items.space).filter_by(tenant=tenant)).all()
 
 
@@ -176,7 +176,7 @@ def vector_lengths(connection: sa.Connection) -> Sequence[sa.Row[str, int]]:
 
 
 def find_space(connection: sa.Connection, tenant: str, signature: Signature) -> str | None:
-    """Return the id of the tenant's space whose vectors can be compared with those of this model."""
+    """Return the id under which the tenant has recorded this embedding model, or None if it has not."""
     rows = connection.execute(sa.select(spaces).filter_by(tenant=tenant).order_by(spaces.c.id)).all()
     return next((row.id for row in rows if signature.is_like(Signature(row.model, row.probe))), None)
 
@@ -215,7 +215,7 @@ class MemoryWriter:
         self.connection.execute(sa.insert(memories), asdict(item))
 
     def space_for(self, signature: Signature) -> str:
-        """Return the id of the space for this model's vectors, which is created if it is new."""
+        """Return the id under which the tenant has recorded this embedding model, recording it if it is new."""
         if space := find_space(self.connection, self._tenant, signature):
             return space
         space = new_id("spc")

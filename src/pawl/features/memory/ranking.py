@@ -22,7 +22,7 @@ from pawl.features.memory.periods import DateRange, day_of, mentions
 
 _MONTH_DAYS = 28
 _ENOUGH_WORDS = 0.5
-"""The share of words in common at which an item is relevant, whatever its vector says."""
+"""The share of words in common at which an item counts as relevant, however low its vector similarity."""
 _LENIENCE = 0.15
 """How much lower the similarity threshold is for preferences, which seldom resemble the task."""
 _SAME_THING, _SAME_PERIOD, _NEW = 0.3, 0.1, 0.05
@@ -30,10 +30,10 @@ _HALF_LIFE_DAYS = 30
 _NEAR_THE_BEST = 0.25
 _FIGURE = re.compile(r"\d[.,]\d|\d\d")
 Subject: TypeAlias = tuple[str, str]
-"""A particular thing that a text names, as its sort and its identifier, such as an order number."""
+"""A specific thing that a text names, such as an order, as its category and its identifier."""
 _NUMBER = "#"
 _NAME = "~"
-"""The prefix of the sorts of subject that have names. Unrelated texts often share a name."""
+"""The prefix of the categories of things that are identified by name. Unrelated texts often share a name."""
 _NUMBERED = re.compile(
     r"(?:(?<![a-z])(?:order|ticket|invoice|case|account|contract|shipment|room|store|id|no|number)s?(?:_id)?"
     r"|#|订单|工单|发票|合同|账户|[单编]号)[号是为 \"':：#.]{0,5}([a-z]{0,8}-?\d+(?:-\d+)*)(?![a-z\d%]|[.,]\d)"
@@ -73,9 +73,9 @@ class RecallCandidate(NamedTuple):
 def features_of(
     masked: str, values: Values, day: date, distinct: tuple[Sequence[str], ...], *, asking: bool = False
 ) -> TextFeatures:
-    """Extract what a masked text, written on `day`, is about.
+    """Extract the search terms, periods and named things of a masked text that was written on `day`.
 
-    In a query (`asking`), "March" may be the last or the next. In a remembered item it is only the likelier.
+    In a query (`asking`), "March" may be the last or the next. In a remembered item it is only the likelier of the two.
     """
     features = _text_features(without_numbering(masked), day, distinct, asking)
     named: set[Subject] = set()
@@ -85,7 +85,7 @@ def features_of(
 
 
 def _subjects_of(kind: str, value: Value) -> list[Subject]:
-    """Return the subjects of a masked value. Each word of a name is one, so "Ms Schmidt" finds Anna Schmidt."""
+    """Return the things that a masked value names. Each word of a name is one, so "Ms Schmidt" finds Anna Schmidt."""
     words = name_words(value.normal.casefold()) if kind == "name" else []
     return [(kind, each) for each in (value.normal, *words)]
 
@@ -176,7 +176,7 @@ def subjects_in(text: str, distinct: tuple[Sequence[str], ...]) -> Iterator[Subj
 
 
 def differ(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
-    """Tell whether two texts both name things of some sort, with none of them in common."""
+    """Tell whether two texts name different things of one category, such as different order numbers, and share none."""
     both = {sort for sort, _ in these} & {sort for sort, _ in those}
     return not both <= {sort for sort, _ in these & those}
 

@@ -39,7 +39,7 @@ class Similarity:
         self._failed_at: float | None = None
 
     def cosines(self, context: RunContext, masked: str, items: Sequence[MemoryItem]) -> dict[str, float]:
-        """Return as many items' cosine similarities to a text as possible. Raises `Stopped`."""
+        """Return the cosine similarity to a text of each item that can be embedded. Raises `Stopped`."""
         if not items or (self._failed_at and time.monotonic() < self._failed_at + BACKOFF_SECONDS):
             return {}
         try:

@@ -1,4 +1,4 @@
-"""Listing and deleting remembered items, and deciding on lessons. Each act is recorded, without the text."""
+"""Listing and deleting remembered items, and approving their sharing. Each action is recorded, without the text."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -35,11 +35,11 @@ class MemoryView(Frozen):
     """The item's text, or null if the reader is not cleared for it."""
     classification: Classification
     untrusted: bool
-    """Whether the run that wrote the item had read untrusted text. Recalling it taints too."""
+    """Whether the run that wrote the item had read untrusted text. A run that recalls it has then read some too."""
     sharing: Sharing | None
     """For a lesson, whether sharing it with the tenant is proposed, approved or rejected."""
     held: bool
-    """Whether the item is kept only for a legal hold. No run is given it."""
+    """Whether the item is kept only for a legal hold. No run can recall it."""
     user: str | None
     agent: str
     run_id: str | None
@@ -52,7 +52,7 @@ class MemoryView(Frozen):
 class Deletion(Frozen):
     deleted: int
     held: int
-    """How many items stay stored until a legal hold is released. No run is given them."""
+    """How many items stay stored until a legal hold is released. No run can recall them."""
 
 
 def list_memories(
@@ -76,7 +76,7 @@ def list_lessons(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """List lessons up to the caller's clearance: approved and own ones, or all for approvers and auditors."""
+    """List saved advice up to the caller's clearance: shared and own items, or all for approvers and auditors."""
     which = _lessons_for(system.gateway, system.settings, caller)
     return _show(system, caller, which & queries.matching(sharing=sharing) if sharing else which, cursor, limit)
 
@@ -84,7 +84,7 @@ def list_lessons(
 def decide_lesson(
     gateway: Gateway, settings: Settings, caller: User, lesson_id: str, decision: Literal["approve", "reject"]
 ) -> MemoryView:
-    """Approve or reject sharing a lesson with the tenant. A rejected lesson stays with its author alone."""
+    """Approve or reject sharing an agent's saved advice with the tenant. If rejected, only its author keeps it."""
     if not decides_lessons(caller):
         raise Forbidden(
             f"{caller.id} may not decide on lessons. That takes the role approver.", code="permission_denied"
@@ -116,9 +116,9 @@ def decide_lesson(
 
 
 def delete_memory(gateway: Gateway, caller: User, item_id: str) -> Deletion:
-    """Delete an item and the noted tasks that repeat it: one's own or, for an admin, anyone's.
+    """Delete a memory item and the remembered tasks that repeat it. Only an admin may delete another user's.
 
-    Once this returns, no recall that begins is given it.
+    No recall that begins after this returns can find the item.
     """
     which = queries.matching(tenant=caller.tenant, id=inputs.known_id("item", item_id))
     if not gateway.access.permits(caller, "manage the audit log"):
@@ -202,7 +202,7 @@ def _show(system: System, caller: User, which: queries.Condition, cursor: str | 
 def _own_values(system: System, caller: User, found: Sequence[MemoryItem]) -> dict[str, Values]:
     """Return the real values that the caller may see in their own items, by item id.
 
-    A restricted value that a tool gave or someone else typed stays masked, as it was in the run.
+    A value that needs a role to reveal stays masked, as in the run, if a tool returned it or someone else typed it.
     """
     if not (own := [item for item in found if item.owner == caller.actor and item.sealed]):
         return {}

@@ -43,7 +43,7 @@ _SAME_USE = timedelta(hours=1)
 """The least time between two updates of an item's `used_at`, which spares most recalls a commit."""
 _SHARED_WORDS = 0.4
 _HEADINGS = frozenset(terms("Asked Did Outcome"))
-"""The terms of the headings that every remembered task has."""
+"""The search terms of the fixed headings in every remembered task's text."""
 
 
 class DecryptedItem(NamedTuple):
@@ -252,7 +252,7 @@ def _normalized(masked: str, contents: ItemValues) -> list[str]:
 
 
 def _is_duplicate(old: DecryptedItem, new: DecryptedItem) -> bool:
-    """Tell whether two items say the same. "Last month" on two days may not, so periods are compared too."""
+    """Tell whether two items say the same. Their periods are compared too, as "last month" depends on the date."""
     same_time = old.about.features.periods == new.about.features.periods
     same_time &= new.item.kind != "task" or old.about.day == new.about.day
     same_key = not (old.item.key and new.item.key) or _has_same_key(old, new)
@@ -274,7 +274,7 @@ def _is_worded_alike(older: DecryptedItem, newer: DecryptedItem) -> bool:
 
 
 def _mask_known(masked: str, contents: ItemValues, known: Sequence[DecryptedItem]) -> str:
-    """Mask in a query the values that items hold, so that an undetected name matches and is not embedded."""
+    """Mask a query's values that stored items also have, so that an undetected name matches and is not embedded."""
     placeholders = {at for match in PLACEHOLDER.finditer(masked) for at in range(*match.span())}
 
     def placeholder(found: Finding) -> str:
@@ -294,10 +294,10 @@ def shared_memory(system: System) -> LongTermMemory:
 
 
 def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries.Condition) -> list[MemoryItem]:
-    """Return the remembered tasks that may repeat an item, so that deleting it leaves no copy.
+    """Return the remembered tasks that may repeat an item, so that deleting the item leaves no copy.
 
-    A task counts if it belongs to the item's user, and its run wrote the item, or its run recalled the item and it
-    shares a word with it, or it has all of the item's words.
+    These are the same user's tasks whose run wrote the item, or whose run recalled the item and which share a word with
+    it, or which have all of the item's words.
     """
     if not (found := queries.find(connection, which)):
         return []

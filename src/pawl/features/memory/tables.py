@@ -7,7 +7,7 @@ from pawl.storage.catalog import Key, Row, RunRows, VaultKeyColumn, column, tabl
 
 
 class MemoryRow(Row, table=True):
-    """A remembered item. Another text gets another id, so to approve an id is to approve a text."""
+    """A remembered item. A changed text gets a new id, so approving an id approves one exact text."""
 
     __tablename__ = "memories"
     __table_args__ = (
@@ -44,7 +44,7 @@ class MemoryRow(Row, table=True):
 
 
 class SpaceRow(Row, table=True):
-    """An embedding model that has made vectors for a tenant. Two models' are not comparable."""
+    """An embedding model that has made vectors for a tenant. Different models' vectors are not comparable."""
 
     __tablename__ = "memory_spaces"
 

@@ -1,4 +1,4 @@
-"""The tools `recall`, `remember` and `forget`. Like any, they pass policy and are recorded."""
+"""The tools `recall`, `remember` and `forget`. Like all tools, their calls are checked by policy and recorded."""
 
 import asyncio
 from collections import defaultdict
@@ -25,7 +25,7 @@ from pawl.workspace.tools import Tool
 log = structlog.get_logger()
 
 _TRUSTED = Labels(tainted=False, classification="public")
-"""The labels of a result that holds only Pawl's own words."""
+"""The trust and classification labels of a result that contains only text written by Pawl."""
 _BESIDE = "This run has read untrusted text, so the earlier item stays too. The user can delete either."
 
 

@@ -27,7 +27,7 @@ class ItemValues:
 
     @classmethod
     def of(cls, keys: VaultKeys, item: MemoryItem) -> Self:
-        """Decrypt an item's values. If that fails, its placeholders restore nothing."""
+        """Decrypt an item's values. If that fails, return none, so that its placeholders cannot be unmasked."""
         if not (item.vault_key and item.sealed):
             return cls()
         key = keys.by_id.get(item.vault_key)
@@ -38,7 +38,7 @@ class ItemValues:
         return cls({placeholder: Value(*value) for placeholder, value in values.items()}, suppliers)
 
     def mask(self, carried: str, supplied: Mapping[str, Collection[Identity]] | None = None) -> str:
-        """Replace the values that `unmask_for_transfer` marked in a text by placeholders, and keep them."""
+        """Replace the values that `unmask_for_transfer` marked in a text by placeholders, and store the values here."""
         pieces, done = [], 0
         findings, restricted = (carried.findings, carried.restricted) if isinstance(carried, Scanned) else ((), ())
         for found in findings:
@@ -79,5 +79,5 @@ class ItemValues:
 
 
 def _place(item: MemoryItem) -> str:
-    """Return what an item's ciphertext is bound to, so that no other user can read it."""
+    """Return the associated data for encrypting an item, so that its ciphertext cannot be moved to another user."""
     return f"memory {item.tenant} {item.owner} {item.id}"

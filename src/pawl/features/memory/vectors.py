@@ -141,5 +141,5 @@ def _point(item_id: str, space: str | None) -> str:
 
 
 def _partition(item: MemoryItem) -> str:
-    """Return the partition of an item's vector. Lessons share one, so approval moves no point."""
+    """Return the index partition of an item's vector. All shareable items use one, so approval moves no vector."""
     return "lessons" if item.kind == "lesson" else item.owner

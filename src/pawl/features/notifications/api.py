@@ -40,11 +40,11 @@ def retry_notice(gateway: GatewayDep, caller: Caller, notice_id: str) -> Retried
 
 @router.post("/webhooks/{name}/test", responses=documented(404))
 def test_webhook(system: SystemDep, caller: Caller, name: str) -> Trial:
-    """Send a test notice now, and say whether the receiver took it."""
+    """Send a test notice now, and say whether the receiver accepted it."""
     return service.send_test(system, caller, name)
 
 
 @router.post("/mail/test", responses=documented(409))
 def test_mail(system: SystemDep, caller: Caller, body: Addressee) -> MailTrial:
-    """Send a test mail to a user now, and say whether the mail server took it."""
+    """Send a test mail to a user now, and say whether the mail server accepted it."""
     return send_test_mail(system, caller, body.user)

@@ -14,7 +14,7 @@ mail_app = typer.Typer(name="mail", help="Test personal notices by email.", no_a
 
 @command(mail_app, "test")
 def try_mail(ctx: CommandContext, user: Annotated[str, Argument(help="A user, or an email address.")]) -> None:
-    """Send a test mail now. Exits with 1 if the mail server does not take it."""
+    """Send a test mail now. Exits with 1 if the mail server does not accept it."""
     from pawl.features.notifications.mail import send_test_mail
 
     trial = send_test_mail(ctx.system, ctx.caller, user)

@@ -61,16 +61,16 @@ def _queue_notices(tx: RunTransaction, doubted_before: Set[str]) -> None:
 def queue_notice(
     transaction: Transaction, tenant: str, about: str, topic: Topic, data: JsonObject, now: datetime
 ) -> None:
-    """Add a notice to the outbox. `about` is the id of a run, an alert or a proposal.
+    """Add a notice to the outbox. `about` is the id of a run, an alert or a proposed change.
 
-    The row names no webhook yet, because this process may lack the variables that define them.
+    The row names no webhook yet, because this process may lack the environment variables that define the webhooks.
     """
     body = Notice(type=topic, timestamp=now, data={"tenant": tenant} | data).model_dump_json()
     queries.add(transaction, tenant, about, topic, body, now)
 
 
 def _notices_of(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
-    """Yield a transaction's notices, except for approvals and questions that it closed."""
+    """Yield the topic and data of each notice for a transaction, except on approvals and questions already closed."""
     run = tx.run
     for event in tx.appended:
         match event:

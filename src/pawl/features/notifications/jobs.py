@@ -1,7 +1,7 @@
 """The background job that delivers the notices in the outbox.
 
 A row is claimed by postponing it for as long as an attempt can take, so that no other process sends it too. It is
-removed only after its receiver has taken it. A crash in between sends it again, under the same id.
+removed only after its receiver has accepted it. After a crash in between it is sent again, under the same id.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ POLL_SECONDS = 1.0
 _MAIL_EXCHANGES = 12
 """An upper bound on the SMTP replies that one mail waits for, each with its own timeout."""
 _SLACK = 5.0
-"""The seconds added to a claim for recording the attempt's result."""
+"""The extra seconds for which a notice stays claimed, to leave time for recording the attempt's result."""
 _UNWANTED = "No webhook of this name asks for it any longer. Put that back in pawl.yaml, then retry."
 _CROWDED_OUT = "Notices came faster than the receiver takes them. Narrow the webhook's 'events'."
 
@@ -56,7 +56,7 @@ class OutboxWorker:
         self._pacer = WebhookPacer()
 
     async def serve(self) -> None:
-        """Deliver notices until cancelled. Without webhooks or mail, only clear what earlier ones left."""
+        """Deliver notices until cancelled. If no webhook or mail is configured, only clear leftover notices."""
         async with asyncio.TaskGroup() as tasks:
             if self._webhooks or self._mail:
                 await repeat(partial(self._start_deliveries, tasks), POLL_SECONDS)

@@ -55,7 +55,7 @@ class MailSender:
         return None
 
     def send(self, message_id: str, notice: Notice, address: str, now: datetime) -> str | None:
-        """Send a mail, blocking, and return the error, if any. It never quotes the server, which may name people."""
+        """Send a mail, blocking, and return any error. The error omits the server's reply, which may name people."""
         try:
             self._hand_over(self._compose(message_id, notice, address, now), self._tls.context())
         except TlsFileError as error:

@@ -21,14 +21,14 @@ _BATCH = 200
 _DELAYS = (5, 30, 120, 600, 1800, 3600)
 """The seconds to wait after each failed attempt. The last one repeats."""
 _KEPT = timedelta(days=30)
-"""How long a notice that was given up can still be retried."""
+"""How long a notice can still be retried by hand after automatic delivery has been given up."""
 _NEEDS_NOBODY = "run.finished"
 
 _outbox = tables.outbox.c
 
 
 class DeliveryFailure(NamedTuple):
-    """The reason why a receiver did not take a notice."""
+    """The reason why a receiver did not accept a notice."""
 
     error: str
     wait: float | None = None
@@ -100,7 +100,7 @@ def fan_out(transaction: Transaction, message_id: str, recipients: Sequence[str]
 
 
 def move(transaction: Transaction, message_id: str, due_at: str, to: str) -> bool:
-    """Change when a notice is due, unless another process was first."""
+    """Change when a notice is due, unless another process has changed that first."""
     unmoved = sa.update(tables.outbox).where(_outbox.id == message_id, _outbox.due_at == due_at)
     return bool(transaction.connection.execute(unmoved.values(due_at=to)).rowcount)
 
@@ -144,7 +144,7 @@ def expire(transaction: Transaction, receiver: Webhook | Mail, error: str, now: 
 
 
 def renew(transaction: Transaction, tenant: str, message_id: str | None, now: datetime) -> int:
-    """Queue one of a tenant's notices afresh, or all that have failed. Return how many there were."""
+    """Queue one of a tenant's notices again, or all that have failed. Return how many were queued."""
     which = _outbox.error.is_not(None) if message_id is None else _outbox.id == message_id
     which &= _outbox.tenant == tenant
     transaction.lock(locks.OUTBOX)

@@ -17,7 +17,7 @@ from pawl.runtime.system import System
 
 
 class Undelivered(Frozen):
-    """A notice that its receiver has not taken yet."""
+    """A notice that its receiver has not accepted yet."""
 
     id: str
     webhook: str | None

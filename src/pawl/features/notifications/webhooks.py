@@ -19,7 +19,7 @@ from pawl.net.tls import Tls
 
 _MAX_ANSWER_BYTES = 16_384
 SPACING: dict[Format, float] = {"pawl": 0, "slack": 1.05, "feishu": 0.65, "dingtalk": 3.4, "wecom": 3.4}
-"""The seconds between two notices. Slack takes one a second, Feishu 100 a minute, the others 20 a minute."""
+"""The least seconds between notices. Slack allows one a second, Feishu 100 a minute, the others 20 a minute."""
 HEADLINES = {
     "approval.waiting": "A call is waiting for approval",
     "approval.revised": "A call was revised and needs approval again",
@@ -55,7 +55,7 @@ class WebhookSender:
         self._http = HttpSender.configured(tls, webhook.network, webhook.timeout, _MAX_ANSWER_BYTES)
 
     async def send(self, message_id: str, notice: Notice, now: datetime) -> DeliveryFailure | None:
-        """Send a notice. Return None if the receiver took it, or else why not."""
+        """Send a notice. Return None if the receiver accepted it, or else why not."""
         try:
             answer = await self._http.send(partial(render, self.webhook, message_id, notice, now))
         except NoAnswer as failure:
@@ -123,7 +123,7 @@ def plain_text(notice: Notice) -> str:
 
 
 def refusal(kind: Format, status: int, body: bytes) -> str | None:
-    """Return why a receiver refused a notice, or None. Its own words are left out: they may quote the URL."""
+    """Return why a receiver refused a notice, or None. The reply's text is omitted, as it may quote the secret URL."""
     if 300 <= status < 400:
         return f"The receiver answered {status}, and redirects are not followed. Set 'url' to the final address."
     if not 200 <= status < 300:

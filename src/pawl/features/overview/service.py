@@ -36,11 +36,11 @@ class Present(Frozen):
     waiting_input: int = 0
     paused: int = 0
     in_doubt: int = 0
-    """How many runs have a call in doubt, including killed ones."""
+    """How many runs, including killed ones, have a tool call whose outcome is unknown."""
 
 
 class Figures(Frozen):
-    """What happened between two times. A run and its tokens count at its last activity, an approval when it closed."""
+    """The statistics of one interval. A run and its tokens count at its last activity, an approval when it closed."""
 
     start: datetime
     end: datetime

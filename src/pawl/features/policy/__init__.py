@@ -1,4 +1,4 @@
-"""Working on the policy: testing, explaining, replaying and reloading it, and its exposure report."""
+"""Testing, explaining, replaying and reloading the policy, and reporting what it would let a hijacked model do."""
 
 from pawl.registry import Feature
 

@@ -27,7 +27,7 @@ class DescribedCall(Situation, Bounded):
     @model_validator(mode="before")
     @classmethod
     def _mend_unicode(cls, body: Json) -> Json:
-        """Replace lone surrogates, because a validation error quotes the value and pydantic cannot carry them."""
+        """Replace lone surrogates, because a validation error quotes the value and pydantic cannot encode them."""
         return storable(body)
 
 
@@ -69,7 +69,7 @@ def explain_call(
 
 @router.post("/policy/replay")
 def replay_policy(system: SystemDep, caller: Caller, body: ReplayRequest) -> Replay:
-    """Judge the tenant's recorded calls by a candidate policy. The replay is itself recorded."""
+    """Evaluate the tenant's recorded calls under a candidate policy. The replay is itself recorded."""
     return replay.replay_policy(system, caller, body.candidate, since=body.since, until=body.until, agent=body.agent)
 
 

@@ -172,8 +172,8 @@ def add(
 def reload(ctx: CommandContext) -> None:
     """Have the running server load the agents, tools and policy now.
 
-    It takes an admin of the default tenant. Exits with 1 if the files have errors, in which case
-    the last good version stays in force.
+    Only an admin of the default tenant may. Exits with 1 if the files have errors, in which case the last good version
+    stays in force.
     """
     from pawl.features.policy.service import reload_policy
 
@@ -187,7 +187,7 @@ def reload(ctx: CommandContext) -> None:
 def status(ctx: CommandContext) -> None:
     """Show which version of the policy is in force.
 
-    Exits with 1 if the server has refused the files, or is holding a tool back.
+    Exits with 1 if the server has refused the files, or has disabled a tool that lacks a variable or a file.
     """
     from pawl.features.policy.service import policy_status
 

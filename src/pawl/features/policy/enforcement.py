@@ -1,12 +1,12 @@
 """Keeping the agents, tools and policy current in each process that serves.
 
-A version is loaded, its totals are counted, it is recorded, and only then is it handed to the gate. Until that moment
-the last good version decides, so a failure at any step changes nothing. The gate admits a call only by the version that
-is recorded as in force, so a process that has yet to load that version admits none.
+A version is loaded, its rules' running totals are computed, it is recorded, and only then is it handed to the gate.
+Until then the last good version decides, so a failure at any step changes nothing. The gate allows a call only under
+the version that is recorded as in force, so a process that has yet to load that version allows none.
 
 In a cluster each process has a copy of the files, and a deployment makes the copies differ. A process puts its own in
 force if no process ever has, if they have just changed from the version in force, or if an admin asks for a reload.
-Otherwise its files are behind, and it takes the version in force from the database.
+Otherwise its files are outdated, and it takes the version in force from the database.
 """
 
 import asyncio
@@ -72,7 +72,7 @@ SETTLE_SECONDS = 1.0
 RETRY_SECONDS = 5.0
 """How soon to load again after a failure that the files did not cause, such as OPA being down."""
 RECHECK_SECONDS = 30.0
-"""How soon to retry files with errors, which an unwatched certificate or package may mend."""
+"""How soon to retry files with errors, which a change to an unwatched certificate or package may have fixed."""
 
 _MAX_ERRORS = 50
 _CANNOT_FOLLOW = (
@@ -113,7 +113,7 @@ class _Enforcer:
         self._read_to = 0
         """The `seq` up to which every reload request has been answered."""
         self._recorded: dict[str, Snapshot] = {}
-        """The tools in the last load that was recorded."""
+        """The tool definitions that were last recorded in the journal as loaded, by name."""
 
     async def start(self) -> None:
         """Install what the process loaded when it opened the workspace, unless the files have changed since."""
@@ -159,7 +159,7 @@ class _Enforcer:
                 recount_in_force(self._system)
 
     def _start_four_eyes(self) -> None:
-        """Record the first accepted files if four-eyes review is new, and warn of unaccepted changes."""
+        """If two-person review was just enabled, record the current files as accepted. Warn of unaccepted changes."""
         system, edition = self._system, self._system.workspace.edition
 
         def record_first(transaction: Transaction) -> None:
@@ -175,7 +175,7 @@ class _Enforcer:
                     log.warning("changed files are not in force until `pawl proposals` accepts them", files=files)
 
     async def _reload(self, seen: Fingerprint, request: int | None = None) -> bool:
-        """Load this process's files, and record the outcome. False if it has to be done again."""
+        """Load this process's files, and record the outcome. Return False if the load has to be repeated."""
         retry_at = math.inf
         try:
             if not await self._install(await asyncio.to_thread(load_own, self._system), seen, request):
@@ -193,7 +193,7 @@ class _Enforcer:
     async def _install(self, own: Workspace, seen: Fingerprint | None, request: int | None = None) -> bool:
         """Put this process's files in force, unless they are outdated.
 
-        False if the files or the version in force changed meanwhile: what was read may be part old and part new.
+        Return False if the files or the version in force changed meanwhile: what was read may be part old and part new.
         """
         system, version = self._system, WorkspaceVersion.of(own)
 
@@ -285,7 +285,7 @@ class _Enforcer:
     async def _enforce(
         self, workspace: Workspace, policy: Policy, version: WorkspaceVersion, opened: AsyncExitStack
     ) -> None:
-        """Hand a version to the gate. The replaced policy's resources close with `opened`."""
+        """Make the gate decide by this version. The replaced policy's resources are released when `opened` closes."""
         gate = self._system.kernel.gate
         replaced, was = gate.policy, gate.version
         await asyncio.to_thread(self._system.loaded.enforce, workspace, policy, version)
@@ -437,7 +437,7 @@ def _why_outdated(
 
 
 def _save_files_version(database: Database, state: Path, own: WorkspaceVersion) -> None:
-    """Note what this process's files hold, so that a change to them counts as one even across a restart."""
+    """Save the version of this process's files, so that a change to them is detected even across a restart."""
     if database.is_shared:
         with suppress(OSError):
             (state / _LAST_READ).write_text(str(own))

@@ -4,7 +4,7 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class PolicyRefused(AdminEvent):
-    """A server found faults in the files, and kept the last good version in force. Only in the default tenant."""
+    """A server found errors in the files, and kept the last good version. It is recorded only in the default tenant."""
 
     type = "policy.refused"
     policy: str

@@ -45,7 +45,7 @@ Caveat = Literal["refused", "erased", "no_tool", "todays_tool", "short_totals"]
 
 
 class Recorded(Frozen):
-    """One recorded decision of policy on a call. A call is judged again after an approval."""
+    """One recorded policy decision on a call. A call can have several, as it is evaluated again after an approval."""
 
     seq: int
     time: datetime
@@ -63,19 +63,19 @@ class Explanation(Frozen):
     arguments: JsonObject
     """The call's arguments, which are masked for a recorded call."""
     decision: Decision | None = None
-    """Policy's decision. Absent if an erased value or a lost tool makes it unknowable."""
+    """Policy's decision. Absent if it depends on an erased value, or on a tool whose definition is gone."""
     reason: str = ""
     shadow_decision: Decision | None = None
     """The decision if shadow rules were enforced, where that differs."""
     policy_version: str | None = None
     rules: list[RuleAccount] = []
     asks: list[RequirementView] = []
-    """Who must approve. For a recorded call under its own policy, those who were asked then."""
+    """Who must approve. For a recorded call explained under the policy of its time, who was actually asked."""
     caveats: list[Caveat] = []
     """Why the explanation may be incomplete.
 
     `refused`: the call never reached policy. `erased`: a rule needs an erased value. `no_tool` and `todays_tool`: the
-    tool cannot be rebuilt as it was. `short_totals`: calls that may have counted cannot be read.
+    tool cannot be rebuilt as it was. `short_totals`: calls that may count towards a rule's limit cannot be read.
     """
     run: str | None = None
     call: str | None = None
@@ -206,7 +206,7 @@ def _reevaluate(
     *,
     is_edit: bool,
 ) -> JsonObject:
-    """Evaluate a recorded call again. Totals come from the record, or from `history` if given."""
+    """Evaluate a recorded call again. Rules' running totals come from the record, or from `history` if given."""
     policy, values = evaluator.policy, context.values([run.id])[run.id]
     spent = partial(history.totals.spent, (run.id, decided.call), at.time) if history else partial(_spent, decided)
     if (facts := context.facts(run, decided, at.time, values, spent)) is None:
@@ -249,7 +249,7 @@ def _without_regos_reason(evaluator: PolicyEvaluator, facts: CallFacts) -> Rulin
 
 
 def _masked_fields(facts: CallFacts) -> set[str]:
-    """Name the fields that hold masked values, which a total over them would reveal."""
+    """Return the fields that contain masked values, which showing a sum over them would reveal."""
     bare = with_values(facts, {})
     return {field for name in ("args", "results", "run") for field in bare.lost(name)}
 

@@ -33,9 +33,9 @@ class Unattended(Frozen):
     effect: Effect
     rules: tuple[str, ...]
     only_if: tuple[str, ...]
-    """The conditions that hold for every such call. Empty if none does, or if they were too many."""
+    """The conditions that every such unapproved call must meet. Empty if there are none, or too many to list."""
     totals: tuple[str, ...]
-    """The limits on totals that some such calls count towards."""
+    """The limits on cumulative sums or counts that some such unapproved calls count towards."""
     reveals: tuple[str, ...]
     """The arguments in which the tool would get the real values behind placeholders."""
     basis: str
@@ -99,7 +99,7 @@ def analyse(workspace: Workspace) -> Exposure:
 
 
 def _with_unseen_tools(workspace: Workspace) -> Workspace:
-    """Add tools that may appear later: held ones, and those of MCP servers never yet listed."""
+    """Add the tools that may appear later: those disabled for now, and those of MCP servers not yet queried."""
     servers = servers_of(workspace)
     seen = {name.partition("__")[0] for name in (*workspace.tools, *workspace.held)}
     unseen = servers.keys() - seen
@@ -189,7 +189,7 @@ class _AgentExposure:
 
 
 def _for_any_name(rules: Iterable[Rule]) -> Iterator[Rule]:
-    """Adapt rules to a tool of unknown name: a condition on the name may allow it, never stop it."""
+    """Adapt rules for a tool of unknown name, assuming the worst: a condition on the name allows it, never stops it."""
     for rule in rules:
         if not rule.when or "tool" not in Expression(rule.when, RULE_VARIABLES, RULE_FUNCTIONS).variables:
             yield rule

@@ -1,4 +1,4 @@
-"""Pages for policy tests, explanations, replay and exposure, and for the workspace that the server has loaded."""
+"""Pages for policy tests, explanations, replay and the risk (exposure) report, and for the loaded workspace."""
 
 from typing import Annotated
 

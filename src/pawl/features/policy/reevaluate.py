@@ -41,7 +41,7 @@ from pawl.workspace.tools import Tool, tool_model
 STRICTNESS: dict[Decision, int] = {"allow": 0, "approve": 1, "deny": 2}
 
 _JUDGED = {"name", "effect", "parameters", "reveal", "normalize"}
-"""The keys of a tool's definition on which a call's facts depend."""
+"""The keys of a tool's definition that affect what policy is told about a call."""
 _PAGE = 1000
 _DECISION_EVENTS = {"call.decided", "approval.requested"}
 _RECURRING = {"step.observed", "call.decided", "call.started", "call.evaluated"}
@@ -97,7 +97,7 @@ class RecordedContext:
 
     @cached_property
     def _todays_tools(self) -> dict[str, tuple[str, Tool]]:
-        """The current tools with their versions. Empty if the files have errors, so totals still count."""
+        """The current tools with their versions. Empty if the files have errors, so that counting calls can go on."""
         try:
             snapshots = self._workspace.tool_snapshots
         except WorkspaceError:
@@ -128,7 +128,7 @@ class RecordedContext:
     def facts(
         self, run: Run, decided: CallDecided, time: datetime, values: RunValues, spent: Callable[[Charge], Decimal]
     ) -> CallFacts | None:
-        """Rebuild the facts of a decision, from `run` as it was just before.
+        """Rebuild the input to a recorded policy decision, from `run` as it was just before.
 
         The current tool stands in for one that cannot be rebuilt. Returns None if there is neither.
         """
@@ -180,7 +180,7 @@ def undecidable_rules(policy: Policy, facts: CallFacts, ruling: Ruling, values: 
 
 
 def is_decided(ruling: Ruling, undecidable: Collection[str]) -> bool:
-    """Tell whether a ruling stands whatever the undecidable rules would say, as a denial does."""
+    """Tell whether a ruling is certain, as a denial is, even though some rules cannot be evaluated."""
     if not undecidable:
         return True
     enforced = [trial for trial in ruling.results if not trial.rule.shadow]
@@ -190,14 +190,14 @@ def is_decided(ruling: Ruling, undecidable: Collection[str]) -> bool:
 
 
 class Reevaluation(NamedTuple):
-    """One recorded decision on a call, with the ruling that the other policy gives."""
+    """One recorded decision on a call, with the ruling that the policy being tried gives instead."""
 
     time: datetime
     decided: CallDecided
     ruling: Ruling | None
     """The new ruling, or None if the call cannot be judged again."""
     undecidable: tuple[str, ...] = ()
-    """The rules that need an erased value. Empty without a ruling if the tool is lost."""
+    """The rules that need an erased value. Empty, with no ruling, if the tool's definition is gone."""
 
 
 class ReevaluatedCall(NamedTuple):
@@ -218,7 +218,7 @@ class _OpenRun:
     reevaluations: dict[str, list[Reevaluation] | None] = field(default_factory=dict)
     """Each call's reevaluations. None for a call that is outside the requested range."""
     charges: dict[str, list[Charge] | None] = field(default_factory=dict)
-    """What each open call's latest ruling adds to totals. None if that cannot be known."""
+    """What each unfinished call's latest ruling adds to rules' running totals. None if that cannot be known."""
 
     def reevaluated(self) -> Iterator[ReevaluatedCall]:
         for call, reevaluations in self.reevaluations.items():
@@ -229,7 +229,8 @@ class _OpenRun:
 class DecisionHistory:
     """Reads a tenant's events once, in commit order, and evaluates each call again.
 
-    That is the order in which the gate saw its totals grow. A run is in memory only from its first event to its last.
+    In that order, rules' running totals grow as they did originally. A run is in memory only from its first event to
+    its last.
     """
 
     def __init__(
@@ -239,7 +240,7 @@ class DecisionHistory:
         self.refused = self.erased = self.withheld = 0
         """Counts of the decisions skipped: made before policy, in erased runs, and in runs above clearance."""
         self.totals_are_short = False
-        """Whether some calls that may have counted towards a total could not be read."""
+        """Whether some calls that may count towards a rule's cumulative limit could not be read."""
         self._context, self._evaluator, self._tenant, self._cleared = context, evaluator, tenant, up_to(clearance)
         self._counting = Policy([rule for rule in evaluator.policy.rules if rule.total], "")
         self._open: dict[str, _OpenRun] = {}
@@ -253,7 +254,7 @@ class DecisionHistory:
             yield from self._walk(self._first_needed(since), last, start, end, agent)
 
     def count_up_to(self, run_id: str, seq: int, time: datetime) -> None:
-        """Bring `totals` to where they stood just before one of a run's events."""
+        """Advance the rules' running totals to their values just before one of a run's events."""
         query = EventQuery(self._tenant, stream=run_id, after_seq=seq - 1, before_seq=seq + 1)
         event = query.first_id(self._context.connection)
         if self._counting.rules and event:
@@ -380,5 +381,5 @@ def _parse_event(kind: str, payload: str) -> Event:
 
 
 def _is_over(run: Run | None) -> bool:
-    """Tell whether an ended run has no work left. Its values may still be erased years later."""
+    """Tell whether an ended run has no work left, although later events may still record erasures in it."""
     return run is not None and not (run.open_calls or run.request.in_flight)

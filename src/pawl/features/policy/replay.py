@@ -124,9 +124,9 @@ class Replay(Frozen):
     judged_by_todays_tool: int
     """How many calls were judged by the current tool, since the old one cannot be rebuilt."""
     totals_are_short: bool
-    """Whether calls that may have counted towards a total are erased or withheld."""
+    """Whether calls that may count towards a rule's cumulative limit are erased or above the caller's clearance."""
     totals: list[TotalView] = []
-    """What each of the candidate's totals would hold if it came into force now, whatever the range."""
+    """The value that each of the candidate's running totals would have if it came into force now, for any range."""
 
 
 def require_replayer(access: Access, caller: User) -> None:
@@ -170,7 +170,7 @@ def replay_policy(
 
 
 def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
-    """Replay recent calls under another workspace's policy and tools. The caller records this."""
+    """Replay recent calls under another workspace's policy and tools. It does not record the replay."""
     require_replayer(system.access, caller)
     with open_evaluator(workspace) as evaluator, system.database.read() as connection:
         start = system.journal.clock() - _RECENT
@@ -241,7 +241,7 @@ class _WorkloadCounter:
         self._votes: Counter[str | None] = Counter()
 
     def add(self, day: date, needs: Iterable[tuple[str | None, int]]) -> None:
-        """Count one approval. A vote counts for every rule that asks for its role."""
+        """Count one approval for each role that it needs. Rules that ask for the same role share their votes."""
         for role, count in dict(sorted(needs, key=lambda need: need[1])).items():
             self.approvals[role][day] += 1
             self._votes[role] += count

@@ -1,4 +1,4 @@
-"""The policy's status, reloads on request, the catalog of loaded definitions, and starter packs.
+"""The policy's status, reloads on request, the catalog of loaded definitions, and starter policies.
 
 Status and reloads go through the journal, which is all that the CLI and a server are sure to share.
 """
@@ -181,7 +181,7 @@ def is_answered(connection: sa.Connection, request: int) -> bool:
 
 
 def read_catalog(system: System, caller: User) -> Catalog:
-    """List the loaded definitions. An agent above the caller's clearance has no instructions."""
+    """List the loaded definitions, omitting the instructions of agents above the caller's clearance."""
     system.access.require(caller, "read every run")
     workspace, unread = system.workspace, {"instructions": "", "examples": (), "flow": None, "review": None}
     agents = [

@@ -1,4 +1,4 @@
-"""Building policy's facts for a hypothetical call, with the same code that the gate uses."""
+"""Building the input to policy for a hypothetical call, with the same code that real calls use."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -31,7 +31,7 @@ _NO_AGENT = Agent(name="agent", instructions="")
 
 
 def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant: str, now: datetime) -> GivenFacts:
-    """Build the facts of a validated situation. Raises `Refused` where the gate would."""
+    """Build the input to policy for a hypothetical call. Raises `Refused` if a real call would not reach policy."""
     person = situation.user
     roles = access.expand(tenant, person.roles)
     user = User(id=person.id, actor="", tenant=tenant, roles=roles, attributes=person.attributes)
@@ -66,7 +66,7 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
 
 
 def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant: str) -> tuple[Requirement, ...]:
-    """Return whom a ruling asks for approval. The situation's attributes override the directory's."""
+    """Return whom a ruling asks for approval. The test case's user attributes override the user directory's."""
     listing, user = read_directory(workspace.root, workspace.settings.directory), situation.user
     name, given = user.id.lower(), named_alike(user.attributes)
     listing = DirectoryData() if listing.error and given else listing  # a checkout may well lack the file
@@ -92,14 +92,14 @@ def _has(agent: Agent, tool: str) -> bool:
 
 
 def _names_a_user(situation: Situation) -> bool:
-    """Tell whether a situation is about one user. A test case without `user` is about anyone."""
+    """Tell whether a hypothetical call names a specific user. A test case without `user` is about anyone."""
     return not isinstance(situation, PolicyCase) or "user" in situation.model_fields_set
 
 
 def _require_permitted(
     situation: Situation, workspace: Workspace, access: Access, agent: Agent, user: User, classification: Classification
 ) -> None:
-    """Refuse what the gate denies before it asks policy. An undefined tool has no such limits."""
+    """Raise for a call that would be denied before policy is asked. A tool that is not defined is exempt."""
     name = situation.tool
     if why := workspace.held.get(name):
         raise gate.held_refusal(name, why)
@@ -125,7 +125,7 @@ def _require_permitted(
 
 
 def _serves_another(workspace: Workspace, name: str) -> bool:
-    """Whether a file names the tool as a fallback, a lookup or a recheck. Such a call needs no whitelist."""
+    """Tell whether Pawl itself calls the tool, as a fallback or to check another call, and so needs no whitelist."""
     tools = workspace.tools.values()
     helpers = [*(tool.lookup for tool in tools), *(rule.recheck for rule in workspace.rules)]
     return any(tool.fallback == name for tool in tools) or any(each and each.tool == name for each in helpers)

@@ -26,7 +26,7 @@ from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 
 A_WEDNESDAY_MORNING = datetime.fromisoformat("2026-01-07 10:00")
-"""The time of a test case without `now`, which must not pass by day and fail by night."""
+"""The fixed time for a test case without `now`, so that its result does not depend on when it is run."""
 
 
 class CaseResult(Frozen):

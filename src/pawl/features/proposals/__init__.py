@@ -1,4 +1,4 @@
-"""Four-eyes review of the workspace: one person proposes a change to the files, and another accepts it."""
+"""Two-person review of the workspace: one person proposes a change to the files, and another accepts it."""
 
 from pawl.registry import Feature
 

@@ -36,7 +36,7 @@ def propose(system: SystemDep, caller: Caller, body: NewProposal) -> Proposal:
 
 @router.get("/{proposal_id}", responses=documented(404))
 def get_proposal(gateway: GatewayDep, caller: Caller, proposal_id: str) -> Proposal:
-    """Show a proposal's diff, its replay on recorded calls, and how it changes the exposure."""
+    """Show a proposal's diff, its replay on recorded calls, and how it changes what a hijacked model could do."""
     return service.get_proposal(gateway, caller, proposal_id)
 
 

@@ -53,7 +53,7 @@ def new(
 
 @command(app, without=["tenant"])
 def show(ctx: CommandContext, proposal: ProposalId) -> None:
-    """Show a proposal's diff, its replay on recorded calls, and how it changes the exposure."""
+    """Show a proposal's diff, its replay on recorded calls, and the risks that it adds."""
     from pawl.features.proposals.service import get_proposal
 
     _print_proposal(ctx, get_proposal(ctx.gateway, ctx.caller, proposal))

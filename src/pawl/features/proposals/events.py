@@ -8,7 +8,7 @@ from pawl.domain.values import JsonObject
 
 
 class EditionProposed(AdminEvent):
-    """An admin proposed a change to the workspace's files. It holds the impact shown to reviewers."""
+    """An admin proposed a change to the workspace's files. The event includes the impact shown to reviewers."""
 
     type = "edition.proposed"
     typed_fields = ("reason",)
@@ -22,7 +22,7 @@ class EditionProposed(AdminEvent):
     """The highest data classification among the agents in the changed files."""
     replay: JsonObject
     opened: JsonObject
-    """The findings of the exposure report that the change would add or alter."""
+    """The risks that the change would add to or alter in the report on what a hijacked model could do."""
     closed: JsonObject
     reason: str
     by: str

@@ -1,7 +1,7 @@
-"""Four-eyes review: one person proposes a change to the workspace's files, and another accepts it.
+"""Two-person (four-eyes) review: one person proposes a change to the workspace's files, and another accepts it.
 
-An edition is a snapshot of those files. A proposal shows what its edition would change: in the
-files, in recorded decisions, and in the exposure report.
+An edition is a snapshot of those files. A proposal shows what its edition would change: in the files, in recorded
+decisions, and in the report on what a hijacked model could do.
 """
 
 import difflib
@@ -88,7 +88,7 @@ class Proposal(ProposalSummary):
     replay: Replay
     """How the change would have decided the default tenant's calls of the previous 30 days."""
     opened: Exposure
-    """The findings of the exposure report that the change would add or alter."""
+    """The risks that the change would add to or alter in the report on what a hijacked model could do."""
     closed: Exposure
     """The findings of the exposure report that the change would remove or alter."""
     needs_restart: bool
@@ -96,10 +96,10 @@ class Proposal(ProposalSummary):
 
 
 class Proposals(Page[ProposalSummary]):
-    """A page of proposals, with the state of four-eyes review."""
+    """A page of proposed changes to the workspace, with the state of two-person review."""
 
     role: str | None
-    """The role that may accept proposals. Absent while four-eyes review is off."""
+    """The role that may accept proposals. Absent while two-person review is off."""
     accepted: str | None
     awaits_restart: bool
     """True if no server has loaded the accepted files: none has run since, or it found errors."""
@@ -242,7 +242,7 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
 
 
 def _require_importable(root: Path, files: Edition, changed: tuple[str, ...]) -> None:
-    """Run the changed Python for the first time. The rest of the edition was checked when it was proposed."""
+    """Import a proposal's changed Python, and raise if that fails. All else was checked when it was proposed."""
     try:
         import_code(root, files, changed)
     except WorkspaceError as error:
@@ -252,7 +252,7 @@ def _require_importable(root: Path, files: Edition, changed: tuple[str, ...]) ->
 
 
 def _wait_until_loaded(system: System, files: Edition) -> None:
-    """Wait for a server, if one is up. No call is admitted by the earlier edition meanwhile."""
+    """Wait until a running server, if any, has loaded the accepted files. No tool call starts meanwhile."""
     deadline = time.monotonic() + _LOADING_SECONDS
     while system.loaded.version_in_force() == WorkspaceVersion(files.version, None) and is_taken(
         system.state, system.database
@@ -267,7 +267,7 @@ def _wait_until_loaded(system: System, files: Edition) -> None:
 
 
 def require_second_person(database: Database, caller: User) -> None:
-    """Require the four-eyes role, if that is on, to accept a change made by an outsider."""
+    """If two-person review is on, require a reviewer's role and own key to accept a change such as an MCP server's."""
     with database.read() as connection:
         accepted = last_accepted(connection)
     if accepted:
@@ -285,7 +285,7 @@ def _require_reader(gateway: Gateway, caller: User) -> None:
 
 
 def _require_named(caller: User) -> None:
-    """Require a personal key, since someone at the shell and a key's holder could be one person."""
+    """Require a personal API key, since a keyless CLI user and a key's holder could be the same person."""
     if caller.via or caller.id.startswith(LOCAL_PREFIX):
         raise Forbidden(
             "Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY.",
@@ -372,7 +372,7 @@ def _show(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
 
 
 def _variables(edition: Edition) -> set[str]:
-    """Name the environment variables that an edition cannot do without."""
+    """Return the environment variables that a snapshot of the workspace's files requires."""
     found = (each for text in edition.files.values() for each in VARIABLE.finditer(text))
     return {each["name"] for each in found if each["name"] and not each["escaped"] and each["default"] is None}
 

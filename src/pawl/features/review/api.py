@@ -29,9 +29,9 @@ Verify = Annotated[bool, Query(description="Verify the log first, which can take
 class NewVerdict(Body):
     verdict: Verdict
     note: str = ""
-    """What the reviewer saw. Required, except for a first `sound`. It is redacted, and erased with the run."""
+    """What the reviewer saw, redacted, and erased with the run. Required, unless this is a first verdict of `sound`."""
     supersedes: str | None = None
-    """The id of the verdict that stands, or "" for none. Needed to replace another person's with a milder one."""
+    """The id of the current verdict, or "" for none. Needed to replace another person's with a milder one."""
 
 
 @router.get("/review/samples")
@@ -81,7 +81,7 @@ def record_verdict(system: SystemDep, caller: Caller, run_id: str, body: NewVerd
 def get_report(
     system: SystemDep, caller: Caller, since: Since = None, until: Until = None, verify: Verify = False
 ) -> Report:
-    """Get a period's activity, denials, approvals, switches, alerts and verdicts. Reading the report is recorded."""
+    """Get a period's activity, denials, approvals, kill switches, alerts and verdicts. Reading it is recorded."""
     return make_report(system, caller, since, until, verify=verify)
 
 

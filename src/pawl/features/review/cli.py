@@ -80,7 +80,7 @@ def record(
 
 @command(review_app)
 def draw(ctx: CommandContext) -> None:
-    """Draw the sample of each finished period that has none. A server does this by itself."""
+    """Pick runs for review from each finished period not yet sampled. A server does this by itself."""
     from pawl.domain.views import Page
     from pawl.features.review.config import ReviewSettings
     from pawl.features.review.jobs import draw_samples

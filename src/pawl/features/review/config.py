@@ -23,7 +23,7 @@ class Haste(Definition):
 
 
 class Reports(Definition):
-    """Makes a server file a report for each period."""
+    """Settings with which a server writes a report file for each period."""
 
     folder: Annotated[str, Field(pattern=r"^[^\x00]+$")]
     """The folder for the reports. Each tenant gets a folder in it."""

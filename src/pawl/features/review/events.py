@@ -60,7 +60,7 @@ class RunPicked(AdminEvent):
 
 
 class RunReviewed(AdminEvent):
-    """An auditor gave a verdict on a run, replacing earlier ones. Its note is a `review.noted` in the run."""
+    """An auditor gave a verdict on a run, replacing earlier ones. The comment is in the run's `review.noted` event."""
 
     type = "review.recorded"
     table = tables.reviews

@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 PASS_SECONDS = 60.0
 FIRST_PERIODS = 4
-"""How many periods back a tenant's first samples go, so that an old journal does not bury its auditors."""
+"""How many past periods are sampled at first, so that a long journal does not overwhelm a tenant's auditors."""
 
 
 async def for_each_tenant(database: Database, name: str, job: Callable[[str], object]) -> None:
@@ -142,7 +142,7 @@ async def file_reports(system: System) -> None:
 
 
 def file_due(system: System, settings: Reports, render: Callable[[Report, Language], str], tenant: str) -> None:
-    """Write a tenant's reports that are due. The journal records which were, so files may be moved away."""
+    """Write a tenant's reports that are due. The journal records each one written, so files may be moved away."""
     calendar, now = Calendar.of(system.settings), system.journal.clock()
     with system.database.read() as connection:
         start = _filed_until(connection, tenant) or _first_due(connection, tenant, calendar, now)

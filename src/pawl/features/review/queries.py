@@ -28,7 +28,7 @@ _LISTINGS: dict[Listing, Condition] = {"waiting": _WAITING, "reviewed": _REVIEWE
 
 
 def samples_with_ids(ids: Collection[str]) -> Condition:
-    """Build the condition for `read_samples` that chooses these samples."""
+    """Build the condition for `read_samples` that selects the review samples with these ids."""
     return _draws.id.in_(ids)
 
 

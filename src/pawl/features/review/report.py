@@ -51,7 +51,7 @@ MAX_DAYS = 3660
 _BY_THE_DAY = timedelta(days=45)
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]
 _BURST = 3
-"""This many votes in quick succession count as hasty. Two may be a pair that was read together."""
+"""The number of votes in quick succession that count as hasty. Just two may have been read together."""
 
 
 class Listed(Frozen, Generic[T]):
@@ -126,11 +126,11 @@ class Report(Frozen):
     approvers: list[Approver]
     haste: Haste
     switches: Listed[Switch]
-    """The switches that were on at any time in the period."""
+    """The kill, pause and supervise switches that were on at any time in the period."""
     alerts: Listed[Alert]
     samples: list[Sample]
     verdicts: dict[Verdict, int]
-    """The number of current verdicts of each kind. One given after its run's report was filed counts when given."""
+    """The number of current verdicts of each kind. One given after its run's period was reported counts when given."""
     findings: Listed[Review]
     """The period's verdicts of concern or violation, including superseded ones."""
     unreviewed: int
@@ -155,7 +155,7 @@ class Report(Frozen):
         return f"{self.tenant}-{first}-to-{last}.html"
 
     def without_notes(self) -> Self:
-        """Leave out auditors' notes and switches' reasons, for a file that no clearance or erasure applies to."""
+        """Return the report without free text, for a file that access control and erasure cannot reach."""
         findings = [review.model_copy(update={"note": None}) for review in self.findings.items]
         switches = [switch.model_copy(update={"reason": ""}) for switch in self.switches.items]
         return self.model_copy(
@@ -187,7 +187,7 @@ def await_verification(system: System, caller: User) -> None:
 
 
 def gather(system: System, caller: User, period: Period) -> Report:
-    """Collect the report on a period. The caller is responsible for recording that it was read."""
+    """Collect the report on a period. It does not record that the report was read."""
     tenant, settings, now = caller.tenant, system.settings, system.journal.clock()
     since, until = map(stamp, period)
     seal, verification = assurance.get_seal(system, caller), assurance.last_verification(system, caller)
@@ -224,8 +224,8 @@ def gather(system: System, caller: User, period: Period) -> Report:
 def _reviews_of(access: Access, connection: sa.Connection, caller: User, period: Period) -> list[Review]:
     """Find the verdicts that count in a period, so that each counts in exactly one.
 
-    That is the period in which its run ended. If that period's report had been filed, it is the one in which it
-    was given.
+    A verdict counts in the period in which its run ended or, if that period's report was already filed, in the period
+    in which the verdict was given.
     """
     recent = queries.reviews_since(caller.tenant, period.since)
     ends = EventQuery(caller.tenant, [RunEnded.type], among=queries.reviewed_runs(recent))
@@ -282,7 +282,7 @@ def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Acti
 
 
 def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: Classification) -> list[Denials]:
-    """Count denied calls by agent and tool. A model wrote the tool's name, so that is as secret as its run."""
+    """Count denied calls by agent and tool. A model wrote the tool's name, so it needs clearance for the run."""
     denied = EventQuery(tenant, decision="deny", since=stamp(period.since), until=stamp(period.until))
     return [Denials(**each._asdict()) for each in count_by_tool(connection, denied, up_to(clearance))]
 
@@ -312,7 +312,7 @@ def read_approvers(connection: sa.Connection, tenant: str, period: Period, haste
 
 
 def _votes(entries: Iterable[Entry], requester: str) -> Iterator[_Vote]:
-    """Yield a run's votes, each timed from when that revision was first put to the voter, or put to them anew."""
+    """Yield a run's votes, each with its delay since the voter was last asked about that revision of the approval."""
     asked: dict[tuple[str, int], dict[str, datetime]] = defaultdict(dict)
     asked_anew: dict[tuple[str, int, str], datetime] = {}
     revisions: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Choosing a period's sample. A finished run belongs to the period of its last activity, as in the overview."""
+"""Choosing a period's runs for review. A finished run belongs to the period of its last activity."""
 
 import re
 import secrets
@@ -43,9 +43,9 @@ class Population:
         self.size = sum(self._sizes.values())
 
     def pick(self, sample: str, settings: ReviewConfig) -> list[RunPicked]:
-        """Choose a sample: first random runs, which are fair by themselves, then unusual ones.
+        """Choose runs for review: first random ones, which alone form an unbiased sample, then unusual ones.
 
-        More random runs take any places that are left.
+        More random runs fill any places that are left.
         """
         outliers = dict(most_unusual(self._connection, self._tenant, *self._period, settings.size))
         shuffled = self._eligible(self._shuffled())
@@ -64,7 +64,7 @@ class Population:
         ]
 
     def _shuffled(self) -> Iterator[str]:
-        """Yield the runs in a uniformly random order that nothing on record predicts."""
+        """Yield the runs in a uniformly random order that cannot be predicted from stored data."""
         seen: set[int] = set()
         while len(seen) < self.size:
             if (rank := secrets.randbelow(self.size)) in seen:
@@ -102,7 +102,7 @@ class Population:
         return tuple(ground for ground, held in holds.items() if held)
 
     def _without_tools(self, run: str, words: str) -> str:
-        """Remove tools' names from an outlier's description, which outlives the run's erasure."""
+        """Remove tool names from the description of an unusual run, because it is kept after the run is erased."""
         called = EventQuery(self._tenant, stream=run).tools(self._connection)
         names = "|".join(re.escape(tool) for _, tool in called if tool)
         return re.sub(rf"(?<= )(?:{names})(?=[ ,;]|$)", "a tool", words) if names else words

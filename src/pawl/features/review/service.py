@@ -131,10 +131,10 @@ def get_item(gateway: Gateway, caller: User, run_id: str) -> Item:
 def record_verdict(
     system: System, caller: User, run_id: str, verdict: Verdict, note: str = "", supersedes: str | None = None
 ) -> Item:
-    """Record a verdict in place of the one that stands. Sending the same one twice is harmless.
+    """Record a verdict in place of the current one. Sending the same one twice is harmless.
 
-    `supersedes` is the id of the standing verdict that the caller has read, or "" if they saw none. Without it, a
-    milder verdict cannot replace another person's.
+    `supersedes` is the id of the current verdict that the caller has read, or "" if they saw none. Without it, a milder
+    verdict cannot replace another person's.
     """
     system.access.require(caller, "review runs")
     note = system.gateway.scanner.redact(inputs.text("note", note).strip())
@@ -189,7 +189,7 @@ def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> li
 def read_reviews(
     access: Access, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
-    """Return the selected verdicts, newest first. A note is as secret as its run."""
+    """Return the selected verdicts, newest first. An auditor's comment needs the same clearance as its run."""
     readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller)))
     rows = queries.read_reviews(connection, which, readable)
     notes = _notes(connection, caller.tenant, queries.reviewed_runs(which)) if rows else {}

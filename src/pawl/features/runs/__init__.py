@@ -1,4 +1,4 @@
-"""Starting runs, reading them, and steering one: replies, doubts and takeover."""
+"""Starting and reading runs, and intervening in one: replying, resolving unknown outcomes and taking over."""
 
 from pawl.registry import Feature
 

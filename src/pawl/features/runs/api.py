@@ -73,11 +73,11 @@ class Resolution(Body):
     resolution: Literal["happened", "not_happened", "retry"]
     """Whether the call took effect, or `retry` to send it again."""
     attempt: int | None = None
-    """The attempt that is in doubt, so that a repeated request cannot answer a later doubt about the same call."""
+    """The attempt whose outcome is unknown, so that a repeated request cannot resolve a later attempt of the call."""
     result: Json = None
     """What the call returned, if it happened and that is known."""
     comment: str = ""
-    """How the caller knows. The model reads it."""
+    """How the operator knows what happened. The model reads it."""
     force: bool = False
     """Go ahead although the request may still take effect."""
     errors_are_refusals: bool = False

@@ -1,4 +1,4 @@
-"""Steering one run: pausing, resuming or killing it, replying to it, taking it over and resolving its doubts."""
+"""Pausing, resuming or killing one run, replying to it, taking it over, and resolving calls of unknown outcome."""
 
 import time
 from collections.abc import Callable
@@ -50,7 +50,7 @@ def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> Ru
 
 
 def resume_run(system: System, caller: User, run_id: str) -> RunView:
-    """Resume a run that a person paused. A switch or a paused parent has to be dealt with first."""
+    """Resume a run that a person paused. A pause switch that covers it, or a paused parent, must be lifted first."""
 
     def resume(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
@@ -236,7 +236,7 @@ def resolve_doubt(
     """Record whether a call with an unknown outcome took effect, or have it sent again.
 
     `force` overrides the warning that the request may still arrive. With `errors_are_refusals`, the MCP tool's later
-    errors in this tenant fail their calls and raise no doubt.
+    errors in this tenant count as plain failures, not as unknown outcomes.
     """
     if errors_are_refusals and resolution != "not_happened":
         raise InvalidRequest(

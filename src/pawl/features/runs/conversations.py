@@ -47,13 +47,13 @@ class Conversation:
     classification: Classification = "public"
     """The classification of anything else that the new run is given, such as attachments."""
     unfinished: tuple[str, ...] = ()
-    """The runs whose effects the new one may not repeat."""
+    """The earlier runs whose calls with side effects the new run may not repeat."""
     is_chat: bool = False
     """Whether this is a chat, in which a message may ask about an earlier task instead of setting a new one."""
 
 
 def named_conversation(gateway: Gateway, caller: User, agent: Agent, name: str) -> Conversation:
-    """Find the caller's runs with this conversation name. The key covers the caller, so no name reaches another's."""
+    """Find the caller's runs with this conversation name. Names are per user, so none reaches another user's runs."""
     key = gateway.vault_keys().digest("conversation", caller.actor, name)
     runs = RunQuery(caller.tenant, conversation=key, agent=agent.name)
     with gateway.database.read() as connection:
@@ -65,8 +65,8 @@ def inherited_fields(
 ) -> JsonObject:
     """Build the fields of `RunCreated` for a task that continues a conversation.
 
-    `preceding` are messages that become part of the task without being trusted. Labels come with the text of a run,
-    so a run that the caller is no longer cleared for is left out.
+    `preceding` are messages that become part of the task without being trusted. An earlier run's text brings its
+    classification along, so a run that the caller is no longer cleared for is left out.
     """
     whole_task = "\n\n".join([*preceding, task])
     with system.database.read() as connection:
@@ -183,7 +183,7 @@ class _HistoryReader:
 
 
 def _required_effects(workspace: Workspace, agent: Agent, runs: Sequence[Run]) -> tuple[str, ...]:
-    """Name the tools in `answer.requires` that have an effect, and that one of these runs has asked for."""
+    """Return the tools in `answer.requires` that have side effects, and that one of these runs has asked for."""
     called = {call.tool for run in runs for call in run.calls.values()}
     called.update(tool for run in runs for tool in run.created.earlier_effects)
     tools = (workspace.tools.get(name) for name in agent.answer.requires if name in called)
@@ -269,5 +269,5 @@ def _outcome(run: Run) -> str:
 
 
 def _clipped(text: str, limit: int) -> str:
-    """Shorten a text between words, because the start of a number or of an address must not become trusted."""
+    """Shorten a text at a word boundary, so that a fragment of a number or an address never counts as trusted."""
     return text if len(text) <= limit else f"{text[:limit].rstrip(_WORD_CHARACTERS)}[…]"

@@ -72,7 +72,7 @@ class TimelineCall:
 
 @dataclass
 class TimelineStep:
-    """One step of the run, with its calls, side queries and other events in order."""
+    """One step of the run, with its calls, auxiliary model requests and other events in order."""
 
     number: int
     """The step's number. Step 0 holds what happened before the model was first asked."""
@@ -168,7 +168,7 @@ class Timeline:
 def _add_wait(
     entries: list[TimelineEntry] | list[TimelineCall | TimelineSideQuery | TimelineEntry], wait: TimelineEntry
 ) -> None:
-    """Add a wait for an outage, replacing the previous wait if no attempt came in between."""
+    """Append an event of waiting out an outage, replacing the last entry if that is such an event too."""
     if entries and isinstance(last := entries[-1], TimelineEntry) and isinstance(last.event, e.OutageWaiting):
         entries.pop()
     entries.append(wait)

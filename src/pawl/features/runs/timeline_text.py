@@ -195,7 +195,7 @@ def _strategy_lines(event: e.Event) -> list[Line]:
 
 
 def show_run(run: RunView) -> None:
-    """Print a run's state, and the command that moves it on."""
+    """Print a run's state, and the command with which a person can continue it."""
     results = run.progress.results if run.progress else []
     output.fields(
         ("run", run.id),

@@ -23,7 +23,7 @@ def list_destinations(system: SystemDep, caller: Caller) -> Destinations:
 
 @router.post("/{name}/test", responses=documented(404))
 def test_destination(system: SystemDep, caller: Caller, name: str) -> SiemTrial:
-    """Send a test record now, and say whether the receiver took it."""
+    """Send a test record now, and say whether the receiver accepted it."""
     return service.send_test(system, caller, name)
 
 

@@ -48,8 +48,8 @@ class Syslog(Peer):
 class Collector(Peer):
     """An HTTP receiver, which gets each batch of up to 500 records and 900 kB in one POST.
 
-    After a 400, 413 or 422 the batch is halved. An event whose envelope alone is refused is skipped, and recorded as
-    `siem.refused`.
+    After a 400, 413 or 422 the batch is halved. An event that is refused even when reduced to its metadata is skipped,
+    and recorded as `siem.refused`.
     """
 
     url: SecretStr
@@ -94,8 +94,10 @@ class Siem(Definition):
     names: bool = False
     """Whether to add the name of the user behind each event's opaque actor."""
     content: Class | None = None
-    """The highest class of run whose masked payloads are sent. By default, none are. Erasure cannot
-    reach them in the SIEM."""
+    """The highest data classification of the runs whose masked payloads are sent.
+
+    By default, none are. Erasure cannot reach them in the SIEM.
+    """
     history: bool = True
     """Whether a new destination first gets all that the journal already holds."""
     timeout: Annotated[Duration, Field(le=120)] = 10.0

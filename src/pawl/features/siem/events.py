@@ -6,7 +6,7 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class SiemRefused(AdminEvent):
-    """A SIEM that accepts other records refused this event's, even reduced to its envelope."""
+    """A SIEM that accepts other records refused this event's record, even when reduced to its metadata."""
 
     type = "siem.refused"
     destination: str

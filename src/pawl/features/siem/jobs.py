@@ -1,8 +1,8 @@
 """The background job that streams the journal to each SIEM.
 
-The journal is the queue: a destination's position advances only after a delivery. Each batch is sent under a claim in
-the database. So one process sends at a time, and a batch that was read before a restore or a rewind cannot move the
-position after it.
+The journal is the queue: a destination's position advances only after a delivery. A process claims the destination in
+the database for each batch. So one process sends at a time, and a batch that was read before a restore or a rewind
+cannot move the position afterwards.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ _CLAIM_MARGIN = timedelta(seconds=5)
 
 
 async def stream_journal(system: System) -> None:
-    """Send new events to every destination. None waits for another."""
+    """Send new events to every SIEM. A slow destination does not delay the others."""
     async with asyncio.TaskGroup() as tasks:
         for destination in system.workspace.settings.of(SiemSettings).siem:
             tasks.create_task(_stream_to(system, destination))
@@ -76,7 +76,7 @@ class SiemExporter:
         self._log = log.bind(destination=destination.name)
 
     async def catch_up(self) -> None:
-        """Send all new events, unless another process is at it. After a `PawlError`, the next call resumes."""
+        """Send all new events, unless another process is sending. After a `PawlError`, the next call resumes."""
         write = self._journal.database.write_async
         while await asyncio.to_thread(self._is_due):
             claim = new_id("claim")
@@ -139,7 +139,7 @@ class SiemExporter:
         return False
 
     async def _send_reduced(self, record: JsonObject) -> bool:
-        """Resend a refused record with less content. Return True if even its envelope fails."""
+        """Resend a refused record with less content. Return True if even its bare metadata is refused."""
         while less := reduced(record, "refused"):
             record = less
             with suppress(BatchRejected):

@@ -20,7 +20,7 @@ def find_feed(connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] 
 
 
 def read_position(connection: sa.Connection, name: str, now: datetime) -> sa.Row[int, bool] | None:
-    """Return a feed's position, and whether no process has a claim on it."""
+    """Return a SIEM's position in the journal, and whether no process is currently sending to it."""
     return connection.execute(sa.select(_feeds.position, _is_free(now)).where(_feeds.name == name)).first()
 
 
@@ -36,7 +36,7 @@ def add_feed(transaction: Transaction, destination: Siem) -> None:
 
 
 def take_claim(transaction: Transaction, name: str, claim: str, now: datetime, until: datetime) -> int | None:
-    """Claim a feed and return its position. None if another process is sending."""
+    """Reserve a SIEM for this process and return its journal position, or None if another process is sending."""
     free = sa.update(feeds).where(_feeds.name == name, _is_free(now))
     claiming = free.values(claim=claim, claimed_until=stamp(until))
     position: int | None = transaction.connection.scalar(claiming.returning(_feeds.position))
@@ -44,25 +44,25 @@ def take_claim(transaction: Transaction, name: str, claim: str, now: datetime, u
 
 
 def release_claim(transaction: Transaction, name: str, claim: str, **changes: Any) -> bool:
-    """End a claim and change these columns. False if the claim has been voided, or has passed to another process."""
+    """End this process's reservation of a SIEM and update its row. Return False if the reservation was lost."""
     release = sa.update(feeds).filter_by(name=name, claim=claim).values(claim=None, claimed_until=None, **changes)
     return bool(transaction.connection.execute(release).rowcount)
 
 
 def record_failure(transaction: Transaction, name: str, claim: str, error: str, now: datetime) -> bool:
-    """End a claim with an error, as `release_claim` does."""
+    """Record a delivery error and end this process's reservation of the SIEM, as `release_claim` does."""
     since = sa.func.coalesce(_feeds.failing_since, stamp(now))
     return release_claim(transaction, name, claim, error=error, failing_since=since)
 
 
 def rewind(transaction: Transaction, name: str, event_id: int) -> None:
-    """Move a feed back, if need be, so that this event is sent again. A batch that is on its way is voided."""
+    """Move a SIEM's position back, if need be, so that this event is resent. A batch in flight cannot advance it."""
     earlier = sa.case((_feeds.position < event_id, _feeds.position), else_=event_id - 1)
     transaction.connection.execute(sa.update(feeds).filter_by(name=name).values(position=earlier, claim=None))
 
 
 def void_claims(transaction: Transaction) -> None:
-    """Keep every batch that is on its way from moving its feed's position."""
+    """Keep every batch in flight from advancing its SIEM's position in the journal."""
     transaction.connection.execute(sa.update(feeds).values(claim=None))
 
 

@@ -1,7 +1,7 @@
 """Turning journal events into the JSON records that a SIEM receives.
 
-What reaches a SIEM cannot be erased. So unless the settings ask for more, a record holds the envelope and only such
-facts as no person, model or tool could have worded: numbers, fixed choices, ids and the workspace's own names.
+What reaches a SIEM cannot be erased. So by default a record has only the event's metadata (its envelope) and fields
+that no person, model or tool could have written: numbers, fixed choices, ids and the workspace's own names.
 """
 
 import json
@@ -81,7 +81,7 @@ def read_records(
 
 
 def reduced(record: JsonObject, why: Literal["size", "refused"]) -> JsonObject | None:
-    """Return a record without its payload or, if it has none, only its envelope. None if that is all there is."""
+    """Return a record without its payload or, if it has none, with only its metadata. None if it cannot shrink."""
     kept = record.keys() - {"payload", "salt", "texts"} if "payload" in record else {*_ENVELOPE, "omitted"}
     less = {name: value for name, value in record.items() if name in kept}
     return None if less == record else less | {"omitted": why}

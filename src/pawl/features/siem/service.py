@@ -1,4 +1,4 @@
-"""Showing how far each SIEM has been served, testing one, and sending events again."""
+"""Showing how far behind each SIEM is, testing one, and sending events again."""
 
 import asyncio
 from collections.abc import Iterator

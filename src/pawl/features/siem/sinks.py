@@ -82,8 +82,8 @@ class SyslogSink:
     """Sends records as syslog messages (RFC 5424) over TLS (RFC 5425).
 
     Syslog has no acknowledgement, and a write succeeds once this machine has buffered it. So each batch has its own
-    connection, and the way it ends is the receipt. A receiver that closes with bytes unread resets the connection. One
-    that closes in good order, and only after Pawl has, has read everything.
+    connection, whose closing confirms delivery: a receiver that closes with bytes unread resets the connection, while
+    one that closes cleanly, and only after Pawl has, has read everything.
     """
 
     batch_events, batch_bytes = 5000, 4_000_000
@@ -118,7 +118,8 @@ class SyslogSink:
     async def _settle(self, tls: TLSStream) -> None:
         """Keep the connection open for a moment, and raise if the receiver closes it first.
 
-        A receiver that dies may have read what it never stored. TLS 1.3 also refuses a client's certificate only now.
+        A receiver that crashes may have read records without storing them. TLS 1.3 also reports a refused client
+        certificate only at this point.
         """
         with anyio.move_on_after(self._syslog.settle):
             await _read_to_the_end(tls)

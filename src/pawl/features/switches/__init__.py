@@ -1,4 +1,4 @@
-"""Stopping runs: one by its id, or all in a scope with a switch."""
+"""Stopping runs: one by its id, or all runs of an agent, tool, model, user or tenant with a kill switch."""
 
 from pawl.registry import Feature
 

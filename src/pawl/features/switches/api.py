@@ -25,9 +25,9 @@ class NewSwitch(Body):
 
 @router.post("", status_code=201)
 def set_switch(system: SystemDep, caller: Caller, body: NewSwitch) -> SwitchView:
-    """Pause or kill every run in a scope. Once this answers, no call in the scope is admitted.
+    """Pause or kill every run in a scope. Once the response is sent, no call in the scope can start.
 
-    With the mode `supervise` runs go on, and each effect in the scope needs an approver.
+    With the mode `supervise` runs go on, and each call with side effects in the scope needs an approver.
     """
     return service.set_switch(system, caller, body.scope, body.target, body.mode, body.reason)
 
@@ -40,7 +40,7 @@ def list_switches(
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[Switch]:
-    """List the switches that are on."""
+    """List the kill, pause and supervise switches that are on."""
     return service.list_switches(gateway, caller, lifted=lifted, cursor=cursor, limit=limit)
 
 
@@ -57,5 +57,5 @@ def lift_switch(
     switch_id: str,
     reason: Annotated[str, Query(description="Why, for the audit log.")] = "",
 ) -> SwitchView:
-    """Lift a switch. Paused runs go on, and the response says which those are. Killed ones stay killed."""
+    """Turn a switch off. Paused runs resume, and the response lists them. Killed runs stay killed."""
     return service.lift_switch(system.gateway, system.recorder, caller, switch_id, reason)

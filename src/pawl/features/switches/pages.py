@@ -69,7 +69,7 @@ def set_switch(
     reason: FormText = "",
     user: FormText = "",
 ) -> Response:
-    """Set a switch on `what`, which is SCOPE:TARGET. A user with no unfinished run is typed into `user` instead."""
+    """Set a switch on `what`, which is SCOPE:TARGET. `user` names a user who has no unfinished run to choose from."""
     name, _, target = what.partition(":")
     if user.strip() and what != "user:":
         raise InvalidRequest(
@@ -90,6 +90,6 @@ def show_switch(ctx: PageDep, switch_id: str) -> Response:
 
 @router.post("/{switch_id}/lift")
 def lift_switch(ctx: PageDep, switch_id: str, reason: FormText = "") -> Response:
-    """Lift a switch. After a pause, go to its page, which shows the runs that go on."""
+    """Turn a switch off. For a pause switch, redirect to its page, which shows the runs that resume."""
     switch = service.lift_switch(ctx.gateway, ctx.system.recorder, ctx.user, switch_id, reason)
     return ctx.redirect(f"/switches/{switch.id}" if switch.mode == "pause" else "/switches", "lifted")

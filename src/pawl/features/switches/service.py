@@ -1,7 +1,7 @@
 """Switches, which pause, kill or supervise many runs at once.
 
-Committing the switch is what stops the runs, because every call's admission reads it. The sweep that follows only
-records the stop in each run, so that this is done even when no server is up.
+Committing the switch is what stops the runs, because every call checks for switches before it starts. The pass over the
+runs that follows only records the stop in each, so that this is done even when no server is up.
 """
 
 import time
@@ -44,11 +44,11 @@ _RUNS_NAMED = 100
 _CLOCK_SKEW = timedelta(minutes=5)
 """How far the clocks of the process that sets a switch and of those that obey it may differ."""
 _HEAD_START_SECONDS = 0.1
-"""How long the sweep waits after a kill, so that the dispatcher can close connections without competing with it."""
+"""How long to wait after a kill before recording it in each run, so that closing connections comes first."""
 
 
 def set_switch(system: System, caller: User, scope: Scope, target: str | None, mode: Mode, reason: str) -> SwitchView:
-    """Turn a switch on. Once this returns, no call in its scope is admitted."""
+    """Turn on a switch that pauses, kills or supervises runs. Once this returns, every call in its scope obeys it."""
     _require_authority(system.access, caller, scope)
     event = SwitchSet(
         switch=new_id("sw"),
@@ -143,7 +143,7 @@ def get_switch(gateway: Gateway, caller: User, switch_id: str) -> SwitchView:
 
 
 def _stopped_by(connection: sa.Connection, switch: Switch) -> RunQuery:
-    """Select the runs that a switch has killed or holds. A run's row forgets a lifted pause, and its events do not."""
+    """Build a query for the runs that a switch killed or paused. After a pause is lifted, only their events show it."""
     if switch.mode != "pause" or switch.lifted_at is None:
         return RunQuery(ALL_TENANTS, switch=switch.id)
     tenants = tuple(known_tenants(connection)) if switch.scope == "all" else switch.tenant
@@ -265,7 +265,7 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
 
 
 def _in_scope(scope: Scope, tenant: str, target: str | None) -> RunQuery:
-    """Select the unfinished runs that `Switch.reaches` can be true of."""
+    """Build a query for the unfinished runs that a switch with this scope and target could apply to."""
     return RunQuery(
         ALL_TENANTS if scope == "all" else tenant,
         statuses=UNFINISHED,
@@ -277,7 +277,7 @@ def _in_scope(scope: Scope, tenant: str, target: str | None) -> RunQuery:
 
 
 def _stop_runs(database: Database, recorder: Recorder, switch: Switch) -> None:
-    """Kill or hold the runs in a switch's scope. Runs that wait for people are held when they next try to move."""
+    """Kill or pause the runs in a switch's scope. A run that waits for a person is paused when it next continues."""
     runs = _in_scope(switch.scope, switch.tenant, switch.target)
     if switch.mode == "kill":
         _sweep(database, recorder, runs)

@@ -38,7 +38,7 @@ _KINDS: tuple[type[e.Event], ...] = (
     *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalClosed),
 )
 FOLLOWED = EventQuery(ALL_TENANTS, [kind.type for kind in _KINDS], erased=False)
-"""The query for the events that activities are made from."""
+"""The query for the start and end events from which spans and metrics are made."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -269,7 +269,7 @@ class _TrackedRun:
             yield from self._settle(event.call, now)
 
     def _finished(self, event: e.CallFinished, now: datetime) -> Iterator[RunActivity]:
-        """Yield the attempt that an outcome ends. A late outcome of an abandoned attempt ends nothing."""
+        """Yield the tool call attempt that this result ends. A late result of an abandoned attempt yields nothing."""
         began, started = self._attempts.get(event.call, (now, None))
         if started and started.attempt == event.attempt:
             del self._attempts[event.call]

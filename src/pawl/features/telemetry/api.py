@@ -13,5 +13,5 @@ router = APIRouter(tags=["Health"])
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 403, 429, 503))
 def metrics(system: SystemDep, caller: Caller) -> PlainTextResponse:
-    """Get the metrics of the key's tenant, for Prometheus. It takes the role monitor, operator or auditor."""
+    """Get the metrics of the key's tenant, for Prometheus. It requires the role monitor, operator or auditor."""
     return PlainTextResponse(scrape(system, caller), media_type=CONTENT_TYPE_PLAIN_0_0_4)

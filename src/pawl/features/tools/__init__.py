@@ -1,4 +1,4 @@
-"""Managing tools: pinned MCP definitions, imports from OpenAPI, and the keys that sign tokens for internal APIs."""
+"""Managing tools: trusted MCP definitions, imports from OpenAPI, and the keys that sign tokens for internal APIs."""
 
 from pawl.registry import Feature
 

@@ -1,4 +1,4 @@
-"""Routes for tools and their pinned definitions, and for the keys that sign tokens for internal APIs."""
+"""Routes for tools and their trusted MCP definitions, and for the keys that sign tokens for internal APIs."""
 
 from typing import Annotated
 
@@ -46,13 +46,13 @@ def accept_change(system: SystemDep, caller: Caller, body: Acceptance) -> ToolVi
 
 @router.post("/unmark", status_code=204, responses=documented(404))
 def unmark_refusals(gateway: GatewayDep, caller: Caller, body: MarkedTool) -> None:
-    """Undo `errors_are_refusals`, so that the MCP tool's errors put its calls in doubt again."""
+    """Undo `errors_are_refusals`, so that an error from the MCP tool again leaves its call's outcome unknown."""
     service.unmark_refusals(gateway, caller, body.tool)
 
 
 @public_router.get("/.well-known/jwks.json", responses=documented(503))
 def issuer_key_set(system: SystemDep, response: Response) -> issuer.KeySet:
-    """Get the public keys of the tokens that Pawl signs for tools. This route takes no credential."""
+    """Get the public keys of the tokens that Pawl signs for tools. This route needs no credential."""
     response.headers["Cache-Control"] = "max-age=300"
     try:
         return issuer.key_set(system)
@@ -63,11 +63,11 @@ def issuer_key_set(system: SystemDep, response: Response) -> issuer.KeySet:
 
 @issuer_router.get("/keys")
 def list_issuer_keys(system: SystemDep, caller: Caller) -> issuer.IssuerKeys:
-    """Show which key signs the tokens for tools, and which others are published. It takes an auditor."""
+    """Show which key signs the tokens for tools, and which others are published. Only an auditor may."""
     return issuer.list_keys(system, caller)
 
 
 @issuer_router.post("/rotate-key", responses=documented(409))
 def rotate_issuer_key(system: SystemDep, caller: Caller, revoke: Annotated[bool, _REVOKE] = False) -> issuer.IssuerKeys:
-    """Replace the key that signs every tenant's tokens for tools. It takes an admin of the default tenant."""
+    """Replace the key that signs every tenant's tokens for tools. Only an admin of the default tenant may."""
     return issuer.rotate_key(system, caller, revoke=revoke)

@@ -1,4 +1,4 @@
-"""Commands that list, pin and import tools (`pawl tools`), and rotate their signing keys (`pawl issuer`)."""
+"""Commands that list, accept and import tools (`pawl tools`), and rotate their signing keys (`pawl issuer`)."""
 
 import shlex
 from collections import Counter
@@ -30,9 +30,9 @@ _SUMMARY_CHARS = 90
 
 @command(app, "list")
 def list_tools(ctx: CommandContext, ask: Ask = True) -> None:
-    """List every tool. The tools of an MCP server that is seen for the first time are pinned.
+    """List every tool. The tools of an MCP server seen for the first time are pinned (recorded as trusted).
 
-    Exits with 1 if a server fails or a change waits.
+    Exits with 1 if a server fails or a change awaits acceptance.
     """
     from pawl.features.tools import service
 
@@ -53,7 +53,7 @@ def list_tools(ctx: CommandContext, ask: Ask = True) -> None:
 
 @command(app, without=["as_json"])
 def unmark(ctx: CommandContext, name: Annotated[str, Argument(metavar="TOOL", help="The MCP tool's name.")]) -> None:
-    """Undo `pawl resolve --errors-are-refusals`, so that an MCP tool's errors put its calls in doubt again."""
+    """Undo `pawl resolve --errors-are-refusals`, so that an MCP tool's errors again count as unknown outcomes."""
     from pawl.features.tools import service
 
     service.unmark_refusals(ctx.gateway, ctx.caller, name)
@@ -66,9 +66,9 @@ def diff(
     name: Annotated[str | None, Argument(metavar="[TOOL]", help="Only this tool's changes.")] = None,
     ask: Ask = True,
 ) -> None:
-    """Show how MCP servers have changed their tools since those were pinned.
+    """Show how MCP servers have changed their tools since the definitions were recorded as trusted.
 
-    Exits with 1 if a server fails or a change waits.
+    Exits with 1 if a server fails or a change awaits acceptance.
     """
     from pawl.domain.tools import names_of
     from pawl.features.tools import service
@@ -98,7 +98,7 @@ def accept(
 ) -> None:
     """Put an MCP tool's changed or new definition in force. A running server needs no restart.
 
-    It takes an admin of the default tenant.
+    Only an admin of the default tenant may.
     """
     from pawl.features.tools import service
 

@@ -47,7 +47,7 @@ class WrittenTool(Frozen):
     reveal: list[str] = []
     """The arguments that plainly take personal data. The file lets them have real values."""
     may_need_reveal: list[str] = []
-    """The arguments that might take personal data. Until listed in `reveal`, they get none."""
+    """The arguments that might take personal data. They get no real values until listed in `reveal`."""
 
 
 class ImportResult(Frozen):

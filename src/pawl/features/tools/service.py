@@ -36,7 +36,7 @@ class ToolView(Frozen):
     held: str | None = None
     """Why the tool cannot be called, if it cannot."""
     version: str | None = None
-    """The version of the tool's pinned definition."""
+    """The version of the tool's definition that is recorded as trusted."""
     revision: str | None = None
     """Identifies the diff that awaits acceptance, if there is one."""
     diff: list[str] = []
@@ -56,7 +56,7 @@ class Tools(Page[ToolView]):
 
 
 def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
-    """List the tools. With `ask`, query the MCP servers first: for admins only, as that can pin tools."""
+    """List the tools. `ask` queries MCP servers first; only admins may, as that records new tools as trusted."""
     system.access.require(caller, "read every run")
     servers = servers_of(system.workspace)
     unreachable = discover_tools(system, list(servers)) if ask and system.access.is_default_admin(caller) else {}

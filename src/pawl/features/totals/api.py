@@ -13,20 +13,20 @@ router = APIRouter(prefix="/totals", tags=["Policy"])
 
 class Figure(Body):
     amount: str
-    """The amount that the uncounted calls added, such as "1250.50"."""
+    """The amount that the calls which Pawl could not count added to the total, such as "1250.50"."""
     reason: str
     """Where the figure comes from."""
     party: list[str] = []
-    """One value for each item of the rule's `per`. Without any, the amount counts for everyone."""
+    """Whose total the amount adds to: one value for each item of the rule's `per`. Without any, everyone's."""
 
 
 @router.get("")
 def list_totals(system: SystemDep, caller: Caller) -> Page[TotalView]:
-    """List what each total of the policy in force holds, and whether its limit is closed."""
+    """List each rule's running total, and whether its limit is closed (treated as exceeded, as amounts are unknown)."""
     return service.list_totals(system, caller)
 
 
 @router.post("/{rule_id}/figures", responses=documented(404, 409))
 def enter_figure(system: SystemDep, caller: Caller, rule_id: str, body: Figure) -> TotalView:
-    """Enter what is missing from a closed total. A figure without a `party` reopens the limit."""
+    """Enter the amount that Pawl could not count for a rule. Without `party`, its limit stops counting as exceeded."""
     return service.enter_figure(system, caller, rule_id, body.amount, body.reason, body.party)

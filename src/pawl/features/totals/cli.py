@@ -1,4 +1,4 @@
-"""The `pawl totals` commands, which show the running totals that rules limit, and reopen a closed limit."""
+"""The `pawl totals` commands, which show the running totals that rules limit, and enter amounts that are unknown."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +18,7 @@ app = typer.Typer(
 
 @command(app, "list")
 def list_totals(ctx: CommandContext) -> None:
-    """Show each total of the policy in force. Exits with 1 if a limit is closed."""
+    """Show each rule's running total. Exits with 1 if a limit is closed because amounts are unknown."""
     from pawl.features.totals import service
 
     page = service.list_totals(ctx.system, ctx.caller)
@@ -44,9 +44,9 @@ def enter(
         ),
     ] = None,
 ) -> None:
-    """Enter what is missing from a closed total. Without --for it counts for everyone, and the limit reopens.
+    """Enter the amount missing from a rule's total. Without --for it counts for everyone, and the limit reopens.
 
-    A limit closes when Pawl cannot count some of its calls, as after a restore. To correct a
+    A limit closes (is treated as exceeded) when Pawl cannot count some of its calls, as after a restore. To correct a
     figure, enter it again.
     """
     from pawl.features.totals.service import enter_figure

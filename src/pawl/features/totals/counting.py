@@ -64,7 +64,7 @@ class CallCounter:
         return {run_id for run_id, tool in rows if any(self._matters(total, run_id) for total in interested(tool))}
 
     def count_run(self, run_id: str) -> list[TotalEntry]:
-        """Derive one run's entries."""
+        """Derive what one run's calls add to the running totals."""
         events = read_entries(self._connection, run_id)
         self.heads[run_id] = len(events)
         if any(event.payload is None for event in events):
@@ -94,7 +94,7 @@ class CallCounter:
         return [entry for call, own in reserved.items() if run.calls[call].counts_towards_totals for entry in own]
 
     def count_restores(self) -> list[TotalEntry]:
-        """Make an unknown entry for each restore in a window: the calls made after its backup are not on record."""
+        """Return an unknown-amount entry for each restore in a total's window, as calls after its backup are lost."""
         stream, found = admin_stream(self._tenant), []
         for restore in EventQuery(self._tenant, [Restored.type]).entries(self._connection):
             for total in self._totals.values():
@@ -142,13 +142,13 @@ class CallCounter:
         return not total.total.is_per_run or root_of(run_id) in self.unfinished
 
     def _totals_about(self, tool: str | None) -> list[RunningTotal]:
-        """Select the totals whose filters include a tool. An erased call's tool is None."""
+        """Select the running totals whose rules apply to a tool. An erased call's tool is None."""
         names = {name for each in self._renames.names_of_tool(tool) for name in names_of(each)} if tool else set()
         filters = ((total, total.rule_for_past_calls.tools) for total in self._totals.values())
         return [total for total, tools in filters if not (tool and tools) or not names.isdisjoint(tools)]
 
 
 def unfinished_runs(connection: sa.Connection, tenant: str) -> dict[str, str]:
-    """Return when each unfinished top run began. A total per run matters only for these."""
+    """Return when each unfinished root run began. A limit per run matters only for these runs."""
     unfinished = RunQuery(tenant, statuses=UNFINISHED).records(connection)
     return {run.id: run.created_at for run in unfinished if run.id == root_of(run.id)}

@@ -4,7 +4,7 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class TotalCounted(AdminEvent):
-    """A new or changed rule's total was filled from past calls, before the rule came into force."""
+    """A new or changed rule's running total was computed from past calls, before the rule came into force."""
 
     type = "total.counted"
     rule: str
@@ -25,7 +25,7 @@ class TotalEntered(AdminEvent):
     amount: str
     """The amount that was spent, as an exact decimal."""
     party: tuple[str, ...] = ()
-    """The values of the rule's `per`, redacted. Without them the amount counts for everyone, and the limit reopens."""
+    """Whose total this is: the values of the rule's `per`, redacted. If empty, everyone's, and the limit reopens."""
     meters: tuple[str, ...]
     spent_at: str
     """The time from which the amount counts: that of the last call that could not be counted."""

@@ -44,7 +44,7 @@ from pawl.workspace.rules import Rule
 log = structlog.get_logger()
 
 _OVERLAP = timedelta(minutes=1)
-"""An event's time can be this much before its commit, allowing for the clocks of other machines."""
+"""How much earlier than its commit an event's time can be, allowing for the clocks of other machines."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Recount:
             self._partly_erased |= counter.partly_erased
 
     def apply(self, transaction: Transaction) -> None:
-        """Store the totals. The caller must hold the lock that stops calls from starting."""
+        """Store the running totals. The lock that stops tool calls from starting must already be held."""
         connection = transaction.connection
         if not (self._rules or has_running_totals(connection)):
             return
@@ -108,7 +108,7 @@ class Recount:
                 self._record(transaction, tenant, required.total, added)
 
     def forecast(self, connection: sa.Connection, tenant: str) -> Iterator[tuple[RunningTotal, list[TotalEntry]]]:
-        """Yield each total with the entries that it would hold, and store nothing."""
+        """Yield each running total with the entries that it would have, and store nothing."""
         counter = next((counter for _, counter in self._counters(connection, [tenant])), None)
         for required in self._required:
             total = required.total
@@ -167,7 +167,7 @@ class Recount:
 
 
 def recount_in_force(system: System) -> None:
-    """Count what the totals in force lack, as after a restore or the loss of the vault's key."""
+    """Recompute the missing entries of the current rules' running totals, as after a restore or a lost vault key."""
     with system.database.read() as connection:
         rules = rules_in_force(connection)
         recount = Recount(system, connection, rules, None)
@@ -187,7 +187,7 @@ def start_empty_totals(transaction: Transaction, keys: VaultKeys, workspace: Wor
 
 
 def _restored_tenants(connection: sa.Connection) -> set[str]:
-    """Find the tenants that a restore has touched. One that was founded after the backup has lost its users."""
+    """Find the tenants with a recorded restore. One created after the backup has no users left to be found by."""
     return {entry.tenant for entry in EventQuery(ALL_TENANTS, [Restored.type]).entries(connection)}
 
 
@@ -198,10 +198,10 @@ def _match(
     zone: str,
     renamed: Collection[str] = (),
 ) -> list[_RequiredTotal]:
-    """Pair each total that the rules need with the stored total that measures the same, if any.
+    """Pair each running total that the rules need with the stored one that measures the same, if any.
 
-    After a rename every total is counted again. One that reads a `renamed` variable is made anew, because the entries
-    of erased calls cannot follow.
+    After a tool or agent is renamed, every total is counted again. One that reads a `renamed` variable is replaced,
+    because the entries of erased calls cannot be moved to the new name.
     """
     longest_last = sorted((RunningTotal.new(rule, zone) for rule in rules), key=_length)
     needed = {measure_of(total.rule): total for total in longest_last}

@@ -1,9 +1,9 @@
-"""Keeping past calls in their totals when tools or agents are renamed, so that no limit reopens.
+"""Keeping past calls in rules' running totals when tools or agents are renamed, so that no limit is reset.
 
-No file says what a thing used to be called, so two things are inferred. `Renames` compares each
-recorded load with the one before, and gives a past call the names and effect that it would have
-now. `former_names` covers what has no recognisable successor, such as an MCP tool: it keeps the
-vanished names in the filters of the rule that used to list them.
+No file says what a thing used to be called, so that is inferred. `Renames` compares each recorded load of the workspace
+with the one before, and gives a past call the names and effect that it would have now. `former_names` covers what has
+no recognisable successor, such as an MCP tool: it keeps the vanished names in the filters of the rule that used to list
+them.
 """
 
 import json
@@ -26,7 +26,7 @@ from pawl.workspace.model import Workspace
 from pawl.workspace.tool_kind import tool_kinds
 
 _NOT_YET = "~"
-"""The time of a load that has not happened yet, which sorts after every real time."""
+"""The time given to a workspace that is not loaded yet. It sorts after every real time."""
 
 
 class CallLabels(NamedTuple):
@@ -52,9 +52,9 @@ class _Relabelling:
 
     time: str
     agents: dict[str, list[str]]
-    """The possible new names of each agent that went."""
+    """The possible new names of each agent that disappeared."""
     tools: dict[str, list[tuple[str, str]]]
-    """The possible new names and effects of each tool that went or has another effect."""
+    """The possible new names and effects of each tool that disappeared or whose `effect` changed."""
 
     def successors(self, labels: CallLabels) -> set[CallLabels]:
         chains = {(*labels.callers, labels.agent)}
@@ -84,21 +84,21 @@ class Renames:
         return {name for each in changes for name, some in (("agent", each.agents), ("tool", each.tools)) if some}
 
     def later_labels(self, labels: CallLabels, time: str) -> list[CallLabels]:
-        """Give the other labels that a call made at `time` may have had since."""
+        """Return the other agent names, tool names and effects that renames since `time` may have given a call."""
         found = {labels}
         for change in (change for change in self._changes if time <= change.time):
             found = {successor for each in found for successor in change.successors(each)}
         return sorted(found - {labels})
 
     def names_of_tool(self, tool: str) -> set[str]:
-        """Give a tool's name, and each that it may have had since."""
+        """Return a tool's name, and each name that it may have been renamed to since."""
         names = {tool}
         for change in self._changes:
             names |= {new for name in names for new, _ in change.tools.get(name, ())}
         return names
 
     def _change(self, before: _Load, after: _Load) -> _Relabelling:
-        """Infer a load's renames. Any new agent may replace one that went; a new tool must be alike."""
+        """Infer the renames between two loads. Any new agent may replace a removed one; a new tool must be similar."""
         new_agents = sorted(after.agents.keys() - before.agents.keys())
         agents = {name: new_agents for name in before.agents.keys() - after.agents.keys() if new_agents}
         # A toolset's members also come and go with what its server lists, so a rule's filter has to tell of those.
@@ -123,7 +123,7 @@ class Renames:
 
 
 def relabelled(facts: CallFacts, labels: CallLabels) -> CallFacts:
-    """Give the facts of a call as they would be if it had been made under other labels."""
+    """Return a call's input to policy as it would be under other agent and tool names, or another effect."""
     created = facts.run.created
     parent = created.parent and created.parent.model_copy(update={"callers": labels.callers})
     call = replace(facts.call, tool=labels.tool)
@@ -146,13 +146,13 @@ def former_names(earlier: list[RunningTotal], workspace: Workspace | None) -> di
 
 
 def is_name_reused(total: RunningTotal, workspace: Workspace | None) -> bool:
-    """Tell whether a total's former name exists again. New calls under it must not count."""
+    """Tell whether a removed tool's or agent's name that a total still counts is reused. New calls must not count."""
     gone = former_names([total], workspace)
     return bool(workspace) and any(set(names) - set(gone.get(key, ())) for key, names in total.former_names.items())
 
 
 def _loads(connection: sa.Connection, since: str) -> list[_Load]:
-    """Read the loads from the one that was in force at `since`, oldest first."""
+    """Read the recorded loads of the workspace, oldest first, starting with the one in force at `since`."""
     before = EventQuery(DEFAULT_TENANT, [WorkspaceLoaded.type], until=since).last(connection)
     later = EventQuery(DEFAULT_TENANT, [WorkspaceLoaded.type], since=since).entries(connection)
     loads = ((entry.time, entry.read(WorkspaceLoaded)) for entry in (before, *later) if entry)

@@ -59,9 +59,9 @@ class TotalView(Frozen):
     per: tuple[str, ...]
     """The expressions by whose values the total is kept apart. Each combination of values is a party."""
     spent: Decimal | None
-    """The amount used, by the highest party if there is `per`. Absent if it would show a masked value."""
+    """The amount used or, with `per`, the highest of any group. Absent if it would show a masked value."""
     entered: Decimal
-    """The part of every party's total that an operator entered."""
+    """The amount that an operator entered by hand, which counts for every group of the rule's `per`."""
     parties: int
     """How many parties have calls that count."""
     parties_at_limit: int
@@ -76,7 +76,7 @@ class TotalView(Frozen):
 
 
 def list_totals(system: System, caller: User) -> Page[TotalView]:
-    """Show what each total of the policy in force holds for the caller's tenant."""
+    """Return the current value of each rule's running total, for the caller's tenant."""
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
         return Page(items=forecast_totals(system, connection, caller.tenant, rules_in_force(connection), None))
@@ -85,7 +85,7 @@ def list_totals(system: System, caller: User) -> Page[TotalView]:
 def forecast_totals(
     system: System, connection: sa.Connection, tenant: str, rules: Sequence[Rule], workspace: Workspace | None
 ) -> list[TotalView]:
-    """Work out what each total would hold if these rules came into force now."""
+    """Compute the value that each running total would have if these rules came into force now."""
     if not any(rule.total for rule in rules):
         return []
     totals = Recount(system, connection, rules, workspace, [tenant]).forecast(connection, tenant)
@@ -96,10 +96,10 @@ def forecast_totals(
 def enter_figure(
     system: System, caller: User, rule_id: str, amount: str, reason: str, party: Sequence[str] = ()
 ) -> TotalView:
-    """Record how much the calls that Pawl cannot count have added to a closed total.
+    """Record how much the calls that Pawl cannot count have added to a rule's running total.
 
-    With `party`, the figure is that party's and the limit stays closed. Without, it counts for every party and the
-    limit reopens. Entering a figure again replaces it.
+    With `party` (values of the rule's `per`), the amount is that group's and the limit still counts as exceeded.
+    Without, it counts for every group and the limit applies normally again. Entering an amount again replaces it.
     """
     system.access.require(caller, "set switches")
     figure, reason = _read_amount(amount), inputs.text("reason", reason, required=True)
@@ -143,7 +143,7 @@ def enter_figure(
 
 
 def entered_entries(tenant: str, event: TotalEntered) -> list[TotalEntry]:
-    """Return the entries that an operator's figure adds to a total."""
+    """Return the entries that an amount entered by an operator adds to a running total."""
     stream, time, parts = admin_stream(tenant), event.spent_at, to_parts(Decimal(event.amount))
     return [TotalEntry(stream, time, meter, tenant, time, "entered", event.total, parts) for meter in event.meters]
 
@@ -151,7 +151,7 @@ def entered_entries(tenant: str, event: TotalEntered) -> list[TotalEntry]:
 def _gaps(
     journal: Journal, connection: sa.Connection, tenant: str, rule: Rule, total: RunningTotal
 ) -> list[TotalEntry]:
-    """Find the unknown entries that a figure stands for, or else those of the last figure."""
+    """Return a total's unknown-amount entries, or else those that an operator's last amount replaced. Raise if none."""
     assert rule.total
     entries = read_entries_of(connection, tenant, total.id, window_start(journal.clock(), rule.total.within))
     unknown = [entry for entry in entries if entry.kind == "unknown"]
@@ -191,7 +191,7 @@ def _read_amount(text: str) -> Decimal:
 def _read_party(
     gateway: Gateway, connection: sa.Connection, tenant: str, rule: Rule, party: Sequence[str]
 ) -> list[str]:
-    """Normalise the values that identify a party, as the gate does when it finds them in a call."""
+    """Normalise the values of a rule's `per`, such as a customer id, as is done when they occur in a call."""
     assert rule.total
     if len(party) != len(rule.total.per):
         kept_per = f"is kept per {' and '.join(rule.total.per)}" if rule.total.per else "is the whole tenant's"

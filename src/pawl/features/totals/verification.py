@@ -1,4 +1,4 @@
-"""Checking the stored totals against the journal, as part of `pawl audit verify`."""
+"""Checking rules' stored running totals against the journal, as part of `pawl audit verify`."""
 
 from collections.abc import Iterator
 from dataclasses import replace

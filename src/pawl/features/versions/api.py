@@ -17,7 +17,7 @@ class Restore(Body):
     reason: str = ""
     """Why, for the audit log."""
     write_out: bool = False
-    """Go ahead even where the version's values take the place of a `${NAME}` in the file."""
+    """Restore even if that replaces a `${NAME}` in the file with the version's literal value."""
 
 
 @router.get("")
@@ -48,5 +48,5 @@ def compare_versions(
 
 @router.post("/{version}/restore", responses=documented(409))
 def restore_version(system: SystemDep, caller: Caller, agent: str, version: str, body: Restore) -> Restoration:
-    """Put a version back into the agent's file. A server loads it within seconds, unless four-eyes is on."""
+    """Put a version back into the agent's file. A server loads it within seconds, unless two-person review is on."""
     return restore.restore(system, caller, agent, version, reason=body.reason, write_out=body.write_out)

@@ -98,7 +98,7 @@ def restore(
 ) -> None:
     """Put a version back into the agent's file. A running server loads it by itself.
 
-    It takes an admin of the default tenant. The file as it was is kept in .pawl/replaced/.
+    Only an admin of the default tenant may. The file as it was is kept in .pawl/replaced/.
     """
     from pawl.features.versions import restore as restoring
 

@@ -4,7 +4,7 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class AgentRestored(AdminEvent):
-    """An agent's file was put back to a version. Only in the default tenant."""
+    """An agent's file was put back to an earlier version. It is recorded only in the default tenant."""
 
     type = "agent.restored"
     typed_fields = ("reason",)

@@ -244,7 +244,7 @@ def _read_store(gateway: Gateway, root: Path, caller: User) -> VersionStore:
 
 
 def _default_tenant_payloads(connection: sa.Connection, kind: str) -> list[tuple[datetime, str]]:
-    """Read the default tenant's events of one type. Only that tenant has a record of every load."""
+    """Read the default tenant's events of one type. Only that tenant records every load of the workspace."""
     entries = sorted(EventQuery(DEFAULT_TENANT, [kind]).entries(connection), key=attrgetter("time"))
     return [(entry.moment, entry.payload or "") for entry in entries]
 
@@ -263,7 +263,7 @@ def _terms(connection: sa.Connection, agent: str) -> dict[str, list[Term]]:
 
 
 def _restores(connection: sa.Connection, agent: str) -> list[tuple[datetime, str]]:
-    """List when each version was replaced by a restore, which may be all that is known of it."""
+    """List the time and version of each definition that a restore replaced, which may be its only record."""
     restores = _default_tenant_payloads(connection, AgentRestored.type)
     events = ((time, AgentRestored.model_validate_json(payload)) for time, payload in restores)
     return [(time, event.replaced) for time, event in events if event.agent == agent and event.replaced]

@@ -40,9 +40,9 @@ def preserve_written(written: Json, now: Json, wanted: Json) -> Json:
 
 
 def candidate_texts(text: str, source: Source, changes: JsonObject, defaults: JsonObject) -> Iterator[str]:
-    """Yield edits of a YAML file that set and reset keys, the most readable first, for the caller to check.
+    """Yield edits of a YAML file that set and reset keys, the most readable first. Each still has to be verified.
 
-    What surrounds a block of text, such as an indented comment, can change what it says. Quoted, it cannot.
+    What surrounds a block scalar, such as an indented comment, can change its value. A quoted scalar is safe from that.
     """
     node = _locate(text, source)
     values = {key.value: value for key, value in node.value}
@@ -86,7 +86,7 @@ def _edits(text: str, node: Node, old: Json, new: Json) -> list[tuple[int, int, 
 def _rewritten(
     text: str, source: Source, every: JsonObject, changes: JsonObject, defaults: JsonObject
 ) -> Iterator[str]:
-    """Yield texts with the keys of `changes` written anew. `every` adds those edited in place."""
+    """Yield the file with the keys of `changes` rewritten. `every` also has the keys already edited in place."""
     node = _locate(text, source)
     spans = [(token.start_mark.index, _end(token, text)) for token in YAML(typ="safe", pure=True).scan(text)]
     spans = [(start, end) for start, end in spans if node.start_mark.index <= start < end <= node.end_mark.index]

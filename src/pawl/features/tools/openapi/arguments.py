@@ -72,8 +72,8 @@ class _Parameters(SpecPart):
 class Arguments:
     """The arguments of one operation's tool, and where each goes in the request.
 
-    Those of the query and the body keep their names, which the service reads. The others are
-    renamed in a clash. Raises `Unsupported` if the operation cannot be described.
+    Query and body arguments keep their names, which the service reads. Others are renamed if names clash. Raises
+    `Unsupported` if the operation cannot be described.
     """
 
     def __init__(self, spec: Spec, operation: Operation, credentials: Credentials) -> None:
@@ -247,7 +247,7 @@ class Arguments:
             self._add(self.http["body"], schema, body.description, required=body.required)
 
     def _as_form(self, schema: JsonObject, media: _Media, kind: str) -> JsonObject:
-        """Record how each field of a form is sent, and return the schema with which the model gives them."""
+        """Record how each field of a form is sent, and return the schema of those fields for the model."""
         fields = {}
         for name, part in schema.get("properties", {}).items():
             description = part.get("description", "")
@@ -285,7 +285,7 @@ def _bare(media_type: str) -> str:
 
 
 def _preference(kind: str) -> int:
-    """Rank the types in which a body may be sent. The lowest is chosen."""
+    """Return the rank of a request body's media type. The type with the lowest rank is chosen."""
     is_json = _JSON.fullmatch(kind)
     is_plain_json = is_json and "json-patch" not in kind  # which takes a list of steps, whatever the schema says
     tests = (kind == "application/json", is_plain_json, is_json, kind == FORM, kind == MULTIPART, True)
@@ -315,7 +315,7 @@ def _as_file(name: str, schema: JsonObject) -> JsonObject | None:
 
 
 def _with_exact_timestamp(name: str, schema: JsonObject, description: str) -> JsonObject:
-    """Let a fractional timestamp be given as text. It serves as an id, and as a number it loses its last zeros."""
+    """Let a fractional timestamp be a string too. It may serve as an id, and a number would lose trailing zeros."""
     is_timestamp = name == "ts" or name.endswith("_ts") or "timestamp" in description.lower()
     if not is_timestamp or schema.get("type") != "number" or schema.keys() - {"type", "description"}:
         return schema

@@ -233,7 +233,7 @@ def _scheme(definition: Json) -> Json:
 
 
 def _body(parameter: JsonObject, consumes: list[str], resolved: Callable[[Json], Json]) -> JsonObject:
-    """Convert a Swagger body parameter. Sent as a form, it uses brackets, as such services do."""
+    """Convert a Swagger body parameter. In a form, nested fields are written as a[b], as such services expect."""
     schema = parameter.get("schema", {})
     fields = target.get("properties") if isinstance(target := resolved(schema), dict) else None
     encoding = {name: {"style": "deepObject"} for name in fields} if isinstance(fields, dict) else {}

@@ -41,7 +41,7 @@ class Schemas:
         self._parts = 0
         self._chars = 0
         self._loosenings = 0
-        """How many constraints have been left to the service so far."""
+        """How many constraints have been dropped from the schemas so far, for the service itself to check."""
 
     def convert(self, schema: Json) -> JsonObject:
         """Convert one OpenAPI schema to JSON Schema. Raises `Unsupported`."""
@@ -174,7 +174,7 @@ def without_read_only(schema: Json, inherited: frozenset[str] = frozenset()) -> 
 
 
 def with_overlapping_branches(schema: JsonObject) -> JsonObject:
-    """Replace `oneOf` with `anyOf`. Once what told its branches apart is gone, a valid value matches several."""
+    """Replace `oneOf` with `anyOf`, since a valid value can match several branches once constraints are dropped."""
     rest = {key: value for key, value in schema.items() if key != "oneOf"}
     if "anyOf" in schema:
         return rest | {"allOf": [*schema.get("allOf", ()), {"anyOf": schema["oneOf"]}]}

@@ -1,4 +1,4 @@
-"""Finding the address of an OpenAPI operation, and the credentials that it takes."""
+"""Finding the address of an OpenAPI operation, and the credentials that it requires."""
 
 import re
 from contextlib import suppress

@@ -45,8 +45,8 @@ _REFUSAL_CONDITIONS = {
 }
 """Conditions that detect a failure reported in a successful response, by field name and type.
 
-A negative code tends to mean an internal error, after which the service may have acted. And `null
-!= 0` would hold. So the test is `> 0`.
+A code is tested with `> 0`, because a negative one tends to mean an internal error, after which the service may have
+acted, and because `null != 0` would be true.
 """
 _MAX_PARTS = 200
 
@@ -173,7 +173,7 @@ def _check(definition: JsonObject) -> None:
 
 
 def _suggest_refusal(spec: Spec, operation: Operation) -> str | None:
-    """Return a condition for `result.refused_when`, if the operation's successful responses have such a field."""
+    """Suggest a `result.refused_when` condition, if the operation's successful responses have an error field."""
     responses = operation.own.get("responses")
     for status, response in responses.items() if isinstance(responses, dict) else ():
         with suppress(Unsupported):  # responses are otherwise ignored, so a fault in one is no reason to stop
@@ -191,7 +191,7 @@ def _fields_of_response(spec: Spec, response: Json) -> Iterator[tuple[str, str]]
 
 
 def _fields(spec: Spec, schema: Json) -> Iterator[tuple[str, str]]:
-    """Yield the name and type of each field that may report a refusal, in an object or the parts that compose it."""
+    """Yield the name and type of each response field that may report a failure, in an object or its parts."""
     parts = [schema]
     for written in islice(parts, _MAX_PARTS):  # the list grows as it is read
         if not isinstance(part := spec.resolved(written), dict):
