@@ -33,9 +33,8 @@ def is_stop(method: str, path: str) -> bool:
 
 def secret_of(credentials: HTTPAuthorizationCredentials | None) -> str:
     if credentials is None:
-        raise Unauthenticated(
-            "Send the header Authorization: Bearer KEY. `pawl keys create` makes a key.", code="credentials_missing"
-        )
+        message = "Send the header Authorization: Bearer KEY. `pawl keys create` makes a key."
+        raise Unauthenticated(message, code="credentials_missing")
     return credentials.credentials
 
 
@@ -67,15 +66,13 @@ def _acting_user(request: Request) -> str | None:
     """
     names = request.headers.getlist(ACTING_HEADER)
     if len(names) > 1:
-        raise InvalidRequest(
-            f"The header {ACTING_HEADER} came {len(names)} times. Send it once.", code="invalid_header"
-        )
+        message = f"The header {ACTING_HEADER} came {len(names)} times. Send it once."
+        raise InvalidRequest(message, code="invalid_header")
     try:
         return unquote(names[0].encode("latin-1").decode(), errors="strict") if names else None
     except UnicodeDecodeError:
-        raise InvalidRequest(
-            f"The header {ACTING_HEADER} is not UTF-8. Percent-encode the name.", code="invalid_header"
-        ) from None
+        message = f"The header {ACTING_HEADER} is not UTF-8. Percent-encode the name."
+        raise InvalidRequest(message, code="invalid_header") from None
 
 
 class AuthMiddleware:

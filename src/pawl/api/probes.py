@@ -24,7 +24,6 @@ def readiness(gateway: GatewayDep, request: Request) -> dict[str, str]:
     try:
         check_ready(gateway.database)
     except Unavailable:  # this route takes no key, so it does not say where the database is
-        raise Unavailable(
-            "The database cannot be used. Run `pawl doctor` on the server.", code="database_unavailable"
-        ) from None
+        message = "The database cannot be used. Run `pawl doctor` on the server."
+        raise Unavailable(message, code="database_unavailable") from None
     return {"status": "ok"}

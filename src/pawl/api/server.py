@@ -85,8 +85,7 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
-        raise PawlError(
-            f"Cannot listen on {host}:{port}: {cause}. Choose another with --host or --port.", code="cannot_listen"
-        ) from None
+        message = f"Cannot listen on {host}:{port}: {cause}. Choose another with --host or --port."
+        raise PawlError(message, code="cannot_listen") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

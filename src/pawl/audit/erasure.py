@@ -79,23 +79,17 @@ def require_erasable(connection: sa.Connection, run: Run) -> None:
     require_unheld(connection, run.id)
     parent = sa.select(_runs.id).where(_runs.id == parent_of(run.id), _runs.status.in_(UNFINISHED))
     if run.created.parent and connection.scalar(parent):  # its tokens still count against that run's limit
-        raise Conflict(
-            f"The run that delegated to {run.id} has not finished. Wait, or kill it.", code="run_not_finished"
-        )
+        message = f"The run that delegated to {run.id} has not finished. Wait, or kill it."
+        raise Conflict(message, code="run_not_finished")
     if not run.ending:
-        raise Conflict(
-            f"The run {run.id} is {run.status}, and only finished runs are erased. Wait, or kill it.",
-            code="run_not_finished",
-        )
+        message = f"The run {run.id} is {run.status}, and only finished runs are erased. Wait, or kill it."
+        raise Conflict(message, code="run_not_finished")
     if run.request.in_flight or run.calls_at("running", "delegated", "finished"):
-        raise Conflict(
-            f"The run {run.id} still has a request in flight. Wait for a server to record its outcome.",
-            code="request_in_flight",
-        )
+        message = f"The run {run.id} still has a request in flight. Wait for a server to record its outcome."
+        raise Conflict(message, code="request_in_flight")
     if any(call.outcome_unknown or call.stage == "in_doubt" for call in run.open_calls.values()):
-        raise Conflict(
-            f"The run {run.id} has a call in doubt. Have an operator resolve it first.", code="call_in_doubt"
-        )
+        message = f"The run {run.id} has a call in doubt. Have an operator resolve it first."
+        raise Conflict(message, code="call_in_doubt")
 
 
 def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, reason: str, actor: str) -> None:

@@ -72,9 +72,8 @@ class KeyStore:
         except FileNotFoundError:
             raise
         except OSError as error:
-            raise PawlError(
-                f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.", code="key_file_unusable"
-            ) from None
+            message = f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it."
+            raise PawlError(message, code="key_file_unusable") from None
 
     def write(self, content: str, *, replace: bool = True) -> None:
         if self.mounted:  # above all, no new key stands in for one that should be there
@@ -85,18 +84,14 @@ class KeyStore:
     def check_output(self, output: Path | None) -> None:
         """Check the --output of a command that changes the key. Only a mounted key takes one."""
         if self.mounted and not output:
-            raise InvalidRequest(
-                f"Pawl never writes to {self.mounted}. Run the command with --output, and mount that.",
-                code="conflicting_options",
-            )
+            message = f"Pawl never writes to {self.mounted}. Run the command with --output, and mount that."
+            raise InvalidRequest(message, code="conflicting_options")
         if output and not self.mounted:
-            raise InvalidRequest(
-                f"The key is not in a mounted file, but in {self.home}. Leave out --output.", code="conflicting_options"
-            )
+            message = f"The key is not in a mounted file, but in {self.home}. Leave out --output."
+            raise InvalidRequest(message, code="conflicting_options")
         if output and output.exists():
-            raise Conflict(
-                f"{output} already exists. Choose a new name: a key never replaces another.", code="file_exists"
-            )
+            message = f"{output} already exists. Choose a new name: a key never replaces another."
+            raise Conflict(message, code="file_exists")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -114,6 +109,5 @@ def write_key_file(output: Path, content: str) -> None:
         output.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(output, [content.encode()], replace=False)
     except OSError as error:
-        raise InvalidRequest(
-            f"{output} cannot be written: {error.strerror}. Give another --output.", code="file_unwritable"
-        ) from None
+        message = f"{output} cannot be written: {error.strerror}. Give another --output."
+        raise InvalidRequest(message, code="file_unwritable") from None

@@ -83,9 +83,8 @@ class Checkpoint(LogStatement):
         except OSError as error:
             raise unreadable_file(path, error) from None
         except ValueError:
-            raise InvalidRequest(
-                f"{path} is not a checkpoint. `pawl audit checkpoint` prints one.", code="invalid_audit_file"
-            ) from None
+            message = f"{path} is not a checkpoint. `pawl audit checkpoint` prints one."
+            raise InvalidRequest(message, code="invalid_audit_file") from None
 
 
 class Head(LogStatement):
@@ -117,9 +116,8 @@ class TrustedKeys:
             keys = []
         if usable := [key.public_bytes_raw().hex() for key in keys if isinstance(key, Ed25519PublicKey)]:
             return cls.of(usable)
-        raise InvalidRequest(
-            f"{path} holds no Ed25519 public key in PEM. `pawl audit public-key` prints one.", code="invalid_audit_file"
-        )
+        message = f"{path} holds no Ed25519 public key in PEM. `pawl audit public-key` prints one."
+        raise InvalidRequest(message, code="invalid_audit_file")
 
     def reaches(self, statement: LogStatement) -> bool:
         """Tell whether a statement's key is trusted, or descends from a trusted key through signed rotations."""

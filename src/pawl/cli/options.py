@@ -55,6 +55,5 @@ def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
         else:
             write_atomically(path.resolve(), chunks)
     except OSError as error:
-        raise PawlError(
-            f"{path} cannot be written: {error.strerror}. Name another file.", code="file_unwritable"
-        ) from None
+        message = f"{path} cannot be written: {error.strerror}. Name another file."
+        raise PawlError(message, code="file_unwritable") from None

@@ -153,9 +153,8 @@ async def _public_context(request: Request) -> PublicPageContext:
         else:
             is_same_origin = not origin or origin.partition("://")[2] == request.url.netloc
         if not is_same_origin:
-            raise Forbidden(
-                "This form was sent from another site. Open the console, and do it there.", code="cross_site_request"
-            )
+            message = "This form was sent from another site. Open the console, and do it there."
+            raise Forbidden(message, code="cross_site_request")
     return PublicPageContext(request)
 
 

@@ -25,13 +25,11 @@ def person_id(name: str) -> str:
     become one, as they would if the Kelvin sign were lowered to a k.
     """
     if not (re.fullmatch(r"\S{1,128}", name) and name.isprintable() and unicodedata.is_normalized("NFC", name)):
-        raise InvalidRequest(
-            f"{name[:80]!r} cannot be a user. Use up to 128 visible characters without spaces.", code="invalid_name"
-        )
+        message = f"{name[:80]!r} cannot be a user. Use up to 128 visible characters without spaces."
+        raise InvalidRequest(message, code="invalid_name")
     if name.lower().startswith(LOCAL_PREFIX):
-        raise InvalidRequest(
-            f"Names that start with '{LOCAL_PREFIX}' are for users of the CLI. Choose another.", code="invalid_name"
-        )
+        message = f"Names that start with '{LOCAL_PREFIX}' are for users of the CLI. Choose another."
+        raise InvalidRequest(message, code="invalid_name")
     return name.lower()
 
 

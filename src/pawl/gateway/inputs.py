@@ -27,9 +27,8 @@ def text(label: str, value: str, limit: int = MAX_COMMENT_CHARS, *, required: bo
     if required and not value.strip():
         raise InvalidRequest(f"The {label} is empty. Give one.", code="value_required")
     if len(value) > limit:
-        raise InvalidRequest(
-            f"The {label} has {len(value):,} characters, and the limit is {limit:,}. Shorten it.", code="too_large"
-        )
+        message = f"The {label} has {len(value):,} characters, and the limit is {limit:,}. Shorten it."
+        raise InvalidRequest(message, code="too_large")
     return cleaned(value)
 
 
@@ -49,17 +48,15 @@ def json_value(label: str, value: Json) -> Json:
 
 def name(label: str, value: str) -> str:
     if not NAME.fullmatch(value):
-        raise InvalidRequest(
-            f"{value[:80]!r} cannot be a {label}. Use up to 64 letters, digits, '_', '-' and '.'.", code="invalid_name"
-        )
+        message = f"{value[:80]!r} cannot be a {label}. Use up to 64 letters, digits, '_', '-' and '.'."
+        raise InvalidRequest(message, code="invalid_name")
     return value
 
 
 def user_id(value: str) -> str:
     if not (_USER_ID.fullmatch(value) and value.isprintable()):
-        raise InvalidRequest(
-            f"{value[:80]!r} cannot be a user. Use up to 128 visible characters without spaces.", code="invalid_name"
-        )
+        message = f"{value[:80]!r} cannot be a user. Use up to 128 visible characters without spaces."
+        raise InvalidRequest(message, code="invalid_name")
     return value
 
 

@@ -59,12 +59,10 @@ def require_run(gateway: Gateway, connection: sa.Connection, caller: User, run_i
         return
     erasures = EventQuery(caller.tenant, [RunErased.type], stream=run_id)
     if gateway.access.permits(caller, "read every run") and (time := erasures.earliest_time(connection)):
-        raise Gone(
-            f"The run {run_id} was erased at {time}. Only its envelopes remain in the audit log.", code="run_erased"
-        )
-    raise NotFound(
-        f"There is no run {run_id} that {caller.id} may see. Check the id and the key.", code="run_not_found"
-    )
+        message = f"The run {run_id} was erased at {time}. Only its envelopes remain in the audit log."
+        raise Gone(message, code="run_erased")
+    message = f"There is no run {run_id} that {caller.id} may see. Check the id and the key."
+    raise NotFound(message, code="run_not_found")
 
 
 def require_readable(gateway: Gateway, connection: sa.Connection, caller: User, run_id: str) -> None:

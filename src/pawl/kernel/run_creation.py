@@ -19,10 +19,8 @@ from pawl.workspace.model import Snapshot, Workspace
 def require_may_start(user: User, agent: Agent) -> None:
     """Raise `Forbidden` unless the user holds one of the roles that may start the agent."""
     if not user.holds_any(agent.roles):
-        raise Forbidden(
-            f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.",
-            code="agent_not_allowed",
-        )
+        message = f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}."
+        raise Forbidden(message, code="agent_not_allowed")
 
 
 def usable_tool_specs(
@@ -37,10 +35,8 @@ def usable_tool_specs(
     names = {name for spec in tool_specs for name in names_of(spec.name)}
     for name in narrowed or ():
         if name not in names:
-            raise InvalidRequest(
-                f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}",
-                code="tool_not_allowed",
-            )
+            message = f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}"
+            raise InvalidRequest(message, code="tool_not_allowed")
     return [spec for spec in tool_specs if narrowed is None or not names_of(spec.name).isdisjoint(narrowed)]
 
 

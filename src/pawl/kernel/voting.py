@@ -36,9 +36,8 @@ def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user:
     call = tx.run.calls[approval.call]
     edit = None if ballot.arguments is None else _masked_edit(tx, approval, ballot.arguments, ballot.scanned_arguments)
     if edit is not None and ballot.decision == "reject":
-        raise InvalidRequest(
-            "Arguments can be edited only when approving. Leave them out to reject.", code="conflicting_options"
-        )
+        message = "Arguments can be edited only when approving. Leave them out to reject."
+        raise InvalidRequest(message, code="conflicting_options")
     if edit is not None and (same_json(edit, approval.arguments) or same_json(edit, call.requested)):
         edit = None
     is_repeat = earlier and earlier.decision == ballot.decision and edit is None
@@ -53,16 +52,13 @@ def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user:
     if approval.status != "pending":
         if edit is None and approval.status == {"approve": "approved", "reject": "rejected"}[ballot.decision]:
             return
-        raise Conflict(
-            f"This approval is already {approval.status}, so the decision changes nothing.", code="approval_closed"
-        )
+        message = f"This approval is already {approval.status}, so the decision changes nothing."
+        raise Conflict(message, code="approval_closed")
     if edit is not None:
         assert kernel, "an edit is judged afresh"
         if not approval.best_identity(identities[:1]):
-            raise Forbidden(
-                f"Covering for {voter.represents} lets you approve or reject this, but not edit it.",
-                code="edit_not_allowed",
-            )
+            message = f"Covering for {voter.represents} lets you approve or reject this, but not edit it."
+            raise Forbidden(message, code="edit_not_allowed")
         _edit(tx, kernel, approval, user, edit)
         voter = identities[0]
     _cast(tx, approval, as_recorded(voter, approval.requirements), ballot)
@@ -85,10 +81,8 @@ def _voter_for(approval: Approval, user: User, identities: list[Voter]) -> Voter
         raise Forbidden(f"{user.id} may not decide this. It asks {asked}.", code="not_an_approver")
     if not approval.audience:
         raise Forbidden("Only the user who started this run can confirm this call.", code="not_an_approver")
-    raise Forbidden(
-        f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}.",
-        code="not_an_approver",
-    )
+    message = f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}."
+    raise Forbidden(message, code="not_an_approver")
 
 
 def _masked_edit(
@@ -106,20 +100,15 @@ def _edit(tx: KernelTransaction, kernel: Kernel, approval: Approval, user: User,
     """Judge the edited call, and record it as a new revision of the approval."""
     call = tx.run.calls[approval.call]
     if call.purpose == "approval":
-        raise InvalidRequest(
-            "This approval has nothing to edit. Reject it, and say in the comment what should change.",
-            code="edit_not_allowed",
-        )
+        message = "This approval has nothing to edit. Reject it, and say in the comment what should change."
+        raise InvalidRequest(message, code="edit_not_allowed")
     if call.started:
-        raise Conflict(
-            "This call has been sent before with these arguments, so they cannot change. Reject it instead.",
-            code="edit_not_allowed",
-        )
+        message = "This call has been sent before with these arguments, so they cannot change. Reject it instead."
+        raise Conflict(message, code="edit_not_allowed")
     judgement = kernel.gate.judge_edit(tx, kernel.snapshot(tx).agent, call, arguments)
     if judgement.request is None:
-        raise InvalidRequest(
-            f"The edit is refused, and the approval is unchanged. {judgement.decision.reason}", code="invalid_edit"
-        )
+        message = f"The edit is refused, and the approval is unchanged. {judgement.decision.reason}"
+        raise InvalidRequest(message, code="invalid_edit")
     edited = ApprovalEdited(approval=approval.id, by=user.id, arguments=kernel.gate.without_bound(call, arguments))
     tx.append(edited, user.actor)
     tx.append(judgement.decision)

@@ -75,9 +75,8 @@ class OnnxModel:
     def _load(self) -> tuple[Any, Any]:
         words, weights = self._find(_TOKENIZER), self._find(self._settings.file)
         if not (words and weights):
-            raise Conflict(
-                f"{self.name} is not on this machine. `pawl knowledge rebuild` downloads it.", code="rebuild_required"
-            )
+            message = f"{self.name} is not on this machine. `pawl knowledge rebuild` downloads it."
+            raise Conflict(message, code="rebuild_required")
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at import
         import onnxruntime
         from tokenizers import Tokenizer, Truncation

@@ -211,7 +211,5 @@ class Issuer:
 
     def _require_a_name(self) -> None:
         if not self.settings.url:
-            raise Conflict(
-                "Pawl signs no tokens yet. Add issuer: {url: https://pawl.example.com} to pawl.yaml.",
-                code="feature_disabled",
-            )
+            message = "Pawl signs no tokens yet. Add issuer: {url: https://pawl.example.com} to pawl.yaml."
+            raise Conflict(message, code="feature_disabled")

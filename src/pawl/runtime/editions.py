@@ -44,16 +44,14 @@ def last_load(connection: sa.Connection, tenant: str = DEFAULT_TENANT) -> Worksp
 def read_policy(connection: sa.Connection, version: str) -> tuple[tuple[Rule, ...], tuple[Rego, ...]]:
     """Read the rules and the Rego of a policy that was once in force."""
     if (body := verified_body(connection, version)) is None:
-        raise Gone(
-            f"The policy {version[:12]} is missing or was changed. Run `pawl audit verify`.", code="journal_damaged"
-        )
+        message = f"The policy {version[:12]} is missing or was changed. Run `pawl audit verify`."
+        raise Gone(message, code="journal_damaged")
     kept = json.loads(body)
     try:
         rules = tuple(Rule.model_validate(rule) for rule in kept["rules"])
     except ValueError:
-        raise Gone(
-            f"The policy {version[:12]} has a rule that this version of Pawl cannot read.", code="policy_unreadable"
-        ) from None
+        message = f"The policy {version[:12]} has a rule that this version of Pawl cannot read."
+        raise Gone(message, code="policy_unreadable") from None
     return rules, tuple(Rego(f"{POLICIES}/{name}", name, text) for name, text in kept.get("rego", {}).items())
 
 

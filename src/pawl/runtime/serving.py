@@ -73,10 +73,8 @@ async def _feature_lifespans(system: System) -> AsyncIterator[None]:
 
 def require_cluster(database: Database, command: str) -> None:
     if not isinstance(database, Postgres):
-        raise PawlError(
-            f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that.",
-            code="postgres_required",
-        )
+        message = f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that."
+        raise PawlError(message, code="postgres_required")
 
 
 class LocalRunner(AsyncExitStack):

@@ -40,10 +40,8 @@ def cluster_signer(gateway: Gateway, transaction: Transaction) -> Signer:
     ours, theirs = signer(gateway), shared_value(transaction.connection, SIGNING_KEY)
     if ours.key != theirs:
         if theirs and theirs not in (each.key for each in ours.endorsements):
-            raise PawlError(
-                f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}",
-                code="key_file_unusable",
-            )
+            message = f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}"
+            raise PawlError(message, code="key_file_unusable")
         set_shared_value(transaction, SIGNING_KEY, ours.key)
     return ours
 

@@ -45,9 +45,8 @@ def write_archive(database: Database, path: Path, manifest: Manifest) -> None:
 
             copy.write(fill)
         if Path(f"{partial}-wal").exists():  # closing folds the log into the file, unless the disk is full
-            raise Unavailable(
-                f"The backup could not be completed. Check that {path.parent} has space.", code="backup_failed"
-            )
+            message = f"The backup could not be completed. Check that {path.parent} has space."
+            raise Unavailable(message, code="backup_failed")
         partial.replace(path)
     sync_folder(path.parent)
 
@@ -63,9 +62,8 @@ def open_copy(path: Path, scratch: Path) -> Iterator[Database]:
                 source.execute("PRAGMA schema_version")  # raises if the file is locked, where `backup` would wait
                 source.backup(target)
         except sqlite3.Error as error:
-            raise Unavailable(
-                f"{path} cannot be copied: {error}. Check it, and that {scratch} has space.", code="backup_failed"
-            ) from None
+            message = f"{path} cannot be copied: {error}. Check it, and that {scratch} has space."
+            raise Unavailable(message, code="backup_failed") from None
         with closing(open_database(None, copy)) as database:
             yield database
 
@@ -82,9 +80,8 @@ def open_archive(path: Path, scratch: Path) -> Iterator[tuple[Database, Manifest
         except (Unavailable, ValueError):
             whole = False
         if not whole:
-            raise InvalidRequest(
-                f"{path} is not a whole backup. Use a file that `pawl backup` made.", code="invalid_backup"
-            )
+            message = f"{path} is not a whole backup. Use a file that `pawl backup` made."
+            raise InvalidRequest(message, code="invalid_backup")
         with closing(open_database(None, copy)) as database:
             yield database, manifest
 

@@ -161,10 +161,8 @@ class Database(ABC):
 
     def unavailable(self, error: Exception) -> Unavailable:
         cause = (str(getattr(error, "orig", error)).splitlines() or ["no reason given"])[0]
-        return Unavailable(
-            f"{self.label} cannot be used: {cause}. Check that it is reachable, whole and has space.",
-            code="database_unavailable",
-        )
+        message = f"{self.label} cannot be used: {cause}. Check that it is reachable, whole and has space."
+        return Unavailable(message, code="database_unavailable")
 
 
 @dataclass
@@ -317,13 +315,11 @@ class Postgres(Database):
                 hide_parameters=True,
             )
         except sa.exc.ArgumentError:
-            raise PawlError(
-                "The database's URL has hosts and ports that do not pair up. Check its form.", code="invalid_url"
-            ) from None
+            message = "The database's URL has hosts and ports that do not pair up. Check its form."
+            raise PawlError(message, code="invalid_url") from None
         except ImportError:
-            raise PawlError(
-                "PostgreSQL needs its driver. Install Pawl with the extra 'postgres'.", code="extra_missing"
-            ) from None
+            message = "PostgreSQL needs its driver. Install Pawl with the extra 'postgres'."
+            raise PawlError(message, code="extra_missing") from None
         self.connection_options: dict[str, Any] = {**self.engine.dialect.create_connect_args(url)[1], **options}
         """The arguments for opening a psycopg connection outside the pool."""
         self._writers = ThreadPoolExecutor(_POSTGRES_WRITERS, "pawl-writer")

@@ -79,11 +79,8 @@ def open_exclusively(path: Path) -> Iterator[sa.Connection]:
             connection.commit()
         except sa.exc.DBAPIError as error:
             if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                raise Conflict(
-                    f"Another process has {path} open. Stop it, or let it finish.", code="server_running"
-                ) from None
-            raise Unavailable(
-                f"The database {path} cannot be used: {error.orig}. Check that it is whole.",
-                code="database_unavailable",
-            ) from None
+                message = f"Another process has {path} open. Stop it, or let it finish."
+                raise Conflict(message, code="server_running") from None
+            message = f"The database {path} cannot be used: {error.orig}. Check that it is whole."
+            raise Unavailable(message, code="database_unavailable") from None
         yield connection

@@ -36,9 +36,8 @@ def connect(url: str | None, default: Path) -> Database:
     try:
         parsed = parse_url(url)
     except ValueError:
-        raise PawlError(
-            "'database' in pawl.yaml is not a URL. Write postgresql://user:password@host/name.", code="invalid_url"
-        ) from None
+        message = "'database' in pawl.yaml is not a URL. Write postgresql://user:password@host/name."
+        raise PawlError(message, code="invalid_url") from None
     return Postgres(parsed)
 
 
@@ -79,15 +78,11 @@ def _migrate(transaction: Transaction, is_served: Callable[[], bool]) -> str | N
     if found == HEAD:
         return found
     if found is None and (others := sa.inspect(transaction.connection).get_table_names()):
-        raise Conflict(
-            f"The database holds another program's tables, such as '{min(others)}'. Give Pawl an empty one.",
-            code="database_not_empty",
-        )
+        message = f"The database holds another program's tables, such as '{min(others)}'. Give Pawl an empty one."
+        raise Conflict(message, code="database_not_empty")
     if found is not None and found not in REVISIONS:
-        raise PawlError(
-            f"The database is at revision {found}, from a newer Pawl or another program. Upgrade Pawl.",
-            code="database_unusable",
-        )
+        message = f"The database is at revision {found}, from a newer Pawl or another program. Upgrade Pawl."
+        raise PawlError(message, code="database_unusable")
     if found is not None and is_served():
         raise Conflict(
             f"This Pawl needs the database at revision {HEAD}, and an older one is serving it at {found}. "

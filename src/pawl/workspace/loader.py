@@ -230,10 +230,8 @@ def settings_error(root: Path, message: str, *path: str) -> ConfigError:
 
 def _settings_source(root: Path, errors: list[ConfigError]) -> Source:
     if not (root / SETTINGS_FILE).is_file():
-        raise NotFound(
-            f"{root} has no {SETTINGS_FILE}. Run `pawl init` there, or name a folder with --workspace.",
-            code="workspace_not_found",
-        )
+        message = f"{root} has no {SETTINGS_FILE}. Run `pawl init` there, or name a folder with --workspace."
+        raise NotFound(message, code="workspace_not_found")
     documents = _read(Files(root), root / SETTINGS_FILE, errors) or []
     if len(documents) > 1:
         errors.append(documents[1].error((), "a second document starts here. Remove the '---' line."))

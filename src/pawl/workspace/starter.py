@@ -41,9 +41,8 @@ def starter_folder(example: str) -> Path:
     """Return the folder of the example workspace that has this name."""
     known = {path.name: path for path in _STARTERS.iterdir() if (path / "agents").is_dir()}
     if example.lower() not in known:
-        raise InvalidRequest(
-            f"There is no example {example[:80]!r}. {suggest(example, known)}", code="example_not_found"
-        )
+        message = f"There is no example {example[:80]!r}. {suggest(example, known)}"
+        raise InvalidRequest(message, code="example_not_found")
     return known[example.lower()]
 
 
@@ -53,9 +52,8 @@ def write_starter(root: Path, model: Model, note: str, today: date, starter: Pat
     more = (starter / _MORE_SETTINGS).read_text(encoding="utf-8") if (starter / _MORE_SETTINGS).exists() else ""
     for name in (Path(SETTINGS_FILE), Path("sales.db"), *files):
         if (root / name).exists():
-            raise Conflict(
-                f"{root / name} already exists. Choose an empty folder with --workspace.", code="file_exists"
-            )
+            message = f"{root / name} already exists. Choose an empty folder with --workspace."
+            raise Conflict(message, code="file_exists")
     fields = model.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     lines = "\n".join(f"    {key}: {json.dumps(value)}" for key, value in fields.items())
     note = "\n  # ".join(textwrap.wrap(note, 100))
@@ -70,9 +68,8 @@ def write_starter(root: Path, model: Model, note: str, today: date, starter: Pat
         settings = _SETTINGS.format(note=note, model=lines) + more.removeprefix("roles:\n")
         (root / SETTINGS_FILE).write_text(settings, encoding="utf-8")
     except OSError as error:
-        raise PawlError(
-            f"{error.filename} cannot be written: {error.strerror}. Choose another folder.", code="file_unwritable"
-        ) from None
+        message = f"{error.filename} cannot be written: {error.strerror}. Choose another folder."
+        raise PawlError(message, code="file_unwritable") from None
 
 
 def has_starter_tools(root: Path) -> bool:

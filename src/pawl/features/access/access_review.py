@@ -96,9 +96,8 @@ def review_access(gateway: Gateway, caller: User, idle_days: int = IDLE_DAYS) ->
     """List who holds which roles and credentials. The journal records that the review took place."""
     gateway.access.require(caller, "read the audit log")
     if not 1 <= idle_days <= _MAX_IDLE_DAYS:
-        raise InvalidRequest(
-            f"A credential cannot be idle for {idle_days} days. Give 1 to {_MAX_IDLE_DAYS}.", code="out_of_range"
-        )
+        message = f"A credential cannot be idle for {idle_days} days. Give 1 to {_MAX_IDLE_DAYS}."
+        raise InvalidRequest(message, code="out_of_range")
     tenant, now = caller.tenant, gateway.journal.clock()
     event = AuditRead(action="access_review", by=caller.id)
     gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))

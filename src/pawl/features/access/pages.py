@@ -120,9 +120,8 @@ def _parse_attributes(text: str) -> dict[str, str]:
     lines = [line.partition("=") for line in text.splitlines() if line.strip()]
     for name, equals, _ in lines:
         if not equals:
-            raise InvalidRequest(
-                f"{name[:80]!r} is not an attribute. Write each on its own line, like account=42.", code="invalid_value"
-            )
+            message = f"{name[:80]!r} is not an attribute. Write each on its own line, like account=42."
+            raise InvalidRequest(message, code="invalid_value")
     return {name.strip(): value.strip() for name, _, value in lines}
 
 

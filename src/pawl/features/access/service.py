@@ -61,9 +61,8 @@ def create_key(
     if not roles:
         raise InvalidRequest("A key needs at least one role, such as user.", code="value_required")
     if max(len(roles), len(attributes or ())) > _MAX_ON_A_KEY:
-        raise InvalidRequest(
-            f"A key carries at most {_MAX_ON_A_KEY} roles, and as many attributes. Give fewer.", code="too_large"
-        )
+        message = f"A key carries at most {_MAX_ON_A_KEY} roles, and as many attributes. Give fewer."
+        raise InvalidRequest(message, code="too_large")
     checked_roles = tuple(sorted({inputs.name("role", role) for role in roles}))
     checked = {inputs.name("attribute", k): inputs.text("attribute", v) for k, v in (attributes or {}).items()}
     key_id, secret = key_id or new_id("key"), new_secret()
@@ -91,9 +90,8 @@ def _lifetime(expires: str) -> timedelta | None:
     with suppress(ValueError):
         if len(text) < 40 and text[-1:].isalpha():  # a bare 90 would be seconds
             return timedelta(seconds=parse_duration(text))
-    raise InvalidRequest(
-        "That is not a time for a key to last. Write 'expires' like 12h, 90d, 1y or never.", code="invalid_duration"
-    )
+    message = "That is not a time for a key to last. Write 'expires' like 12h, 90d, 1y or never."
+    raise InvalidRequest(message, code="invalid_duration")
 
 
 def revoke_key(gateway: Gateway, caller: User, key_id: str) -> KeyView:
@@ -123,10 +121,8 @@ def _find_key(connection: sa.Connection, caller: User, key_id: str) -> KeyView:
         raise InvalidRequest("That is a key's secret. Give its id, which `pawl keys list` shows.", code="secret_as_id")
     row = identity_queries.find_key(connection, caller.tenant, inputs.known_id("key", key_id))
     if row is None:
-        raise NotFound(
-            f"There is no key {key_id} in the tenant {caller.tenant}. `pawl keys list` shows them.",
-            code="key_not_found",
-        )
+        message = f"There is no key {key_id} in the tenant {caller.tenant}. `pawl keys list` shows them."
+        raise NotFound(message, code="key_not_found")
     return _key_view(row)
 
 
@@ -182,10 +178,8 @@ def link_account(gateway: Gateway, caller: User, account: str, user_id: str, rea
         transaction.lock(locks.STREAM, admin_stream(tenant))
         waiting = {each.account: each for each in waiting_accounts(transaction.connection, tenant)}
         if account not in waiting:
-            raise NotFound(
-                f"No account {account[:40]!r} waits to be linked. `pawl users list` shows those that do.",
-                code="user_not_found",
-            )
+            message = f"No account {account[:40]!r} waits to be linked. `pawl users list` shows those that do."
+            raise NotFound(message, code="user_not_found")
         user = User(id=name, actor=actor_for(transaction, tenant, name), tenant=tenant, roles=())
         for subject in waiting[account].subjects:
             linked = UserLinked(subject=subject, user=user, by=caller.id, reason=reason)

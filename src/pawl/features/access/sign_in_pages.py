@@ -144,10 +144,8 @@ def _start_session(ctx: PublicPageContext, secret: str, back: str) -> Response:
 def _redirect_uri(ctx: PublicPageContext) -> str:
     """Return the OIDC redirect URI. It never comes from the Host header, which the sender controls."""
     if not (url := ctx.settings.console.url):
-        raise Unauthenticated(
-            "Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml.",
-            code="sign_in_not_configured",
-        )
+        message = "Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml."
+        raise Unauthenticated(message, code="sign_in_not_configured")
     return f"{url}{ROOT}/sign-in/callback"
 
 

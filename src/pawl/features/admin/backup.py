@@ -82,13 +82,11 @@ def make_backup(system: System, path: Path) -> Backup:
 
 def _check_destination(path: Path) -> None:
     if path.exists():
-        raise Conflict(
-            f"{path} already exists. Choose a new name: a backup never replaces another.", code="file_exists"
-        )
+        message = f"{path} already exists. Choose a new name: a backup never replaces another."
+        raise Conflict(message, code="file_exists")
     if not os.access(path.parent, os.W_OK):
-        raise InvalidRequest(
-            f"{path.parent} is not a folder that can be written. Make it, or choose another.", code="file_unwritable"
-        )
+        message = f"{path.parent} is not a folder that can be written. Make it, or choose another."
+        raise InvalidRequest(message, code="file_unwritable")
 
 
 def _record(gateway: Gateway, backup_id: str) -> bool:

@@ -55,10 +55,8 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
     if not (root / SETTINGS_FILE).exists():
         output.say(init_workspace(root, small=True, use_name_model=False), "dim")
     elif not has_starter_tools(root):
-        raise Conflict(
-            f"{root} has tools of your own, and the demo must not approve their calls. Use a new --workspace.",
-            code="workspace_not_empty",
-        )
+        message = f"{root} has tools of your own, and the demo must not approve their calls. Use a new --workspace."
+        raise Conflict(message, code="workspace_not_empty")
     with System(root) as system:
         configure_logs("WARNING", system.gateway.scanner.redact)
         system.kernel.outage_wait = None  # whoever is watching needs the model's error, and not half an hour's wait

@@ -38,16 +38,12 @@ def examine_keys(gateway: Gateway) -> Iterator[KeyReport]:
 def move_keys(system: System, folder: Path | None = None) -> Iterator[KeyReport]:
     """Take the next step in moving the signing key and the vault's key to the stores that pawl.yaml names."""
     if is_taken(system.state, system.database):
-        raise Conflict(
-            "A server is running, and would go on looking for the keys where they were. Stop it first.",
-            code="server_running",
-        )
+        message = "A server is running, and would go on looking for the keys where they were. Stop it first."
+        raise Conflict(message, code="server_running")
     stores = system.gateway.key_file.stores
     if folder and not (stores.signing.mounted or stores.vault.mounted):
-        raise InvalidRequest(
-            "No key is to be in a mounted file. Give one a 'file' in pawl.yaml, or leave out --output.",
-            code="conflicting_options",
-        )
+        message = "No key is to be in a mounted file. Give one a 'file' in pawl.yaml, or leave out --output."
+        raise InvalidRequest(message, code="conflicting_options")
     yield _report("signing key", lambda: _move_signing(system, folder))
     yield _report("vault", lambda: _move_vault(system.gateway, folder))
 
@@ -67,10 +63,8 @@ def _examine_signing(gateway: Gateway) -> str:
     with gateway.database.read() as connection:
         last = MerkleTree(connection, DEFAULT_TENANT).latest_checkpoint()
     if last and (objection := signer.trust.why_untrusted(last, DEFAULT_TENANT)):
-        raise PawlError(
-            f"The last checkpoint {objection}. Check that {signer.store.path} is this log's key.",
-            code="checkpoint_mismatch",
-        )
+        message = f"The last checkpoint {objection}. Check that {signer.store.path} is this log's key."
+        raise PawlError(message, code="checkpoint_mismatch")
     return f"It is {signer.key[:16]}, {_whereabouts(signer.store, signer.transit_key)}"
 
 
@@ -102,19 +96,16 @@ def _move_signing(system: System, folder: Path | None) -> str:
         return f"The old key has endorsed a new one. {_examine_signing(system.gateway)} Auditors need nothing new."
     mounted, at_home = keyring.load(), Keyring(replace(store, mounted=None)).load()
     if mounted and at_home and not mounted.identity.descends_from(at_home.identity):
-        raise Conflict(
-            f"{store.mounted} is not the key in {store.home}, nor its successor. Mount the right file.",
-            code="wrong_key_file",
-        )
+        message = f"{store.mounted} is not the key in {store.home}, nor its successor. Mount the right file."
+        raise Conflict(message, code="wrong_key_file")
     if mounted and mounted.transit_key == store.transit_key:
         return _drop_copy(store)
     output = _output_for(store, folder)
     if (signer := mounted or at_home) is None:
         with system.database.read() as connection:
             if has_checkpoints(connection):
-                raise PawlError(
-                    f"{store.mounted} is missing. Mount the key that has signed this log.", code="key_file_unusable"
-                )
+                message = f"{store.mounted} is missing. Mount the key that has signed this log."
+                raise PawlError(message, code="key_file_unusable")
         signer = generate(store)
     elif signer.transit_key != store.transit_key:
         signer = signer.successor(stamp(system.journal.clock()))
@@ -129,17 +120,13 @@ def _move_vault(gateway: Gateway, folder: Path | None) -> str:
         at_home = _opened(key_file, replace(store, mounted=None))[0] if store.mounted else None
         with gateway.database.read() as connection:
             if not (keys or at_home) and is_in_use(connection):
-                raise PawlError(
-                    f"{store.path} is missing. Put there the key that this vault's values are sealed under.",
-                    code="key_file_unusable",
-                )
+                message = f"{store.path} is missing. Put there the key that this vault's values are sealed under."
+                raise PawlError(message, code="key_file_unusable")
             if keys and at_home:
                 only_at_home = at_home.by_id.keys() - keys.by_id.keys()
                 if keys.pepper != at_home.pepper or is_in_use(connection, only_at_home):
-                    raise Conflict(
-                        f"{store.mounted} lacks the key that is in {store.home}. Mount the right file.",
-                        code="wrong_key_file",
-                    )
+                    message = f"{store.mounted} lacks the key that is in {store.home}. Mount the right file."
+                    raise Conflict(message, code="wrong_key_file")
         if keys and transit_key == store.transit_key:
             return _drop_copy(store)
         if store.mounted:

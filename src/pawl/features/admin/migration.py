@@ -73,17 +73,13 @@ def move_to_postgres(root: Path, url: str) -> CompletedMove:
     `url` may hold `${NAME}` and `${file:PATH}`.
     """
     if load_settings(root).require("audit", "keys").database:
-        raise Conflict(
-            "pawl.yaml names a PostgreSQL database already. Set 'database' only once the move is done.",
-            code="already_moved",
-        )
+        message = "pawl.yaml names a PostgreSQL database already. Set 'database' only once the move is done."
+        raise Conflict(message, code="already_moved")
     url, state = _filled(url, root), state_folder(root)
     destination, file = _address(url), state / "pawl.db"
     if not file.exists():
-        raise InvalidRequest(
-            f"There is no {file} to move. For a new installation, just set 'database' in pawl.yaml.",
-            code="nothing_to_move",
-        )
+        message = f"There is no {file} to move. For a new installation, just set 'database' in pawl.yaml."
+        raise InvalidRequest(message, code="nothing_to_move")
     with suppress(MovedAway):
         upgrade_schema(root)  # later, this would take the move's own lease for an older server's
     with folder_lease(state, "pawl migrate"), closing(schema.connect(url, file)) as target:
@@ -127,10 +123,8 @@ class _DatabaseCopy:
         tenants = sorted(stored_tenants(connection) | self.checkpoints.keys(), key=str)
         report = Report.of([self._verify(connection, tenant) for tenant in tenants])
         if not report.ok:
-            raise Conflict(
-                f"The copy does not verify. {report.summary} {_UNMOVED} Run `pawl audit verify`.",
-                code="copy_not_verified",
-            )
+            message = f"The copy does not verify. {report.summary} {_UNMOVED} Run `pawl audit verify`."
+            raise Conflict(message, code="copy_not_verified")
         for tenant in sorted(self.checkpoints.keys() | {DEFAULT_TENANT}):
             self._record(transaction, tenant)
         record_move(source, self.departure)
@@ -163,10 +157,8 @@ def _occupy(transaction: Transaction, destination: str) -> None:
     """Lock servers and commands out of the destination until the transaction ends, and check that it is unused."""
     connection = transaction.connection
     if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(locks.LEASE.number()))):
-        raise Conflict(
-            f"{destination} is being served, or moved into. Stop that process, or give another database.",
-            code="server_running",
-        )
+        message = f"{destination} is being served, or moved into. Stop that process, or give another database."
+        raise Conflict(message, code="server_running")
     connection.exec_driver_sql(f"LOCK TABLE {_all_tables(connection)}")
     if newest_id(connection):
         raise Conflict(f"{destination} holds a journal already. Give an empty database.", code="database_not_empty")
@@ -222,6 +214,5 @@ def _address(url: str) -> str:
         if parsed.get_backend_name().lower() in ("postgresql", "postgres") and parsed.database:
             hosts = {key: parsed.query[key] for key in ("host", "port") if key in parsed.query}
             return str(sa.URL.create("postgresql", None, None, parsed.host, parsed.port, parsed.database, hosts))
-    raise InvalidRequest(
-        "--to is not a PostgreSQL URL. Write postgresql://user:password@host/name.", code="invalid_url"
-    )
+    message = "--to is not a PostgreSQL URL. Write postgresql://user:password@host/name."
+    raise InvalidRequest(message, code="invalid_url")

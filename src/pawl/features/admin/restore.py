@@ -112,9 +112,8 @@ def restore(
         trust = identity_in(manifest.signing_key).trust
         for file, checkpoint in zip(checkpoints, held_outside, strict=True):
             if objection := trust.why_untrusted(checkpoint, checkpoint.tenant):
-                raise InvalidRequest(
-                    f"The checkpoint {file} is not of this backup's log: it {objection}.", code="checkpoint_mismatch"
-                )
+                message = f"The checkpoint {file} is not of this backup's log: it {objection}."
+                raise InvalidRequest(message, code="checkpoint_mismatch")
         with prepare_target(root, manifest, replace, lost_vault_key) as (system, replaced):
             key_file = system.gateway.key_file
             instead = (key_file.find() or key_file.create()) if lost_vault_key else None
@@ -275,10 +274,8 @@ def prepare_target(
         with system.database.read() as connection:
             occupied = EventQuery(ALL_TENANTS).exists(connection)
         if occupied and not replace:
-            raise Conflict(
-                f"{system.database.label} is not empty. Add --replace; a backup of it is made first.",
-                code="database_not_empty",
-            )
+            message = f"{system.database.label} is not empty. Add --replace; a backup of it is made first."
+            raise Conflict(message, code="database_not_empty")
         keyring = signing_key.keyring(system.gateway)
         _supply_lost_key(keyring, manifest.signing_key)
         vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)

@@ -46,10 +46,8 @@ def init_workspace(
 ) -> str:
     """Write a starter workspace, and say which model it uses and why. Name detection is enabled if installed."""
     if (root / SETTINGS_FILE).exists():
-        raise Conflict(
-            f"{root} is already a workspace. Edit its files, or choose another folder with --workspace.",
-            code="file_exists",
-        )
+        message = f"{root} is already a workspace. Edit its files, or choose another folder with --workspace."
+        raise Conflict(message, code="file_exists")
     starter = starter_folder(example)
     model, note = _choose_model(url, name, small)
     write_starter(root, model, note, utc_now().date(), starter)
@@ -64,16 +62,13 @@ def init_workspace(
 def _choose_model(url: str | None, name: str | None, small: bool) -> tuple[Model, str]:
     if url or name:
         if not (url and name):
-            raise InvalidRequest(
-                "Give both --model-url and --model, the name under which that server offers it.",
-                code="conflicting_options",
-            )
+            message = "Give both --model-url and --model, the name under which that server offers it."
+            raise InvalidRequest(message, code="conflicting_options")
         try:
             return Model(base_url=url, model=name), "The model is the one that you named, on your server."
         except ValidationError:
-            raise InvalidRequest(
-                "--model-url is not a web address. Write it like http://127.0.0.1:8000/v1.", code="invalid_url"
-            ) from None
+            message = "--model-url is not a web address. Write it like http://127.0.0.1:8000/v1."
+            raise InvalidRequest(message, code="invalid_url") from None
     if not small and hub_serves(CAPABLE):
         return Model(embedded=CAPABLE), "The model is Qwen3-4B, embedded. Its first use downloads 2.5 GB."
     why = "" if small else "The hub does not serve Qwen3-4B here. "

@@ -106,9 +106,8 @@ def _plain(text: str) -> str:
 def _parsed(field: ArgumentField, typed: str) -> Json:
     if field.control == "number" and not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", typed.strip()):
         # 1,250 is more than a thousand to some people, and little more than one to others.
-        raise InvalidRequest(
-            f"'{field.name}' is not a number. Write it like 1250.5, without separators.", code="invalid_value"
-        )
+        message = f"'{field.name}' is not a number. Write it like 1250.5, without separators."
+        raise InvalidRequest(message, code="invalid_value")
     return parse_json(field.name, typed)
 
 
@@ -118,9 +117,8 @@ def parse_json(name: str, typed: str) -> Json:
     except InexactNumber as error:
         raise InvalidRequest(f"In '{name}', {error}.", code="invalid_value") from None
     except (ValueError, RecursionError) as error:
-        raise InvalidRequest(
-            f"'{name}' is not JSON: {error}. Text needs double quotes.", code="invalid_value"
-        ) from None
+        message = f"'{name}' is not JSON: {error}. Text needs double quotes."
+        raise InvalidRequest(message, code="invalid_value") from None
 
 
 def changes(before: JsonObject, after: JsonObject) -> list[ArgumentChange]:

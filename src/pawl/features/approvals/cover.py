@@ -67,10 +67,8 @@ def name_cover(
     if away != caller.id:
         gateway.access.require(caller, "manage keys")
     if deputy == caller.id:
-        raise Forbidden(
-            f"You cannot give yourself the vote of {away}. They can name you, and so can another admin.",
-            code="self_cover",
-        )
+        message = f"You cannot give yourself the vote of {away}. They can name you, and so can another admin."
+        raise Forbidden(message, code="self_cover")
     starts_at, ends_at = _dates(gateway.journal, settings, rules, since, until)
 
     def name(transaction: Transaction) -> CoverView:
@@ -79,10 +77,8 @@ def name_cover(
         roles = caller.roles if away == caller.id else _roles(gateway, connection, caller.tenant, away)
         held = _roles(gateway, connection, caller.tenant, deputy)
         if rules.roles and set(rules.roles).isdisjoint(held):
-            raise InvalidRequest(
-                f"{deputy} may not cover for anyone. That takes the role {' or '.join(rules.roles)}.",
-                code="permission_denied",
-            )
+            message = f"{deputy} may not cover for anyone. That takes the role {' or '.join(rules.roles)}."
+            raise InvalidRequest(message, code="permission_denied")
         # A repeated request must not make a twin, which would stay in force when the first is withdrawn.
         for row in identity_queries.standing_covers(connection, caller.tenant, absent=away, deputy=deputy):
             earlier = _view(gateway.journal, connection, row)
@@ -90,10 +86,8 @@ def name_cover(
                 return earlier
         for side, person in (("absent", away), ("deputy", deputy)):
             if identity_queries.count_unended(connection, caller.tenant, now, **{side: person}) >= MAX_COVERS:
-                raise Conflict(
-                    f"{person} is in {MAX_COVERS} covers already, which is the limit. Withdraw one.",
-                    code="too_many_covers",
-                )
+                message = f"{person} is in {MAX_COVERS} covers already, which is the limit. Withdraw one."
+                raise Conflict(message, code="too_many_covers")
         named = CoverNamed(
             cover=cover_id, absent=away, deputy=deputy, roles=roles, starts_at=starts_at, ends_at=ends_at, by=caller.id
         )
@@ -111,10 +105,8 @@ def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
     def withdraw(transaction: Transaction) -> CoverView:
         exclude_admissions(transaction)
         if (row := identity_queries.find_cover(transaction.connection, caller.tenant, cover_id, party)) is None:
-            raise NotFound(
-                f"There is no cover {cover_id} that {caller.id} may see. `pawl cover list` shows them.",
-                code="cover_not_found",
-            )
+            message = f"There is no cover {cover_id} that {caller.id} may see. `pawl cover list` shows them."
+            raise NotFound(message, code="cover_not_found")
         if caller.id not in (row.absent, row.deputy):
             gateway.access.require(caller, "manage keys")
         if not row.withdrawn_at:
@@ -138,18 +130,15 @@ def list_covers(
 def _rules(settings: Settings, caller: User) -> Cover:
     _require_a_person(caller)
     if settings.cover is None:
-        raise Conflict(
-            "Cover is not switched on. An operator can add `cover: true` to pawl.yaml.", code="feature_disabled"
-        )
+        message = "Cover is not switched on. An operator can add `cover: true` to pawl.yaml."
+        raise Conflict(message, code="feature_disabled")
     return settings.cover
 
 
 def _require_a_person(caller: User) -> None:
     if caller.via:
-        raise Forbidden(
-            f"A service cannot change cover for {caller.id}. They do that with their own key.",
-            code="service_not_allowed",
-        )
+        message = f"A service cannot change cover for {caller.id}. They do that with their own key."
+        raise Forbidden(message, code="service_not_allowed")
 
 
 def _dates(
@@ -159,13 +148,11 @@ def _dates(
     starts_at = max(parse_moment(since, now, zone), now) if since else now
     ends_at = parse_moment(until, now, zone, end=True)
     if ends_at <= starts_at:
-        raise InvalidRequest(
-            "This cover would end before it begins. Give its last day, like 2027-03-14.", code="empty_period"
-        )
+        message = "This cover would end before it begins. Give its last day, like 2027-03-14."
+        raise InvalidRequest(message, code="empty_period")
     if ends_at - starts_at > timedelta(seconds=rules.longest):
-        raise InvalidRequest(
-            f"A cover may last {rules.longest / 86400:g} days at most. Choose an earlier end.", code="out_of_range"
-        )
+        message = f"A cover may last {rules.longest / 86400:g} days at most. Choose an earlier end."
+        raise InvalidRequest(message, code="out_of_range")
     return starts_at, ends_at
 
 
@@ -174,9 +161,8 @@ def _roles(gateway: Gateway, connection: sa.Connection, tenant: str, name: str) 
     actor = find_actor(connection, tenant, name)
     if actor and (held := roles_held(connection, gateway.access, tenant, actor, name, gateway.journal.clock())):
         return held
-    raise InvalidRequest(
-        f"{name} holds no role here. Check the name, or have them sign in first.", code="user_not_found"
-    )
+    message = f"{name} holds no role here. Check the name, or have them sign in first."
+    raise InvalidRequest(message, code="user_not_found")
 
 
 def _view(journal: Journal, connection: sa.Connection, row: Any) -> CoverView:

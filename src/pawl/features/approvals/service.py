@@ -126,10 +126,8 @@ def decide(
 ) -> ApprovalView:
     """Record the caller's vote on an approval. With `arguments`, they approve an edited call."""
     if caller.via:
-        raise Forbidden(
-            f"A service cannot vote for {caller.id}. They decide with their own key, or in the console.",
-            code="service_not_allowed",
-        )
+        message = f"A service cannot vote for {caller.id}. They decide with their own key, or in the console."
+        raise Forbidden(message, code="service_not_allowed")
     arguments, comment = inputs.json_value("arguments", arguments), inputs.text("comment", comment)
     with system.database.read() as connection:
         run_id = _run_of(system.gateway, connection, caller, approval_id)
@@ -152,9 +150,8 @@ def _reroute(system: System, run_id: str, approval_id: str) -> None:
     """Update an approval's approvers from the user directory, in its own commit so that a failed vote keeps it."""
     directory = system.gateway.directory
     if fault := directory.listing.error:
-        raise Unavailable(
-            f"Nobody can decide this until an operator has mended the directory. {fault}", code="directory_unusable"
-        )
+        message = f"Nobody can decide this until an operator has mended the directory. {fault}"
+        raise Unavailable(message, code="directory_unusable")
     system.recorder.record(run_id, lambda tx: reroute(tx, tx.run.approvals[approval_id])).result()
 
 
@@ -162,8 +159,6 @@ def _run_of(gateway: Gateway, connection: sa.Connection, caller: User, approval_
     inputs.known_id("approval", approval_id)
     found = replace(visible_approvals(gateway, connection, caller), id=approval_id).first(connection)
     if found is None:
-        raise NotFound(
-            f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles.",
-            code="approval_not_found",
-        )
+        message = f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles."
+        raise NotFound(message, code="approval_not_found")
     return found.run_id

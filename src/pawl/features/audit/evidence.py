@@ -81,10 +81,8 @@ def _require_event(database: Database, caller: User, stream: str, seq: int) -> N
     with database.read() as connection:
         if not 1 <= seq <= _MAX_SEQ or hash_and_leaf(connection, caller.tenant, stream, seq) is None:
             what = stream if seq == 1 else f"event {seq} of {stream}"
-            raise NotFound(
-                f"The log of the tenant '{caller.tenant}' has no {what}. Check the id and the key.",
-                code="event_not_found",
-            )
+            message = f"The log of the tenant '{caller.tenant}' has no {what}. Check the id and the key."
+            raise NotFound(message, code="event_not_found")
 
 
 def export_journal(system: System, caller: User) -> Generator[bytes, None, None]:

@@ -91,9 +91,8 @@ def _checked_target(
     for spelling in (inputs.user_id(target), target.lower()):
         if find_actor(connection, caller.tenant, spelling):
             return spelling
-    raise InvalidRequest(
-        f"There is no user '{target}' in this tenant. `pawl keys list` shows them.", code="user_not_found"
-    )
+    message = f"There is no user '{target}' in this tenant. `pawl keys list` shows them."
+    raise InvalidRequest(message, code="user_not_found")
 
 
 def _find(connection: sa.Connection, caller: User, hold_id: str) -> Hold:

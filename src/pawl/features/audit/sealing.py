@@ -95,9 +95,8 @@ def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Ch
                 _publish(system, [checkpoint])
                 yield connection, checkpoint
                 return
-    raise Unavailable(
-        "Runs are being erased faster than the log is sealed. Try again when that is done.", code="too_busy"
-    )
+    message = "Runs are being erased faster than the log is sealed. Try again when that is done."
+    raise Unavailable(message, code="too_busy")
 
 
 def take_checkpoint(system: System, caller: User) -> Checkpoint:

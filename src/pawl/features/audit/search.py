@@ -106,14 +106,11 @@ def _criteria(gateway: Gateway, settings: Settings, caller: User, search: Search
     since = parse_moment(search.since, now, zone) if search.since else None
     until = parse_moment(search.until, now, zone, end=True) if search.until else None
     if since and until and since >= until:
-        raise InvalidRequest(
-            f"The range from {stamp(since)} until {stamp(until)} is empty. Swap or widen its ends.", code="empty_period"
-        )
+        message = f"The range from {stamp(since)} until {stamp(until)} is empty. Swap or widen its ends."
+        raise InvalidRequest(message, code="empty_period")
     if search.decision and search.decision not in DECISIONS:
-        raise InvalidRequest(
-            f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, DECISIONS)}",
-            code="invalid_value",
-        )
+        message = f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, DECISIONS)}"
+        raise InvalidRequest(message, code="invalid_value")
     return Criteria(
         tenant=caller.tenant,
         clearance=gateway.access.clearance(caller),
@@ -142,9 +139,8 @@ def _cursor(position: Position) -> str:
 
 def _position(cursor: str) -> Position:
     if not (parts := _CURSOR.fullmatch(cursor)):
-        raise InvalidRequest(
-            f"{cursor[:80]!r} is not a cursor. Pass the `next` of the page before.", code="invalid_cursor"
-        )
+        message = f"{cursor[:80]!r} is not a cursor. Pass the `next` of the page before."
+        raise InvalidRequest(message, code="invalid_cursor")
     return Position(parts[1], parts[2], int(parts[3]))
 
 

@@ -59,9 +59,8 @@ def verify_workspace(
     tenants = tenants.union(*(folder.tenants() for folder in witnesses(system.settings, system.root).folders))
     if only is not None:
         if only not in tenants:
-            raise NotFound(
-                f"There is no log of the tenant '{only}'. {suggest(only, map(str, tenants))}", code="tenant_not_found"
-            )
+            message = f"There is no log of the tenant '{only}'. {suggest(only, map(str, tenants))}"
+            raise NotFound(message, code="tenant_not_found")
         return Report.of([_verify(system, only, held, trust)])
     return Report.of(
         [

@@ -115,6 +115,5 @@ def _children(folder: Path) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        raise PawlError(
-            f"The witness {folder} cannot be read: {error.strerror}. Check its permissions.", code="file_unreadable"
-        ) from None
+        message = f"The witness {folder} cannot be read: {error.strerror}. Check its permissions."
+        raise PawlError(message, code="file_unreadable") from None

@@ -232,9 +232,8 @@ def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standin
     get_standing(system, caller, agent)
     reason = inputs.text("reason", reason)
     if not system.database.write(lambda transaction: _unpin(system.gateway, transaction, caller, agent, reason)):
-        raise Conflict(
-            f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has.", code="baseline_not_pinned"
-        )
+        message = f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has."
+        raise Conflict(message, code="baseline_not_pinned")
     return get_standing(system, caller, agent)
 
 
@@ -300,9 +299,8 @@ def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "")
             gateway.administer(transaction, caller, event)
         elif alert.acknowledged_by != caller.id or alert.reason != gateway.scanner.redact(event.reason):
             unsaved = " Your note was not saved." if event.reason else ""
-            raise Conflict(
-                f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}", code="already_done"
-            )
+            message = f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}"
+            raise Conflict(message, code="already_done")
         return _find_alert(transaction.connection, caller, alert_id)
 
     return gateway.database.write(commit)

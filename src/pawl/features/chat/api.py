@@ -89,9 +89,8 @@ async def complete_chat(
     holder = await run_in_threadpool(_holder_check, system.gateway, secret)
     if body.user not in (None, "") and ACTING_HEADER not in request.headers and may_act(system.access, caller):
         if not isinstance(body.user, str):
-            raise InvalidRequest(
-                f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}.", code="invalid_name"
-            )
+            message = f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}."
+            raise InvalidRequest(message, code="invalid_name")
         caller = await run_in_threadpool(act_for, system.gateway, caller, body.user)
     agent = runs.require_startable(system, caller, body.model)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)

@@ -272,10 +272,8 @@ class _TurnRecorder:
         if (row := queries.newest_turn(connection, queries.matching(request=self._request))) is None:
             return None
         if row.content != self._content:
-            raise Conflict(
-                f"This Idempotency-Key came with other messages for {row.run_id}. Use a new key.",
-                code="idempotency_key_reused",
-            )
+            message = f"This Idempotency-Key came with other messages for {row.run_id}. Use a new key."
+            raise Conflict(message, code="idempotency_key_reused")
         now = self._system.journal.clock()
         window = timedelta(seconds=self._system.settings.of(ChatSettings).chat.repeat_after)
         run = _read(connection, row.run_id)

@@ -74,9 +74,8 @@ def prepare_search(system: System, caller: User, values: Sequence[str], user: st
     """Check the caller and the inputs, without searching yet."""
     system.access.require(caller, "manage the audit log")
     if not values and user is None:
-        raise InvalidRequest(
-            "Give something that is known of the person: a name, an address, a number or a user.", code="value_required"
-        )
+        message = "Give something that is known of the person: a name, an address, a number or a user."
+        raise InvalidRequest(message, code="value_required")
     values = checked_values(values)
     person = Person(values)
     for number, value in enumerate(person.values, 1):

@@ -115,17 +115,14 @@ def read_recording(gateway: Gateway, caller: User, run_id: str, *, real: bool = 
     with gateway.database.read() as connection:
         require_readable(gateway, connection, caller, run_id)
         if run_id != root_of(run_id):
-            raise InvalidRequest(
-                f"{run_id} is a child, which cannot start by itself. Name {root_of(run_id)}.", code="child_run"
-            )
+            message = f"{run_id} is a child, which cannot start by itself. Name {root_of(run_id)}."
+            raise InvalidRequest(message, code="child_run")
         runs, values = read_tree(connection, gateway.key_file if real else None, run_id)
     for run in runs.values():
         gateway.access.require_clearance(caller, run.classification, f"The run {run.id}")
         if erased := [call.child for call in run.children if call.child not in runs]:
-            raise Gone(
-                f"The child {erased[0]} was erased, so this run cannot be played again. Choose another.",
-                code="run_erased",
-            )
+            message = f"The child {erased[0]} was erased, so this run cannot be played again. Choose another."
+            raise Gone(message, code="run_erased")
     return Recording(runs, values)
 
 

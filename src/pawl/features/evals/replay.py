@@ -73,9 +73,8 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     require_replayer(system.access, caller)
     recording = await asyncio.to_thread(read_recording, system.gateway, caller, run_id, real=True)
     if (agent := recording.run.created.agent) not in system.workspace.agents:
-        raise NotFound(
-            f"The workspace no longer has the agent '{agent}'. Put it back, and replay again.", code="agent_not_found"
-        )
+        message = f"The workspace no longer has the agent '{agent}'. Put it back, and replay again."
+        raise NotFound(message, code="agent_not_found")
     workspace = with_model(system.workspace, agent, model)
     changed, caveats, tools = await asyncio.to_thread(_circumstances, system.gateway, workspace, recording)
     event = AuditRead(action="replay", query={"run": run_id}, by=caller.id)

@@ -110,22 +110,19 @@ def _plan(system: System, caller: User, options: EvalOptions) -> list[EvalTarget
     """Validate the options and list what to evaluate, before any model is asked."""
     system.access.require(caller, "manage agents")
     if not (1 <= options.repeats <= MAX_REPEATS and 1 <= options.jobs <= MAX_JOBS):
-        raise InvalidRequest(
-            f"Give from 1 to {MAX_REPEATS} repeats, and from 1 to {MAX_JOBS} jobs.", code="out_of_range"
-        )
+        message = f"Give from 1 to {MAX_REPEATS} repeats, and from 1 to {MAX_JOBS} jobs."
+        raise InvalidRequest(message, code="out_of_range")
     if options.reference and (options.against or options.against_model):
-        raise InvalidRequest(
-            "There can be one reference. Give either --reference or --against.", code="conflicting_options"
-        )
+        message = "There can be one reference. Give either --reference or --against."
+        raise InvalidRequest(message, code="conflicting_options")
     if options.agent:
         require_agent(system.workspace, options.agent)
     stored = find_evaluation(system.gateway, caller, options.reference)[0] if options.reference else None
     targets = []
     for golden in choose_sets(system.workspace, options.sets or ([stored.set_name] if stored else []), options.agent):
         if stored and stored.set_name != golden.name:
-            raise InvalidRequest(
-                f"{options.reference} is of the set '{stored.set_name}', not of '{golden.name}'.", code="different_sets"
-            )
+            message = f"{options.reference} is of the set '{stored.set_name}', not of '{golden.name}'."
+            raise InvalidRequest(message, code="different_sets")
         for agent in golden.agents:
             cases = [each for each in golden.cases_of(agent) if (options.only or "").lower() in each.case.title.lower()]
             if cases and (options.agent or (stored.agent if stored else agent)) == agent:

@@ -107,9 +107,8 @@ def _read_reference_file(golden: GoldenSet) -> dict[str, _Accepted]:
     except ValidationError as error:
         first = error.errors()[0]
         problem = ": ".join([*map(str, first["loc"]), first["msg"]])
-        raise PawlError(
-            f"{path} is damaged. {problem}. Restore it, or delete it and accept anew.", code="reference_damaged"
-        ) from None
+        message = f"{path} is damaged. {problem}. Restore it, or delete it and accept anew."
+        raise PawlError(message, code="reference_damaged") from None
 
 
 def loss(case: CaseScore, repeats: int) -> float:

@@ -26,10 +26,8 @@ def choose_sets(workspace: Workspace, names: Sequence[str], agent: str | None = 
     if errors:
         raise WorkspaceError(errors)
     if not sets:
-        raise NotFound(
-            f"There is no golden set. Write one in {EVALS}/, or make a case with `pawl eval add RUN`.",
-            code="golden_set_not_found",
-        )
+        message = f"There is no golden set. Write one in {EVALS}/, or make a case with `pawl eval add RUN`."
+        raise NotFound(message, code="golden_set_not_found")
     return sets
 
 
@@ -40,10 +38,8 @@ def _locate(name: str, stems: dict[str, Path]) -> tuple[str, Path]:
     path = Path(name).absolute()
     if path.name and path in files_of(stem := path.with_suffix("")):
         return next((known for known in stems if stems[known].resolve() == stem.resolve()), name), stem
-    raise NotFound(
-        f"There is no golden set, and no .yaml, .jsonl or .csv file, {name[:200]!r}. {suggest(name, stems)}",
-        code="golden_set_not_found",
-    )
+    message = f"There is no golden set, and no .yaml, .jsonl or .csv file, {name[:200]!r}. {suggest(name, stems)}"
+    raise NotFound(message, code="golden_set_not_found")
 
 
 def require_agent(workspace: Workspace, name: str) -> Agent:
@@ -57,10 +53,8 @@ def with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace
     if model is None:
         return workspace
     if model not in workspace.settings.models:
-        raise NotFound(
-            f"There is no model {model[:80]!r} in pawl.yaml. {suggest(model, workspace.settings.models)}",
-            code="model_not_found",
-        )
+        message = f"There is no model {model[:80]!r} in pawl.yaml. {suggest(model, workspace.settings.models)}"
+        raise NotFound(message, code="model_not_found")
     definition = workspace.agents[agent].model_dump(mode="json", exclude_unset=True) | {"model": model}
     return _with_agent(workspace, Source(YamlDocument(f"{agent} on {model}", definition), ()))
 
@@ -86,10 +80,8 @@ def _from_file(path: Path, agent: str) -> Source:
         for source in map(file.at, range(len(file.value))) if isinstance(file.value, list) else [file]:
             if isinstance(source.value, dict) and source.value.get("name") == agent:
                 return source
-    raise InvalidRequest(
-        f"{path} defines no agent '{agent}'. Give it that name, or choose its agent with --agent.",
-        code="agent_not_found",
-    )
+    message = f"{path} defines no agent '{agent}'. Give it that name, or choose its agent with --agent."
+    raise InvalidRequest(message, code="agent_not_found")
 
 
 def _stored_version(database: Database, version: str, agent: str) -> Source:

@@ -122,9 +122,8 @@ def compare(before: Evaluation, after: Evaluation) -> Comparison:
     earlier = {case.id: case.passes / before.repeats for case in before.results}
     changes = [(case, case.passes / after.repeats - earlier[case.id]) for case in after.results if case.id in earlier]
     if not changes:
-        raise InvalidRequest(
-            f"{before.id} and {after.id} have no case in common. Compare two of the same set.", code="different_sets"
-        )
+        message = f"{before.id} and {after.id} have no case in common. Compare two of the same set."
+        raise InvalidRequest(message, code="different_sets")
     better = [case.name for case, change in changes if change > SLACK]
     worse = [case.name for case, change in changes if change < -SLACK]
     estimate = difference([change for _, change in changes])
@@ -183,15 +182,11 @@ def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -
     system.access.require_clearance(caller, event.classification, "This evaluation")
     [golden] = choose_sets(system.workspace, [event.set_name], event.agent)
     if golden.digest != event.set_digest:
-        raise Conflict(
-            f"The set '{golden.name}' has changed since {event.evaluation}. Run `pawl eval` again.",
-            code="golden_set_changed",
-        )
+        message = f"The set '{golden.name}' has changed since {event.evaluation}. Run `pawl eval` again."
+        raise Conflict(message, code="golden_set_changed")
     if {case.id for case in event.results} != {case_id(each.case.title) for each in golden.cases_of(event.agent)}:
-        raise Conflict(
-            f"{event.evaluation} is of another agent's cases. Run `pawl eval --agent {event.agent}`.",
-            code="different_sets",
-        )
+        message = f"{event.evaluation} is of another agent's cases. Run `pawl eval --agent {event.agent}`."
+        raise Conflict(message, code="different_sets")
     standing = read_reference(golden, event.agent).shares  # not the one that it was run against: that can be chosen
     results = [case.model_copy(update={"expected": standing.get(case.id, 1.0)}) for case in event.results]
     if not reason and any(loss(case, event.repeats) for case in results):
@@ -214,7 +209,6 @@ def find_evaluation(gateway: Gateway, caller: User, evaluation_id: str) -> tuple
         row = queries.find_evaluation(connection, caller.tenant, inputs.known_id("evaluation", evaluation_id))
         entries = read_entries(connection, admin_stream(caller.tenant), row["seq"] - 1, 1) if row else []
         if not (row and entries and isinstance(event := entries[0].event(), EvaluationRecorded)):
-            raise NotFound(
-                f"There is no evaluation {evaluation_id}. `pawl eval list` shows them.", code="evaluation_not_found"
-            )
+            message = f"There is no evaluation {evaluation_id}. `pawl eval list` shows them."
+            raise NotFound(message, code="evaluation_not_found")
         return with_texts(connection, caller.tenant, event), row

@@ -52,10 +52,8 @@ def add_files(
     asked.over(Labels())
     for path in paths:
         if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
-            raise NotFound(
-                f"There is no {path}. Check the path. `pawl knowledge remove` drops what came from it.",
-                code="file_not_found",
-            )
+            message = f"There is no {path}. Check the path. `pawl knowledge remove` drops what came from it."
+            raise NotFound(message, code="file_not_found")
     paths = [path.resolve() for path in paths]
     root = system.root.resolve()
     known = _by_path(find_documents(system.gateway, caller.tenant), root)
@@ -104,14 +102,11 @@ def remove_named(system: System, caller: User, names: Sequence[str]) -> list[Doc
         place = [Path(os.path.realpath(name))] if name else []
         matches = [document for path, document in by_path.items() if _is_within(path, place)]
         if not matches and len(matches := [each for each in everything if name in (each.id, each.name)]) > 1:
-            raise InvalidRequest(
-                f"{len(matches)} documents are called {name}. Give an id or a path.", code="ambiguous_name"
-            )
+            message = f"{len(matches)} documents are called {name}. Give an id or a path."
+            raise InvalidRequest(message, code="ambiguous_name")
         if not matches:
-            raise NotFound(
-                f"There is no document {name[:200]!r}, and none from there. `pawl knowledge list` shows them.",
-                code="document_not_found",
-            )
+            message = f"There is no document {name[:200]!r}, and none from there. `pawl knowledge list` shows them."
+            raise NotFound(message, code="document_not_found")
         unwanted += matches
     return remove_all(system, caller, unwanted)
 

@@ -66,9 +66,8 @@ class LabelChanges(NamedTuple):
         """Validate the changes, and return `labels` with them applied."""
         level = labels.classification if self.classification is None else self.classification.lower()
         if level not in CLASSIFICATIONS:
-            raise InvalidRequest(
-                f"There is no classification {level[:80]!r}. {suggest(level, CLASSIFICATIONS)}", code="invalid_value"
-            )
+            message = f"There is no classification {level[:80]!r}. {suggest(level, CLASSIFICATIONS)}"
+            raise InvalidRequest(message, code="invalid_value")
         roles = labels.roles if self.roles is None else sorted({inputs.name("role", role) for role in self.roles})
         collection = labels.collection if self.collection is None else inputs.name("collection", self.collection)
         return Labels.model_validate({"collection": collection, "roles": roles, "classification": level})
@@ -241,9 +240,8 @@ def _writer_if_unchanged(
     """Return a writer, or raise `Conflict` if the document was changed during embedding."""
     changes = change_documents(transaction, gateway.key_file, caller.tenant)
     if changes.find(origin=document.origin) != ([known] if known else []):
-        raise Conflict(
-            f"Someone else has just changed {document.name}. Look at it, and try again.", code="changed_meanwhile"
-        )
+        message = f"Someone else has just changed {document.name}. Look at it, and try again."
+        raise Conflict(message, code="changed_meanwhile")
     return changes
 
 

@@ -225,10 +225,8 @@ class Library:
             partitions = queries.readable_partitions(connection, reader)
             signature = queries.signature_of(connection, reader.tenant)
             if partitions and queries.outdated(connection, keys, reader.tenant, limit=1):
-                raise Conflict(
-                    "A change of embedding model is half done. Let `pawl knowledge rebuild` finish.",
-                    code="rebuild_required",
-                )
+                message = "A change of embedding model is half done. Let `pawl knowledge rebuild` finish."
+                raise Conflict(message, code="rebuild_required")
         if not (partitions and signature and query.strip()):
             return []
         vector = None

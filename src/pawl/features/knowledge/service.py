@@ -126,9 +126,8 @@ def remove_document(system: System, caller: User, document_id: str) -> DocumentV
     system.access.require(caller, "manage knowledge")
     found = find_documents(system.gateway, caller.tenant, id=inputs.known_id("document", document_id))
     if not (removed := remove_all(system, caller, found)):
-        raise NotFound(
-            f"There is no document {document_id}. `pawl knowledge list` shows them.", code="document_not_found"
-        )
+        message = f"There is no document {document_id}. `pawl knowledge list` shows them."
+        raise NotFound(message, code="document_not_found")
     return removed[0]
 
 
@@ -164,9 +163,8 @@ def sync_vector_store(system: System, tenant: str) -> None:
 def concurrency_slot() -> Iterator[None]:
     """Limit concurrent searches and uploads, so that hung ones leave threads for a kill."""
     if not _slots.acquire(blocking=False):
-        raise Unavailable(
-            f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly.", code="too_busy"
-        )
+        message = f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly."
+        raise Unavailable(message, code="too_busy")
     try:
         yield
     except ModelError as error:

@@ -40,10 +40,8 @@ class Knowledge:
 
     def __init__(self, gateway: Gateway, settings: Settings, root: Path) -> None:
         if missing := [module for module in _EXTRA if find_spec(module) is None]:
-            raise PawlError(
-                f"Knowledge needs {missing[0]}, from Pawl's extra 'knowledge'. Install pawl-os[knowledge].",
-                code="extra_missing",
-            )
+            message = f"Knowledge needs {missing[0]}, from Pawl's extra 'knowledge'. Install pawl-os[knowledge]."
+            raise PawlError(message, code="extra_missing")
         from pawl.features.knowledge.embedder import GatedEmbedder
 
         self.settings = settings

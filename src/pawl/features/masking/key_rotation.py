@@ -71,9 +71,8 @@ def _require_lost(gateway: Gateway) -> None:
     key_file = gateway.key_file
     with gateway.database.read() as connection:
         if (keys := key_file.find()) and (not key_file.store.mounted or belongs(connection, keys)):
-            raise Conflict(
-                f"The vault's key is not lost: it is in {key_file.path}. Leave out --lost.", code="key_not_lost"
-            )
+            message = f"The vault's key is not lost: it is in {key_file.path}. Leave out --lost."
+            raise Conflict(message, code="key_not_lost")
 
 
 def _with_new_secret(keys: VaultKeys) -> VaultKeys:

@@ -140,15 +140,11 @@ def reveal(
                     code="reveal_not_allowed",
                 )
             if placeholder in run.placeholders.erased:
-                raise Gone(
-                    f"The value behind {placeholder} was erased. The run's events say by whom, and why.",
-                    code="value_erased",
-                )
+                message = f"The value behind {placeholder} was erased. The run's events say by whom, and why."
+                raise Gone(message, code="value_erased")
             if placeholder not in values:
-                raise NotFound(
-                    f"This run has no {placeholder}. A placeholder means something only in the run that shows it.",
-                    code="placeholder_not_found",
-                )
+                message = f"This run has no {placeholder}. A placeholder means something only in the run that shows it."
+                raise NotFound(message, code="placeholder_not_found")
         shown = asked if asked is not None else [placeholder for placeholder in values if placeholder in visible]
         if shown:
             tx.append(
@@ -232,7 +228,6 @@ def _checked(placeholders: Sequence[str]) -> list[str]:
         raise InvalidRequest(f"A run has at most {MAX_VALUES:,} placeholders. Ask for fewer.", code="too_large")
     checked = sorted({f"[{placeholder.strip().strip('[]').upper()}]" for placeholder in placeholders})
     if not all(map(PLACEHOLDER.fullmatch, checked)):
-        raise InvalidRequest(
-            "One of these is not a placeholder. Write each like EMAIL_1 or [EMAIL_1].", code="invalid_value"
-        )
+        message = "One of these is not a placeholder. Write each like EMAIL_1 or [EMAIL_1]."
+        raise InvalidRequest(message, code="invalid_value")
     return checked

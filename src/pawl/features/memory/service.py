@@ -86,25 +86,20 @@ def decide_lesson(
 ) -> MemoryView:
     """Approve or reject sharing an agent's saved advice with the tenant. If rejected, only its author keeps it."""
     if not decides_lessons(caller):
-        raise Forbidden(
-            f"{caller.id} may not decide on lessons. That takes the role approver.", code="permission_denied"
-        )
+        message = f"{caller.id} may not decide on lessons. That takes the role approver."
+        raise Forbidden(message, code="permission_denied")
     which = _lessons_for(gateway, settings, caller) & queries.matching(id=inputs.known_id("lesson", lesson_id))
     sharing: Sharing = "approved" if decision == "approve" else "rejected"
 
     def commit(transaction: Transaction) -> MemoryItem:
         changes = MemoryWriter(transaction, caller.tenant)
         if not (found := changes.find(which)):
-            raise NotFound(
-                f"There is no lesson {lesson_id}. It may have been reworded: see `pawl memory lessons`.",
-                code="lesson_not_found",
-            )
+            message = f"There is no lesson {lesson_id}. It may have been reworded: see `pawl memory lessons`."
+            raise NotFound(message, code="lesson_not_found")
         lesson = found[0]
         if lesson.owner == caller.actor and decision == "approve":
-            raise Forbidden(
-                f"The lesson came from a run of {caller.id}'s own. Another approver has to approve it.",
-                code="own_request",
-            )
+            message = f"The lesson came from a run of {caller.id}'s own. Another approver has to approve it."
+            raise Forbidden(message, code="own_request")
         if lesson.sharing != sharing:
             changes.update([lesson.id], sharing=sharing, used_at=stamp(gateway.journal.clock()))
             seen = digest(to_json([lesson.id, lesson.key, lesson.text]))

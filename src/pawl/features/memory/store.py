@@ -84,9 +84,8 @@ class LongTermMemory:
         asked = features_of(masked, contents.values, today, self._settings.distinct, asking=True)
         if period.strip():
             if not (periods := features_of(period, {}, today, (), asking=True).periods):
-                raise InvalidRequest(
-                    "The period is not understood. Write it like 2026-11, 2026-11-03 or last week.", code="invalid_time"
-                )
+                message = "The period is not understood. Write it like 2026-11, 2026-11-03 or last week."
+                raise InvalidRequest(message, code="invalid_time")
             asked = replace(asked, periods=periods)
         everything = [each.about for each in known.values()]
         fitting = [each for each in everything if kind in (None, each.kind) and fits(each, asked, today)]
@@ -123,10 +122,8 @@ class LongTermMemory:
         if not item.text:
             raise InvalidRequest("The text is empty. Say what is to be remembered.", code="value_required")
         if kind == "lesson" and contents.values:
-            raise InvalidRequest(
-                "A lesson may be shared with other users, so it can hold no token. Write it without.",
-                code="placeholder_in_lesson",
-            )
+            message = "A lesson may be shared with other users, so it can hold no token. Write it without."
+            raise InvalidRequest(message, code="placeholder_in_lesson")
         new, older = self._describe(item, contents), self._read(queries.replaceable_by(item))
         near = [each.item for each in older if kind == "preference" and _is_worded_alike(each, new)]
         cosines = self.similarity.cosines(context, item.keyed_text, near)
@@ -146,9 +143,8 @@ class LongTermMemory:
             _raise_if_stopped(context.cancelled)
             found = changes.find(readable, self._alive(), queries.matching(id=item_id))
             if found and found[0].is_shared:
-                raise Conflict(
-                    "That lesson is shared with other users, so only a person can delete it.", code="lesson_shared"
-                )
+                message = "That lesson is shared with other users, so only a person can delete it."
+                raise Conflict(message, code="lesson_shared")
             if found and context.labels.tainted and not found[0].tainted:
                 raise Conflict(
                     "This run has read untrusted text, so it cannot delete what a trusted one remembered. "
@@ -206,9 +202,8 @@ class LongTermMemory:
         removable = [each for each in tasks if each.tainted or not item.tainted]
         oldest = sorted(removable, key=lambda each: each.used_at)[:excess]
         if len(oldest) < excess:
-            raise Conflict(
-                f"This user's memory is full, at {count} items. Some have to be deleted first.", code="memory_full"
-            )
+            message = f"This user's memory is full, at {count} items. Some have to be deleted first."
+            raise Conflict(message, code="memory_full")
         changes.drop(oldest)
         event = MemoryExpired(items=tuple(each.id for each in oldest), reason="full")
         self._journal.append_admin(transaction, item.tenant, event, KERNEL)

@@ -122,10 +122,8 @@ def send_test_mail(system: System, caller: User, user: str) -> MailTrial:
     system.access.require(caller, "control every run")
     settings, user = system.workspace.settings, person_id(user.strip())
     if (mail := settings.of(NotificationSettings).mail) is None:
-        raise Conflict(
-            "pawl.yaml has no 'mail' section. Add one, with the SMTP server's host and a sender.",
-            code="feature_disabled",
-        )
+        message = "pawl.yaml has no 'mail' section. Add one, with the SMTP server's host and a sender."
+        raise Conflict(message, code="feature_disabled")
     sender, now = MailSender(mail, system.root), system.journal.clock()
     address = _address(system.gateway, caller.tenant, user)
     if objection := sender.objection(user, address):

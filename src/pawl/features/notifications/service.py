@@ -65,9 +65,8 @@ def retry(gateway: Gateway, caller: User, notice_id: str | None = None) -> Retri
         lambda transaction: queries.renew(transaction, caller.tenant, notice_id, gateway.journal.clock())
     )
     if notice_id and not count:
-        raise NotFound(
-            f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them.", code="notice_not_found"
-        )
+        message = f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them."
+        raise NotFound(message, code="notice_not_found")
     return Retried(notices=count)
 
 

@@ -407,10 +407,8 @@ def _load_recorded(system: System, version: WorkspaceVersion) -> Workspace:
     with system.database.read() as connection:
         # Only a policy that the journal names, so that none can be put in force without auditors seeing it.
         if (load := last_load(connection)) is None or load.policy != version.policy:
-            raise PawlError(
-                "The version in force is not the one that the journal names. Run `pawl audit verify`.",
-                code="journal_damaged",
-            )
+            message = "The version in force is not the one that the journal names. Run `pawl audit verify`."
+            raise PawlError(message, code="journal_damaged")
         rules, rego = read_policy(connection, load.policy)
         files = accepted_edition(connection)
         if files is None or files.version != version.edition:

@@ -123,9 +123,8 @@ def _parse_object(text: str, label: str) -> JsonObject:
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise InvalidRequest(
-            f'The {label} must be a JSON object. Write it like {{"key": "value"}}.', code="invalid_value"
-        )
+        message = f'The {label} must be a JSON object. Write it like {{"key": "value"}}.'
+        raise InvalidRequest(message, code="invalid_value")
     return value
 
 

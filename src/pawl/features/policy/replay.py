@@ -149,9 +149,8 @@ def replay_policy(
     start = parse_moment(since, now, zone) if since else None
     end = parse_moment(until, now, zone, end=True) if until else None
     if start and end and start >= end:
-        raise InvalidRequest(
-            f"The range from {stamp(start)} until {stamp(end)} is empty. Swap or widen its ends.", code="empty_period"
-        )
+        message = f"The range from {stamp(start)} until {stamp(end)} is empty. Swap or widen its ends."
+        raise InvalidRequest(message, code="empty_period")
     if agent:
         _require_agent(system, caller, inputs.name("agent", agent))
     try:
@@ -201,9 +200,8 @@ def _require_agent(system: System, caller: User, agent: str) -> None:
     with system.database.read() as connection:
         has_run = RunQuery(caller.tenant, agent=agent).exists(connection)
     if not has_run and agent not in system.workspace.agents:
-        raise InvalidRequest(
-            f"There is no agent '{agent}'. {suggest(agent, system.workspace.agents)}", code="agent_not_found"
-        )
+        message = f"There is no agent '{agent}'. {suggest(agent, system.workspace.agents)}"
+        raise InvalidRequest(message, code="agent_not_found")
 
 
 def _record(system: System, caller: User, candidate: Workspace, **terms: str | None) -> None:

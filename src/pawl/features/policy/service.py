@@ -99,9 +99,8 @@ def reload_policy(system: System, caller: User) -> Reload:
     )
     before = system.loaded.version_in_force()
     if not is_taken(system.state, system.database):
-        raise Conflict(
-            "No server is running. The next one loads the files as they are; `pawl check` tries them.", code="no_server"
-        )
+        message = "No server is running. The next one loads the files as they are; `pawl check` tries them."
+        raise Conflict(message, code="no_server")
     event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _RELOAD_TIMEOUT
     request = system.database.write(lambda tx: system.journal.append_admin(tx, caller.tenant, event, caller.actor)).seq
     while True:
@@ -109,10 +108,8 @@ def reload_policy(system: System, caller: User) -> Reload:
             if is_answered(connection, request):
                 break
         if time.monotonic() > deadline:
-            raise Unavailable(
-                "The server has not answered. See its log, and `pawl policy status` for what is in force.",
-                code="server_not_ready",
-            )
+            message = "The server has not answered. See its log, and `pawl policy status` for what is in force."
+            raise Unavailable(message, code="server_not_ready")
         time.sleep(0.05)
     return Reload(**dict(_status(system.database, system.state)), changed=system.loaded.version_in_force() != before)
 

@@ -175,9 +175,8 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
     def record(transaction: Transaction) -> None:
         transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         if _base_for(transaction.connection, edition) != accepted:
-            raise Conflict(
-                "Another proposal was accepted meanwhile. Propose the files again.", code="changed_meanwhile"
-            )
+            message = "Another proposal was accepted meanwhile. Propose the files again."
+            raise Conflict(message, code="changed_meanwhile")
         store_definitions(transaction, [Snapshot.of_edition(edition)])
         system.gateway.administer(transaction, caller, event)
         if system.settings.of(NotificationSettings).sends_notices:
@@ -197,20 +196,15 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
     def check(connection: sa.Connection) -> ProposalSummary:
         summary, _ = _find(system.access, connection, caller, proposal_id)
         if summary.status != "pending":
-            raise Conflict(
-                f"The proposal {summary.id} is {summary.status}. `pawl proposals list` shows what waits.",
-                code="proposal_closed",
-            )
+            message = f"The proposal {summary.id} is {summary.status}. `pawl proposals list` shows what waits."
+            raise Conflict(message, code="proposal_closed")
         is_own, role = summary.proposed_by == caller.id, read_edition(connection, summary.base).role
         if is_own and decision == "accept":
-            raise Forbidden(
-                f"{caller.id} made this proposal, so someone else with the role {role} has to accept it.",
-                code="own_request",
-            )
+            message = f"{caller.id} made this proposal, so someone else with the role {role} has to accept it."
+            raise Forbidden(message, code="own_request")
         if not is_own and role not in caller.roles:
-            raise Forbidden(
-                f"{caller.id} may not decide on proposals. That takes the role {role}.", code="permission_denied"
-            )
+            message = f"{caller.id} may not decide on proposals. That takes the role {role}."
+            raise Forbidden(message, code="permission_denied")
         if decision == "accept":
             _require_still_admin(system.gateway, connection, summary.proposed_by)
         return summary
@@ -246,9 +240,8 @@ def _require_importable(root: Path, files: Edition, changed: tuple[str, ...]) ->
     try:
         import_code(root, files, changed)
     except WorkspaceError as error:
-        raise Conflict(
-            f"The proposal cannot be accepted, because its Python fails here:\n{error}", code="invalid_workspace"
-        ) from None
+        message = f"The proposal cannot be accepted, because its Python fails here:\n{error}"
+        raise Conflict(message, code="invalid_workspace") from None
 
 
 def _wait_until_loaded(system: System, files: Edition) -> None:
@@ -273,9 +266,8 @@ def require_second_person(database: Database, caller: User) -> None:
     if accepted:
         _require_named(caller)
         if accepted.role not in caller.roles:
-            raise Forbidden(
-                f"Four-eyes is on, so accepting this also takes the role {accepted.role}.", code="permission_denied"
-            )
+            message = f"Four-eyes is on, so accepting this also takes the role {accepted.role}."
+            raise Forbidden(message, code="permission_denied")
 
 
 def _require_reader(gateway: Gateway, caller: User) -> None:
@@ -287,31 +279,24 @@ def _require_reader(gateway: Gateway, caller: User) -> None:
 def _require_named(caller: User) -> None:
     """Require a personal API key, since a keyless CLI user and a key's holder could be the same person."""
     if caller.via or caller.id.startswith(LOCAL_PREFIX):
-        raise Forbidden(
-            "Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY.",
-            code="key_required",
-        )
+        message = "Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY."
+        raise Forbidden(message, code="key_required")
 
 
 def _require_still_admin(gateway: Gateway, connection: sa.Connection, name: str) -> None:
     actor = find_actor(connection, DEFAULT_TENANT, name) or ""
     if "admin" not in roles_held(connection, gateway.access, DEFAULT_TENANT, actor, name, gateway.journal.clock()):
-        raise Conflict(
-            f"{name} proposed this and is no longer an admin. Reject it, and have an admin propose it anew.",
-            code="proposer_not_admin",
-        )
+        message = f"{name} proposed this and is no longer an admin. Reject it, and have an admin propose it anew."
+        raise Conflict(message, code="proposer_not_admin")
 
 
 def _base_for(connection: sa.Connection, edition: Edition) -> Edition:
     if (accepted := accepted_edition(connection)) is None:
-        raise Conflict(
-            "Four-eyes is off. Add 'four_eyes: {role: admin}' to pawl.yaml, and restart the server.",
-            code="feature_disabled",
-        )
+        message = "Four-eyes is off. Add 'four_eyes: {role: admin}' to pawl.yaml, and restart the server."
+        raise Conflict(message, code="feature_disabled")
     if edition.version == accepted.version:
-        raise Conflict(
-            "The files on disk are the accepted ones, so there is nothing to propose.", code="nothing_to_propose"
-        )
+        message = "The files on disk are the accepted ones, so there is nothing to propose."
+        raise Conflict(message, code="nothing_to_propose")
     for summary, _ in _history(connection).values():
         if summary.status == "pending" and summary.edition == edition.version:
             raise Conflict(f"These files already wait for a second person, as {summary.id}.", code="nothing_to_propose")
@@ -356,9 +341,8 @@ def _find(
     access: Access, connection: sa.Connection, caller: User, proposal_id: str
 ) -> tuple[ProposalSummary, EditionProposed]:
     if (found := _history(connection).get(inputs.known_id("proposal", proposal_id))) is None:
-        raise NotFound(
-            f"There is no proposal {proposal_id}. `pawl proposals list` shows them.", code="proposal_not_found"
-        )
+        message = f"There is no proposal {proposal_id}. `pawl proposals list` shows them."
+        raise NotFound(message, code="proposal_not_found")
     access.require_clearance(caller, found[0].classification, "An agent in this proposal")
     return found
 

@@ -251,9 +251,8 @@ def _period(journal: Journal, settings: Settings, since: str | None, until: str 
     start = parse_moment(since, now, calendar.zone)
     end = min(parse_moment(until, now, calendar.zone, end=True), now) if until else now
     if start >= end:
-        raise InvalidRequest(
-            f"The period from {stamp(start)} until {stamp(end)} is empty. Start it earlier.", code="empty_period"
-        )
+        message = f"The period from {stamp(start)} until {stamp(end)} is empty. Start it earlier."
+        raise InvalidRequest(message, code="empty_period")
     if (end - start).days > MAX_DAYS or start.year < 1970:
         raise InvalidRequest("A report covers at most ten years, from 1970 on. Start it later.", code="out_of_range")
     return Period(start, end)

@@ -153,9 +153,8 @@ def record_verdict(
         if not note and verdict != "sound":
             raise InvalidRequest(f"A {verdict} needs a note. Say what you saw.", code="reason_required")
         if not note and item.verdict not in (None, verdict):
-            raise InvalidRequest(
-                f"This run was judged a {item.verdict}. Say in a note why that no longer holds.", code="reason_required"
-            )
+            message = f"This run was judged a {item.verdict}. Say in a note why that no longer holds."
+            raise InvalidRequest(message, code="reason_required")
         if supersedes is None and _softens_anothers(item, caller, verdict):
             _require_read(item, "")
         if note:
@@ -236,15 +235,11 @@ def _require_unbarred(access: Access, caller: User, item: Item) -> None:
         raise Gone(f"The run {item.run_id} has just been erased.", code="run_erased")
     access.require_clearance(caller, item.run.classification, "This run")
     if item.barred == "involved":
-        raise Forbidden(
-            "You started this run, decided on it or steered it, so another auditor has to review it.",
-            code="own_request",
-        )
+        message = "You started this run, decided on it or steered it, so another auditor has to review it."
+        raise Forbidden(message, code="own_request")
     if item.barred == "unfinished":
-        raise Conflict(
-            f"The run {item.run_id} is {item.run.status}, and only finished runs are reviewed. Wait.",
-            code="run_not_finished",
-        )
+        message = f"The run {item.run_id} is {item.run.status}, and only finished runs are reviewed. Wait."
+        raise Conflict(message, code="run_not_finished")
 
 
 def took_part(connection: sa.Connection, user: User, run_id: str) -> bool:

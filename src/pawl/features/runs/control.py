@@ -55,24 +55,17 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
     def resume(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
         if run.stops.paused is None and run.stops.held:
-            raise Conflict(
-                f"The switch {run.stops.held.switch} holds this run. Lift the switch to let it go on.",
-                code="held_by_switch",
-            )
+            message = f"The switch {run.stops.held.switch} holds this run. Lift the switch to let it go on."
+            raise Conflict(message, code="held_by_switch")
         if run.stops.paused is None and run.stops.parent_paused:
-            raise Conflict(
-                f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.", code="paused_elsewhere"
-            )
+            message = f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that."
+            raise Conflict(message, code="paused_elsewhere")
         if run.stops.paused is None and run.paused_children:
-            raise Conflict(
-                f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.",
-                code="paused_elsewhere",
-            )
+            message = f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that."
+            raise Conflict(message, code="paused_elsewhere")
         if run.stops.paused and run.stops.paused_by != caller.actor and not _operates(system.access, caller):
-            raise Forbidden(
-                f"{run.stops.paused.by} paused this run, so it takes an operator to resume it.",
-                code="paused_by_operator",
-            )
+            message = f"{run.stops.paused.by} paused this run, so it takes an operator to resume it."
+            raise Forbidden(message, code="paused_by_operator")
         return e.RunResumed(by=caller.signature) if run.stops.paused else None
 
     return _steer(system, caller, run_id, resume, owner_may=True, without_clearance=True)
@@ -184,13 +177,11 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
     def supply(tx: RunTransaction) -> e.Event:
         call = _call(_paused(tx.run), call_id)
         if call.outcome_unknown or call.stage not in ("ready", "approval"):
-            raise Conflict(
-                f"{call_id} is not waiting to be sent, so its result cannot be supplied.", code="call_not_waiting"
-            )
+            message = f"{call_id} is not waiting to be sent, so its result cannot be supplied."
+            raise Conflict(message, code="call_not_waiting")
         if call.purpose == "approval":
-            raise Conflict(
-                f"{call_id} asks for an approval, which only an approver can give.", code="approval_required"
-            )
+            message = f"{call_id} asks for an approval, which only an approver can give."
+            raise Conflict(message, code="approval_required")
         if tool:
             tx.classify(tool.classification, call.id, caller.actor)
         return event
@@ -206,15 +197,12 @@ def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunV
     def answer(tx: RunTransaction) -> e.Event:
         run = _paused(tx.run)
         if run.is_busy or any(call.outcome_unknown or call.waits_for == "in_doubt" for call in run.open_calls.values()):
-            raise Conflict(
-                "A call is in flight or in doubt. Wait for it, or resolve it, before answering.",
-                code="request_in_flight",
-            )
+            message = "A call is in flight or in doubt. Wait for it, or resolve it, before answering."
+            raise Conflict(message, code="request_in_flight")
         validator = kernel.snapshot(tx).agent.answer.validator
         if validator and (problems := validator.problems(output)):
-            raise InvalidRequest(
-                f"The answer does not fit the agent's schema: {'; '.join(problems)}.", code="invalid_answer"
-            )
+            message = f"The answer does not fit the agent's schema: {'; '.join(problems)}."
+            raise InvalidRequest(message, code="invalid_answer")
         return event
 
     return _steer(system, caller, run_id, answer)
@@ -239,10 +227,8 @@ def resolve_doubt(
     errors in this tenant count as plain failures, not as unknown outcomes.
     """
     if errors_are_refusals and resolution != "not_happened":
-        raise InvalidRequest(
-            "A refused call did not happen. Resolve it so, or leave the tool's errors unmarked.",
-            code="conflicting_options",
-        )
+        message = "A refused call did not happen. Resolve it so, or leave the tool's errors unmarked."
+        raise InvalidRequest(message, code="conflicting_options")
     result, comment = inputs.json_value("result", result), inputs.text("comment", comment)
     tool = _tool_of(system, caller, run_id, call_id) if errors_are_refusals or result is not None else None
     if errors_are_refusals:
@@ -254,23 +240,18 @@ def resolve_doubt(
         run = tx.run
         call = _call(run, call_id)
         if call.stage != "in_doubt":
-            raise Conflict(
-                f"{call_id} is not in doubt. Read the run again: it may just have been resolved.", code="not_in_doubt"
-            )
+            message = f"{call_id} is not in doubt. Read the run again: it may just have been resolved."
+            raise Conflict(message, code="not_in_doubt")
         if attempt not in (None, call.attempts):
-            raise Conflict(
-                f"The doubt is now about attempt {call.attempts} of {call_id}. Read the run again.",
-                code="changed_meanwhile",
-            )
+            message = f"The doubt is now about attempt {call.attempts} of {call_id}. Read the run again."
+            raise Conflict(message, code="changed_meanwhile")
         if resolution == "retry":
             _unfinished(run)
         doubt = Doubt.of(run, call)
         if errors_are_refusals:
             if not (doubt.is_tool_error and tool and (pin := pin_of(tool))):
-                raise Conflict(
-                    f"{call_id} is not in doubt over an MCP tool's own error, so there is nothing to mark.",
-                    code="not_in_doubt",
-                )
+                message = f"{call_id} is not in doubt over an MCP tool's own error, so there is nothing to mark."
+                raise Conflict(message, code="not_in_doubt")
             mark = RefusalsMarked(tool=tool.name, pin=pin, by=caller.id, run=run.id, call=call.id)
             system.gateway.administer(tx.transaction, caller, mark)
             return event  # the tool has answered, so its request is not on its way any more
@@ -348,7 +329,6 @@ def _paused(run: Run) -> Run:
 
 def _call(run: Run, call_id: str) -> Call:
     if call_id not in run.calls:
-        raise NotFound(
-            f"This run has no call {call_id[:80]!r}. {suggest(call_id, run.open_calls)}", code="call_not_found"
-        )
+        message = f"This run has no call {call_id[:80]!r}. {suggest(call_id, run.open_calls)}"
+        raise NotFound(message, code="call_not_found")
     return run.calls[call_id]

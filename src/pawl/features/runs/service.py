@@ -97,9 +97,8 @@ def prepare_run(
     workspace = system.loaded.current_workspace()
     definition = require_startable(system, caller, agent, workspace)
     if len(context) > MAX_DOCUMENTS:
-        raise InvalidRequest(
-            f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer.", code="too_large"
-        )
+        message = f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer."
+        raise InvalidRequest(message, code="too_large")
     input = inputs.text("input", input, inputs.MAX_TEXT_CHARS, required=True)
     inputs.text("input", "".join([*preceding, input]), inputs.MAX_TEXT_CHARS)
     documents = tuple(inputs.text("context", document, inputs.MAX_TEXT_CHARS) for document in context)
@@ -110,9 +109,8 @@ def prepare_run(
     called = (step.tool or step.agent for step in unconditional(definition.flow or ()) if not step.optional)
     if missing := {*definition.answer.requires, *filter(None, called)}.difference(spec.name for spec in specs):
         problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
-        raise InvalidRequest(
-            f"{problem}. Keep it in 'tools', and use a key whose roles permit it.", code="tool_not_allowed"
-        )
+        message = f"{problem}. Keep it in 'tools', and use a key whose roles permit it."
+        raise InvalidRequest(message, code="tool_not_allowed")
     today, keys = today_in(workspace, system.journal.clock()), system.gateway.vault_keys()
     event, snapshots = first_event(workspace, caller, definition, specs, today)
     given: JsonObject = {
@@ -170,19 +168,16 @@ def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
         return None
     run = replay(read_entries(transaction.connection, started[0]))
     if run.created.request_digest != event.request_digest:
-        raise Conflict(
-            f"This Idempotency-Key started {run.id} with a different request. Use a new key.",
-            code="idempotency_key_reused",
-        )
+        message = f"This Idempotency-Key started {run.id} with a different request. Use a new key."
+        raise Conflict(message, code="idempotency_key_reused")
     return run
 
 
 def _unless_killed(tx: RunTransaction) -> Run:
     obey_switches(tx)
     if ending := tx.run.ending:
-        raise Conflict(
-            f"A kill switch ({ending.switch}) refuses this run. An operator can lift it.", code="held_by_switch"
-        )
+        message = f"A kill switch ({ending.switch}) refuses this run. An operator can lift it."
+        raise Conflict(message, code="held_by_switch")
     return tx.run
 
 
@@ -292,23 +287,18 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
     run = read_run(system.gateway, caller, run_id)
     system.access.require_clearance(caller, run.classification, "This run")
     if (artifact := run.artifacts.get(artifact_id)) is None:
-        raise NotFound(
-            f"This run has no artifact {artifact_id[:80]!r}. {suggest(artifact_id, run.artifacts)}",
-            code="artifact_not_found",
-        )
+        message = f"This run has no artifact {artifact_id[:80]!r}. {suggest(artifact_id, run.artifacts)}"
+        raise NotFound(message, code="artifact_not_found")
     if not may_open(system, caller, run, artifact_id):
         kinds = " and ".join(artifact.kinds) or ALL_KINDS
-        raise Forbidden(
-            f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists {kinds}.",
-            code="reveal_not_allowed",
-        )
+        message = f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists {kinds}."
+        raise Forbidden(message, code="reveal_not_allowed")
     with system.database.read() as connection:
         content = content_of(connection, system.gateway.key_file.load(connection), run.id, artifact)
     if content is None:
         cause = "It was erased" if run.placeholders.erased else "It is damaged, or its key is lost"
-        raise Gone(
-            f"{artifact.name} cannot be opened. {cause}. A backup may still have it.", code="artifact_unreadable"
-        )
+        message = f"{artifact.name} cannot be opened. {cause}. A backup may still have it."
+        raise Gone(message, code="artifact_unreadable")
     since = system.journal.clock() - REVEAL_WINDOW
     if artifact.unmasked and run.placeholders.revealed.get((caller.actor, artifact_id), since) <= since:
         event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.signature)

@@ -106,10 +106,8 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
     system.access.require(caller, "manage the audit log")
     destination, now = _find(system.settings, caller, name), system.journal.clock()
     if caller.tenant != DEFAULT_TENANT and set(destination.tenants) != {caller.tenant}:
-        raise Forbidden(
-            f"Several tenants share '{name}'. Ask an admin of the tenant '{DEFAULT_TENANT}'.",
-            code="default_tenant_only",
-        )
+        message = f"Several tenants share '{name}'. Ask an admin of the tenant '{DEFAULT_TENANT}'."
+        raise Forbidden(message, code="default_tenant_only")
     moment = None if since is None else parse_moment(since, now, ZoneInfo(system.settings.timezone))
     recent = EventQuery(tenants_of(destination), since=stamp(moment) if moment else None)
     with system.database.read() as connection:

@@ -113,9 +113,8 @@ def lift_switch(gateway: Gateway, recorder: Recorder, caller: User, switch_id: s
         if found.lifted_at is None:
             gateway.administer(transaction, caller, event)
         elif event.reason and found.lifted_by != caller.id:
-            raise Conflict(
-                f"{found.lifted_by} has already lifted this switch. Your reason was not saved.", code="already_done"
-            )
+            message = f"{found.lifted_by} has already lifted this switch. Your reason was not saved."
+            raise Conflict(message, code="already_done")
 
     gateway.database.write(commit)
     _sweep(gateway.database, recorder, held)  # if this is cut short, the dispatcher finds the rest
@@ -227,10 +226,8 @@ def _defined(workspace: Workspace) -> dict[Scope, list[str]]:
 def _require_authority(access: Access, caller: User, scope: Scope) -> None:
     access.require(caller, "set switches")
     if scope == "all" and caller.tenant != DEFAULT_TENANT:
-        raise Forbidden(
-            f"Only operators of the tenant '{DEFAULT_TENANT}' reach every tenant. Use the scope tenant.",
-            code="default_tenant_only",
-        )
+        message = f"Only operators of the tenant '{DEFAULT_TENANT}' reach every tenant. Use the scope tenant."
+        raise Forbidden(message, code="default_tenant_only")
 
 
 def _checked_target(system: System, caller: User, scope: Scope, target: str | None) -> str | None:
@@ -238,9 +235,8 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
     if scope == "tenant" and target not in (None, caller.tenant):
         raise Forbidden(f"{caller.id} is an operator of the tenant '{caller.tenant}' only.", code="wrong_tenant")
     if scope == "all" and target is not None:
-        raise InvalidRequest(
-            "The scope all takes no target. Leave it out, or choose a narrower scope.", code="conflicting_options"
-        )
+        message = "The scope all takes no target. Leave it out, or choose a narrower scope."
+        raise InvalidRequest(message, code="conflicting_options")
     if scope in ("all", "tenant"):
         return None if scope == "all" else caller.tenant
     if not target:
@@ -250,9 +246,8 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
         if scope == "user":
             if find_actor(connection, caller.tenant, target):
                 return target
-            raise InvalidRequest(
-                f"There is no user '{target}' in this tenant. `pawl keys list` shows them.", code="user_not_found"
-            )
+            message = f"There is no user '{target}' in this tenant. `pawl keys list` shows them."
+            raise InvalidRequest(message, code="user_not_found")
         if _in_scope(scope, caller.tenant, target).exists(connection):
             return target
     try:
@@ -308,9 +303,8 @@ def _still_stopping(database: Database, switch: Switch) -> bool:
 def _find(connection: sa.Connection, caller: User, switch_id: str) -> Switch:
     switch = switch_store.find_switch(connection, caller.tenant, inputs.known_id("switch", switch_id))
     if switch is None:
-        raise NotFound(
-            f"There is no switch {switch_id}. `pawl switches` shows those that are on.", code="switch_not_found"
-        )
+        message = f"There is no switch {switch_id}. `pawl switches` shows those that are on."
+        raise NotFound(message, code="switch_not_found")
     return switch
 
 

@@ -107,9 +107,8 @@ class SpanExporter:
             try:
                 from pawl.features.telemetry.otlp import encode
             except ImportError:
-                raise PawlError(
-                    "Exporting spans needs OTLP's messages. Install Pawl with the extra 'otel'.", code="extra_missing"
-                ) from None
+                message = "Exporting spans needs OTLP's messages. Install Pawl with the extra 'otel'."
+                raise PawlError(message, code="extra_missing") from None
             with self._system.database.read() as connection:
                 if batch.position == self._tail.position(connection):
                     return None

@@ -87,15 +87,13 @@ def import_operations(
     if base_url is not None and not re.fullmatch(
         r"https?://[^\s/?#{}][^\s?#{}]*", _without_variables(base_url), re.IGNORECASE
     ):
-        raise InvalidRequest(
-            "The base URL is not a web address. Write it like https://api.example.com/v1.", code="invalid_url"
-        )
+        message = "The base URL is not a web address. Write it like https://api.example.com/v1."
+        raise InvalidRequest(message, code="invalid_url")
     try:
         Expression(refused_when or "true", ("result",))
     except ExpressionError as error:
-        raise InvalidRequest(
-            f"The condition for a refusal cannot be used: {error}", code="invalid_expression"
-        ) from None
+        message = f"The condition for a refusal cannot be used: {error}"
+        raise InvalidRequest(message, code="invalid_expression") from None
     spec = read_spec(path)
     operations = spec.operations()
     asked = {_find(operations, wanted).name for wanted in named}
@@ -105,9 +103,8 @@ def import_operations(
     for operation in (each for each in operations if each.name in asked | tagged or not (named or tags)):
         name = inputs.name("tool's name", f"{snake_case(prefix)}_{operation.name}"[:64].lstrip("_"))
         if name in files:
-            raise InvalidRequest(
-                f"With that prefix, two tools would be named {name}. Give a shorter one.", code="name_taken"
-            )
+            message = f"With that prefix, two tools would be named {name}. Give a shorter one."
+            raise InvalidRequest(message, code="name_taken")
         try:
             files[name] = tool_file(spec, operation, name, _address(spec, operation, base_url), refused_when)
         except Unsupported as error:
@@ -127,9 +124,8 @@ def _without_variables(base_url: str) -> str:
 def _address(spec: Spec, operation: Operation, base_url: str | None) -> str:
     if address := address_of(server_of(spec, operation), base_url):
         return address
-    raise InvalidRequest(
-        "The document does not say where the service is. Give its address with --base-url.", code="value_required"
-    )
+    message = "The document does not say where the service is. Give its address with --base-url."
+    raise InvalidRequest(message, code="value_required")
 
 
 def _find(operations: list[Operation], wanted: str) -> Operation:
@@ -142,9 +138,8 @@ def _find(operations: list[Operation], wanted: str) -> Operation:
             prose(f"There is no operation {wanted[:80]!r}.", suggest(wanted, known)), code="operation_not_found"
         )
     if len(found) > 1:
-        raise InvalidRequest(
-            f"Several operations have that id. Choose from: {', '.join(e.name for e in found)}.", code="ambiguous_name"
-        )
+        message = f"Several operations have that id. Choose from: {', '.join(e.name for e in found)}."
+        raise InvalidRequest(message, code="ambiguous_name")
     return found[0]
 
 
@@ -175,15 +170,11 @@ def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[WrittenT
         own = f"tools/{name}.yaml"
         for other, home in homes:
             if (other == name) != (home == own):
-                raise Conflict(
-                    f"{home} holds the tool '{other}', which is in the way. Choose names with --prefix.",
-                    code="name_taken",
-                )
+                message = f"{home} holds the tool '{other}', which is in the way. Choose names with --prefix."
+                raise Conflict(message, code="name_taken")
         if (root / own).exists() and not force:
-            raise Conflict(
-                f"{own} already exists, so nothing was written. Replace it with --force, or use --prefix.",
-                code="file_exists",
-            )
+            message = f"{own} already exists, so nothing was written. Replace it with --force, or use --prefix."
+            raise Conflict(message, code="file_exists")
         http, effect = file.definition["http"], file.definition["effect"]
         written.append(
             WrittenTool(

@@ -106,10 +106,8 @@ def unmark_refusals(gateway: Gateway, caller: User, name: str) -> None:
     def record(transaction: Transaction) -> None:
         marks = read_marks(transaction.connection, caller.tenant)
         if name not in marks:
-            raise NotFound(
-                f"No operator has marked the errors of {name[:80]!r} as refusals. {suggest(name, marks)}",
-                code="tool_not_found",
-            )
+            message = f"No operator has marked the errors of {name[:80]!r} as refusals. {suggest(name, marks)}"
+            raise NotFound(message, code="tool_not_found")
         gateway.administer(transaction, caller, RefusalsUnmarked(tool=name, by=caller.id))
 
     gateway.database.write(record)
@@ -118,15 +116,11 @@ def unmark_refusals(gateway: Gateway, caller: User, name: str) -> None:
 def _waiting(pins: list[Pin], name: str, revision: str) -> Pin:
     named = [pin for pin in pins if pin.name == name]
     if not named:
-        raise NotFound(
-            f"No MCP server has a tool {name[:80]!r}. {suggest(name, [pin.name for pin in pins])}",
-            code="tool_not_found",
-        )
+        message = f"No MCP server has a tool {name[:80]!r}. {suggest(name, [pin.name for pin in pins])}"
+        raise NotFound(message, code="tool_not_found")
     if not any(pin.revision for pin in named):
-        raise Conflict(
-            f"'{name}' has no change to accept. It may have been accepted, undone or withdrawn.",
-            code="no_pending_change",
-        )
+        message = f"'{name}' has no change to accept. It may have been accepted, undone or withdrawn."
+        raise Conflict(message, code="no_pending_change")
     for pin in named:
         if pin.revision == revision:
             return pin

@@ -113,10 +113,8 @@ def enter_figure(
         connection, tenant = transaction.connection, caller.tenant
         exclude_admissions(transaction)
         if rules_in_force(connection) != rules:
-            raise Conflict(
-                "The policy has just changed. Look at `pawl totals list`, and enter the figure again.",
-                code="changed_meanwhile",
-            )
+            message = "The policy has just changed. Look at `pawl totals list`, and enter the figure again."
+            raise Conflict(message, code="changed_meanwhile")
         recount.apply(transaction)
         keys = system.gateway.key_file.load(connection)
         total = next(t for t in read_running_totals(connection, keys) if measure_of(t.rule) == measure_of(rule))
@@ -157,34 +155,28 @@ def _gaps(
     unknown = [entry for entry in entries if entry.kind == "unknown"]
     if gaps := unknown or [entry for entry in entries if entry.kind == "settled"]:
         return gaps
-    raise Conflict(
-        f"Pawl has counted every call in the window of '{rule.id}', so it takes no figure.", code="total_complete"
-    )
+    message = f"Pawl has counted every call in the window of '{rule.id}', so it takes no figure."
+    raise Conflict(message, code="total_complete")
 
 
 def _find_rule(rules: Sequence[Rule], rule_id: str) -> Rule:
     limiting = {rule.id: (rule, rule.total.within or float("inf")) for rule in rules if rule.total}
     if rule_id not in limiting:
-        raise NotFound(
-            f"No rule {rule_id[:80]!r} with a total is in force. {suggest(rule_id, limiting)}", code="rule_not_found"
-        )
+        message = f"No rule {rule_id[:80]!r} with a total is in force. {suggest(rule_id, limiting)}"
+        raise NotFound(message, code="rule_not_found")
     rule, window = limiting[rule_id]
     for other, longer in limiting.values():
         if longer > window and measure_of(other) == measure_of(rule):
-            raise Conflict(
-                f"'{other.id}' counts the same calls over a longer window. Enter the figure for that rule.",
-                code="total_complete",
-            )
+            message = f"'{other.id}' counts the same calls over a longer window. Enter the figure for that rule."
+            raise Conflict(message, code="total_complete")
     return rule
 
 
 def _read_amount(text: str) -> Decimal:
     plain = unicodedata.normalize("NFKC", text).strip()
     if not _AMOUNT.fullmatch(plain) or Decimal(plain) > MAX_AMOUNT:
-        raise InvalidRequest(
-            f"{text[:40]!r} is not an amount from 0 to {MAX_AMOUNT:,}. Write it like 1250.50, without separators.",
-            code="out_of_range",
-        )
+        message = f"{text[:40]!r} is not an amount from 0 to {MAX_AMOUNT:,}. Write it like 1250.50, without separators."
+        raise InvalidRequest(message, code="out_of_range")
     return Decimal(plain)
 
 
@@ -195,10 +187,8 @@ def _read_party(
     assert rule.total
     if len(party) != len(rule.total.per):
         kept_per = f"is kept per {' and '.join(rule.total.per)}" if rule.total.per else "is the whole tenant's"
-        raise InvalidRequest(
-            f"The total of '{rule.id}' {kept_per}. Give {len(rule.total.per)} values for the party.",
-            code="invalid_value",
-        )
+        message = f"The total of '{rule.id}' {kept_per}. Give {len(rule.total.per)} values for the party."
+        raise InvalidRequest(message, code="invalid_value")
     spelt = []
     for expression, given in zip(rule.total.parties, party, strict=True):
         value = inputs.text("party", given, 500, required=True).strip()

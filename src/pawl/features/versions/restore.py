@@ -104,9 +104,8 @@ def restore(
         _commit(system.gateway, system.root, caller, event, rewrite)
     except OSError as error:
         problem = f"The file of '{agent}' cannot be rewritten: {error.strerror}"
-        raise Conflict(
-            f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/.", code="file_unwritable"
-        ) from None
+        message = f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/."
+        raise Conflict(message, code="file_unwritable") from None
     return Restoration(
         **outcome, file=rewrite.file, changed=True, kept_at=kept_at, written_out=rewrite.written_out, **state
     )
@@ -196,9 +195,8 @@ def _references(source: Source | None) -> Counter[str]:
 
 
 def _unloadable(error: WorkspaceError) -> Conflict:
-    return Conflict(
-        f"With this version the workspace would not load, so nothing was changed:\n{error}", code="invalid_workspace"
-    )
+    message = f"With this version the workspace would not load, so nothing was changed:\n{error}"
+    return Conflict(message, code="invalid_workspace")
 
 
 def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewrite: _FileRewrite) -> str | None:
@@ -223,10 +221,8 @@ def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, re
         nonlocal is_written
         transaction.lock(locks.AGENT_FILES)
         if (path.read_bytes() if path.exists() else None) != rewrite.before:
-            raise Conflict(
-                f"{rewrite.file} has just been changed by someone else. Look at it, and try again.",
-                code="changed_meanwhile",
-            )
+            message = f"{rewrite.file} has just been changed by someone else. Look at it, and try again."
+            raise Conflict(message, code="changed_meanwhile")
         gateway.administer(transaction, caller, event)
         path.parent.mkdir(exist_ok=True)
         write_atomically(path, [rewrite.after], mode=mode)

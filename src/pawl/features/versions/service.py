@@ -153,20 +153,15 @@ class VersionStore:
         """Expand the prefix of one of an agent's versions to the whole version."""
         bodies, prefix = self.bodies(agent), prefix.strip().lower()
         if not _PREFIX.fullmatch(prefix):
-            raise InvalidRequest(
-                f"{prefix[:80]!r} is not a version. Give at least its first 4 hexadecimal digits.", code="invalid_value"
-            )
+            message = f"{prefix[:80]!r} is not a version. Give at least its first 4 hexadecimal digits."
+            raise InvalidRequest(message, code="invalid_value")
         found = sorted(version for version in bodies if version.startswith(prefix))
         if not found:
-            raise NotFound(
-                f"'{agent}' has no version {prefix}. `pawl agents history {agent}` lists them.",
-                code="version_not_found",
-            )
+            message = f"'{agent}' has no version {prefix}. `pawl agents history {agent}` lists them."
+            raise NotFound(message, code="version_not_found")
         if len(found) > 1:
-            raise InvalidRequest(
-                f"Several versions start so. Choose from: {', '.join(each[:12] for each in found)}.",
-                code="ambiguous_name",
-            )
+            message = f"Several versions start so. Choose from: {', '.join(each[:12] for each in found)}."
+            raise InvalidRequest(message, code="ambiguous_name")
         return found[0]
 
 
@@ -228,10 +223,8 @@ def compare(
     store = _read_store(gateway, root, caller)
     before, after = store.resolve(agent, before), store.resolve(agent, after) if after else store.in_file(agent)
     if after is None:
-        raise Conflict(
-            f"No file has a sound definition of '{agent}'. Name a second version to compare with.",
-            code="invalid_workspace",
-        )
+        message = f"No file has a sound definition of '{agent}'. Name a second version to compare with."
+        raise Conflict(message, code="invalid_workspace")
     bodies = [store.bodies(agent)[version] for version in (before, after)]
     gateway.access.require_clearance(caller, highest(map(classification_of, bodies)), "One of these versions")
     return Difference(agent=agent, before=before, after=after, lines=rendering.diff(*bodies))

@@ -64,9 +64,8 @@ class Identities:
         """The identity provider. Raises `Unauthenticated` if the `oidc` section is missing or faulty."""
         if self._oidc is None:
             problem = "This is not a key, and pawl.yaml has no sound 'oidc' section for tokens"
-            raise Unauthenticated(
-                f"{problem}. Ask an admin to run `pawl keys create`, or `pawl check`.", code="invalid_key"
-            )
+            message = f"{problem}. Ask an admin to run `pawl keys create`, or `pawl check`."
+            raise Unauthenticated(message, code="invalid_key")
         with self._building:
             if self._provider is None:
                 from pawl.gateway.identity.provider import Provider
@@ -100,28 +99,23 @@ class Identities:
         if user.id.startswith(LOCAL_PREFIX):
             return self._expanded(user.model_copy(update={"roles": LOCAL_ROLES}))
         if self._oidc is None:
-            raise Unauthenticated(
-                "pawl.yaml no longer has a sound 'oidc' section. Sign in with a key.", code="sign_in_not_configured"
-            )
+            message = "pawl.yaml no longer has a sound 'oidc' section. Sign in with a key."
+            raise Unauthenticated(message, code="sign_in_not_configured")
         recorded = connection.scalar(_RECORDED, {"actor": user.actor, "now": stamp(self._journal.clock())})
         held = self._access.expand(user.tenant, (recorded or "").split())
         if not (roles := tuple(role for role in user.roles if role in held)):
-            raise Unauthenticated(
-                f"{user.id} is blocked, or no longer has the roles of that sign-in. Sign in again.", code="user_blocked"
-            )
+            message = f"{user.id} is blocked, or no longer has the roles of that sign-in. Sign in again."
+            raise Unauthenticated(message, code="user_blocked")
         self._uses.note(user.actor)
         return user.model_copy(update={"roles": roles})
 
     def _in_force(self, key: Any) -> tuple[str, User]:
         if key is None or key.revoked_at:
-            raise Unauthenticated(
-                "This key is unknown or revoked. Ask an admin to run `pawl keys create`.", code="invalid_key"
-            )
+            message = "This key is unknown or revoked. Ask an admin to run `pawl keys create`."
+            raise Unauthenticated(message, code="invalid_key")
         if key.expires_at and key.expires_at <= stamp(self._journal.clock()):
-            raise Unauthenticated(
-                f"This key expired at {key.expires_at[:19]}Z. Ask an admin to run `pawl keys create`.",
-                code="key_expired",
-            )
+            message = f"This key expired at {key.expires_at[:19]}Z. Ask an admin to run `pawl keys create`."
+            raise Unauthenticated(message, code="key_expired")
         self._uses.note(key.id)
         return key.id, self._expanded(User.model_validate_json(key.holder))
 

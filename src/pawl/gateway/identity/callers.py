@@ -29,10 +29,8 @@ def require_tenant(database: Database, tenant: str) -> None:
     with database.read() as connection:
         known = known_tenants(connection)
     if tenant not in known:
-        raise NotFound(
-            f"There is no tenant {tenant[:80]!r}; its first key makes one. {suggest(tenant, known)}",
-            code="tenant_not_found",
-        )
+        message = f"There is no tenant {tenant[:80]!r}; its first key makes one. {suggest(tenant, known)}"
+        raise NotFound(message, code="tenant_not_found")
 
 
 def may_act(access: Access, caller: User) -> bool:
@@ -44,24 +42,19 @@ def act_for(gateway: Gateway, caller: User, name: str) -> User:
     """Return the user for whom a service calls. They get none of the service's own roles or attributes."""
     name, tenant, now = person_id(name.strip()), caller.tenant, gateway.journal.clock()
     if not may_act(gateway.access, caller):
-        raise Forbidden(
-            f"{caller.id} may not act for another user. That takes a role with 'acts_for' in pawl.yaml.",
-            code="acting_not_allowed",
-        )
+        message = f"{caller.id} may not act for another user. That takes a role with 'acts_for' in pawl.yaml."
+        raise Forbidden(message, code="acting_not_allowed")
     if name == caller.id:
         return caller
     mandates = [mandate for mandate in gateway.access.mandates(tenant, caller.roles) if mandate.covers(name)]
     if not mandates:
-        raise Forbidden(
-            f"{caller.id} may not act for {name}. Its role's 'acts_for.users' in pawl.yaml says for whom.",
-            code="acting_not_allowed",
-        )
+        message = f"{caller.id} may not act for {name}. Its role's 'acts_for.users' in pawl.yaml says for whom."
+        raise Forbidden(message, code="acting_not_allowed")
     actor = _ensure_actor(gateway.database, tenant, name)
     with gateway.database.read() as connection:
         if is_blocked(connection, actor):
-            raise Forbidden(
-                f"{name} is blocked. An admin can undo that with `pawl users unblock`.", code="user_blocked"
-            )
+            message = f"{name} is blocked. An admin can undo that with `pawl users unblock`."
+            raise Forbidden(message, code="user_blocked")
         roles = gateway.access.lent(tenant, mandates, roles_held(connection, gateway.access, tenant, actor, name, now))
         attributes = attributes_held(connection, actor, now)
     return User(id=name, actor=actor, tenant=tenant, roles=roles, attributes=attributes, via=caller.id)

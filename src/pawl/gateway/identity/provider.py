@@ -55,10 +55,8 @@ class ProviderDocuments:
 
 def unusable(cause: str) -> Unavailable:
     """Build the error for a provider that cannot be used. Anyone may see it, so it quotes no address."""
-    return Unavailable(
-        f"Tokens cannot be checked now, though keys still work. The identity provider {cause}",
-        code="identity_provider_unavailable",
-    )
+    message = f"Tokens cannot be checked now, though keys still work. The identity provider {cause}"
+    return Unavailable(message, code="identity_provider_unavailable")
 
 
 async def discover(settings: Oidc, root: Path) -> ProviderDocuments:

@@ -123,9 +123,8 @@ def sign_out(gateway: Gateway, secret: str) -> None:
 def _key_holder(gateway: Gateway, key: str) -> tuple[str, User]:
     """Return an API key's id and user. A token is refused, because the session would outlast it."""
     if not key.strip().startswith(KEY_PREFIX):
-        raise Unauthenticated(
-            f"This is not a key: keys start with {KEY_PREFIX}. Ask an admin for one.", code="invalid_key"
-        )
+        message = f"This is not a key: keys start with {KEY_PREFIX}. Ask an admin for one."
+        raise Unauthenticated(message, code="invalid_key")
     return gateway.identities.key_holder(key)
 
 
@@ -205,9 +204,8 @@ class CodeFlow:
 
     def __init__(self, provider: "Provider", attempt: str, redirect_uri: str) -> None:
         if provider.settings.client_id is None:
-            raise Unauthenticated(
-                "The console has no client at the identity provider. Set oidc.client_id.", code="sign_in_not_configured"
-            )
+            message = "The console has no client at the identity provider. Set oidc.client_id."
+            raise Unauthenticated(message, code="sign_in_not_configured")
         self._provider = provider
         self._client_id = provider.settings.client_id
         self._redirect_uri = redirect_uri
@@ -252,10 +250,8 @@ class CodeFlow:
         if "error" in answer:
             raise _refused(answer["error"])
         if not isinstance(token := answer.get("id_token"), str):
-            raise Unavailable(
-                "The identity provider sent no ID token. Ask an admin to allow the scope openid.",
-                code="identity_provider_unavailable",
-            )
+            message = "The identity provider sent no ID token. Ask an admin to allow the scope openid."
+            raise Unavailable(message, code="identity_provider_unavailable")
         return token
 
     def _credentials(self) -> tuple[dict[str, str], dict[str, str]]:

@@ -226,15 +226,13 @@ def sign_in(journal: Journal, claimed: TokenClaims) -> User:
             code="account_mismatch",
         )
     if known.blocked_at:
-        raise Unauthenticated(
-            f"{known.user_id} is blocked. An admin can undo that with `pawl users unblock`.", code="user_blocked"
-        )
+        message = f"{known.user_id} is blocked. An admin can undo that with `pawl users unblock`."
+        raise Unauthenticated(message, code="user_blocked")
     if not claimed.roles:
         raise _without_roles(known.user_id)
     if not (roles := _roles(claimed, known)):
-        raise Unauthenticated(
-            "The token's roles have been withdrawn since it was issued. Get a new token.", code="token_expired"
-        )
+        message = "The token's roles have been withdrawn since it was issued. Get a new token."
+        raise Unauthenticated(message, code="token_expired")
     return User(id=known.user_id, actor=known.id, tenant=claimed.tenant, roles=roles, attributes=claimed.attributes)
 
 
@@ -310,6 +308,5 @@ def _without_claim(claim: str) -> Forbidden:
 
 
 def _without_roles(name: str) -> Forbidden:
-    return Forbidden(
-        f"The token gives {name} no role here. Ask an admin for a group that oidc.roles maps to one.", code="no_role"
-    )
+    message = f"The token gives {name} no role here. Ask an admin for a group that oidc.roles maps to one."
+    return Forbidden(message, code="no_role")

@@ -191,14 +191,12 @@ class Masker:
         kept = [each for each in found if self._run.treatment(each[0], restricted=not each[1].unrestricted) != "block"]
         if len(kept) < len(found) and by_person:
             refused = min(kind for kind, _ in found.keys() - kept)
-            raise InvalidRequest(
-                f"The agent '{self._run.agent}' takes no {refused}. Remove it from the text.", code="blocked_value"
-            )
+            message = f"The agent '{self._run.agent}' takes no {refused}. Remove it from the text."
+            raise InvalidRequest(message, code="blocked_value")
         self._vault.store(transaction, self._run.user.tenant, self._run.conversation_key, kept)
         if by_person and not found.keys() <= self._vault.placeholders.keys():
-            raise InvalidRequest(
-                f"A run can hold {MAX_VALUES:,} masked values, and this has more. Split the task.", code="too_large"
-            )
+            message = f"A run can hold {MAX_VALUES:,} masked values, and this has more. Split the task."
+            raise InvalidRequest(message, code="too_large")
         return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
 
     def _learn(self, texts: list[Scanned]) -> None:

@@ -132,9 +132,8 @@ class KeyFile:
                     raise _unusable(f"{self.path} is not the key of this vault. Mount the right file. {_IF_LOST}")
                 self._vetted = keys
             if cluster_key and cluster_key not in keys.by_id:  # a run waits for this: a new file may be on its way
-                raise Unavailable(
-                    f"{self.path} does not hold the vault's key of this cluster. {SHARE_KEYS}", code="key_file_unusable"
-                )
+                message = f"{self.path} does not hold the vault's key of this cluster. {SHARE_KEYS}"
+                raise Unavailable(message, code="key_file_unusable")
             return keys
         if cluster_key and not self.store.mounted:
             raise _unusable(f"The vault's key, {self.path}, is missing. {SHARE_KEYS} {_IF_LOST}")

@@ -23,10 +23,8 @@ from pawl.workspace.sections.opa import OPA_RULE
 try:
     from pawl.policies.opa.client import FAILURES, OpaClient, OpaHttpError
 except ModuleNotFoundError:
-    raise PawlError(
-        "policies/ holds Rego, which needs the extra 'opa'. Install Pawl with [opa] after its name.",
-        code="policy_server_unavailable",
-    ) from None
+    message = "policies/ holds Rego, which needs the extra 'opa'. Install Pawl with [opa] after its name."
+    raise PawlError(message, code="policy_server_unavailable") from None
 
 log = structlog.get_logger()
 
@@ -110,10 +108,8 @@ class OpaPolicy:
         except (OpaHttpError, *FAILURES) as error:
             where = f" at {self._settings.url}" if self._settings.url else ""
             advice = "Check it, and `opa` in pawl.yaml." if where else "Check that `opa run --server` works here."
-            raise Unavailable(
-                f"Open Policy Agent{where} {self._cause(error, _LOAD_SECONDS)}. {advice}",
-                code="policy_server_unavailable",
-            ) from None
+            message = f"Open Policy Agent{where} {self._cause(error, _LOAD_SECONDS)}. {advice}"
+            raise Unavailable(message, code="policy_server_unavailable") from None
 
     async def keep_loaded(self) -> None:
         while True:
@@ -228,10 +224,8 @@ def _denial(cause: str) -> Rule:
 def find_opa() -> str:
     if program := shutil.which("opa"):
         return str(Path(program).absolute())
-    raise PawlError(
-        "policies/ holds Rego, but `opa` is not on the PATH. Install it, or set opa: {url: ...} in pawl.yaml.",
-        code="policy_server_unavailable",
-    )
+    message = "policies/ holds Rego, but `opa` is not on the PATH. Install it, or set opa: {url: ...} in pawl.yaml."
+    raise PawlError(message, code="policy_server_unavailable")
 
 
 class OpaProcess:

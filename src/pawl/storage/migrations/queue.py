@@ -22,10 +22,8 @@ def upgrade_queue(connection: sa.Connection) -> None:
     elif applied := connection.exec_driver_sql(_APPLIED).scalar():
         scripts = [script for script in migrations if script.name > applied]
     else:
-        raise PawlError(
-            "Another program keeps Procrastinate's tables in this database. Give Pawl one of its own.",
-            code="database_unusable",
-        )
+        message = "Another program keeps Procrastinate's tables in this database. Give Pawl one of its own."
+        raise PawlError(message, code="database_unusable")
     for script in scripts:
         connection.exec_driver_sql(script.read_text().replace("%", "%%"))
     connection.exec_driver_sql(f"COMMENT ON TABLE procrastinate_jobs IS '{migrations[-1].name}'")

@@ -132,9 +132,8 @@ class Spec:
 
 def read_spec(path: Path) -> Spec:
     if re.match(r"https?:/", str(path), re.IGNORECASE):
-        raise InvalidRequest(
-            "Pawl fetches nothing. Download the document, and give the file's name.", code="invalid_openapi"
-        )
+        message = "Pawl fetches nothing. Download the document, and give the file's name."
+        raise InvalidRequest(message, code="invalid_openapi")
     if not path.exists() or path.is_dir():
         raise NotFound(f"There is no file {path}. Give an OpenAPI document, in JSON or YAML.", code="file_not_found")
     with path.open("rb") as file:
@@ -146,14 +145,11 @@ def read_spec(path: Path) -> Spec:
     if isinstance(document, dict) and str(document.get("swagger")).strip() in ("2", "2.0"):
         document = _upgrade_document(document)
     elif not isinstance(document, dict) or not re.match(r"3\.[01](\.|$)", str(document.get("openapi")).strip()):
-        raise InvalidRequest(
-            f"{path} is not OpenAPI 3.0 or 3.1, nor Swagger 2. It should have a line like `openapi: 3.1.0`.",
-            code="invalid_openapi",
-        )
+        message = f"{path} is not OpenAPI 3.0 or 3.1, nor Swagger 2. It should have a line like `openapi: 3.1.0`."
+        raise InvalidRequest(message, code="invalid_openapi")
     if not isinstance(document.get("paths"), dict) or not Spec(document).operations():
-        raise InvalidRequest(
-            f"{path} has no operations under 'paths', so there is nothing to import.", code="invalid_openapi"
-        )
+        message = f"{path} has no operations under 'paths', so there is nothing to import."
+        raise InvalidRequest(message, code="invalid_openapi")
     return Spec(document)
 
 

@@ -67,9 +67,8 @@ def install(folder: Path, download: Callable[[str, str, str], str]) -> None:
 def _verified(path: Path, name: str) -> Path:
     with path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != _SHA256[name]:
-            raise PawlError(
-                f"{path} is not the published {name} of {REPOSITORY}. Delete it and try again.", code="download_failed"
-            )
+            message = f"{path} is not the published {name} of {REPOSITORY}. Delete it and try again."
+            raise PawlError(message, code="download_failed")
     return path
 
 

@@ -35,9 +35,8 @@ def is_installed() -> bool:
 
 def require_modules(*modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise PawlError(
-            f"The name model needs {', '.join(missing)}. Run: {INSTALL_EXTRA} && {DOWNLOAD}", code="extra_missing"
-        )
+        message = f"The name model needs {', '.join(missing)}. Run: {INSTALL_EXTRA} && {DOWNLOAD}"
+        raise PawlError(message, code="extra_missing")
 
 
 def locate(settings: PresidioSettings, root: Path) -> Path:
@@ -47,10 +46,8 @@ def locate(settings: PresidioSettings, root: Path) -> Path:
     if is_complete(folder):
         return folder
     if settings.model is None:
-        raise PawlError(
-            f"masking.presidio is set, but the name model is not installed in {folder}. Run: {DOWNLOAD}",
-            code="name_model_missing",
-        )
+        message = f"masking.presidio is set, but the name model is not installed in {folder}. Run: {DOWNLOAD}"
+        raise PawlError(message, code="name_model_missing")
     raise PawlError(
         f"masking.presidio.model is '{settings.model}', which is not a folder with the name model. spaCy's models "
         f"cannot be used. Remove 'model' and run `{DOWNLOAD}`, or name a folder that `{DOWNLOAD} --to` has filled.",

@@ -92,10 +92,8 @@ def _load(folder: Path, threads: int) -> _Models:
     try:
         return _Models(folder, threads)
     except Exception as error:  # ONNX Runtime's have no base class of their own
-        raise PawlError(
-            f"The name model in {folder} cannot be loaded ({type(error).__name__}). Run `{files.DOWNLOAD}` again.",
-            code="name_model_missing",
-        ) from error
+        message = f"The name model in {folder} cannot be loaded ({type(error).__name__}). Run `{files.DOWNLOAD}` again."
+        raise PawlError(message, code="name_model_missing") from error
 
 
 def _is_settled(label: str, length: int) -> bool:
