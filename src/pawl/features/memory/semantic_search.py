@@ -32,7 +32,7 @@ class Similarity:
     """Scores remembered items against a text by meaning, and gives no scores if embedding fails."""
 
     def __init__(self, database: Database, knowledge: Callable[[], Knowledge], root: Path) -> None:
-        """`knowledge` returns the shared embedding model, or raises without its extra."""
+        """Set up the scorer. `knowledge` returns the shared embedding model, or raises if its extra is missing."""
         self._database, self._knowledge, self._root = database, knowledge, root
         self._opening = threading.Lock()
         self._vectors: MemoryVectors | None = None

@@ -178,7 +178,7 @@ class NotificationSettings(SettingsPart):
 
     @property
     def sends_notices(self) -> bool:
-        """Tell whether to queue notices. A broken section counts, so a shell without a webhook's secret queues too."""
+        """Tell whether to queue notices: also if the settings are invalid, as for a CLI without a webhook's secret."""
         return "mail" in self.broken or "webhooks" in self.broken or bool(self.mail or self.webhooks)
 
     def check(self, context: CheckContext) -> Iterator[ConfigError]:

@@ -151,7 +151,7 @@ class _Enforcer:
                 await asyncio.to_thread(self._recount_if_required)
 
     def _recount_if_required(self) -> None:
-        """Reopen the totals that await a recount. If that fails, they stay closed until the next round."""
+        """Recompute rules' running totals if that is due. If it fails, their limits count as exceeded until a retry."""
         with self._system.database.read() as connection:
             is_required = is_recount_required(connection)
         if is_required:
@@ -245,7 +245,7 @@ class _Enforcer:
         return True
 
     async def _follow(self) -> bool:
-        """Load the version that another process put in force. True if one has been accepted, and awaits loading."""
+        """Load the version that another process put in force. Return True if accepted files await their first load."""
         system = self._system
         in_force = await asyncio.to_thread(system.loaded.version_in_force)
         if in_force is None or in_force.policy is None or (self._is_open and in_force == system.kernel.gate.version):
@@ -276,7 +276,7 @@ class _Enforcer:
     async def _open(
         self, workspace: Workspace, version: WorkspaceVersion, opened: AsyncExitStack, *, may_be_down: bool
     ) -> Policy:
-        """Prepare a policy. Unchanged Rego keeps its OPA, so rules can change while OPA is down."""
+        """Build a workspace's policy. Unchanged Rego reuses the open OPA, so rules can change while OPA is down."""
         running = self._system.kernel.gate.policy
         if not self._is_open or workspace.rego != self._system.workspace.rego:
             running = await opened.enter_async_context(opening_policy(workspace, may_be_down=may_be_down))

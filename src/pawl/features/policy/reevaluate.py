@@ -114,7 +114,7 @@ class RecordedContext:
         return found
 
     def tool(self, decided: CallDecided) -> Tool | None:
-        """Rebuild a call's tool as it was. None if that fails, as when a variable gave its effect."""
+        """Rebuild a call's tool as it was, or return None, as when an environment variable set its `effect`."""
         version = decided.tool_version
         if version not in self._tools:
             self._tools[version] = self._rebuilt(version) or self._todays(decided.tool, version)
@@ -238,7 +238,7 @@ class DecisionHistory:
     ) -> None:
         self.totals = SimulatedTotals()
         self.refused = self.erased = self.withheld = 0
-        """Counts of the decisions skipped: made before policy, in erased runs, and in runs above clearance."""
+        """Counts of the decisions skipped: denied before policy ran, in erased runs, and in runs above clearance."""
         self.totals_are_short = False
         """Whether some calls that may count towards a rule's cumulative limit could not be read."""
         self._context, self._evaluator, self._tenant, self._cleared = context, evaluator, tenant, up_to(clearance)
@@ -294,7 +294,7 @@ class DecisionHistory:
             rest = replace(rest, after_id=page[-1][0])
 
     def _open_runs(self, names: set[str], agent: str | None) -> dict[str, bool]:
-        """Start tracking the needed runs. Return those above clearance, and whether each is wanted."""
+        """Start tracking the needed runs. Map the id of each run above clearance to whether it matches `agent`."""
         rows = RunQuery(self._tenant, among=names).records(self._context.connection)
         needed = [row for row in rows if self._counting.rules or agent in (None, row.agent)]
         readable = [row for row in needed if row.classification in self._cleared]
@@ -322,7 +322,7 @@ class DecisionHistory:
         stream.unfolded.clear()
 
     def _catch_up(self, stream: _OpenRun, seq: int) -> None:
-        """Apply a run's events from before the range. Only totals without a window count them."""
+        """Apply a run's events from before the replayed period. Only limits without a time window count them."""
         for entry in read_entries(self._context.connection, stream.id, 0, seq - 1):
             self._advance(stream, entry.event(), entry.moment, entry.actor, is_wanted=False, is_earlier=True)
 

@@ -77,7 +77,7 @@ class Population:
                 rank -= size
 
     def _unusual(self, outliers: Iterable[str], limit: int) -> Iterator[str]:
-        """Yield unusual runs, one of each kind in turn, so that many denials do not crowd out one doubt."""
+        """Yield unusual runs, one of each kind in turn, so that a common kind does not crowd out a rare one."""
         since, until = stamp(self._period.since - _LOOK_BACK), stamp(self._period.until)
         kinds = [outliers]
         for sign in self._signs.values():

@@ -81,8 +81,10 @@ class Resolution(Body):
     force: bool = False
     """Go ahead although the request may still take effect."""
     errors_are_refusals: bool = False
-    """With `not_happened`, for a doubt that `is_tool_error`: this MCP tool changes nothing when it answers with an
-    error, so its later errors go to the model and raise no doubt."""
+    """With `not_happened`, for a call marked `is_tool_error`: declare that this MCP tool's errors change nothing.
+
+    Its later errors then go to the model instead of waiting for an operator.
+    """
 
 
 @router.get("/agents")

@@ -131,7 +131,7 @@ class ActivityTracker:
         self._runs: OrderedDict[str, _TrackedRun] = OrderedDict()
 
     def follow(self, entries: Iterable[Entry]) -> list[RunActivity]:
-        """Return the activities that these events end. Pass every `FOLLOWED` event in order; a batch may repeat."""
+        """Return the timed activities these events end. Pass all `FOLLOWED` events in order; a batch may repeat."""
         activities: list[RunActivity] = []
         for entry in entries:
             run = self._runs.pop(entry.stream, None)

@@ -27,9 +27,11 @@ class Otlp(Remote):
     tenants: Annotated[Names, Field(min_length=1)] = (DEFAULT_TENANT,)
     """The tenants whose runs are exported."""
     content: Class | None = None
-    """The highest class of run whose masked task, answer, replies, arguments, results and errors
-    are sent, each cut at 4,000 characters. By default, none are. Whole prompts and reasoning never
-    are."""
+    """The highest data classification of the runs whose masked text is sent. By default, none is.
+
+    That is the task, answer, replies, arguments, results and errors, each cut at 4,000 characters, but never whole
+    prompts or reasoning.
+    """
     propagate: bool = True
     """Whether HTTP and Python tools are given the `traceparent` of their call."""
 

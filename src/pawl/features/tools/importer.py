@@ -43,7 +43,7 @@ class WrittenTool(Frozen):
     url: str
     file: str
     suggested_refusal: str | None = None
-    """A condition for `result.refused_when`, which the file holds as a comment."""
+    """A suggested `result.refused_when` condition to detect failure in a response. The file has it as a comment."""
     reveal: list[str] = []
     """The arguments that plainly take personal data. The file lets them have real values."""
     may_need_reveal: list[str] = []

@@ -104,7 +104,7 @@ class CallCounter:
         return [entry for entry in found if entry]
 
     def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[RuleResult, bool]]:
-        """Evaluate the rules under each of a call's labels, and note which sum a masked value."""
+        """Evaluate the rules under each name that a call's tool and agent have had. Flag sums of masked values."""
         later = self._renames.later_labels(CallLabels(facts.agent, facts.callers, facts.tool, facts.effect), time)
         trials = [*self._policy.judge(facts).results]
         trials += [trial for labels in later for trial in self._policy.judge(relabelled(facts, labels)).results]

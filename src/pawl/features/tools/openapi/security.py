@@ -83,7 +83,7 @@ class Credentials:
     """What to put in each environment variable, by its name."""
 
     def reference(self, name: str, holds: str, suffix: str = "") -> str:
-        """Name a new variable. Its prefix keeps a document from choosing one that is already set."""
+        """Add an environment variable and return its `${NAME}`. Its prefix keeps a document from naming a secret."""
         words = snake_case(f"tool {snake_case(self.title)[:30]} {snake_case(name)[:30]}")
         suffix = suffix or ("" if words.endswith(("_api_key", "_token", "_secret")) else "_secret")
         variable = f"{words}{suffix}".upper()
