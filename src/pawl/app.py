@@ -38,7 +38,7 @@ CORE = Feature(
     ),
     tables=("storage.tables", "audit.tables", "gateway.tables", "runtime.tables"),
 )
-"""The parts of the packages below the features."""
+"""What the packages below `pawl.features` declare, in the same form as a feature."""
 
 FEATURES = (
     CORE,

@@ -32,7 +32,7 @@ class ApiError(Exception):
         self.status = status
         self.detail = detail
         self.retry_after = retry_after
-        """The seconds that the server asked to be given, with a 429 or a 503."""
+        """The seconds that the server asked the client to wait, with a 429 or a 503."""
         self.code = code
         """The stable name of the cause, such as `run_not_found`. None if the answer did not come from Pawl."""
 
@@ -90,7 +90,7 @@ class Client:
     def wait(self, run_id: str, *, timeout: float = 600, for_people: bool = False) -> RunView:
         """Wait until a run ends or, unless `for_people`, needs a person. Raises `TimeoutError`.
 
-        A run that waits out an outage is still `running`, so this keeps waiting with it.
+        A run whose model or tool is down is still `running`, so this method keeps waiting.
         """
         deadline, pause = time.monotonic() + timeout, 0.02
         while True:

@@ -1,4 +1,4 @@
-"""An approval: who must agree to one call, and who has."""
+"""The state of an approval: who must agree to one tool call, and who has voted so far."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from pawl.domain.values import JsonObject
 ApprovalStatus: TypeAlias = Literal["pending", "approved", "rejected", "expired", "lapsed"]
 
 Trait: TypeAlias = tuple[str, str]
-"""An attribute's name with its value. The name `NAME` stands for the person's own name."""
+"""A user attribute as a (name, value) pair. The attribute `NAME` is the user's own name."""
 
 NAME = ""
 
@@ -28,7 +28,7 @@ def comparable(value: str) -> str:
 
 
 class ApproverGroup(NamedTuple):
-    """The holders of a role, or only those of them who have a trait."""
+    """A set of approvers: everyone with a role, optionally narrowed to those with one attribute value."""
 
     role: str
     trait: Trait | None = None
@@ -36,14 +36,14 @@ class ApproverGroup(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Voter:
-    """A person voting under one identity: their own, or that of someone whom they cover for."""
+    """A person voting on an approval, either as themselves or as the deputy of an absent colleague."""
 
     actor: str
     name: str
     roles: tuple[str, ...]
     attributes: Mapping[str, str] = field(default_factory=dict)
     covering: Covering | None = None
-    """The absent person whom they cover for. If it is set, `roles` and `attributes` are that person's."""
+    """The absent person for whom a deputy votes. If set, `roles` and `attributes` are the absent person's."""
 
     @classmethod
     def of(cls, actor: str, vote: ApprovalVoted) -> Self:
@@ -51,12 +51,12 @@ class Voter:
 
     @property
     def represents(self) -> str:
-        """The name of the person whose vote this is."""
+        """The name that the vote counts for: the absent person's if a deputy votes, or else the voter's."""
         return self.covering.user if self.covering else self.name
 
     @property
     def traits(self) -> set[Trait]:
-        """The name and the attributes by which a route can pick this voter."""
+        """The voter's name and attributes, which an approval's routing is matched against."""
         return {(NAME, self.represents), *((name, comparable(value)) for name, value in self.attributes.items())}
 
     def belongs_to(self, group: ApproverGroup) -> bool:
@@ -73,10 +73,10 @@ class Approval:
     """The actor who started the run."""
     created_at: datetime
     interested: tuple[str, ...] = ()
-    """The names of the requester, and of a service that acts for them."""
+    """The names of the user who started the run, and of any service that acted on the user's behalf."""
     status: ApprovalStatus = "pending"
     revision: int = 0
-    """A counter that goes up whenever `arguments`, `tool_version` or `readings` change."""
+    """A counter that goes up whenever the arguments, the tool's version or the facts shown to approvers change."""
     arguments: JsonObject = field(default_factory=dict)
     tool_version: str = ""
     requirements: tuple[Requirement, ...] = ()
@@ -84,13 +84,13 @@ class Approval:
     origins: tuple[Origin, ...] = ()
     readings: tuple[Reading, ...] = ()
     outdated: list[tuple[Reading, ...]] = field(default_factory=list)
-    """The readings that approvers had agreed to, each time that they were asked again because those had changed."""
+    """Each earlier set of facts that approvers agreed to, and that changed before the call could start."""
     votes: dict[str, ApprovalVoted] = field(default_factory=dict)
     """The votes on this revision, keyed by actor so that nobody counts twice."""
     spent: bool = False
     """The approval has been used for an attempt that is not safe to repeat."""
     notified_at: datetime | None = None
-    """When people were last asked or reminded."""
+    """When approvers were last notified or reminded."""
     reminded: int = 0
     changed_seq: int = 0
     """The sequence number of the last event that changed this approval."""
@@ -110,14 +110,14 @@ class Approval:
     def tally(self, requirement: Requirement, voters: Iterable[Voter]) -> int:
         """Count the votes towards a requirement.
 
-        An absent person and all who cover for them count once, even if the absent person also votes for someone else.
+        An absent person and all their deputies count once, even if the absent person is also someone else's deputy.
         """
         counted = [voter for voter in voters if self.counts(voter, requirement)]
         present = {voter.name for voter in counted}
         return len({voter.represents for voter in counted if not (voter.covering and voter.represents in present)})
 
     def unmet(self, requirements: Iterable[Requirement], voters: list[Voter]) -> list[Requirement]:
-        """List the requirements for which these voters are too few."""
+        """List the requirements that would still lack votes if exactly these voters approved."""
         return [need for need in requirements if self.tally(need, voters) < need.count]
 
     @property
@@ -126,7 +126,7 @@ class Approval:
         return self.unmet(self.requirements, self.approvers)
 
     def best_identity(self, identities: Sequence[Voter]) -> Voter | None:
-        """Choose which of one person's identities helps the approval most. Return None if none may decide it."""
+        """Choose whether a person best votes as themselves or as a deputy. Return None if they may not vote."""
         needs, approvers = self.open_requirements, self.approvers
 
         def helps(voter: Voter) -> int:
@@ -150,7 +150,7 @@ class Approval:
 
     @property
     def audience(self) -> list[str]:
-        """The roles that are asked."""
+        """The roles whose holders are asked to vote on this approval."""
         return sorted({role for requirement in self.requirements for role in roles_asked(requirement)})
 
     @property
@@ -159,7 +159,7 @@ class Approval:
 
 
 def approver_groups(requirement: Requirement) -> list[ApproverGroup]:
-    """List who may vote on a requirement. Escalation adds a role, and those who were asked first may still vote."""
+    """List who may vote on a requirement. Escalation adds a role, and the original approvers may still vote."""
     role, route, found = requirement.role, requirement.route, []
     if role and not route:
         found.append(ApproverGroup(role))
@@ -177,14 +177,14 @@ def roles_asked(requirement: Requirement) -> list[str]:
 
 
 def approver_label(requirement: Requirement) -> str | None:
-    """Name whom a requirement's rule asks, without resolving its route. Return None if the requester is to confirm."""
+    """Return a label for a requirement's approvers, such as `finance (manager)`. None if the requester confirms."""
     if (route := requirement.route) is None:
         return requirement.role
     return f"{requirement.role} ({route.who or f'same {route.same}'})"
 
 
 def describe_approvers(requirement: Requirement) -> str:
-    """Say in words who is asked, and why them."""
+    """Return a phrase that says who must approve a requirement, and why they were chosen."""
     route, everyone = requirement.route, approver_groups(requirement)
     roles = [group.role for group in everyone if not group.trait]
     if route is None:
@@ -198,12 +198,12 @@ def describe_approvers(requirement: Requirement) -> str:
 
 
 def unresolved(route: Route) -> Route:
-    """Return a route as its rule states it, without what it was found to lead to."""
+    """Return an approval route as the policy rule wrote it, without the result of looking up the approver."""
     return route.model_copy(update={"found": None, "problem": None})
 
 
 def merge_requirements(standing: tuple[Requirement, ...], current: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
-    """Add new requirements to the standing ones. Neither an edit nor a change of policy ever lowers the quorum."""
+    """Add new requirements to an approval's existing ones. No edit or policy change lowers the votes needed."""
 
     def terms(need: Requirement) -> object:
         return need.rule, need.role, need.count, need.route and unresolved(need.route)

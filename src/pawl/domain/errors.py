@@ -19,7 +19,7 @@ class PawlError(Exception):
 
 
 class InvalidRequest(PawlError):
-    """The request is malformed, or asks for something that cannot be."""
+    """The request is malformed, or asks for something impossible."""
 
     status = 422
 
@@ -49,7 +49,7 @@ class Gone(NotFound):
 
 
 class Conflict(PawlError):
-    """The thing is no longer in the state that the request assumes."""
+    """The request conflicts with the current state, such as a vote on an approval that has closed."""
 
     status = 409
 
@@ -61,7 +61,7 @@ class RunFailed(PawlError):
 
 
 class OverQuota(PawlError):
-    """A quota is used up. Nothing was done."""
+    """A quota is used up, so the request was refused and changed nothing."""
 
     status = 429
 
@@ -79,7 +79,7 @@ class Unavailable(PawlError):
 
 
 class NotDelivered(PawlError):
-    """A receiver did not take what Pawl sent. It may take the same later, once it is back or the settings are right."""
+    """An outside service did not accept what Pawl sent. A retry may work once it is up or the settings are fixed."""
 
     code = "not_delivered"
 

@@ -44,7 +44,7 @@ Reason: TypeAlias = Literal[
 
 
 class Event(Frozen):
-    """The payload of one journal entry. Who caused it, and when, is in the envelope."""
+    """The payload of one journal entry. The actor and the time are stored beside it, in the entry's envelope."""
 
     type: ClassVar[str]
 
@@ -61,30 +61,30 @@ def event_types() -> dict[str, type[Event]]:
 
 
 class Parent(Frozen):
-    """What a child takes over from the run that delegated to it."""
+    """The limits and state that a child run inherits from the run that delegated to it."""
 
     call: str
     callers: tuple[str, ...]
-    """The agents above the child, from the top."""
+    """The names of the agents that delegated down to the child run, starting with the top-level one."""
     tainted: bool
     budgets: dict[str, int]
-    """The token limit of each run above the child, which covers all the runs below that one."""
+    """The token limit of each ancestor run, by run id. Each limit includes that run's descendants."""
     seconds: float
     depth: int
     """How many more levels of delegation may follow below the child."""
     peer: bool = False
-    """The child takes a turn in a team."""
+    """Whether the child run is one member's turn in a team of agents."""
 
 
 class Inherited(Frozen):
-    """What earlier runs of a conversation knew about the values in a run's history."""
+    """Where the values in a run's chat history came from, as the conversation's earlier runs recorded it."""
 
     trusted: tuple[Json, ...] = ()
-    """Values that `trusted()` held for."""
+    """Values that a policy rule's `trusted()` accepted in the earlier runs."""
     supplied: tuple[str, ...] = ()
     """Masked values that the user had typed."""
     written: tuple[str, ...] = ()
-    """Masked values that a model had spelt out."""
+    """Masked values that a model had written out in full."""
     quoted: tuple[str, ...] = ()
     """Masked values that the input names by their placeholder. Typing a placeholder does not supply its value."""
 
@@ -97,7 +97,7 @@ class RunCreated(Event):
     agent: str
     agent_version: str
     offers_version: str
-    """The version of the tool specifications that the model is shown, fixed so that each request extends the last."""
+    """The version of the tool specifications shown to the model. It is fixed, so the prompt's prefix is stable."""
     tools: tuple[str, ...]
     """The whitelist, narrowed by the user's roles and by the request."""
     model: str
@@ -109,7 +109,7 @@ class RunCreated(Event):
     classification: Classification = "internal"
     masking: dict[str, Treatment] = {}
     unrestricted: tuple[str, ...] | None = None
-    """The kinds whose values the requester sees, and any tool may get. A run recorded by 0.1.0 lacks this."""
+    """The kinds of masked value that the requester may see and any tool may receive. Absent in runs from 0.1.0."""
     trusted_input: bool = False
     today: str
     """The date that the model is told."""
@@ -124,16 +124,16 @@ class RunCreated(Event):
     tainted_history: bool = False
     inherited: Inherited | None = None
     unfinished: tuple[str, ...] = ()
-    """Earlier runs of the chat whose end the user had not seen when this one began. It may not repeat their effects."""
+    """Earlier runs of the chat not yet reported to the user, whose tool calls this run must not repeat."""
     earlier_effects: tuple[str, ...] = ()
-    """The tools in `answer.requires` that have an effect, and that an earlier run of its chat has asked for."""
+    """The tools in `answer.requires` that have side effects, and that an earlier run of the chat tried to call."""
     last_message: str | None = None
     """If the input joins several chat messages: the last one, which alone can be trusted."""
     traceparent: str | None = None
     """The W3C trace context of whoever started the top run, if they sent a valid one."""
 
     def treatment(self, kind: str, *, restricted: bool = False) -> Treatment:
-        """Return how this run masks values of a kind."""
+        """Return whether this run masks values of a kind, blocks them or lets them pass to the model."""
         return treatment_of(kind, self.masking, () if restricted else self.unrestricted or ())
 
 
@@ -146,14 +146,14 @@ class RunPaused(Event):
 
 
 class RunResumed(Event):
-    """A person has lifted the pause."""
+    """A person has resumed the paused run."""
 
     type = "run.resumed"
     by: str
 
 
 class RunHeld(Event):
-    """A switch has paused the run."""
+    """An operator's pause switch, which applies to many runs at once, has paused this run."""
 
     type = "run.held"
     switch: str
@@ -161,7 +161,7 @@ class RunHeld(Event):
 
 
 class RunReleased(Event):
-    """No switch holds the run any longer."""
+    """The operator's pause switches that applied to the run have all been turned off."""
 
     type = "run.released"
 
@@ -173,11 +173,11 @@ class RunGuided(Event):
     by: str
     text: str
     withdraws_calls: bool = False
-    """The calls that the model chose without having read it are not sent. Guidance recorded by 0.1.0 lacks this."""
+    """Whether tool calls that the model chose before reading the guidance are cancelled. Absent in 0.1.0."""
 
 
 class RunClassified(Event):
-    """The run is about to see data of a higher class than before."""
+    """The run's data classification has been raised, because it is about to see more sensitive data."""
 
     type = "run.classified"
     classification: Classification
@@ -205,7 +205,7 @@ class RunErased(Event):
 
 
 class ReviewNoted(Event):
-    """What an auditor wrote with a verdict. The verdict is in the tenant's stream, and outlives the run."""
+    """An auditor's comment on a reviewed run. The verdict itself is in the tenant's log, and outlives the run."""
 
     type = "review.noted"
     review: str
@@ -216,17 +216,17 @@ class ReviewNoted(Event):
 
 
 class ValuesRevealed(Event):
-    """Masked values are about to be shown to a tool or a person. It is recorded before they are handed over."""
+    """Masked values are about to be shown to a tool or a person. The event is recorded before they are shown."""
 
     type = "values.revealed"
     tokens: tuple[str, ...]
     to: Literal["tool", "caller", "approver", "reader"]
     call: str | None = None
     by: str | None = None
-    """The person who saw them."""
+    """The person to whom the values were shown."""
     reason: str = ""
     artifact: str | None = None
-    """An unmasked file, which may show values that have no placeholder."""
+    """The id of an unmasked file that is shown. It may contain values that have no placeholder."""
 
 
 class ValuesErased(Event):
@@ -243,7 +243,7 @@ class ValuesErased(Event):
 
 
 class StepObserved(Event):
-    """A request is about to go to the model, for a step of the run or for a side query."""
+    """A request is about to go to the model, for a step of the run or a side task such as a summary."""
 
     type = "step.observed"
     step: int
@@ -253,7 +253,7 @@ class StepObserved(Event):
     calls: tuple[str, ...] = ()
     """The calls whose results are new to the model."""
     aside: bool = False
-    """The request is a side query."""
+    """Whether the request is for a side task, such as a summary, a plan or a review, and not for a step."""
 
 
 class StepThought(Event):
@@ -263,16 +263,16 @@ class StepThought(Event):
     step: int
     turn: Turn
     calls: tuple[str, ...] = ()
-    """Our ids for the turn's calls. A model's own ids repeat, so they are never used."""
+    """Pawl's ids for the reply's tool calls. A model's own ids repeat, so they are never used."""
     written: tuple[str, ...] = ()
-    """The placeholders of the values that the model spelt out itself."""
+    """The placeholders of the sensitive values that the model itself wrote out in full."""
     aside: bool = False
-    """The reply is to a side query."""
+    """Whether the reply is for a side task, such as a summary, a plan or a review, and not for a step."""
     seconds: float
 
 
 class StepFailed(Event):
-    """The request to the model produced no turn."""
+    """The request to the model failed, so there is no reply."""
 
     type = "step.failed"
     step: int
@@ -287,7 +287,7 @@ class StepFailed(Event):
 
 
 class StepCorrected(Event):
-    """The turn was unusable, and the model is told why."""
+    """The model's reply was unusable, and the model is told why."""
 
     type = "step.corrected"
     step: int
@@ -295,16 +295,16 @@ class StepCorrected(Event):
 
 
 class ModelReplaced(Event):
-    """The run's model has failed, or may not see what the run now holds, and a fallback takes over."""
+    """A fallback model takes over, because the run's model has failed or is not cleared for the run's data."""
 
     type = "model.replaced"
     model: str
     unavailable: bool = False
-    """The model before it is down, so it is worth waiting for if this one fails too."""
+    """Whether the replaced model is down, in which case the run waits for it if the fallback fails too."""
 
 
 class ContextCut(Event):
-    """The prompt has overflowed, or is about to. From here on the model sees less of the run."""
+    """Old steps or long results are cut from the prompt, because it has overflowed the context or is about to."""
 
     type = "context.cut"
     dropped_steps: int
@@ -318,7 +318,7 @@ class ContextCut(Event):
 
 
 class CallAdded(Event):
-    """A read that a tool's file or a rule asks for, on behalf of another call. It passes the gate like any other."""
+    """Pawl has added a read for another call: a fallback, or a check of its outcome or facts. Policy applies."""
 
     type = "call.added"
     call: str
@@ -330,7 +330,7 @@ class CallAdded(Event):
 
 
 class CallDecided(Event):
-    """The gate has allowed a call, denied it or asked for its approval."""
+    """Policy and the other checks have allowed a tool call, denied it or required its approval."""
 
     type = "call.decided"
     call: str
@@ -350,15 +350,15 @@ class CallDecided(Event):
     language: Language | None = None
     """The language of the code in the arguments, if it holds placeholders. It decides how their values are quoted."""
     unrestricted: tuple[str, ...] = ()
-    """The kinds whose values the tool would get in every argument. Empty if the call holds no such value."""
+    """The kinds of masked value that the tool would receive in any argument. Empty if the call has no such value."""
     roles: tuple[str, ...] | None = None
     """The user's roles, if they have lost some since the run began."""
     totals: dict[str, float] = {}
-    """What each total that the call counts towards would come to, keyed by rule."""
+    """The running total, including this call, of each rule that limits a sum over calls. Keyed by rule id."""
     closed_totals: tuple[str, ...] = ()
-    """The rules that matched because their totals were not known."""
+    """The rules that failed closed: they matched because their running totals were not known."""
     shadow_rules: tuple[str, ...] = ()
-    """The shadow rules that matched, or could not be evaluated."""
+    """The shadow (not enforced) rules that matched, or could not be evaluated."""
     shadow_decision: Decision | None = None
     """What policy would have decided with the shadow rules enforced, if that differs."""
 
@@ -374,7 +374,7 @@ class CallStarted(Event):
     timeout: float
     approval: str | None = None
     reserved: bool = False
-    """The call counts towards a rule's total."""
+    """Whether the call was added to the running total of a rule that limits a sum over calls."""
     child: str | None = None
     """The child run that the call starts, in the same commit."""
 
@@ -388,7 +388,7 @@ class CallFinished(Event):
     outcome: Outcome
     seconds: float = 0
     interrupted: bool = False
-    """Nobody saw the attempt end: the process that made it is gone."""
+    """Whether the attempt's end went unrecorded, because the process that made the attempt died."""
 
 
 class CallPostponed(Event):
@@ -400,7 +400,7 @@ class CallPostponed(Event):
 
 
 class CallWithdrawn(Event):
-    """The call is not sent, or not sent again: guidance has overtaken it, or the call that it served is settled."""
+    """A call is cancelled, because an operator's guidance came first or the call it supported needs it no more."""
 
     type = "call.withdrawn"
     call: str
@@ -416,36 +416,36 @@ class CallEvaluated(Event):
     shown: str | None = None
     """The result as the model sees it, where that is not the whole of it."""
     metadata: str | None = None
-    """The outcome's metadata, as the model sees it."""
+    """The result's metadata, such as HTTP headers, as the model sees it."""
     trusted: tuple[str, ...] = ()
     """The paths of the result's trusted fields."""
     clean: bool = False
-    """The model is shown only trusted fields, so the result does not taint the run."""
+    """Whether the model sees only trusted fields, so that the run is not marked as having read untrusted text."""
 
 
 class CallDoubted(Event):
-    """The call may or may not have had its effect."""
+    """A tool call's outcome is unknown: it may or may not have taken effect, and an operator must decide."""
 
     type = "call.doubted"
     call: str
 
 
 class CallResolved(Event):
-    """An operator or a lookup has settled a call that was in doubt, or an operator has had it sent again."""
+    """An operator or an automatic check has decided if a call of unknown outcome happened, or is to be retried."""
 
     type = "call.resolved"
     call: str
     resolution: Literal["happened", "not_happened", "retry"]
     by: str | None = None
-    """The operator. Absent when the tool's lookup settled it."""
+    """The operator who decided. Absent if the tool's `lookup` check found out the outcome."""
     comment: str = ""
     result: Json = None
     forced: bool = False
-    """The operator was warned that the attempt might still land, and went ahead."""
+    """Whether the operator went ahead despite a warning that the attempt might still take effect."""
 
 
 class CallSupplied(Event):
-    """An operator gave the result, and the tool is not called."""
+    """An operator has provided a call's result by hand, so the tool is not called."""
 
     type = "call.supplied"
     call: str
@@ -454,7 +454,7 @@ class CallSupplied(Event):
 
 
 class GroupChosen(Event):
-    """From here on the model is offered this group's tools, in place of any other group's."""
+    """The model has chosen a group of tools, which it is offered from here on instead of any other group."""
 
     type = "group.chosen"
     call: str
@@ -485,18 +485,18 @@ class QuestionAnswered(Event):
 
 
 class Route(Frozen):
-    """Which of a role's holders are asked, and what that came to for one requester."""
+    """A way to narrow an approver role, such as to the requester's manager, and the result for one requester."""
 
     who: str | None = None
-    """Attributes, joined by dots, that lead from the requester to one person."""
+    """A dotted path of user attributes from the requester to the approver, such as `manager.manager`."""
     same: str | None = None
-    """An attribute that they share with the requester."""
+    """An attribute, such as `department`, whose value approvers must share with the requester."""
     fallback: str | None = None
-    """The role that is asked where the route leads to nobody."""
+    """The role that is asked to approve if the route finds no approver."""
     found: str | None = None
-    """The person, or the shared value."""
+    """The approver that `who` led to, or the requester's value of the attribute `same`."""
     problem: Literal["unknown", "requester", "unreadable"] | None = None
-    """Why nothing was found: an attribute is missing, it leads back to the requester, or the directory is broken."""
+    """Why no approver was found: a missing attribute, a path back to the requester, or an unreadable directory."""
 
 
 class Requirement(Frozen):
@@ -519,7 +519,7 @@ class Requirement(Frozen):
 
 
 class Reading(Frozen):
-    """The facts that a rule's `recheck` found."""
+    """The facts that a rule's `recheck` read from a tool, to show to approvers and compare before the call starts."""
 
     rule: str
     tool: str
@@ -528,7 +528,7 @@ class Reading(Frozen):
 
 
 class Covering(Frozen):
-    """The absent person for whom a vote is cast."""
+    """The absent person for whom a deputy casts a vote."""
 
     cover: str
     user: str
@@ -541,7 +541,7 @@ class Origin(Frozen):
     path: tuple[str | int, ...]
     """The keys and list indexes that lead to the value."""
     source: Literal["input", "reply", "context", "result", "model", "edit", "workspace", "conversation"]
-    """`model` and `edit` mean that it appears nowhere before. `workspace` is a default or a bound argument."""
+    """`model` or `edit` if the value is new, from the model or an approver. `workspace` if it is configured."""
     trusted: bool = False
     """Whether a trusted source vouches for the value."""
     tool: str | None = None
@@ -565,7 +565,7 @@ class ApprovalRequested(Event):
     """Actors whose votes on this revision no longer count."""
     readings: tuple[Reading, ...] = ()
     facts_changed: bool = False
-    """Approvers had agreed, but to other readings than these."""
+    """Whether approvers had already agreed, but the facts that they were shown have changed since."""
 
 
 class ApprovalEdited(Event):
@@ -588,9 +588,9 @@ class ApprovalVoted(Event):
     decision: Literal["approve", "reject"]
     comment: str = ""
     attributes: dict[str, str] = {}
-    """The voter's attributes that a route asks about."""
+    """The voter's attributes, limited to those that the approval's routing depends on."""
     covering: Covering | None = None
-    """The absent person whom the voter covers for. If it is set, `roles` and `attributes` are that person's."""
+    """The absent person for whom a deputy votes. If set, `roles` and `attributes` are the absent person's."""
 
 
 class ApprovalReminded(Event):
@@ -609,7 +609,7 @@ class ApprovalEscalated(Event):
 
 
 class ApprovalClosed(Event):
-    """An approval has been granted or rejected, or has expired or lapsed."""
+    """An approval has been granted or rejected, has expired, or has lapsed because its call will not be sent."""
 
     type = "approval.closed"
     approval: str
@@ -621,12 +621,12 @@ class ApprovalClosed(Event):
 
 
 class OutageWaiting(Event):
-    """A service is unavailable, and a request to it is put off. It is recorded again each time that this recurs."""
+    """A request is postponed because its model or tool is down. The event is repeated for each postponement."""
 
     type = "outage.waiting"
     service: Service
     call: str | None = None
-    """Absent for a request to a model. The run then goes back to that model, if a fallback had taken over."""
+    """The postponed tool call. Absent for a model request, after which the run returns from any fallback model."""
     delay: float
     """Seconds until the request is considered again."""
     until: datetime
@@ -634,7 +634,7 @@ class OutageWaiting(Event):
 
 
 class OutageExpired(Event):
-    """The service did not come back in time, so the request's last failure stands."""
+    """A model or tool stayed down past the deadline, so the request fails with its last error."""
 
     type = "outage.expired"
     service: Service

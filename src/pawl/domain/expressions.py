@@ -17,7 +17,7 @@ from pawl.domain.errors import ExpressionError, suggest
 from pawl.domain.values import Json, JsonObject
 
 MAX_STEPS = 5_000_000
-"""The most steps of one macro with all inside it. A step is a loop's round, or an item gone through."""
+"""The work limit of one macro, nested ones included. A step is one loop iteration or one item processed."""
 
 Scope: TypeAlias = dict[str, Any]
 """Variables by name, and the caller's own functions under `_function_key`."""
@@ -37,7 +37,7 @@ def _function_key(name: str) -> str:
 
 
 def to_python(value: Any) -> Any:
-    """Convert a value that a program gave into ordinary Python. Containers are copied."""
+    """Convert the value of a CEL expression into ordinary Python. Containers are copied."""
     kind = type(value)
     if kind is Fraction:
         return to_json_number(value)
@@ -56,7 +56,7 @@ def to_python(value: Any) -> Any:
 
 
 class _Compiler:
-    """Checks the names in one expression while it compiles it, and notes which it uses."""
+    """Compiles one CEL expression, rejecting unknown names and recording the variables and functions it uses."""
 
     def __init__(self, variables: Collection[str], functions: Collection[str]) -> None:
         self._variables, self._functions = variables, functions
@@ -161,7 +161,7 @@ class _Compiler:
         return lambda scope: scope[key](to_python(argument(scope)))
 
     def _apply(self, name: str, function: Callable[..., Any], arguments: Sequence[SyntaxNode]) -> Program:
-        """Compile a call of a pure function. If its arguments are constants, it is made once, here."""
+        """Compile a call of a pure function. A call with only constant arguments is evaluated at compile time."""
         programs = [self.compile(argument) for argument in arguments]
         if all(program in self._constants for program in programs):
             with suppress(ExpressionError):  # then it fails when it is reached, which may be never
@@ -198,7 +198,7 @@ class _Compiler:
 
 
 def _dotted(node: SyntaxNode) -> str:
-    """Spell out a name such as `a.b.c`."""
+    """Return the dotted name, such as `a.b.c`, that a chain of field selections spells."""
     if node.kind == "select":
         return f"{_dotted(node.children[0])}.{node.value}"
     return node.value if node.kind == "name" else ""
@@ -217,7 +217,7 @@ def _select(owner: Program, field: str) -> Program:
 
 
 def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Replace the errors of Python's own functions, which quote the value."""
+    """Wrap a function so that Python's errors, which may quote a sensitive value, become `ExpressionError`."""
 
     def guarded(*arguments: Any) -> Any:
         try:
@@ -231,7 +231,7 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _metered(name: str, function: Callable[..., Any], programs: Sequence[Program]) -> Program:
-    """Count the size of a call's arguments as steps. In a loop, time and memory would otherwise grow quadratically."""
+    """Make a call's argument sizes count towards `MAX_STEPS`, or a loop could take quadratic time and memory."""
 
     def metered(scope: Scope) -> Any:
         values = [program(scope) for program in programs]
@@ -309,7 +309,7 @@ def scope(variables: JsonObject, only: Iterable[str] | None = None, **functions:
 
 
 class Expression:
-    """A compiled expression. Misspelt names fail here, not on the day that the rule first matters."""
+    """A compiled CEL expression. A misspelt name fails at compilation, not when a rule is first evaluated."""
 
     def __init__(self, source: str, variables: Collection[str], functions: Collection[str] = ()) -> None:
         compiler = _Compiler(variables, functions)
@@ -339,5 +339,5 @@ class Expression:
         return value
 
     def names(self, fields: Iterable[str]) -> list[str]:
-        """Return those of `fields` that the expression's source mentions."""
+        """Return the names in `fields` that appear as whole words in the expression's source."""
         return sorted(field for field in fields if re.search(rf"(?<!\w){re.escape(field)}(?!\w)", self.source))

@@ -13,11 +13,11 @@ Vector: TypeAlias = bytes
 """An embedding of unit length, packed as 32-bit floats."""
 
 _SAME_MODEL = 0.99
-"""The least similarity of two probes from one model. Rounding differs between processors."""
+"""The lowest similarity at which two embeddings of a fixed sentence count as one model's. CPUs round differently."""
 
 
 class Signature(NamedTuple):
-    """Which model made a vector. Vectors with unlike signatures cannot be compared."""
+    """Identifies the embedding model that made a vector. Vectors from different models cannot be compared."""
 
     name: str
     probe: Vector
@@ -51,7 +51,7 @@ class Embedder(Protocol):
 
 
 class Labels(Frozen):
-    """Where a document belongs, and who may read it."""
+    """A document's collection, and the restrictions on who may read it."""
 
     collection: str = "default"
     roles: tuple[str, ...] = ()

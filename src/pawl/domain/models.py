@@ -25,10 +25,10 @@ class Proposal(Frozen):
 
 
 class Turn(Frozen):
-    """A model's reply, parsed. It holds either tool calls, an answer or the reason that it is unusable."""
+    """A model's parsed reply. It holds tool calls, an answer, or the reason why the reply is unusable."""
 
     thought: str = ""
-    """What the model said beside its calls."""
+    """The text that the model wrote alongside its tool calls."""
     reasoning: str = ""
     """The model's thinking. It is recorded, and never sent back or acted on."""
     calls: tuple[Proposal, ...] = ()
@@ -44,7 +44,7 @@ class Turn(Frozen):
     input_tokens: int = 0
     output_tokens: int = 0
     context: int | None = None
-    """The model's context length, if the prompt asked and the server tells."""
+    """The model's context length in tokens, if the request asked for it and the server reports it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class Observation:
 
 @dataclass(frozen=True, slots=True)
 class ModelMessage:
-    """An earlier turn with one observation for each of its calls, so that they are never separated."""
+    """An earlier model reply together with the results of its tool calls, so that they are never separated."""
 
     turn: Turn
     observations: tuple[Observation, ...] = ()
@@ -116,7 +116,7 @@ class ModelError(PawlError):
 
 
 Peek: TypeAlias = Callable[[float], str]
-"""A function that returns a model's answer so far. It is given the length below which text may be a remark."""
+"""A function that returns a streaming answer so far. Text no longer than its argument may precede a tool call."""
 
 
 class Models(Protocol):

@@ -179,7 +179,7 @@ def _split_western(address: str) -> dict[str, str]:
 
 
 def _as_two_lines(line: str) -> list[str]:
-    """Cut an address without commas where its street ends, if a postcode shows that more follows."""
+    """Split an address without commas into the street and the rest, if a postcode shows that there is a rest."""
     postcodes = [found for found in _POSTCODE.finditer(line) if len(line[: found.start()].split()) > 1]
     if not postcodes or _UNIT.search(line):
         return [line]

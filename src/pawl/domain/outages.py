@@ -14,7 +14,7 @@ Cause: TypeAlias = Literal[
     "silence",  # either of those, but more likely an outage: a server gave no answer at all
     "breaker",  # Pawl did not send the request, because the service's circuit breaker is open
 ]
-"""Why an attempt failed, for a failure that may pass."""
+"""Why an attempt failed, for a failure that may be temporary."""
 
 OUTAGE_STATUSES = frozenset({429, 502, 503, 504, 529})
 """The HTTP statuses which mean that a service cannot take any request."""
@@ -39,11 +39,11 @@ class Service(Frozen):
 
 
 class Outage(Frozen):
-    """One request's wait for a service. The request is tried again, at growing intervals, until it is answered."""
+    """The state of a request that waits for a model or tool to come back up, retrying at growing intervals."""
 
     service: Service
     since: datetime
     until: datetime
     """When Pawl stops waiting. The request then gets one last attempt."""
     error: str = ""
-    """The service's last failure. It is empty if this run has not tried it, or if it is a child that waits."""
+    """The service's last error. Empty if this run has not tried the service, or if a child run is the one waiting."""

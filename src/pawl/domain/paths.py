@@ -1,4 +1,4 @@
-"""Dotted paths into a tool's result. A path passes through lists, and covers all that lies below it."""
+"""Dotted paths into a tool's result. A path applies to every item of a list, and includes all nested values."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -34,7 +34,7 @@ def covered(value: Json, paths: Paths) -> Iterator[Json]:
 
 
 def cover_all(value: Json, paths: Paths) -> bool:
-    """Tell whether the paths cover all of a value. A key that only `*` matches is not covered."""
+    """Tell whether every part of a value lies under one of the paths. A key matched only by `*` does not count."""
     if value is None or any(not path for path in paths):
         return True
     if isinstance(value, list):
@@ -50,7 +50,7 @@ def _below(paths: Paths, key: str) -> Paths:
 
 
 def select(value: Json, paths: Paths) -> Json:
-    """Keep only what lies on the paths, in every item of any list on the way."""
+    """Return a copy of a value with only the fields at the paths, applying each path to every item of a list."""
     if any(not path for path in paths):
         return value
     if isinstance(value, list):

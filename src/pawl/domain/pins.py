@@ -1,4 +1,4 @@
-"""The definitions that MCP servers give for their tools, and the ones that an admin has accepted."""
+"""Pinned MCP tool definitions: the version that an admin has accepted, and the one that the server offers."""
 
 import difflib
 import json
@@ -42,7 +42,7 @@ class Pin:
     tool: str
     pinned: Described | None
     offered: Described | None
-    """What the server said when it was last asked."""
+    """The tool's definition as the MCP server last listed it."""
 
     @property
     def name(self) -> str:
@@ -65,7 +65,7 @@ class Pin:
 
     @property
     def diff(self) -> list[str]:
-        """The offered definition compared with the accepted one, each line behind '+', '-' or a space."""
+        """The lines of a diff from the accepted definition to the offered one, each prefixed by '+', '-' or ' '."""
         before, after = (
             json.dumps(each.definition, indent=2, sort_keys=True, ensure_ascii=False).split("\n") if each else []
             for each in self._sides

@@ -46,7 +46,7 @@ class Value(NamedTuple):
     typed: str | int | float
     normal: str
     unrestricted: bool = False
-    """Set for a name or an address that none of the workspace's own patterns, word lists or masked fields covers."""
+    """Whether this is a name or address that tools may receive, as no custom masking rule of the workspace matches."""
 
 
 Values: TypeAlias = Mapping[str, Value]
@@ -54,7 +54,7 @@ Values: TypeAlias = Mapping[str, Value]
 
 
 def treatment_of(kind: str, masking: Mapping[str, Treatment], unrestricted: Container[str]) -> Treatment:
-    """Apply an agent's `masking` to a kind. `all: block` spares the unrestricted kinds, which most tasks hold."""
+    """Return whether an agent masks, blocks or passes a kind of value. `all: block` only masks `unrestricted` kinds."""
     default = masking.get(ALL_KINDS, "mask")
     return masking.get(kind) or ("mask" if default == "block" and kind in unrestricted else default)
 
@@ -69,7 +69,7 @@ def parse_placeholder(placeholder: str) -> PlaceholderId:
 
 
 def plain_placeholder(placeholder: str) -> str:
-    """Drop the spelling from a placeholder: [EMAIL_1.2] gives [EMAIL_1]."""
+    """Remove the number of the spelling variant from a placeholder: [EMAIL_1.2] gives [EMAIL_1]."""
     return f"{placeholder.partition('.')[0]}]" if "." in placeholder else placeholder
 
 
@@ -109,19 +109,19 @@ def of_kinds(placeholders: Iterable[str], kinds: Collection[str]) -> set[str]:
 
 
 def unrestricted_values(values: Values, kinds: Collection[str]) -> dict[str, Value]:
-    """Select the values that need no `reveal` and no role, given the kinds that the workspace leaves unrestricted."""
+    """Select the masked values, such as names, that tools and requesters may get without special permission."""
     return {
         placeholder: values[placeholder] for placeholder in of_kinds(values, kinds) if values[placeholder].unrestricted
     }
 
 
 def placeholder_lookalikes(value: Json, kinds: Container[str]) -> set[str]:
-    """Find all that reads as a masked value: placeholders, escaped ones and marks of blocked values."""
+    """Find everything that looks like a masked value: [EMAIL_1], the escaped [~EMAIL_1] and [CARD blocked]."""
     return {found[0] for text in texts_in(value) for found in _LOOKALIKE.finditer(text) if found[1].lower() in kinds}
 
 
 def escape(text: str) -> str:
-    """Put a tilde into anything in outside text that looks like a placeholder, so that it is not one."""
+    """Escape anything in outside text that looks like a placeholder, so that [EMAIL_1] becomes [~EMAIL_1]."""
     return _LOOKALIKE.sub(lambda found: f"[~{found[0][1:]}", text) if "[" in text else text
 
 
@@ -142,7 +142,7 @@ def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
 
 
 def adopt_placeholders(text: str, shown: Mapping[str, str]) -> str:
-    """Map the placeholders in a model's text to the journal's, and escape those it was never shown."""
+    """Translate the placeholders in a model's reply to the journal's, escaping any that the model was never shown."""
 
     def adopted_part(found: re.Match[str]) -> str:
         whole = shown.get(f"[{found[1]}]")
@@ -152,7 +152,7 @@ def adopt_placeholders(text: str, shown: Mapping[str, str]) -> str:
 
 
 def parts_of(placeholder: str, value: Value) -> dict[str, str]:
-    """Give the parts of a value that a model can ask for, by their names."""
+    """Return the parts of a name or an address that a model can ask for, keyed as in `first` and `city`."""
     if placeholder.startswith("[ADDRESS_"):
         return split_address(str(value.typed))
     parts = split_name(str(value.typed)) if placeholder.startswith("[NAME_") else None
@@ -160,7 +160,7 @@ def parts_of(placeholder: str, value: Value) -> dict[str, str]:
 
 
 def part_of(found: re.Match[str], values: Values) -> str | None:
-    """Give the text behind a match of `PART`. A name of one word is its own first and last name."""
+    """Return the real text for a match such as [NAME_1.first]. A one-word name is both first and last name."""
     placeholder, part = f"[{found[1]}]", found[2].removesuffix("_name")
     if (value := values.get(placeholder)) is None:
         return None
@@ -169,7 +169,7 @@ def part_of(found: re.Match[str], values: Values) -> str | None:
 
 
 def without_open_placeholder(text: str) -> str:
-    """Drop the end of an unfinished text if it may turn out to begin a placeholder."""
+    """Drop the end of a text that is still streaming if it could be the start of a placeholder."""
     return _OPEN.sub("", text)
 
 

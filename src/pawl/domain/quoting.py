@@ -18,7 +18,7 @@ MAX_STATEMENT_CHARS = 10_000
 
 _Escape: TypeAlias = Callable[[str], str]
 _Region: TypeAlias = tuple[int, int, _Escape]
-"""A part of a text, and how a value is written there."""
+"""A span of a text, with the function that escapes a value inserted there."""
 
 _PYTHON_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "\n": r"\n", "\r": r"\r"})
 _JSON_OR_GRAPHQL = re.compile(
@@ -101,7 +101,7 @@ def json_strings(text: str) -> list[_Region]:
 def without_sql_escapes(text: str, values: Values) -> Values:
     """Return the values of a text's placeholders, undoing the doubled quotes of those that were found in SQL strings.
 
-    The detector leaves that doubling out of a value's normal form, which tells it from a value with two real quotes.
+    A value's normalised form lacks SQL's doubling, which distinguishes it from a value with two real quotes.
     """
     used = {placeholder: values[placeholder] for placeholder in PLACEHOLDER.findall(text) if placeholder in values}
     return used | {

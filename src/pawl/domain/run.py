@@ -60,7 +60,7 @@ _WAITS: tuple[Status, ...] = ("running", "waiting_approval", "waiting_input", "p
 
 @dataclass(slots=True, eq=False)
 class Call:
-    """One call to a tool, from its proposal through all its attempts until it is settled."""
+    """The state of one tool call, from its proposal through all its attempts to its final verdict."""
 
     id: str
     step: int
@@ -76,22 +76,22 @@ class Call:
     language: Language | None = None
     unrestricted: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
-    """The roles that the user still held when the call was last judged."""
+    """The roles that the user still had when policy last evaluated the call."""
     stage: Stage = "ready"
     edited: bool = False
     approval: Approval | None = None
     question: str | None = None
 
     serves: "Call | None" = None
-    """The call for which this one is a fallback, a lookup or a recheck."""
+    """The call that this one supports: as its fallback, or as a read that checks its outcome or its facts."""
     purpose: Literal["fallback", "lookup", "recheck"] | Purpose | None = None
     """Why Pawl made the call. None for a call that the model chose."""
     subject: str = ""
     literal: tuple[str, ...] = ()
     follow_up: "Call | None" = None
-    """The fallback or the lookup that serves this call."""
+    """The call that Pawl added as this one's fallback, or to find out whether this one took effect."""
     rechecks: "list[Call]" = field(default_factory=list)
-    """The reads that were made for this call since it was last sent or put to approvers."""
+    """The reads that fetched facts for this call's approval since it was last sent or shown to approvers."""
 
     not_before: datetime | None = None
     started: CallStarted | None = None
@@ -99,21 +99,21 @@ class Call:
     finished_at: datetime | None = None
     failures: int = 0
     own_failures: int = 0
-    """How many of its failures happened while the service was up."""
+    """How many of the call's attempts failed although the service was up."""
     outage: Outage | None = None
-    """Set from when it first waits for its tool until that wait is over."""
+    """The call's current wait for its tool to come back up, if it is waiting."""
     last_outage: Outage | None = None
-    """Like `outage`, but kept when the call is settled, for the fallback that takes over its wait."""
+    """Like `outage`, but kept after the call ends, so that a fallback call can continue the same wait."""
     waiting_since: datetime | None = None
     predates_guidance: bool = False
-    """The model chose it before reading an operator's guidance, so it must not be sent."""
+    """Whether the model chose the call before reading an operator's guidance, so that it must not be sent."""
     outcome: Outcome | None = None
     outcome_unknown: bool = False
-    """An attempt may have had its effect, and nothing has shown since whether it did."""
+    """Whether an attempt may have taken effect, with nothing since to confirm it or rule it out."""
     unknown_attempts: dict[int, str | None] = field(default_factory=dict)
     """The errors of the attempts whose outcome is unknown, by attempt."""
     succeeded_late: bool = False
-    """An abandoned attempt at an effect reported success after the call had been settled."""
+    """Whether an abandoned attempt at a write reported success after the call already had its final verdict."""
     artifacts: list[str] = field(default_factory=list)
     child_update: ChildChanged | None = None
     """The latest report from the child run that this call started."""
@@ -122,7 +122,7 @@ class Call:
     evaluation: CallEvaluated | None = None
     judgement: ResultJudged | None = None
     remark: str = ""
-    """Why it was denied, or who stepped in and what they said."""
+    """Why the call was denied, or which person intervened and what they said."""
 
     @property
     def attempts(self) -> int:
@@ -138,22 +138,22 @@ class Call:
 
     @property
     def sent_effect(self) -> bool:
-        """Whether the call has been started, and is not a read."""
+        """Whether the call has been started and can change something, unlike a read."""
         return self.started is not None and self.started.effect != "read"
 
     @property
     def may_have_acted(self) -> bool:
-        """Whether the call has sent an effect, or started a child that could have."""
+        """Whether the call may have changed something, either itself or through a child run that it started."""
         return self.sent_effect or self.child is not None
 
     @property
     def took_effect(self) -> bool:
-        """Whether it is settled and known to have been carried out, even if word of that came late."""
+        """Whether the call has ended and is known to have been carried out, even if the confirmation came late."""
         return self.verdict in ("ok", "failed_checks") or self.succeeded_late
 
     @property
     def counts_towards_totals(self) -> bool:
-        """Whether it has been started, and is not known to have had no effect."""
+        """Whether the call counts towards rules' running totals: it has started, and may have taken effect."""
         return self.started is not None and (self.verdict in (None, "ok", "failed_checks") or self.succeeded_late)
 
     @property
@@ -167,17 +167,17 @@ class Call:
 
     @property
     def origin(self) -> "Call":
-        """The call that this one serves, however indirectly, or else this call itself."""
+        """The original call for which Pawl added this fallback or check, or else this call itself."""
         return self.serves.origin if self.serves else self
 
     @property
     def is_lookup(self) -> bool:
-        """Whether the call must show how things are now: it is a lookup, a recheck, or the fallback of one."""
+        """Whether the call needs fresh data: it checks another call's outcome or facts, or is a fallback of such."""
         return self.purpose in ("lookup", "recheck") or (self.serves is not None and self.serves.is_lookup)
 
     @property
     def is_recheck(self) -> bool:
-        """Whether the call reads facts for the gate and approvers. Neither the model nor policy sees its result."""
+        """Whether the call reads facts for another call's approval. Neither the model nor policy sees its result."""
         return self.purpose == "recheck"
 
     @property
@@ -192,17 +192,17 @@ class Call:
 
     @property
     def inherited_outage(self) -> Outage | None:
-        """The wait that began before this fallback was added. All the sources of one read share a wait."""
+        """The wait for an outage that began in a call which this fallback replaces. The whole chain shares one."""
         return next((call.last_outage for call in self.predecessors if call.last_outage), None)
 
     @property
     def continued_outage(self) -> Outage | None:
-        """The wait that this call goes on with if it is put off."""
+        """The wait for an outage, the call's own or an inherited one, that continues if the call is postponed."""
         return self.outage or (None if self.last_outage else self.inherited_outage)
 
     @property
     def needs_operator(self) -> bool:
-        """Whether the call is in doubt, and no lookup that could settle it is still under way."""
+        """Whether the call's outcome is unknown, and no automatic check that could find it out is still running."""
         return self.stage == "in_doubt" and (self.follow_up is None or self.follow_up.substitute.stage == "settled")
 
 
@@ -217,7 +217,7 @@ class Step:
     calls: list[Call] = field(default_factory=list)
     corrected: bool = False
     superseded: bool = False
-    """Its answer was only that of one step of a plan."""
+    """Whether this step's answer only finished one step of a plan, and so is not the run's final answer."""
     review: AnswerReviewed | None = None
 
 
@@ -236,7 +236,7 @@ class ModelRequest:
     """The first model that was down, if a fallback has taken over since."""
     outage: Outage | None = None
     retry_at: datetime | None = None
-    """When to try again during an outage."""
+    """When to ask the model again, while its server is down."""
 
 
 @dataclass(slots=True)
@@ -255,7 +255,7 @@ class PromptState:
     """The latest shortening of the transcript."""
     first_step_after_cut: int = 0
     summaries: dict[str, Summary] = field(default_factory=dict)
-    """Keyed by a call's id, or by the number of the last step that is summarised."""
+    """Summaries of long results, keyed by call id, and of old steps, keyed by the last summarised step's number."""
     context_lengths: dict[str, int] = field(default_factory=dict)
     """The context length of each model whose server has reported it."""
     tool_group: GroupChosen | None = None
@@ -268,9 +268,9 @@ class PlaceholderHistory:
     """Who has supplied, seen or erased the values behind the run's placeholders."""
 
     supplied: dict[str, set[str]] = field(default_factory=dict)
-    """The plain placeholders of the values that each actor typed, here or in a run that this one recalls."""
+    """For each actor, the placeholders of the values they typed, in this run or one recalled from memory."""
     written: set[str] = field(default_factory=set)
-    """The plain placeholders of the values that the model, or an operator answering in its place, spelt out."""
+    """The placeholders of the values that the model, or an operator answering for it, wrote out in full."""
     revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)
     """When each actor was last shown each placeholder's value, or each unmasked artifact."""
     erased: set[str] = field(default_factory=set)
@@ -287,7 +287,7 @@ class RunUsage:
     seconds: float = 0
     """Time spent on models and tools, not on waiting for people or outages."""
     charged_until: datetime | None = None
-    """When the work that was counted last ended."""
+    """The end of the last request counted in `seconds`, so that concurrent requests are counted once."""
 
 
 @dataclass(slots=True)
@@ -296,9 +296,9 @@ class Stops:
 
     paused: RunPaused | None = None
     paused_by: str | None = None
-    """The actor who paused it."""
+    """The actor who paused the run."""
     held: RunHeld | None = None
-    """Set while a switch pauses it."""
+    """Set while an operator's pause switch, which applies to many runs at once, pauses this run."""
     parent_paused: bool = False
     cut_off_request: bool = False
     """A request to a model was in flight when the run ended."""
@@ -308,7 +308,7 @@ class Stops:
 
 @dataclass(slots=True)
 class Run:
-    """The state of one run, as folded from its events."""
+    """The state of one run, derived by applying its events in order."""
 
     id: str
     created: RunCreated
@@ -334,29 +334,29 @@ class Run:
 
     calls: dict[str, Call] = field(default_factory=dict)
     open_calls: dict[str, Call] = field(default_factory=dict)
-    """The calls that are not settled, so that choosing the next move costs the same at any length of run."""
+    """The calls that have no final verdict yet, kept apart so that long runs do not have to scan all calls."""
     children: list[Call] = field(default_factory=list)
     """The calls that have started a child run."""
     memory_calls: dict[str, Call] = field(default_factory=dict)
-    """The calls to memory that no model chose, keyed by purpose."""
+    """The calls to long-term memory that Pawl made without the model asking, keyed by purpose."""
     results: dict[str, Json] = field(default_factory=dict)
     """Each tool's latest good result."""
     approvals: dict[str, Approval] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
     acted_at: datetime | None = None
-    """When the last effect ended. What was read before that may no longer be true."""
+    """When the last call with side effects ended. Data that was read before then may be out of date."""
 
     side_query: SideQuery | None = None
     plan: Plan | None = None
     flow: dict[str, FlowStep] = field(default_factory=dict)
     team: TeamState = field(default_factory=TeamState)
     may_branch: bool = False
-    """In a flow or a team, something has changed that may let one branch go on while others wait."""
+    """Whether a branch of the flow or team may be able to proceed, although other branches are waiting."""
 
     suspended_until: datetime | None = None
-    """Set while an outage leaves the run nothing to do."""
+    """When the run wakes up again, while it is only waiting for a model or tool that is down."""
     given_up: dict[str, datetime] = field(default_factory=dict)
-    """When the run stopped waiting for each service that has not answered it since, keyed by `Service.key`."""
+    """When the run gave up on each service that was down and has not answered since, keyed by `Service.key`."""
 
     @property
     def user(self) -> User:
@@ -373,12 +373,12 @@ class Run:
 
     @property
     def callers(self) -> tuple[str, ...]:
-        """The agents of the runs above this one, from the top."""
+        """The names of the agents that delegated down to this run, starting with the top-level one."""
         return self.created.parent.callers if self.created.parent else ()
 
     @property
     def asked_model(self) -> str:
-        """The model that the current request goes to, which a side query may choose."""
+        """The model that the current request goes to. A side task, such as a review, may use a different one."""
         return self.side_query.model if self.side_query else self.model
 
     @property
@@ -388,7 +388,7 @@ class Run:
 
     @property
     def own_outage(self) -> Outage | None:
-        """The outage that the run's model request is waiting out, or else that of its first waiting call."""
+        """The outage that the run's model request is waiting on, or else the one of its first waiting tool call."""
         if self.halted:
             return None
         waiting = (call.outage for call in self.live_calls() if call.stage in ("ready", "running", "finished"))
@@ -396,7 +396,7 @@ class Run:
 
     @property
     def outage(self) -> Outage | None:
-        """The outage that this run is waiting out, or else that of a run below it."""
+        """The outage of a model or tool that this run is waiting on, or else one that a descendant run is."""
         below = (
             call.child_update.outage for call in self.calls_at("delegated") if call.child_update and not self.halted
         )
@@ -409,7 +409,7 @@ class Run:
 
     @property
     def pending_approvals(self) -> tuple[str, ...]:
-        """The ids of the run's own pending approvals, then those of the runs below it."""
+        """The ids of the run's own pending approvals, followed by those of its descendant runs."""
         below = (
             approval
             for call in self.calls_at("delegated")
@@ -420,7 +420,7 @@ class Run:
 
     @property
     def asking_call(self) -> Call | None:
-        """The call whose question is answered next: its own, or one that a child has passed up."""
+        """The call whose question the user answers next: this run's own, or a delegation whose child has asked."""
         below = (call for call in self.calls_at("delegated") if call.question)
         return next(iter(self.calls_at("question")), None) or next(below, None)
 
@@ -436,14 +436,14 @@ class Run:
         return [call.child for call in self.calls_at("delegated") if call.child and call.waits_for == "paused"]
 
     def is_open(self, placeholder: str) -> bool:
-        """Tell whether the model knows a placeholder's value.
+        """Tell whether the model knows the real value behind a placeholder.
 
-        Such a value is masked only for the journal's sake, and goes wherever the model sends it.
+        Such a value is masked only to keep it out of the journal, so any tool may receive it.
         """
         return plain_placeholder(placeholder) in self.placeholders.written or self._passes(placeholder)
 
     def open_values(self, values: Values, unrestricted: Collection[str]) -> Values:
-        """Select the values that a tool gets in any argument: those that the model knows, and unrestricted ones."""
+        """Select the values that any tool may receive: those the model knows, and those of `unrestricted` kinds."""
         if not (self.placeholders.written or unrestricted):
             return self.passed_values(values)
         released = unrestricted_values(values, unrestricted)
@@ -478,7 +478,7 @@ class Run:
         return [call for call in self.open_calls.values() if call.stage in stages]
 
     def live_calls(self) -> list[Call]:
-        """List the open calls that may move. While any call is in doubt, only its lookups may."""
+        """List the open calls that may proceed. While a call's outcome is unknown, only reads that check it may."""
         if doubts := self.calls_at("in_doubt"):
             return [call for call in self.open_calls.values() if call.serves and call.origin in doubts]
         return list(self.open_calls.values())
@@ -490,7 +490,7 @@ class Run:
     def idempotency_key(self, call: Call) -> str:
         """Return a call's idempotency key.
 
-        It covers the arguments, because a restore can give another call the same id.
+        It includes a hash of the arguments, because another call can get the same id after a backup is restored.
         """
         return f"{self.id}-{call.id}-{digest(to_json([call.tool, call.requested]))[:8]}"
 
@@ -524,7 +524,7 @@ class Run:
 
     @property
     def wake_at(self) -> datetime | None:
-        """When the kernel next has work to do here. None if only a person, or a child, can move the run."""
+        """When the run next needs to be advanced. None if it can only wait for a person or a child run."""
         if self.request.in_flight or self.calls_at("running", "finished"):
             return self.updated_at
         if not (self.halted or self._needs_operator or self.suspended_until) and self._has_work:

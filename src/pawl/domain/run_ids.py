@@ -10,7 +10,7 @@ from functools import lru_cache
 from pawl.domain.values import digest
 
 PARTLY_FAILED = "partly_failed"
-"""The key in a delegation's metadata that says what failed in a child that answered all the same."""
+"""The metadata key of a delegation's result that lists what failed in a child run which still answered."""
 
 
 def child_id(parent: str, number: int) -> str:

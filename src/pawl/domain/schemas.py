@@ -63,7 +63,7 @@ class Schema:
             raise SchemaError(str(error), ()) from None
 
     def problems(self, value: Json, *, quote: bool = True) -> list[str]:
-        """List the first few ways in which a value breaks the schema. Without `quote`, none repeats it."""
+        """List the first few ways in which a value breaks the schema. Messages show the value only with `quote`."""
         describe = (
             _describe if quote else lambda error: f"it breaks the schema at {'/'.join(map(str, error.schema_path))}"
         )

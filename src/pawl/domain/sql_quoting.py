@@ -1,4 +1,4 @@
-"""Restoring values into a statement that a model wrote.
+"""Putting real values in place of the placeholders in a SQL statement that a model wrote.
 
 The result is ordinary SQL in which every value is inside a literal, so rules and approvers read what will run. It also
 says where those literals are, and the tool sends them as parameters.
@@ -61,7 +61,7 @@ class _Restoration:
         self._values, self._normal = values, normal
         self._is_sqlite, self._dialect = dialect == "sqlite", Dialect.get_or_raise(dialect)
         self._bare: set[int] = set()
-        """Where the placeholders are that the model wrote without quotes."""
+        """The positions of the placeholders that the model wrote without quotes."""
         self._text = self._with_literals(masked)
         self._tokens = self._dialect.tokenize(self._text)
         self._escape_clauses: dict[int, str] = {}
@@ -127,7 +127,7 @@ class _Restoration:
         return f" {value}" if value < 0 else str(value)  # apart from a minus before it, or it would begin a comment
 
     def _pattern_escape(self, literal: exp.Expr, placeholders: list[str]) -> Callable[[str], str]:
-        """Return how to write a value so that it matches only itself, if the literal is part of a pattern."""
+        """Return a function that escapes wildcards in a value, if the literal is part of a pattern such as LIKE's."""
         pattern = literal
         while pattern.parent and isinstance(pattern.parent, (*_PART_OF_A_PATTERN, *_LIST_OF_PATTERNS)):
             pattern = pattern.parent

@@ -1,4 +1,4 @@
-"""The events of side queries, plans, flows, child runs and teams. They are a stored format, like those in `events`."""
+"""The stored events of side queries (one-off model requests), plans, flows, child runs and teams."""
 
 from typing import Literal, TypeAlias
 
@@ -15,7 +15,7 @@ Intent: TypeAlias = Literal["request", "inform", "reply"]
 
 
 class SideQueryOpened(Event):
-    """A model is to be asked one question, without tools. The event that says what came of it closes the query."""
+    """A one-off model request without tools, such as for a summary, has begun. Its result's event closes it."""
 
     type = "aside.opened"
     topic: Topic
@@ -26,11 +26,11 @@ class SideQueryOpened(Event):
 
 
 class TextSummarised(Event):
-    """The side query's answer has become the summary of the subject's text, as far as `through`."""
+    """A model has summarised a long result or some old steps, up to the character position `through`."""
 
     type = "text.summarised"
     subject: str
-    """A call's id or, for the steps up to some number, that number."""
+    """What was summarised: a call's id for its result, or a step number for all the steps up to that one."""
     through: int
     length: int
     kept: int = 0
@@ -56,7 +56,7 @@ class AnswerReviewed(Event):
 
 
 class ValueFilled(Event):
-    """The side query's answer has become the value of a step of the flow."""
+    """A model's answer has been stored as the value of a step of the flow."""
 
     type = "value.filled"
     name: str
@@ -78,7 +78,7 @@ class PlanAdvanced(Event):
     type = "plan.advanced"
     to: int
     note: str
-    """What the model is told."""
+    """The instruction that tells the model what to do in this step of the plan."""
 
 
 class PlanDropped(Event):
@@ -87,7 +87,7 @@ class PlanDropped(Event):
     type = "plan.dropped"
     reason: str
     call: str | None = None
-    """The call by which the model gave it up. None if an approver rejected it."""
+    """The tool call by which the model abandoned the plan. None if an approver rejected the plan."""
 
 
 # Steps and calls that no model chose
@@ -103,7 +103,7 @@ class StepBegan(Event):
 
 
 class CallProposed(Event):
-    """The agent's file has proposed a call. It passes the gate like one that a model chose."""
+    """The agent's configuration, not a model, has proposed a tool call. Policy applies as to any other call."""
 
     type = "call.proposed"
     call: str
@@ -113,18 +113,18 @@ class CallProposed(Event):
     subject: str = ""
     """The step of the flow, or the team's task."""
     literal: tuple[str, ...] = ()
-    """The arguments that the file writes out."""
+    """The names of the arguments whose values are constants in the agent's file."""
 
 
 class CallNoted(Event):
-    """A call to a built-in tool, which reaches nothing outside the run, has done its job."""
+    """A call to a built-in tool, which affects nothing outside the run, has completed."""
 
     type = "call.noted"
     call: str
 
 
 class RunWaiting(Event):
-    """Every branch waits for a person or a child."""
+    """Every branch of the run's flow or team is waiting for a person or a child run."""
 
     type = "run.waiting"
 
@@ -142,19 +142,19 @@ class ChildChanged(Event):
     """The approvals that are pending in the child, or below it."""
     question_call: str | None = None
     question: str | None = None
-    """Left out while `question_call` stays the same."""
+    """The child run's question for the user. Left out if `question_call` is unchanged since the last report."""
     outage: Outage | None = None
-    """The model or tool that it, or a run below it, is waiting for."""
+    """The outage of a model or tool that the child run, or one of its descendants, is waiting on."""
 
 
 class ParentPaused(Event):
-    """A run above this one has been paused, which pauses this one too."""
+    """An ancestor of this run has been paused, which pauses this run too."""
 
     type = "parent.paused"
 
 
 class ParentResumed(Event):
-    """No run above this one is paused any longer."""
+    """No ancestor of this run is paused any longer."""
 
     type = "parent.resumed"
 
@@ -177,7 +177,7 @@ class MessageSent(Event):
 
 
 class BoardPosted(Event):
-    """A member of a team has put an entry on its board, in place of any with the same key."""
+    """A team member has written an entry on the team's shared board, replacing any with the same key."""
 
     type = "board.posted"
     author: str
@@ -186,7 +186,7 @@ class BoardPosted(Event):
 
 
 class TurnClosed(Event):
-    """A turn's posts and messages have all been passed on."""
+    """A team member's turn is over, and its board entries and messages have all been delivered."""
 
     type = "turn.closed"
     task: str

@@ -1,4 +1,4 @@
-"""The parts of a run's state that only side queries, summaries, plans, flows and teams use."""
+"""The parts of a run's state for one-off model requests, summaries, plans, flows and teams."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from pawl.domain.values import Json
 
 @dataclass(slots=True)
 class SideQuery:
-    """An open question to a model outside the run's own steps, with the replies that were corrected so far."""
+    """A one-off model request outside the run's steps, such as for a summary, with its rejected replies so far."""
 
     topic: Topic
     model: str
@@ -25,7 +25,7 @@ class Summary:
 
     text: str = ""
     through: int = 0
-    """How many characters of the text have been read."""
+    """How many characters of the text have been summarised so far."""
     length: int = 0
     pieces: int = 0
     overflows: int = 0
@@ -62,7 +62,7 @@ class Task:
 
     request: MessageSent
     call: str | None = None
-    """The id of the call for its current turn or escalation, until that is closed."""
+    """The id of the open call that runs the member's current turn, or escalates the task."""
     awaiting: set[str] = field(default_factory=set)
     """The tasks whose replies this one waits for."""
     reply: MessageSent | None = None
@@ -70,7 +70,7 @@ class Task:
 
 @dataclass(slots=True)
 class TeamState:
-    """What the members of a team share."""
+    """The tasks, messages and board entries that the agents of a team share."""
 
     tasks: dict[str, Task] = field(default_factory=dict)
     messages: list[MessageSent] = field(default_factory=list)

@@ -11,17 +11,17 @@ from pawl.domain.values import Frozen
 
 Scope: TypeAlias = Literal["all", "tenant", "agent", "tool", "model", "user"]
 Mode: TypeAlias = Literal["pause", "kill", "supervise"]
-"""What a switch does. `supervise` stops nothing, but sends every effect in its scope to an approver."""
+"""What a switch does to runs. `supervise` stops nothing, but makes every call with side effects need approval."""
 
 SWITCH_RULE = "switch:"
-"""The prefix of a supervising switch's name among policy rules. No rule in a file can have it."""
+"""The prefix of the id of the approval rule that a `supervise` switch adds. No rule in a file can use it."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunScope:
-    """The tenant, user, agent, model and tools that a run is using, by which a switch may reach it.
+    """A run's tenant, user, agent, model and tools, which an operator's pause or kill switch is matched against.
 
-    A run comes within a tool's scope by calling the tool, not by listing it.
+    A switch on a tool applies to a run only when the run calls that tool, not when it merely may.
     """
 
     tenant: str
@@ -30,7 +30,7 @@ class RunScope:
     model: str
     tools: frozenset[str] = frozenset()
     callers: tuple[str, ...] = ()
-    """The agents above this run. A switch on an agent also reaches all that it has delegated."""
+    """The agents that delegated down to this run. A switch on an agent also applies to the runs it delegated."""
 
     @classmethod
     def of(cls, run: Run) -> "RunScope":

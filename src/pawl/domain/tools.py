@@ -26,7 +26,7 @@ def member_name(toolset: str, member: str) -> str:
 
 
 def names_of(tool: str) -> set[str]:
-    """Return the names by which a whitelist, rule or switch covers a tool: its own and its toolset's."""
+    """Return the names by which a whitelist, rule or switch can refer to a tool: its own and its toolset's."""
     return {tool, tool.partition("__")[0]}
 
 
@@ -45,7 +45,7 @@ class ToolContext:
     inputs: Mapping[str, Json] = field(default_factory=dict)
     """For a sandbox: the latest results of the tools that its file names, masked and selected as for the model."""
     traceparent: str | None = None
-    """Names this attempt's span, for the services that the tool calls. None unless spans are exported."""
+    """The W3C trace header to pass to services that the tool calls. None unless spans are exported."""
 
 
 class ToolError(Exception):
@@ -70,9 +70,9 @@ class Artifact(Frozen):
     unmasked: bool = False
     """Whether the file may show real values where the journal has placeholders."""
     for_requester: bool = False
-    """Although it is unmasked, whoever started the run may open it."""
+    """Whether the user who started the run may open the file, although it is unmasked."""
     kinds: tuple[str, ...] = ()
-    """Set if it is unmasked only because its tool was given names or addresses: which of the two."""
+    """`name`, `address` or both, if the file is unmasked only because its tool received such values."""
     content: bytes = Field(b"", exclude=True, repr=False)
     """The file's bytes, present only on the way from the tool to storage."""
 
@@ -89,27 +89,27 @@ def artifact_id(call: str, number: int) -> str:
 
 
 class Copy(Frozen):
-    """The earlier tool call whose cached result is given again."""
+    """Identifies the earlier tool call whose cached result is returned in place of a new one."""
 
     run: str
     call: str
     time: datetime
     because: str | None = None
-    """Why the source could not answer. Absent if the copy was fresh enough not to ask."""
+    """Why the tool could not answer. Absent if the cached result was so fresh that the tool was not called."""
 
 
 class Labels(Frozen):
-    """How sensitive and how trusted a run's data was when it wrote a text. They follow it to other runs."""
+    """How sensitive and how trusted a run's data was when it wrote a text. Runs that read the text inherit both."""
 
     tainted: bool
     classification: Classification
     supplied: Json = None
-    """For recalled text: the values in it that each actor once typed."""
+    """For text recalled from memory: the masked values in it that each actor once typed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunContext(ToolContext):
-    """A `ToolContext` with what memory tools and signed tokens need. It is not public."""
+    """An internal `ToolContext`, with the extra fields that memory tools and signed JWTs need."""
 
     actor: str
     agent: str
@@ -130,10 +130,10 @@ class Outcome(Frozen):
     """`failed` promises that nothing changed. Only a call with an effect can be `unknown`."""
     result: Json = None
     metadata: JsonObject | None = None
-    """What the tool said beside its result: HTTP's `status` and `headers`, or the rest of MCP's `content`."""
+    """What came with the result: HTTP's `status` and `headers`, or the rest of MCP's `content`."""
     error: str | None = None
     retryable: bool = False
-    """The error may pass. Whether the call is safe to repeat is a separate question."""
+    """Whether the error may be temporary. Whether the call is safe to repeat is a separate question."""
     retry_after: float | None = None
     cause: Cause | None = None
     """Why a retryable error happened. A tool gives it where it can tell, and Pawl fills in the rest."""

@@ -12,7 +12,7 @@ LOCAL_PREFIX = "local:"
 """The prefix of a command-line user's name. Access to the workspace's files makes them an admin."""
 
 PRIVILEGED_ROLES = frozenset({"approver", "operator", "auditor", "admin"})
-"""The roles that nobody has while a service acts for them."""
+"""The roles that a user never has while a service acts on their behalf."""
 
 KERNEL = "kernel"
 """The actor of the events that no person caused."""
@@ -21,8 +21,8 @@ KERNEL = "kernel"
 def person_id(name: str) -> str:
     """Check a user's name and return its canonical, lower-case form. Raises `InvalidRequest`.
 
-    One person must not become two, and approve their own run, by a change of case. Nor may two
-    become one, as they would if the Kelvin sign were lowered to a k.
+    A change of case must not create a second user, who could approve the first one's run. Nor may two names merge, as
+    they would if the Kelvin sign were lowered to a k.
     """
     if not (re.fullmatch(r"\S{1,128}", name) and name.isprintable() and unicodedata.is_normalized("NFC", name)):
         message = f"{name[:80]!r} cannot be a user. Use up to 128 visible characters without spaces."
@@ -43,7 +43,7 @@ class User(Frozen):
     roles: tuple[str, ...]
     attributes: dict[str, str] = {}
     via: str | None = None
-    """The service, a user of the same tenant, that says it is acting for them."""
+    """The name of the service account, in the same tenant, that is acting on this user's behalf."""
 
     @property
     def signature(self) -> str:

@@ -119,7 +119,7 @@ def exact_number(text: str) -> int | float:
 
 
 def number_or_text(text: str) -> int | float | str:
-    """Read a decimal that cannot be refused, such as one in a tool's result. One that would be rounded stays text."""
+    """Parse a decimal, such as one in a tool's result, or return it as text if a float would round it."""
     try:
         return exact_number(text)
     except InexactNumber:
@@ -134,7 +134,7 @@ def is_long_decimal(text: str) -> bool:
 
 
 def read_json(text: str | bytes) -> Json:
-    """Parse JSON that its writer can correct. Raises `ValueError`, also for a number that would be rounded."""
+    """Parse JSON from a person or a model. Raises `ValueError`, also for a number that would be rounded."""
     return json.loads(text, parse_float=exact_number)
 
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 RequestState: TypeAlias = Literal["unconfirmed", "stopped", "in_doubt", "took_effect", "did_not_take_effect"]
 
 LANDING_GRACE = timedelta(seconds=60)
-"""How long past its timeout a request that was given up on is taken to be possibly alive."""
+"""How long after its timeout an abandoned tool call is assumed to be still able to take effect."""
 
 ASK_FOR_ACCESS = "If you need that for your work, ask an administrator for access."
 
@@ -37,7 +37,7 @@ class CallResult(Frozen):
 
 
 class Progress(Frozen):
-    """What a run had when it ended without an answer. It is not an answer."""
+    """The model's last words and the tool results of a run that ended without an answer."""
 
     last_said: Json
     """The model's last answer or thought, if it gave any."""
@@ -53,11 +53,11 @@ class WaitingCall(Frozen):
     tool: str
     arguments: JsonObject
     predates_guidance: bool = False
-    """It will not be sent: when the run resumes, it goes back to the model with an operator's guidance."""
+    """Whether the call is cancelled on resuming, because the model chose it before an operator's guidance."""
 
 
 class Doubt(Frozen):
-    """A call that may or may not have had its effect."""
+    """A tool call whose outcome is unknown: it may or may not have taken effect."""
 
     call: str
     """The call's id."""
@@ -72,7 +72,7 @@ class Doubt(Frozen):
     may_land_until: datetime
     """Until when the request may still take effect: its timeout and a minute more."""
     is_tool_error: bool = False
-    """An MCP tool answered with an error. An operator can mark that tool's errors as refusals."""
+    """Whether an MCP tool answered with an error. An operator can declare that its errors mean nothing changed."""
 
     @classmethod
     def of(cls, run: Run, call: Call) -> Self:
@@ -91,7 +91,7 @@ class Doubt(Frozen):
 
 
 def _why_unknown(call: Call) -> str | None:
-    """Return the error of the last attempt that may have taken effect. A later one could mislead."""
+    """Return the error of the last attempt that may have taken effect. A later attempt's error could mislead."""
     attempt = max(call.unknown_attempts, default=call.attempts)
     error = call.unknown_attempts.get(attempt, call.outcome.error if call.outcome else None)
     return error if attempt == call.attempts else f"Attempt {attempt} of {call.attempts} may have taken effect. {error}"
@@ -107,9 +107,9 @@ class InFlight(Frozen):
     call: str | None = None
     """The id of the tool call. Null for a model request."""
     stopped: bool
-    """True once it is confirmed to have ended without an effect."""
+    """True once the request is confirmed to have ended without changing anything."""
     state: RequestState
-    """A model request or a read ends as `stopped`. A call with an effect ends as one of the last three."""
+    """Model requests and reads end as `stopped`, other calls as `in_doubt`, `took_effect` or `did_not_take_effect`."""
 
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:
@@ -150,11 +150,11 @@ class ArtifactView(Frozen):
     digest: str
     """The SHA-256 of its content."""
     unmasked: bool
-    """It may show real values, so opening it is a reveal."""
+    """Whether the file may show real values, so that opening it is checked and audited like revealing them."""
     for_requester: bool = False
-    """Although it is unmasked, whoever started the run may open it."""
+    """Whether the user who started the run may open the file, although it is unmasked."""
     kinds: tuple[str, ...] = ()
-    """Set if it is unmasked only because its tool was given names or addresses: which of the two."""
+    """`name`, `address` or both, if the file is unmasked only because its tool received such values."""
 
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:
@@ -178,7 +178,7 @@ class RunSummary(Frozen):
     reason: Reason | None
     """Why the run ended."""
     waiting_for: str | None = None
-    """`model:NAME` or `tool:NAME`, while that is down and the run, or one below it, waits for it."""
+    """`model:NAME` or `tool:NAME`, while the run or a descendant waits for that service to come back up."""
     agent: str
     user: str
     """The user whose run it is."""
@@ -202,7 +202,7 @@ class RunView(RunSummary):
     trace_id: str
     """The run's id in spans and log lines. It is the caller's, if they sent a `traceparent`."""
     via: str | None = None
-    """The service that started it for the user."""
+    """The service that started the run on the user's behalf."""
     tainted: bool = False
     """The model has read something untrusted."""
     input: str
@@ -212,13 +212,13 @@ class RunView(RunSummary):
     output: Json
     """The answer, once the run has succeeded."""
     hidden: list[str] = []
-    """For whoever started it: the placeholders in `output` or `question` whose values they may not see."""
+    """The placeholders in `output` or `question` whose values the user who started the run may not see."""
     detail: str
-    """Why it ended, is paused or waits for a model or a tool, in words."""
+    """A sentence that says why the run ended, is paused, or is waiting for a model or a tool."""
     switch: str | None = None
-    """The switch that killed it or holds it. Only operators and auditors get its reason, as `detail`."""
+    """The operator's switch that killed or paused the run. Only operators and auditors get its reason, as `detail`."""
     outage: Outage | None = None
-    """Set while it, or a run below it, waits for a model or a tool that is down. The status stays `running`."""
+    """Set while the run or a descendant waits for a model or a tool that is down. The status stays `running`."""
     progress: Progress | None
     """What the run had achieved, if it failed or was killed."""
     seconds: float
@@ -236,7 +236,7 @@ class RunView(RunSummary):
     artifacts: list[ArtifactView] = []
     children: list[ChildView] = []
     withheld: bool = False
-    """The reader is not cleared for its class, so all that anyone wrote in it is left out."""
+    """Whether the run's texts are left out, because the reader is not cleared for its data classification."""
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -289,7 +289,7 @@ class RunView(RunSummary):
 
     @property
     def hidden_note(self) -> str | None:
-        """Tell the reader why the answer has placeholders, and whom to ask."""
+        """Return a message that tells the reader why the answer has placeholders, and whom to ask."""
         if not self.hidden:
             return None
         shown = ", ".join(self.hidden[:3]) + (" and others" if self.hidden[3:] else "")
@@ -337,11 +337,11 @@ class RequirementView(Frozen):
     rule: str
     """The id of the rule that asks for the approval."""
     roles: list[str]
-    """The roles that may approve. Empty when the requester is to confirm, or a route finds nobody."""
+    """The roles that may approve. Empty if the requester is to confirm, or if routing finds no approver."""
     route: Route | None = None
-    """Which holders of the first role are asked, if not all of them."""
+    """How the first role is narrowed, such as to the requester's manager. Absent if all its holders are asked."""
     asks: str = ""
-    """Who is asked, in words."""
+    """A phrase that says who is asked to approve."""
     count: int
     """How many people must approve."""
     approved: int
@@ -362,7 +362,7 @@ class RequirementView(Frozen):
 
 
 class FactView(Frozen):
-    """One field of a read that is made again before the call starts."""
+    """One fact shown to approvers, which is read from a tool again just before the call starts."""
 
     tool: str
     field: str
@@ -395,7 +395,7 @@ class ApprovalView(Frozen):
     input: str
     """The run's task."""
     callers: list[str] = []
-    """The agents that delegated, from the top. If there are any, the last one wrote `input`."""
+    """The agents that delegated down to this run, the top-level one first. If any, the last one wrote `input`."""
     tool: str
     arguments: JsonObject
     """The arguments to be sent. Only those who may decide see the values behind placeholders."""
@@ -414,7 +414,7 @@ class ApprovalView(Frozen):
     expires_at: datetime | None
     classification: Classification
     withheld: bool = False
-    """The reader is not cleared for the run's class, and so can neither read the call nor decide it."""
+    """Whether the reader lacks clearance for the run's data, and so can neither read the call nor decide it."""
 
     @classmethod
     def of(cls, run: Run, approval: Approval) -> Self:
@@ -483,9 +483,9 @@ class EventView(Frozen):
 
 class SwitchView(Switch):
     runs: int
-    """How many runs it has killed or is holding. Once a pause is lifted, how many it held."""
+    """How many runs the switch has killed or is pausing. After a pause is lifted, how many it had paused."""
     run_ids: list[str] = []
-    """The newest 100 of those that are in the caller's tenant."""
+    """The ids of the newest 100 runs that the switch has killed or paused in the caller's tenant."""
     lift_reason: str = ""
     in_flight: list[InFlight]
 
@@ -495,4 +495,4 @@ class AgentView(Frozen):
     description: str
     version: str
     tools: list[str]
-    """Those that the caller's roles permit."""
+    """The agent's tools that the caller's roles permit."""

@@ -1,1 +1,1 @@
-"""The one loop: what a run does next, and the gate that every call passes."""
+"""The agent loop, which decides what a run does next, and the gate, which checks every tool call."""

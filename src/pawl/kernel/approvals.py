@@ -1,4 +1,4 @@
-"""The life of an approval: asking, reminding, expiry, and whether the votes still suffice when the call starts."""
+"""Requesting approvals, reminding approvers, expiry, and checking that the votes still suffice when a call starts."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ _CHANGED = "The facts have changed since this was approved."
 
 @dataclass(frozen=True)
 class ApprovalTerms:
-    """What approvers agree to. A change to any of it makes a new revision of the approval."""
+    """The arguments, tool version and facts that approvers agree to. Any change makes a new approval revision."""
 
     arguments: JsonObject
     tool_version: str = ""
@@ -35,7 +35,7 @@ class ApprovalTerms:
 
 
 def requirements_of(rules: Iterable[Rule], now: datetime) -> tuple[Requirement, ...]:
-    """Turn each rule that asks for approval into a requirement. Routes are not resolved yet."""
+    """Turn each rule that asks for approval into a requirement, without yet looking up the individual approvers."""
     quorums = {rule.id: rule.approval or Quorum() for rule in rules if rule.decision == "approve"}
     return tuple(
         Requirement(
@@ -61,7 +61,7 @@ def _route_of(quorum: Quorum) -> Route | None:
 def approval_needed(
     tx: KernelTransaction, call: Call, terms: ApprovalTerms, needs: tuple[Requirement, ...], reason: str
 ) -> ApprovalRequested | None:
-    """Return the request that must be approved before this exact call may start, or None if the votes suffice."""
+    """Return the event that asks approvers about this exact call, or None if the votes so far suffice."""
     approval = call.approval
     if approval is None:
         if not needs:
@@ -102,13 +102,13 @@ def approval_needed(
 
 
 def has_new_facts(approval: Approval, readings: Iterable[Reading]) -> bool:
-    """Tell whether the readings differ from those that approvers were shown, or include one that they never saw."""
+    """Tell whether the facts just read for a call differ from, or add to, those that approvers were shown."""
     agreed = {reading.rule: reading.model_dump() for reading in approval.readings}
     return not all(same_json(reading.model_dump(), agreed.get(reading.rule)) for reading in readings)
 
 
 def reroute(tx: KernelTransaction, approval: Approval) -> bool:
-    """Put a pending approval to whoever its routes lead to now. Return whether that changed anything."""
+    """Look up a pending approval's approvers again, such as a new manager. Return whether they changed."""
     if approval.status != "pending" or not tx.is_directory_readable():
         return False
     needs = with_resolved_routes(approval.requirements, tx.resolve_route)
@@ -132,13 +132,13 @@ def reroute(tx: KernelTransaction, approval: Approval) -> bool:
 
 
 def as_recorded(voter: Voter, needs: Iterable[Requirement]) -> Voter:
-    """Return a voter with only the attributes that a route asks about, so that the journal holds no others."""
+    """Return a voter with only the attributes that approval routing uses, so that the journal stores no others."""
     asked = {need.route.same for need in needs if need.route}
     return replace(voter, attributes={name: value for name, value in voter.attributes.items() if name in asked})
 
 
 def with_resolved_routes(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> tuple[Requirement, ...]:
-    """Return the requirements with `follow` applied to each one's route."""
+    """Return the requirements with each one's approvers looked up by `follow`, such as the requester's manager."""
     return tuple(need.model_copy(update={"route": follow(need.route)}) if need.route else need for need in needs)
 
 
@@ -173,6 +173,6 @@ def expire(approval: Approval, now: datetime) -> ApprovalClosed | ApprovalEscala
 
 
 def remind(approval: Approval, now: datetime) -> ApprovalReminded | None:
-    """Return a reminder if one is due. Several that fell due while no server ran become one."""
+    """Return a reminder event if one is due. Reminders missed while no server was running are merged into one."""
     due = approval.remind_at
     return ApprovalReminded(approval=approval.id) if due and due <= now else None

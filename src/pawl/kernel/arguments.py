@@ -49,7 +49,7 @@ def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
 def require_usable_placeholders(
     tool: Tool, arguments: JsonObject, values: Values, usable: Set[str], kinds: Container[str]
 ) -> None:
-    """Refuse a call that would send a placeholder in place of its value. Those in `usable` may go in any argument.
+    """Deny a call whose tool would receive a placeholder instead of its value. Values in `usable` may go anywhere.
 
     A mail must not begin "Dear [EMAIL_1]", and a search for [EMAIL_1] would wrongly find nothing.
     """
@@ -76,7 +76,7 @@ def require_usable_placeholders(
 
 
 def as_sent(tool: Tool, arguments: JsonObject, values: Values, open_values: Values) -> JsonObject:
-    """Restore every value in the arguments under `reveal`, and only `open_values` in the others."""
+    """Return the arguments to send: all real values in those the tool may `reveal`, only `open_values` elsewhere."""
     return {
         name: _restored(tool, name, argument, values if name in tool.reveal else open_values)
         for name, argument in arguments.items()
@@ -94,7 +94,7 @@ def as_queried(tool: Tool, arguments: JsonObject, values: Values, open_values: V
 
 
 def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
-    """Restore every value for policy, each in the form in which the tool would get it."""
+    """Return the arguments for policy to evaluate, with every real value in the form that the tool would get."""
     return {name: _restored(tool, name, argument, values) for name, argument in arguments.items()}
 
 
@@ -187,7 +187,7 @@ def grounded(run: Run, call: Call, tool: Tool, arguments: JsonObject) -> JsonObj
 
 
 def _shows_a_page(call: Call) -> bool:
-    """Tell whether a call's result is a page. One that an operator supplied has no screenshot, and does not count."""
+    """Tell whether a call's result is a browser page. A result typed in by an operator does not count."""
     pictured = call.stage == "settled" and call.outcome is not None and bool(call.outcome.artifacts)
     return pictured and isinstance(call.result, dict) and isinstance(call.result.get("outline"), list)
 

@@ -1,4 +1,4 @@
-"""The tools that the kernel answers itself."""
+"""The built-in tools, such as asking the user a question, which the agent loop handles without any I/O."""
 
 from pawl.domain.events import CallDecided, Event, QuestionAsked
 from pawl.domain.models import ToolSpec
@@ -15,7 +15,7 @@ from pawl.workspace.rules import Rule
 
 
 def is_built_in(call: Call, tool_specs: dict[str, ToolSpec]) -> bool:
-    """Tell whether the kernel answers this call itself, so that it does not go to the gate."""
+    """Tell whether a call is to a built-in tool, which the agent loop handles without the policy checks."""
     return call.tool in tool_specs or (call.purpose is not None and call.tool in (APPROVAL, ASK_USER.name))
 
 
@@ -37,9 +37,9 @@ def answer(tx: KernelTransaction, ctx: StrategyContext, tool_specs: dict[str, To
 
 
 def _ask_for_approval(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
-    """Ask for approval of a plan or a flow's step, or note that it has been given.
+    """Return the event that requests approval of a plan or a flow's step, or records that it was given.
 
-    The approval only lets the run go on. Each call that follows is still judged for itself.
+    The approval only lets the run go on. Policy still evaluates each tool call that follows.
     """
     asking = ctx.agent.plan or flows.step_named(ctx, call.subject)
     what = "each plan" if ctx.agent.plan else f"the step '{call.subject}'"

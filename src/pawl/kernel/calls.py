@@ -1,4 +1,4 @@
-"""The next move for a run's open calls: evaluation, retries, unknown outcomes and order of admission."""
+"""What happens next to a run's open tool calls: result checks, retries, unknown outcomes and the order of starting."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,7 +27,7 @@ MAX_INTERRUPTIONS = 12
 
 
 def bookkeeping(tx: KernelTransaction, ctx: StrategyContext) -> Event | None:
-    """Return the next event that follows from what has already happened, even if the run is paused or has ended."""
+    """Return the next event that starts no work, such as a result check or an expiry, even for a stopped run."""
     for call in tx.run.open_calls.values():
         event = None
         if call.stage == "finished":
@@ -44,7 +44,7 @@ def bookkeeping(tx: KernelTransaction, ctx: StrategyContext) -> Event | None:
 
 
 def _is_unwanted(call: Call) -> bool:
-    """Tell whether guidance has overtaken the call, or it is a lookup or a recheck whose answer nobody needs."""
+    """Tell whether to cancel a call: it predates an operator's guidance, or is a check that nobody needs any more."""
     if not call.is_lookup:
         return call.predates_guidance
     if call.is_recheck and call.serves:
@@ -53,7 +53,7 @@ def _is_unwanted(call: Call) -> bool:
 
 
 def _conclude(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
-    """Decide what follows a finished attempt: evaluation, a retry, doubt or the tool's fallback."""
+    """Return the event after a finished attempt: check the result, retry, fall back, or flag an unknown outcome."""
     run, outcome, tool = tx.run, call.outcome, ctx.tools.get(call.tool)
     assert outcome
     if outcome.status == "ok":
@@ -71,7 +71,7 @@ def _conclude(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
 
 
 def _retry(ctx: StrategyContext, call: Call, tool: Tool) -> Event | None:
-    """Schedule another attempt, soon or after an outage. Returns None if the failure stands.
+    """Schedule another attempt, soon or after an outage. Return None if the call is not to be retried.
 
     A call is sent again only if its last attempt is known to have changed nothing, or if it is safe to repeat.
     """
@@ -94,11 +94,11 @@ def _retry(ctx: StrategyContext, call: Call, tool: Tool) -> Event | None:
 
 
 def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit | Wait:
-    """Choose the next call to put to the gate, or say how long to wait.
+    """Choose the next tool call to check against policy and start, or say how long to wait.
 
-    Calls go in the order proposed. Reads go together; an effect goes alone, after all that came before it. A call that
-    waits for a person holds up nothing else in its turn. One that waits out an outage holds up what the model proposed
-    after it, but no other branch of a flow.
+    Calls start in the order proposed. Reads run together; a call with side effects runs alone, after all earlier calls.
+    A call that waits for a person blocks no other call of the same reply. A call whose tool is down blocks what the
+    model proposed after it, but no other branch of a flow.
     """
 
     def is_read(call: Call) -> bool:
@@ -125,7 +125,7 @@ def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit 
 
 
 def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
-    """Put a call in doubt, and add its tool's lookup if it has one whose arguments can be computed."""
+    """Handle a call of unknown outcome: add the tool's `lookup` read to find out, or else leave it to an operator."""
     if tool and tool.lookup and not tx.run.ending and not lost_fields(call.arguments, tx.values):
         variables = _variables(tx, call, tool)
         with suppress(ExpressionError, NotJson):  # then it is for a person, as if there were no lookup
@@ -146,7 +146,7 @@ def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdd
 
 
 def read_lookup(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallResolved | None:
-    """Return the resolution that a finished lookup proves, if it proves exactly one."""
+    """Return whether a call of unknown outcome happened, as an event, if the tool's `lookup` read proves it."""
     lookup = call.follow_up and call.follow_up.substitute
     if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
         return None

@@ -45,7 +45,7 @@ def require_no_cycle(name: str, chain: Container[str]) -> None:
 
 
 def spawn(workspace: Workspace, tx: KernelTransaction, agent: Agent, user: User, call: Call) -> str:
-    """Create the child run for a call and return its id. A model wrote its task, so the task is not trusted."""
+    """Create the child run for a delegation and return its id. A model wrote its task, so the task is not trusted."""
     run, child = tx.run, workspace.agents[call.tool]
     tool_specs = usable_tool_specs(workspace, tx.access, user, child)
     seconds = max(seconds_allowed(run, agent.limits) - run.usage.seconds, 0)

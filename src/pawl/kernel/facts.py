@@ -1,7 +1,7 @@
 """What policy is told about a call: its facts, and which of its values come from a trusted source.
 
 All of it comes from the run's state, so a replay can work it out again. The journal records whether the input is
-trusted, and which fields of each result are. A model cannot vouch for a value by repeating it.
+trusted, and which fields of each result are. A value does not become trusted because a model repeats it.
 """
 
 import re
@@ -32,7 +32,7 @@ _MASKED = ("args", "results", "run")
 MAX_ORIGINS = 40
 _JOINED = re.compile(r"[A-Za-z0-9_@-]|\.(?!0+\b)[A-Za-z0-9]")
 _SHORTEST_TRACED = 3
-"""Shorter values turn up everywhere by chance, so they are traced only where they stand as a whole word."""
+"""The shortest value whose origin is found by substring. Shorter ones occur by chance, so must be whole words."""
 
 
 class _Source(NamedTuple):
@@ -51,7 +51,7 @@ class Trust:
     def __call__(self, value: Json) -> bool:
         """Tell whether a value is trusted.
 
-        A list is if all its items are. A map never is: a model can choose its keys.
+        A list is trusted if all its items are. A map is never trusted, because a model can choose its keys.
         """
         if isinstance(value, list):
             return all(map(self, value))
@@ -62,7 +62,7 @@ class Trust:
 
 
 class Provenance:
-    """The sources of the values in one run. It caches, so it holds only while the run does not change."""
+    """Traces where the values in a run came from. It caches, so it is valid only until the run changes."""
 
     def __init__(self, run: Run, values: Values) -> None:
         self._run = run
@@ -83,7 +83,7 @@ class Provenance:
                 yield from covered(source.masked, parse_paths(source.call.evaluation.trusted))
 
     def origins(self, call: Call, requested: JsonObject, masked: JsonObject, real: JsonObject) -> tuple[Origin, ...]:
-        """Find, for each value among the arguments, the source that vouches for it or else where it first appeared."""
+        """Return each argument value's origin: a trusted source that has it, or else where it first appeared."""
         found = []
         for path, placeholder, value in islice(_leaves((), masked, real), MAX_ORIGINS):
             source = next((source for source, trust in self._trusted_sources() if trust(value)), None)
@@ -169,13 +169,13 @@ class Provenance:
 
 @dataclass
 class CallFacts:
-    """The `Facts` of one call of a run. They are cached, so they hold only while the run does not change."""
+    """What policy rules can read about one call of a live run. It caches, so it is valid until the run changes."""
 
     run: Run
     call: Call
     definition: Tool
     arguments: JsonObject
-    """Masked, with defaults and bound arguments."""
+    """The call's masked arguments, including defaults and those that the tool's file fixes."""
     user: User
     """The requester, with the roles that they still hold."""
     values: Values
@@ -233,7 +233,7 @@ class CallFacts:
         )
 
     def sums_masked_value(self, rule: Rule) -> bool:
-        """Tell whether the rule adds up a masked field, whose value its total would give away."""
+        """Tell whether a rule's running total sums a masked field, so that recording it would leak the value."""
         return bool(rule.total and rule.total.amount.names(self._masked_fields))
 
     @cached_property

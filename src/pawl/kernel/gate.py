@@ -1,4 +1,4 @@
-"""The gate. Every attempt at every call passes it, in the transaction that records the intent to send it."""
+"""The gate: the permission, schema, policy and approval checks on every attempt at a call, in its start transaction."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Judgement:
     request: ApprovalRequested | None = None
     charges: tuple[Charge, ...] = ()
     masked_totals: tuple[str, ...] = ()
-    """The ids of the rules whose charges are masked values."""
+    """The ids of the rules to whose running totals the call adds a masked amount."""
 
 
 class Gate:
@@ -52,14 +52,14 @@ class Gate:
         self.version = WorkspaceVersion.of(workspace)
         """The version of the workspace and the policy.
 
-        A reload replaces it last. Calls start only while it is in force.
+        A reload updates this field last. Calls start only while the database names this version as current.
         """
         self._zone = ZoneInfo(workspace.settings.timezone)
 
     def admit(
         self, tx: KernelTransaction, agent: Agent, call: Call, external_decision: ExternalPolicyDecision | None = None
     ) -> ExternalPolicyQuery | None:
-        """Record a denial, a request for approval, a recheck or the intent to send the call.
+        """Check a call, then record a denial, an approval request, a read of facts it needs first, or its start.
 
         If the external policy has to be asked first, record nothing and return the question.
         """
@@ -88,9 +88,9 @@ class Gate:
         return None
 
     def judge_edit(self, tx: KernelTransaction, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
-        """Judge a call with an approver's edited arguments, and record nothing.
+        """Evaluate a call with an approver's edited arguments, and record nothing.
 
-        The external policy is asked, and facts are rechecked, when the edited call is admitted.
+        The external policy is asked, and approval facts are read again, only when the edited call is about to start.
         """
         workspace, policy = self.workspace, self.policy
         facts = self._facts(workspace, tx, agent, call, requested)
@@ -130,7 +130,7 @@ class Gate:
         policy_version: str,
         readings: tuple[Reading, ...],
     ) -> Judgement:
-        """Combine policy's ruling with supervision switches and the votes so far."""
+        """Combine policy's decision with operators' `supervise` switches and the approval votes so far."""
         call, arguments, tool = facts.call, facts.arguments, facts.definition
         version = workspace.tool_snapshots[tool.name].version
         decision, reason, request = ruling.decision, tx.mask(ruling.reason), None
@@ -177,16 +177,16 @@ class Gate:
         return Judgement(decided, request, charges, masked)
 
     def without_bound(self, call: Call, arguments: JsonObject) -> JsonObject:
-        """Drop the arguments that Pawl fills in and the model may not see."""
+        """Return the arguments without those that Pawl fills in and the model may not see."""
         return {name: value for name, value in arguments.items() if name not in self.workspace.tools[call.tool].hidden}
 
 
 def _rechecked(
     tx: KernelTransaction, facts: CallFacts, ruling: Ruling, policy: Policy
 ) -> tuple[Reading, ...] | CallAdded | CallDecided:
-    """Return the facts that the call's rules recheck, or the read that must come first, or a denial if that failed.
+    """Return the facts that approval rules read from tools, or the next read to make, or a denial if one failed.
 
-    Such a denial names no policy version, or a replay would take it for a change of the rules.
+    Such a denial names no policy version, or a replay would mistake it for a change of the rules.
     """
     approval = facts.call.approval
     if ruling.decision == "deny" or (ruling.decision == "allow" and not approval):
@@ -214,7 +214,7 @@ def _require_sendable(workspace: Workspace, tx: KernelTransaction, tool: Tool, a
 
 
 def _unrestricted_in_call(workspace: Workspace, tx: KernelTransaction, tool: Tool, arguments: JsonObject) -> Values:
-    """Select the values in a call, and in a sandbox's input files, that its tool gets without `reveal`."""
+    """Select the masked values, such as names, in a call or its sandbox files that any tool may receive."""
     if not (values := tx.values):
         return {}
     inputs = sandbox_inputs(tx.run, tool, workspace.tools) if tool.config.input_tools else None
@@ -232,7 +232,7 @@ def _kinds_of(values: Values) -> tuple[str, ...]:
 
 
 def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
-    """Return what each total would come to, unless it is unknown or would show a masked value."""
+    """Return each rule's running total with this call, omitting any that is unknown or would leak a masked value."""
     return {
         trial.rule.id: float(trial.total)
         for trial in ruling.results
@@ -243,7 +243,7 @@ def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
 def _start(
     workspace: Workspace, tx: KernelTransaction, call: Call, tool: Tool, judgement: Judgement, child: str | None
 ) -> None:
-    """Record which values the tool will see, reserve the call's amounts, and record the intent to send it."""
+    """Record the values revealed to the tool, add the call to rules' running totals, and record its start."""
     tx.classify(tool.classification, call.id)
     revealed = placeholders_in([call.arguments[name] for name in call.reveal])
     stays_masked = child or tool.config.masked_values == "kept"  # in a child run and in memory
@@ -289,7 +289,7 @@ def _permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, ca
 
 
 def held_refusal(name: str, why: str) -> Refused:
-    """Return the refusal of a tool that is defined but cannot be used for now."""
+    """Return the denial for a tool that is defined but temporarily cannot be used."""
     return Refused(f"The tool '{name}' is held. {why}")
 
 
@@ -300,7 +300,7 @@ def require_role(user: User, agent: Agent | None, tool: Tool) -> None:
 
 
 def require_cleared_user(access: Access, user: User, tool: Tool) -> None:
-    """Refuse a tool whose results the user may not see. They would lose access to their own run."""
+    """Deny a tool whose results the user is not cleared for, as the user would lose access to their own run."""
     if not access.clears(user, tool.classification):
         raise Refused(f"The results of '{tool.name}' are {tool.classification}, and the user is not cleared for that.")
 
@@ -315,14 +315,14 @@ def require_cleared_model(models: Mapping[str, Model], model: str, tool: Tool, w
 
 
 def _relies_on_repeating(call: Call) -> bool:
-    """Tell whether Pawl scheduled this attempt only because the tool was a read, or idempotent, at the last one."""
+    """Tell whether this retry was scheduled only because the tool was read-only or idempotent at the last attempt."""
     if not (call.not_before and call.started and call.started.repeatable):  # an operator's retry has no `not_before`
         return False
     return call.outcome_unknown or not call.sent_effect
 
 
 def _require_still_granted(workspace: Workspace, run: Run, user: User, call: Call) -> None:
-    """Refuse a tool or a role that the agent has lost since the run began, although the run keeps its old agent."""
+    """Deny a call if the agent's current file has dropped the tool or the user's role since the run began."""
     name = run.created.agent
     if (current := workspace.agents.get(name)) is None:
         raise Refused(f"The agent '{name}' has been removed, so it may make no more calls.")

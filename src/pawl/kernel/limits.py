@@ -1,4 +1,4 @@
-"""The limits on time, tokens and steps that end a run which finds no answer."""
+"""The limits on time, tokens and steps, which end a run that has not answered within them."""
 
 import re
 
@@ -17,21 +17,21 @@ def seconds_allowed(run: Run, limits: Limits) -> float:
 
 
 def out_of_time(run: Run, limits: Limits) -> RunEnded | None:
-    """Return the run's ending if it has used up its time."""
+    """Return the event that ends the run if it has used up its time, or else None."""
     if run.usage.seconds >= (allowed := seconds_allowed(run, limits)):
         return fail("time_limit", f"The run used up its {allowed:g} seconds.")
     return None
 
 
 def budgets_of(run: Run, limits: Limits) -> dict[str, int]:
-    """Return the token limit of this run and of each run above it, keyed by run id."""
+    """Return the token limit of this run and of each of its ancestors, keyed by run id."""
     return (run.created.parent.budgets if run.created.parent else {}) | {run.id: limits.max_tokens}
 
 
 def out_of_tokens(tx: KernelTransaction, limits: Limits) -> RunEnded | None:
-    """Return the run's ending if a token limit or quota forbids another request to a model.
+    """Return the event that ends the run if a token limit or quota forbids another model request.
 
-    A run's limit covers all the runs below it, so children share what is left.
+    A run's limit includes all its descendants, so child runs share what is left.
     """
     run = tx.run
     by_run = tx.tokens_in_tree() if run.created.parent or run.children else {run.id: run.usage.tokens}
@@ -43,7 +43,7 @@ def out_of_tokens(tx: KernelTransaction, limits: Limits) -> RunEnded | None:
 
 
 def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:
-    """Return the run's ending if it has used up its steps, or keeps making the same calls."""
+    """Return the event that ends the run if it has used up its steps, or keeps making the same calls."""
     recent = run.steps[-limits.max_repeats :]
     if len(recent) == limits.max_repeats and recent[0].calls and _are_alike(recent):
         tools = ", ".join(dict.fromkeys(call.tool for call in recent[0].calls))
@@ -71,7 +71,7 @@ def _numeric_arguments(step: Step) -> set[tuple[object, ...]]:
 
 
 def _fingerprint(step: Step) -> frozenset[str]:
-    """Describe a step's calls without regard to order, case, spacing or punctuation."""
+    """Return a key for comparing steps' tool calls, ignoring order, case, spacing and punctuation."""
     calls = step.turn.calls if step.turn else ()
     return frozenset(to_json([call.tool, _normalized(call.arguments)]) for call in calls)
 

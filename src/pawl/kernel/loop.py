@@ -25,7 +25,7 @@ from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
 
 _RELOAD_WAIT = timedelta(seconds=0.2)
-"""How long to wait for this process to load the version that has come into force."""
+"""How long a run waits for this process to load a newer version of the agents, tools and policy."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class AgentSnapshot:
 
 
 class Kernel:
-    """Chooses and records the moves of every run of one workspace."""
+    """The agent loop: decides what each of a workspace's runs does next, and records that as events."""
 
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
         self.gate = Gate(workspace, policy)
@@ -87,7 +87,7 @@ class Kernel:
         external_decision: ExternalPolicyDecision | None = None,
         breakers: Breakers | None = None,
     ) -> Wait:
-        """Make moves until the run must wait. Each `step.observed` and `call.started` is work for the driver."""
+        """Append events until the run must wait. The driver sends each `step.observed` and `call.started`."""
         if may_start and self._may_be_behind(tx):
             wait = self.advance(tx, may_start=False)
             return wait if tx.run.halted else Wait(tx.now + _RELOAD_WAIT)
@@ -118,7 +118,7 @@ class Kernel:
                     tx.append(event)
 
     def _may_be_behind(self, tx: KernelTransaction) -> bool:
-        """Tell whether the run may come from a version that this process has not loaded, with a model that it lacks."""
+        """Tell whether the run may use a newer workspace version, and so a model, that this process lacks."""
         created, version = tx.run.created, self.gate.version
         known = self.gate.workspace.agent_snapshots.get(created.agent)
         return (known is None or known.version != created.agent_version) and not tx.is_in_force(version)
@@ -146,7 +146,7 @@ class Kernel:
 
 
 def _adjusted_for_outages(ctx: StrategyContext, breakers: Breakers | None, move: Move) -> Move:
-    """Put off a request whose service is still down, and suspend a run that only waits for one."""
+    """Postpone a request whose model or tool is still down, and suspend a run that has nothing else to do."""
     match move:
         case Wait():
             return outages.suspend(ctx.run, move, ctx.now)

@@ -1,4 +1,4 @@
-"""The calls to long-term memory that no model chooses: a recall before the first step, and a note at the end."""
+"""The automatic calls to long-term memory: a search before a run's first step, and saving a summary at its end."""
 
 from dataclasses import replace
 
@@ -27,9 +27,9 @@ def recall_first(ctx: StrategyContext) -> CallProposed | None:
 
 
 def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
-    """Propose a note in memory of what the run was asked, what it did and how it ended.
+    """Propose a call that saves to memory what the run was asked, what it did and how it ended.
 
-    No model is asked for a summary: the answer is one already, and the effects come from the journal.
+    No model is asked for a summary: the answer is one already, and the actions come from the journal.
     """
     run, tool = ctx.run, _memory_tool(ctx, "remember")
     if not (tool and tool.config_as(MemoryKind).history):
@@ -53,7 +53,7 @@ def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
 
 
 def _memory_tool(ctx: StrategyContext, member: str) -> Tool | None:
-    """Find the run's `recall` or `remember` tool, unless a switch covers it.
+    """Return the run's `recall` or `remember` tool, or None if it has none or an operator has switched it off.
 
     Turning memory off must not stop runs whose models never asked for it.
     """
@@ -65,9 +65,9 @@ def _memory_tool(ctx: StrategyContext, member: str) -> Tool | None:
 
 
 def _was_about_memory(ctx: StrategyContext) -> bool:
-    """Tell whether the run only used memory, or forgot something.
+    """Tell whether the run used no tool but memory, or deleted something from memory.
 
-    A note of such a run would repeat what was to be forgotten, or copy an item and outlive its replacement.
+    Saving such a run's summary would restore what was deleted, or keep a copy of an item that is later replaced.
     """
     calls = ctx.run.calls.values()
     inward = [call for call in calls if _is_memory(ctx, call.tool)]

@@ -1,4 +1,4 @@
-"""Getting a reply from a model, for a step or a side query: ceilings, retries, fallbacks and outages."""
+"""Getting a reply from a model: checking its clearance for the data, retries, fallback models and outages."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -14,7 +14,7 @@ from pawl.workspace.settings import Model
 
 
 class NoTurn(NamedTuple):
-    """Why no reply can be had, once no model is left to try."""
+    """The reason why the run cannot get a model's reply, after every fallback model has been tried."""
 
     reason: Reason
     detail: str
@@ -49,9 +49,9 @@ def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event |
 
 
 def fall_back_or_wait(ctx: StrategyContext, *, is_down: bool, retry_after: float | None = None) -> Event | None:
-    """Turn from the current model to its fallback or, at the end of the chain, wait for the first that was down.
+    """Switch to the next fallback model or, if none is left, wait and then try the models that were down again.
 
-    Each round of a wait goes through the chain again, so the run goes on with whichever model comes back first.
+    Each retry starts at the first model that was down, so the run continues with whichever comes back first.
     """
     run, name = ctx.run, ctx.run.asked_model
     if fallback := first_cleared_model(ctx.models, ctx.models[name].fallback, run.classification):
@@ -75,7 +75,7 @@ def has_overflowed(ctx: StrategyContext) -> bool:
 
 
 def first_cleared_model(models: Mapping[str, Model], name: str | None, classification: Classification) -> str | None:
-    """Return the model or, if its ceiling is too low for the data, the first of its fallbacks that may see it."""
+    """Return the first of a model and its fallbacks that may see data of this classification, or None."""
     while name and name in models:
         if not exceeds(classification, models[name].ceiling):
             return name

@@ -1,4 +1,4 @@
-"""What the kernel can do next: record an event, put a call to the gate, or wait."""
+"""What the agent loop can do next: record an event, check and start a tool call, or wait."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -18,8 +18,8 @@ _FRESH_FOR = timedelta(seconds=30)
 class ExternalPolicyQuery:
     """A question about one call for an external policy server (OPA).
 
-    No transaction may wait for the server. So the gate stops at the call, and the driver asks and brings the answer to
-    the next commit. The answer counts only if the gate would still ask the same question.
+    No transaction may wait for the server. So the call's checks stop, the server is asked between transactions, and the
+    checks run again with its answer. The answer counts only if the call's facts are unchanged.
     """
 
     call: str
@@ -45,14 +45,14 @@ class ExternalPolicyDecision:
 
 @dataclass(frozen=True, slots=True)
 class Admit:
-    """The move of putting a call to the gate."""
+    """The loop's decision to check a tool call against policy, and to start it if it is allowed."""
 
     call: Call
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """The move of waiting: for work in flight, a person, the time `until`, or the external policy's answer."""
+    """The loop's decision to wait: for work in flight, a person, the time `until`, or the external policy."""
 
     until: datetime | None = None
     policy_query: ExternalPolicyQuery | None = None
@@ -62,10 +62,10 @@ Move: TypeAlias = Event | list[Event] | Admit | Wait
 
 
 def waiting(run: Run) -> RunWaiting | Wait:
-    """Wait. If all branches of a flow or a team wait, record that first, or the run would stay due."""
+    """Return a wait, or first an event saying that all branches are blocked, so that the run is not woken again."""
     return RunWaiting() if run.may_branch and not run.calls_at("running", "ready") else Wait()
 
 
 def once_idle(run: Run, ending: RunEnded) -> Move:
-    """End the run unless a call or a child is at work, since cutting that short could put an effect in doubt."""
+    """Return the ending, or a wait while a call or child is running: cutting it short could lose its outcome."""
     return waiting(run) if run.is_busy else ending

@@ -1,7 +1,7 @@
-"""Retrying requests to models and tools: quick retries, and waiting out an outage.
+"""Retrying requests to models and tools: quick retries, and waiting for a service that is down.
 
-A request that waits is tried again after a pause that grows with the outage. Meanwhile its run is suspended, and has
-no driver. The service's circuit breaker decides which of the waiting requests goes out as a probe.
+A waiting request is tried again after a pause that grows with the outage. Meanwhile its run is suspended, and uses no
+task. The service's circuit breaker decides which of the waiting requests goes out as a probe.
 """
 
 import random
@@ -17,11 +17,11 @@ from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.tools import Tool
 
 UNCLEAR_READ_WAIT = timedelta(seconds=90)
-"""How long a read that the model chose waits, while nothing shows whether the service or the read is at fault."""
+"""How long to keep retrying a read that the model chose, when its error may be the request's own fault."""
 
 _JITTER = 0.5
 _FALLBACK_SHARE = 0.2
-"""A fallback waits for this share of the outage's length before the tool that it stands in for is tried again."""
+"""The fraction of an outage's length that a fallback tool is waited for before the original is tried again."""
 
 BreakerScope: TypeAlias = tuple[str, ...]
 """What one circuit breaker covers: a service's kind and name, a tenant, and a user or the empty string."""
@@ -32,13 +32,13 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 30.0
 
 @dataclass(frozen=True)
 class ServiceRequest:
-    """A call, or a request to a model, as the breaker of its service sees it."""
+    """A tool call or a model request, described for the circuit breaker of its service."""
 
     scope: BreakerScope
     id: str
     """Identifies the request across all of its attempts."""
     failed_at: datetime | None = None
-    """When its last attempt failed."""
+    """When the request's last attempt failed."""
     threshold: int = 5
     """How many failures in a row open the breaker."""
     pause: float | None = None
@@ -50,7 +50,7 @@ class ServiceRequest:
 
     @classmethod
     def to_tool(cls, tool: Tool, tenant: str, user: str, call_key: str, failed_at: datetime | None) -> Self:
-        """Describe a call. Where the model writes the work or picks the page, each user has a breaker of their own."""
+        """Describe a tool call for its breaker. Sandbox, browser and free-form SQL tools have one per user."""
         scope = "tool", tool.name, tenant, user if tool.config.fails_per_user else ""
         pause = tool.rest.duration if "duration" in tool.rest.model_fields_set else None
         return cls(scope, call_key, failed_at, tool.rest.after, pause)
@@ -69,7 +69,7 @@ def backoff(failures: int, retry_after: float | None) -> float:
 
 
 def may_retry_soon(retry_after: float | None, *, waits_out_outages: bool) -> bool:
-    """Tell whether a Retry-After is short enough for a quick retry, during which the run keeps its driver."""
+    """Tell whether a Retry-After is short enough to retry without suspending the run."""
     return (retry_after or 0) <= (SHORTEST_PAUSE if waits_out_outages else _LONGEST_BACKOFF)
 
 
@@ -81,7 +81,7 @@ def pause_after(seconds_down: float) -> float:
 def put_off(
     ctx: StrategyContext, service: Service, call: Call | None, at_least: float | None
 ) -> OutageWaiting | OutageExpired | None:
-    """Begin, continue or end a request's wait. Returns None if it is not to wait at all.
+    """Return the event that postpones a request during an outage, or gives up on it. None if it may not wait.
 
     `at_least` is the seconds that the service has asked for with Retry-After.
     """
@@ -100,7 +100,7 @@ def put_off(
 
 
 def hold_call(ctx: StrategyContext, breakers: Breakers, call: Call) -> OutageWaiting | None:
-    """Put a waiting call off again, without an attempt, unless its tool is back or it is chosen as the probe."""
+    """Postpone a waiting call again, unless its tool's circuit breaker has closed or lets it through as a probe."""
     outage, tool = call.outage, ctx.tools.get(call.tool)
     if not (outage and tool) or call.rechecks:  # facts that have just been read for it would go stale
         return None
@@ -112,7 +112,7 @@ def hold_call(ctx: StrategyContext, breakers: Breakers, call: Call) -> OutageWai
 
 
 def return_to_first_source(ctx: StrategyContext, call: Call) -> CallAdded | None:
-    """Go through a waiting read's tool and its fallbacks again, so that it goes on with whichever is back first."""
+    """Return a call that retries an earlier tool of a waiting read's fallback chain, in case that is back first."""
     outage, now, earlier = call.outage, ctx.now, call.predecessors
     if not (outage and call.waiting_since and now < outage.until):
         return None
@@ -142,7 +142,7 @@ def request_for(run: Run, call: Call, tool: Tool) -> ServiceRequest:
 
 
 def suspend(run: Run, wait: Wait, now: datetime) -> RunSuspended | Wait:
-    """Turn a wait for an outage into a suspension, so that no driver has to sit it out."""
+    """Suspend a run that only waits for a service that is down, so that it occupies no task meanwhile."""
     if wait.until is None or run.request.in_flight or run.calls_at("running") or not run.own_outage:
         return wait
     return Wait() if run.suspended_until and run.suspended_until > now else RunSuspended(until=wait.until)
@@ -156,7 +156,7 @@ def _delay(ctx: StrategyContext, since: datetime, at_least: float) -> float:
 
 
 def _has_given_up(ctx: StrategyContext, service: Service, wait: timedelta) -> bool:
-    """Tell whether the run has just waited for this service in vain, and so should not wait as long again."""
+    """Tell whether the run recently gave up waiting for this service, and so should not wait for it again."""
     given_up_at = ctx.run.given_up.get(service.key)
     return given_up_at is not None and ctx.now < given_up_at + wait
 

@@ -20,32 +20,32 @@ from pawl.workspace.tools import Tool
 
 
 class RunningTotals(Protocol):
-    """The sums that rules with a `total` limit, as one run sees them."""
+    """The running totals, such as refunds per day, that policy rules limit, as one run reads and updates them."""
 
     def spent(self, call_id: str, charge: Charge) -> Decimal:
-        """Add up what every call but this one has put towards the charge's total."""
+        """Return the running total that `charge` adds to, leaving out this call's own amount."""
 
     def reserve(self, call_id: str, charges: Iterable[Charge], masked_rules: Collection[str]) -> None:
-        """Add a call that is about to start to its totals."""
+        """Add the amounts of a call that is about to start to the rules' running totals."""
 
     def release(self, call_id: str) -> None:
-        """Take a call out of every total."""
+        """Remove a call's amounts from every running total."""
 
 
 class KernelTransaction(Protocol):
-    """One run inside one transaction. Nothing that is read here can change before what is appended is committed."""
+    """Access to one run within one transaction. Nothing read through it can change before its events commit."""
 
     run: Run
     """The run's state, including every event appended so far."""
     now: datetime
     access: Access
     admitted: dict[str, Tool]
-    """The definition that each call started in this transaction was judged by, keyed by call id."""
+    """The tool definition that each call started in this transaction was checked against, keyed by call id."""
 
     # The journal
 
     def append(self, event: Event, actor: str = ...) -> None:
-        """Mask an event, record it and fold it into `run`."""
+        """Mask an event, record it and apply it to `run`."""
 
     def classify(self, classification: Classification, call_id: str) -> None:
         """Raise the run's classification to that of the data which a call is about to bring in."""
@@ -66,7 +66,7 @@ class KernelTransaction(Protocol):
         """Replace placeholders with real values, for policy and checks."""
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
-        """Apply a function to data with its unrestricted values of these kinds restored, and mask the result."""
+        """Apply a function to data with the real values of `kinds`, such as names, put back. Mask the result."""
 
     def carry(self, masked: Json) -> Json:
         """Restore real values, each tagged with its kind, so that another run can mask them again."""
@@ -81,7 +81,7 @@ class KernelTransaction(Protocol):
 
     @property
     def switches(self) -> Sequence[Switch]:
-        """The switches that are on."""
+        """The operators' pause, kill and supervise switches that are turned on."""
 
     @property
     def totals(self) -> RunningTotals: ...
@@ -93,7 +93,7 @@ class KernelTransaction(Protocol):
         """Return the reason if a token quota forbids another request to a model."""
 
     def is_in_force(self, version: WorkspaceVersion) -> bool:
-        """Tell whether calls may still be judged by this version of the agents, tools and policy."""
+        """Tell whether this version of the agents, tools and policy is still the current one."""
 
     def is_repeat(self, call: Call) -> bool:
         """Tell whether an overlapping run of the same chat has made this call, or is waiting to."""
@@ -107,10 +107,10 @@ class KernelTransaction(Protocol):
         """Tell whether the user directory's file can be read."""
 
     def resolve_route(self, route: Route) -> Route:
-        """Look up where an approval's route leads from the run's requester."""
+        """Look up the approver or the attribute value that an approval route gives for the run's requester."""
 
     def voter_identities(self, user: User) -> list[Voter]:
-        """List the identities under which a user may vote: their own, then one for each person they cover for."""
+        """List the identities a user may vote under: their own, then each absent person whose deputy they are."""
 
     def refresh_voter(self, voter: Voter) -> Voter:
         """Return someone who has voted, with the roles and attributes that they still have."""

@@ -1,7 +1,7 @@
-"""Reading the facts behind a call: before people are asked about it, and again just before it starts.
+"""Rechecks: reading the facts that a call depends on, before approvers are asked and again before it starts.
 
-Each read is a call of its own, so it is gated, recorded and masked like any other, and a crash loses nothing. The
-call that it serves stays ready meanwhile, and comes back to the gate when its reads have settled.
+Each read is a tool call of its own, so it is checked, recorded and masked like any other, and a crash loses nothing.
+The call that needs the facts waits meanwhile, and is checked again when its reads have ended.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,21 +23,21 @@ from pawl.workspace.rules import Recheck, Rule
 
 FRESH_FOR = timedelta(minutes=1)
 MAX_READS = 5
-"""How often one read is made for one decision. It is repeated when it goes stale before the call can start."""
+"""The most times that a fact is read for one decision. A read is repeated if it goes stale before the call starts."""
 MAX_CHANGES = 3
-"""How often approvers are asked again about one call because its facts have changed."""
+"""The most times that approvers are asked again about one call because its facts have changed."""
 
 _NEAR_MISS = 0.8
-"""How alike a field and a key must be for the one to pass as a misspelling of the other."""
+"""How similar a configured field name and a result's key must be to count as a misspelling."""
 
 
 def is_reading(call: Call) -> bool:
-    """Tell whether a call is waiting for one of its rechecks."""
+    """Tell whether a call is waiting for a read of the facts that its approval depends on."""
     return any(read.stage != "settled" for read in call.rechecks)
 
 
 def take_readings(tx: KernelTransaction, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
-    """Return what the rules' rechecks have found, or else the next read to make. Raises `Refused`."""
+    """Return the facts that the rules' `recheck` settings ask for, or the next read to make. Raises `Refused`."""
     call, readings = facts.call, []
     for rule, recheck in ((rule.id, rule.recheck) for rule in rules if rule.recheck):
         arguments = _arguments(tx, facts, rule, recheck)
@@ -62,7 +62,7 @@ def _refusal(rule: str, why: str) -> Refused:
 
 
 def _failure(read: Call) -> str:
-    """Say how a read failed, without the tool's own words: the model reads this, and they would taint its run."""
+    """Describe a failed read without quoting the tool, so that no untrusted text reaches the model."""
     if read.verdict == "denied":
         return f"was denied. {read.remark}"
     return "gave a result that failed its checks" if read.verdict == "failed_checks" else "failed"
@@ -81,14 +81,14 @@ def _arguments(tx: KernelTransaction, facts: CallFacts, rule: str, recheck: Rech
 
 
 def _is_fresh(tx: KernelTransaction, read: Call) -> bool:
-    """Tell whether a read is recent, came after the run's last effect, and was not answered by an operator."""
+    """Tell whether a read is recent, followed the run's last write, and came from the tool and not an operator."""
     if read.started_at is None or read.finished_at is None or read.remark:
         return False
     return tx.now - read.finished_at <= FRESH_FOR and read.started_at >= (tx.run.acted_at or read.started_at)
 
 
 def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> Reading:
-    """Pick a recheck's fields from its result. Equal values have equal placeholders, so they compare."""
+    """Extract the fields that a rule's `recheck` names from a read's result. They are compared in masked form."""
     paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
     found = {field: value_at(read.result, path) for field, path in paths}
     if all(value is ABSENT for value in found.values()):
@@ -103,7 +103,7 @@ def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> 
 
 
 def _respelt(result: Json, path: Sequence[str]) -> list[str] | None:
-    """Find the path in a result that a missing one is probably a misspelling of."""
+    """Return the path in a result that a missing path is probably a misspelling of, or None."""
     meant: list[str] = []
     for name in path:
         keys = {key.casefold(): key for key in _keys(value_at(result, meant), meant.count(ANY))}
@@ -117,7 +117,7 @@ def _respelt(result: Json, path: Sequence[str]) -> list[str] | None:
 
 
 def _keys(value: Json, wildcards: int) -> list[str]:
-    """List the keys of the objects in a value, below its lists and the objects that a `*` has passed through."""
+    """List the keys of the objects in a value, descending through lists and `wildcards` levels of objects."""
     if isinstance(value, dict) and wildcards:
         return _keys(list(value.values()), wildcards - 1)
     if isinstance(value, list):

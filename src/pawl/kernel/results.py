@@ -1,4 +1,4 @@
-"""Judging a tool's result by its checks, and choosing what the model sees of it and of its metadata."""
+"""Running a tool's checks on its result, and choosing what the model sees of the result and its metadata."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -69,7 +69,7 @@ def _holds(check: Check, variables: JsonObject) -> bool:
 
 
 def clip(text: str, limit: int) -> str:
-    """Cut a text to a length, and say so at its end."""
+    """Truncate a text to `limit` characters, and append a notice if anything was cut."""
     if len(text) <= limit:
         return text
     return f"{text[:limit]}\n[Clipped: only the first {limit} of {len(text)} characters are shown.]"
@@ -92,7 +92,7 @@ def shown_metadata(metadata: JsonObject | None, result: Json, tool: Tool) -> Jso
 
 
 def taints(shown: JsonObject, tool: Tool) -> bool:
-    """Tell whether the metadata that is shown can hold an outsider's words."""
+    """Tell whether the metadata shown to the model may contain untrusted text."""
     if ANY in tool.result.trusted:
         return False
     has_text = bool(shown.keys() - {"status", "headers"})
@@ -100,7 +100,7 @@ def taints(shown: JsonObject, tool: Tool) -> bool:
 
 
 def _shown_headers(headers: JsonObject, result: Json, tool: Tool) -> JsonObject:
-    """Leave out headers that nobody asked for, if they alone would taint the run and the body can do without them."""
+    """Return the response headers to show, dropping default ones that would make a trusted result untrusted."""
     is_chosen = not isinstance(tool.config, Http) or tool.config.response_headers is not None
     if is_chosen or ANY in tool.result.trusted or not cover_all(result, parse_paths(tool.result.trusted)):
         return headers
@@ -110,7 +110,7 @@ def _shown_headers(headers: JsonObject, result: Json, tool: Tool) -> JsonObject:
 
 
 def _is_wordless(value: str, tool: Tool) -> bool:
-    """Tell whether a header holds only numbers and words of the tool's own address, as `/tickets/8841` does."""
+    """Tell whether a header holds only numbers and words from the tool's own URL, as `/tickets/8841` does."""
     own = set(_WORD.findall(tool.config.url.lower())) if isinstance(tool.config, Http) else set()
     words = _WORD.findall(value.lower())
     return bool(_PUNCTUATION.fullmatch(value)) and all(word in own or _NUMBER.fullmatch(word) for word in words)

@@ -12,9 +12,9 @@ from pawl.workspace.tools import Tool
 
 
 def obey_switches(tx: KernelTransaction) -> None:
-    """Kill, hold or release the run.
+    """Kill, pause or resume the run according to the operators' switches that are on.
 
-    The run's stream names the switch and leaves its reason out, because the requester and approvers read that stream.
+    The run's events name the switch but not its reason, because the requester and approvers can read them.
     """
     run = tx.run
     if run.ending or not (tx.switches or run.stops.held):
@@ -30,9 +30,9 @@ def obey_switches(tx: KernelTransaction) -> None:
 
 
 def supervision(tx: KernelTransaction, call: Call, tool: Tool) -> tuple[Rule, ...]:
-    """Return a rule that asks for approval, if a `supervise` switch covers this effect.
+    """Return a rule that requires approval, if the call is not a read and a `supervise` switch applies to it.
 
-    The rule is named after the oldest such switch. The note in memory at a run's end is Pawl's own, and is exempt.
+    The rule is named after the oldest such switch. Pawl's own save to memory at a run's end is exempt.
     """
     supervising = [switch for switch in tx.switches if switch.mode == "supervise"]
     if not supervising or tool.effect == "read" or call.purpose == "history":

@@ -20,13 +20,13 @@ def group_chooser(agent: Agent, tools: Sequence[str]) -> list[ToolSpec]:
 
 
 def choose(run: Run, agent: Agent, call: Call) -> GroupChosen:
-    """Return the event by which a call to that tool picks its group."""
+    """Return the event for a call by which the model picks the group of tools that it wants to see."""
     name = call.requested["group"]
     return GroupChosen(call=call.id, group=name, tools=_among(run.created.tools, agent.groups[name].tools))
 
 
 def visible_tools(run: Run, agent: Agent, tool_specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-    """Return the tools that the model is shown now: those of no group, then those of the chosen one."""
+    """Return the tools that the model is shown: the ungrouped ones, then those of the group that it chose."""
     if not agent.groups:
         return tool_specs
     grouped = _among(run.created.tools, (name for group in agent.groups.values() for name in group.tools))

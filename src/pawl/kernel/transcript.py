@@ -1,4 +1,4 @@
-"""Building the prompt from the run's state. Each prompt extends the last, except after a cut, so prefix caches hit."""
+"""Building the prompt from the run's state. Unless steps are dropped, each extends the last, so prefix caches hit."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -60,12 +60,12 @@ def instructions_for(run: Run, instructions: str) -> str:
 
 
 def is_last_part(run: Run) -> bool:
-    """Tell whether an answer now would be the run's own, and not only that of one step of its plan."""
+    """Tell whether the model's next answer is final: the run has no plan, or is at the plan's last step."""
     return run.plan is None or run.plan.at == len(run.plan.steps)
 
 
 def conversation(run: Run) -> str:
-    """Render what the model has been shown as one text, for a side query to read."""
+    """Render all that the model has been shown as one text, for another request, such as a review, to read."""
     earlier = [f"Earlier task: {asked}\nIts answer: {answered}" for asked, answered in run.created.history]
     steps = run.steps[run.prompt.cut.dropped_steps if run.prompt.cut else 0 :]
     return "\n".join(
@@ -85,7 +85,7 @@ def step_text(run: Run, step: Step) -> str:
 
 
 def observe(run: Run, call: Call) -> str:
-    """Return what the model is told about a settled call."""
+    """Return the text that tells the model how a finished tool call ended."""
     last = call.substitute
     if last.tool != call.tool:
         return f"{call.tool} failed, so {last.tool} was tried instead.\n{_report(run, last)}"
@@ -121,7 +121,7 @@ def _report(run: Run, call: Call) -> str:
 
 
 def _with_placeholders(run: Run, question: str, answer: str) -> str:
-    """Let an answer name a placeholder that the user was shown. The journal keeps it escaped, so it gains no trust."""
+    """Unescape the placeholders in a user's reply that the user was shown. This affects the prompt only, not trust."""
     for placeholder in placeholders_in([question, *(told for _, told in run.created.history)]):
         answer = answer.replace(escape(placeholder), placeholder)
     return answer
@@ -172,7 +172,7 @@ def _task(run: Run) -> str:
 
 
 def _recap(steps: list[Step]) -> Iterator[str]:
-    """Yield what remains of dropped steps: what people said and the calls made, so that no effect is repeated."""
+    """Yield a recap of dropped steps: what people said and which calls were made, so that no write is repeated."""
     if not steps:
         return
     calls = [call for step in steps for call in step.calls]

@@ -1,4 +1,4 @@
-"""Recording a vote on an approval. Repeating a vote is harmless; contradicting a closed one is not."""
+"""Recording a vote on an approval. A repeated vote is ignored; one that contradicts a closed approval is an error."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -65,7 +65,7 @@ def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user:
 
 
 def _replaces_void_vote(approval: Approval, voter: Voter) -> bool:
-    """Tell whether the voter's earlier vote has stopped counting since the approval was rerouted."""
+    """Tell whether the voter's earlier vote has stopped counting because the approval's approvers changed."""
     earlier = Voter.of(voter.actor, approval.votes[voter.actor])
     return approval.status == "pending" and not approval.best_identity([earlier])
 
@@ -88,7 +88,7 @@ def _voter_for(approval: Approval, user: User, identities: list[Voter]) -> Voter
 def _masked_edit(
     tx: KernelTransaction, approval: Approval, typed: JsonObject, scanned: JsonObject | None
 ) -> JsonObject:
-    """Mask edited arguments. One that comes back exactly as the approver was shown it keeps its placeholders."""
+    """Mask an approver's edited arguments. An argument that the approver left unchanged keeps its placeholders."""
     shown = tx.run.shown_to_approver(approval, tx.values)
     same = {name for name in typed.keys() & shown.keys() if same_json(typed[name], shown[name])}
     edited = {name: argument for name, argument in (scanned or typed).items() if name not in same}

@@ -1,7 +1,7 @@
 """CEL's numbers, timestamps and durations, with exact arithmetic in place of binary floating point.
 
-A double is a float, which stands for its shortest decimal, or a Fraction, which arithmetic gives. Ints and doubles mix,
-because JSON writes an amount as 100 on one day and as 100.5 on the next.
+A CEL double is either a float, read as its shortest decimal, or a Fraction that arithmetic produced. Ints and doubles
+mix, because JSON writes an amount as 100 on one day and as 100.5 on the next.
 """
 
 import math
@@ -50,7 +50,7 @@ NUMBERS = frozenset({int, Uint, float, Fraction})
 
 
 def read_double(text: str) -> Double:
-    """Read a decimal with all its digits."""
+    """Parse a decimal as a CEL double, without losing any digit."""
     number = float(text)
     if len(text) <= 15 or not number or not math.isfinite(number):
         return number
@@ -59,7 +59,7 @@ def read_double(text: str) -> Double:
 
 
 def as_number(value: Any) -> Number:
-    """Return a number as it is, and read a long decimal that a tool's result keeps as text. Refuse anything else."""
+    """Return a number unchanged, or parse a decimal that was too long for a float. Raise for other values."""
     if type(value) is str and is_long_decimal(value):
         return Fraction(value)
     if type(value) not in NUMBERS:
@@ -69,7 +69,7 @@ def as_number(value: Any) -> Number:
 
 
 def exact(number: Number) -> Fraction:
-    """Return the value of a finite number."""
+    """Return the exact decimal value of a finite number, so that the float 0.1 is one tenth."""
     return Fraction(*Decimal(repr(number)).as_integer_ratio()) if isinstance(number, float) else Fraction(number)
 
 
@@ -130,7 +130,7 @@ def half_away_from_zero(number: Fraction) -> int:
 
 
 def to_json_number(number: Fraction) -> int | float:
-    """Return the int or float that stands for a result. One that has no such form is rounded by under a millionth."""
+    """Convert an exact result to an int or a float for JSON. Raise if a finite decimal would be off by a millionth."""
     nearest = float(number)
     error = abs(exact(nearest) - number)
     if error and number.denominator == 1:
@@ -141,7 +141,7 @@ def to_json_number(number: Fraction) -> int | float:
 
 
 def double_text(number: Double) -> str:
-    """Write a double with all its digits and no exponent. One whose digits never end is written as a float."""
+    """Format a double with all its digits and no exponent. A repeating decimal is rounded to a float first."""
     if isinstance(number, Fraction) and (places := _places(number)) is not None:
         return format(Decimal(f"{int(number * 10**places)}e-{places}"), "f")
     special = {"inf": "+Inf", "-inf": "-Inf", "nan": "NaN"}
@@ -270,7 +270,7 @@ class Timestamp:
 
     @classmethod
     def parse(cls, text: str) -> "Timestamp":
-        """Read RFC 3339. The offset only fixes the instant, so whoever writes it cannot choose the hour."""
+        """Parse an RFC 3339 time. Its UTC offset is not kept, so the writer cannot choose what hour a rule sees."""
         if not (found := _TIMESTAMP.fullmatch(text)):
             raise ExpressionError("a timestamp is not written like 2027-03-01T10:00:00Z, with a zone or an offset")
         whole_seconds = cls.of(datetime.fromisoformat((found[1] + found[3]).upper()))

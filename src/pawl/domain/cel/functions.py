@@ -48,7 +48,7 @@ class Type:
 
 
 class BoolKey(Enum):
-    """A bool as the key of a map, where Python would take true for 1."""
+    """A wrapper for a bool used as a map key, because Python treats the keys True and 1 as equal."""
 
     FALSE = False
     TRUE = True
@@ -344,7 +344,7 @@ def _time_field(name: str, value: Any, *zone: Any) -> int:
 
 
 def _items(arguments: tuple[Any, ...]) -> Any:
-    """Read `max([1, 2])` and `max(1, 2)` alike."""
+    """Return the values to aggregate, whether they were passed as in `max([1, 2])` or as in `max(1, 2)`."""
     return arguments[0] if len(arguments) == 1 and type(arguments[0]) in LISTS else arguments
 
 
@@ -367,7 +367,7 @@ def _distinct(items: Any) -> list[Any]:
 
 
 def _identity(value: Any) -> Hashable:
-    """Give equal values equal keys, so that a long list needs no comparison of each item with every other."""
+    """Return a hashable key that is equal for equal CEL values, so that lists need no pairwise comparison."""
     if type(value) in LISTS:
         return tuple(map(_identity, value))
     if type(value) is dict:

@@ -115,7 +115,7 @@ class _Parser:
         return node
 
     def _at_negative_number(self) -> bool:
-        """Tell whether a negative literal is next. Without those, the least int could not be written."""
+        """Tell whether a negative number is next. It is parsed as one literal, or the smallest int would overflow."""
         if self._next.text != "-":
             return False
         following = self._tokens[self._at + 1]
@@ -186,7 +186,7 @@ class _Parser:
         return items
 
     def _node(self, kind: Any, value: Any, children: list[SyntaxNode], start: int) -> SyntaxNode:
-        """Make a node that ends with the token that was taken last."""
+        """Make a syntax node that spans from `start` to the end of the last token consumed."""
         depth = 1 + max((child.depth for child in children), default=0)
         if depth > MAX_DEPTH:
             raise ExpressionError(f"its operations are nested more than {MAX_DEPTH} levels deep. Simplify it.")

@@ -1,4 +1,4 @@
-"""The fold, which derives a run's state from its events. The same events always give the same state."""
+"""Deriving a run's state by applying its events in order. The same events always give the same state."""
 
 from datetime import datetime
 
@@ -40,7 +40,7 @@ def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
 
 
 def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
-    """Advance `run` by its next event, in place."""
+    """Apply the run's next event to its state, in place."""
     run.seq += 1
     kind = type(event)
     if kind not in _PLAIN_STEP:

@@ -29,7 +29,7 @@ def open_call(run: Run, call: Call) -> Call:
 
 
 def lapse(run: Run, call: Call) -> None:
-    """Close the approval of a call that will not be sent, so that no vote can make the call ready again."""
+    """Close the approval of a call that will not be sent, so that a late vote cannot start the call."""
     approval = call.approval
     is_unsent = not call.started or (call.outage is not None and call.stage == "ready" and not call.outcome_unknown)
     if approval and (approval.status == "pending" or (approval.status == "approved" and is_unsent)):
@@ -37,20 +37,20 @@ def lapse(run: Run, call: Call) -> None:
 
 
 def make_ready(call: Call, not_before: datetime) -> None:
-    """Schedule another attempt. The last one changed nothing or is safe to repeat, so the approval still holds."""
+    """Schedule a call's next attempt. Its approval stays valid, as the last attempt failed or is safe to repeat."""
     call.stage, call.not_before = "ready", not_before
     if call.approval:
         call.approval.spent = False
 
 
 def close_model_request(run: Run) -> None:
-    """Forget the failures of a request to a model, once it is answered or another takes its place."""
+    """Reset the retry state of the run's model request, once it is answered or replaced by another request."""
     run.request.failure, run.request.failures, run.request.own_failures = None, 0, 0
     run.request.outage = run.request.retry_at = run.request.unavailable_model = None
 
 
 def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
-    """Close a call with a verdict. One that may have had its effect goes in doubt instead."""
+    """Give a call its final verdict. If it may have taken effect unconfirmed, mark it `in_doubt` instead."""
     lapse(run, call)
     call.outage = None
     if call.outcome_unknown:
@@ -64,7 +64,7 @@ def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
 
 
 def charge(run: Run, seconds: float) -> None:
-    """Add work that ends now to the run's time, without counting twice the time in which reads overlapped."""
+    """Add a just-finished request's duration to the run's time used, counting concurrent requests only once."""
     if run.usage.charged_until:
         seconds = min(seconds, max(0, (run.updated_at - run.usage.charged_until).total_seconds()))
     run.usage.seconds += seconds
@@ -72,9 +72,9 @@ def charge(run: Run, seconds: float) -> None:
 
 
 def supply(run: Run, actor: str, *content: Json) -> None:
-    """Note that an actor has supplied the values in some content.
+    """Record that an actor typed the values behind the placeholders in some content.
 
-    What a person types is escaped, so each placeholder in it stands for a value that they gave.
+    A placeholder that a person types is escaped, so each real one stands for a value that they gave.
     """
     if placeholders := placeholders_in(content):
         run.placeholders.supplied.setdefault(actor, set()).update(map(plain_placeholder, placeholders))

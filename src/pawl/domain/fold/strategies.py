@@ -1,4 +1,4 @@
-"""How the events of side queries, plans, flows, child runs and teams change a run's state."""
+"""How the events of side queries (one-off model requests), plans, flows, child runs and teams change a run."""
 
 from pawl.domain import strategy_events
 from pawl.domain.fold.base import Handlers, close_model_request, open_call, settle
@@ -11,7 +11,7 @@ STRATEGY_HANDLERS = Handlers()
 
 
 def _close_side_query(run: Run) -> Json:
-    """Close the open side query, and return its answer."""
+    """Clear the run's one-off model request, such as for a summary, and return the model's answer."""
     side_query, run.side_query = run.side_query, None
     close_model_request(run)
     run.may_branch = bool(run.flow)

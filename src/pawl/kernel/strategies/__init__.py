@@ -1,1 +1,1 @@
-"""Strategies, which choose a run's next move as a pure function of its state."""
+"""Strategies (ReAct, flows and teams), which choose what a run does next as a pure function of its state."""

@@ -17,7 +17,7 @@ from pawl.workspace.tools import Tool
 
 @dataclass(frozen=True, slots=True)
 class StrategyContext:
-    """Everything that a strategy may read. Given the same context, it makes the same move."""
+    """Everything that a strategy may read. Given the same context, a strategy makes the same decision."""
 
     run: Run
     agent: Agent
@@ -28,10 +28,10 @@ class StrategyContext:
     real: Callable[[Json], Json]
     """Replaces placeholders with values, for conditions and checks. Nothing that comes of it is recorded."""
     compute: Callable[[Callable[[Json], Json], Json], Json]
-    """Applies a function to masked data with the unrestricted values put back, and masks what comes of it."""
+    """Applies a function to data with the values that any tool may get, such as names, put back. Masks the result."""
     switches: Sequence[Switch] = ()
     outage_wait: timedelta | None = None
-    """How long a request waits for a model or a tool that is down. None if it does not."""
+    """How long a request may wait for a model or a tool that is down. None if it must fail instead."""
 
     def propose(
         self, tool: str, arguments: JsonObject, purpose: Purpose, subject: str = "", literal: tuple[str, ...] = ()

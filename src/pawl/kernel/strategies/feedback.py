@@ -1,4 +1,4 @@
-"""A second model's opinion of a result that has no checks, and of the answer. It is advice, and guarantees nothing."""
+"""A second model's opinion of unchecked tool results and of the final answer. It is advice, and guarantees nothing."""
 
 from pawl.domain.events import Event, StepCorrected
 from pawl.domain.models import Prompt, UserMessage
@@ -28,7 +28,7 @@ _REVIEWER = (
 
 
 def judge(ctx: StrategyContext) -> Event | None:
-    """Open a side query about the first result of the last step that is neither checked nor judged."""
+    """Start a request for a second model to judge the last step's next unchecked result. None if there is none."""
     settings, steps = ctx.agent.judge, ctx.run.steps
     if not (settings and steps):
         return None
@@ -58,7 +58,7 @@ def judge_question(ctx: StrategyContext, side_query: SideQuery) -> Question:
 
 
 def review(ctx: StrategyContext, step: Step) -> Event | None:
-    """Have the answer reviewed, or act on a veto. Return None once the answer may stand."""
+    """Return the event that has a second model review the answer, or acts on its veto. None once it is accepted."""
     settings = ctx.agent.review
     if not settings or (step.review and step.review.verdict == "accept"):
         return None
@@ -70,7 +70,7 @@ def review(ctx: StrategyContext, step: Step) -> Event | None:
 
 
 def review_question(ctx: StrategyContext, side_query: SideQuery) -> Question:
-    """Build the question to the reviewer, who sees what the agent saw. If the reviewer fails, so does the run."""
+    """Build the prompt for the reviewing model, which sees what the agent saw. If it fails, so does the run."""
     assert ctx.agent.review
     instructions = f"{_REVIEWER}\n\n{ctx.agent.review.instructions.strip()}".strip()
     schema = object_schema(verdict={"type": "string", "enum": ["accept", "veto"]}, reason=_REASON)

@@ -22,7 +22,7 @@ from pawl.workspace.flows import FlowStep, compiled, expressions_in, fill_in, un
 from pawl.workspace.tools import Tool
 
 CALLED_OFF = "The flow had already failed. "
-"""Begins the reason for denying a step's call after another branch has failed."""
+"""The start of the denial reason for a step's call that is cancelled because another branch has failed."""
 
 
 def next_move(ctx: StrategyContext) -> Event | Wait:
@@ -35,7 +35,7 @@ def step_named(ctx: StrategyContext, name: str) -> FlowStep:
 
 
 def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
-    """Build the question by which a model fills in a step's value."""
+    """Build the prompt that asks a model for the value of a flow's step."""
     filling = step_named(ctx, side_query.subject).model
     assert filling
     examples: list[Message] = []
@@ -55,7 +55,7 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
 
 
 def _next_in(ctx: StrategyContext, steps: Sequence[FlowStep]) -> Event | Wait | None:
-    """Return the next move among these steps, or None once they have all ended."""
+    """Return the next event or wait for these flow steps, or None once they have all ended."""
     for step in steps:
         try:
             if move := _next_for(ctx, step):
@@ -66,7 +66,7 @@ def _next_in(ctx: StrategyContext, steps: Sequence[FlowStep]) -> Event | Wait | 
 
 
 def _next_for(ctx: StrategyContext, step: FlowStep) -> Event | Wait | None:
-    """Return the next move for one step, or None once it has ended."""
+    """Return the next event or wait for one flow step, or None once it has ended."""
     run, state = ctx.run, ctx.run.flow.get(step.id)
     if state is None:
         return StepBegan(step=len(run.steps) + 1, name=step.id, skipped=not _holds(ctx, step.when))
@@ -116,9 +116,9 @@ def _answer(ctx: StrategyContext) -> RunEnded:
 
 
 def _is_cleanup(ctx: StrategyContext, name: str, failed: Sequence[Call]) -> bool:
-    """Tell whether a step is an effect that followed a failed step, such as the reversal of a booking.
+    """Tell whether a step is a conditional write that followed a failed step, such as cancelling a booking.
 
-    Its result says that the cleanup worked, and a reader would take that for the success of the whole flow.
+    Its result says that the cleanup worked, which a reader could mistake for the success of the whole flow.
     """
     state = ctx.run.flow[name]
     call = ctx.run.calls[state.call] if state.call else None
@@ -134,7 +134,7 @@ def _failure(ctx: StrategyContext, call: Call) -> str:
 
 
 def _holds(ctx: StrategyContext, when: str | None) -> bool:
-    """Evaluate a step's condition as a rule is evaluated: on whole results and real values."""
+    """Evaluate a step's `when` condition on complete, unmasked results, as a policy rule would."""
     if when is None:
         return True
     condition = compiled(when)
@@ -150,7 +150,7 @@ def _holds(ctx: StrategyContext, when: str | None) -> bool:
 
 
 def _filled(ctx: StrategyContext, template: Json) -> Json:
-    """Fill a template in from selected fields. Restricted values stay masked, so no expression can spell one out."""
+    """Fill in a template from results' selected fields. Only values that any tool may get are unmasked for it."""
     return ctx.compute(lambda variables: fill_in(template, scope(variables)), _variables(ctx, whole=False))
 
 
@@ -160,7 +160,7 @@ def _rebuilt(ctx: StrategyContext, prompt: Json) -> str:
 
 
 def _variables(ctx: StrategyContext, *, whole: bool) -> JsonObject:
-    """Return the masked variables for a flow's expressions: `whole` results, or their selected fields."""
+    """Return the masked variables for a flow's expressions: complete results if `whole`, else the selected fields."""
     run, steps, responses = ctx.run, {}, {}
     for name, state in run.flow.items():
         call = run.calls[state.call].substitute if state.call else None

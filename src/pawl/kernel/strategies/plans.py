@@ -23,7 +23,7 @@ _STEP = {"type": "string", "minLength": 1, "maxLength": 300}
 
 
 def before_work(ctx: StrategyContext) -> Event | None:
-    """Return the next move towards an approved plan, or None while there is one to work on."""
+    """Return the next step towards drafting and approving a plan, or None if an approved plan exists."""
     run, settings, plan = ctx.run, ctx.agent.plan, ctx.run.plan
     if settings is None or (plan and plan.at and plan.dropped is None):
         return None
@@ -44,7 +44,7 @@ def may_replan(run: Run, agent: Agent) -> bool:
 
 
 def advance(plan: Plan) -> PlanAdvanced:
-    """Move on to the plan's next step, with the note that tells the model what to do."""
+    """Return the event that starts the plan's next step, with the instruction for the model."""
     to = plan.at + 1
     listed = "".join(f"{number}. {step}\n" for number, step in enumerate(plan.steps, 1))
     then = "give your final answer to the whole task" if to == len(plan.steps) else "answer with what came of it"

@@ -15,7 +15,7 @@ _REMINDER = "If this message asks for something new, first call"
 
 
 def next_move(ctx: StrategyContext) -> Move:
-    """Choose the next move of a run whose calls are all settled."""
+    """Choose what a ReAct run does next, once all its tool calls have ended."""
     run, limits = ctx.run, ctx.agent.limits
     step = run.steps[-1] if run.steps else None
     has_answered = step and step.turn and not (step.calls or step.corrected or step.superseded)
@@ -72,9 +72,9 @@ def _objection(ctx: StrategyContext, turn: Turn) -> str:
 
 
 def _missing_calls(ctx: StrategyContext) -> list[str]:
-    """List the required tools that still hold the answer back.
+    """List the tools in `answer.requires` that the model must still call before it may answer.
 
-    In a chat, "Is it done?" must not force a second refund. So an effect of an earlier message is asked for only once.
+    In a chat, "Is it done?" must not force a second refund, so a write made for an earlier message gets one reminder.
     """
     run = ctx.run
     notes = (note for step in run.steps for note in step.notes)
@@ -99,9 +99,9 @@ def _fatal_child_failures(ctx: StrategyContext) -> list[str]:
 
 
 def _failed_children(run: Run) -> dict[str, str]:
-    """Report the failed delegations, keyed by agent.
+    """Describe the failed delegations, keyed by agent.
 
-    Only a success in a later step makes up for a failure. One in the same step was about another task.
+    Only a success in a later step cancels a failure. A success in the same step was about another task.
     """
     made_up = {call.tool: call.step for call in run.children if call.verdict == "ok"}
     failed = (call for call in run.children if call.verdict != "ok" and call.step >= made_up.get(call.tool, 0))

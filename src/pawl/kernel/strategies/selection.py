@@ -1,4 +1,4 @@
-"""Choosing which strategy makes the next move: an open side query, or else the agent's flow, its team or ReAct."""
+"""Choosing what drives a run next: a pending one-off model request, or else the agent's flow, its team or ReAct."""
 
 from collections.abc import Callable
 
@@ -25,9 +25,9 @@ _QUESTIONS: dict[Topic, Callable[[StrategyContext, SideQuery], side_queries.Ques
 
 
 def next_move(ctx: StrategyContext) -> Move:
-    """Return the strategy's next move. An ending waits for work in flight, and for the run's note in memory.
+    """Return what the run does next. It ends only after work in flight is done and its summary is saved to memory.
 
-    ReAct is asked only when no call is open. A flow or a team has branches, and is asked while some are.
+    ReAct is consulted only when no call is open. A flow or a team has branches, so it is also consulted while some are.
     """
     run = ctx.run
     if "history" in run.memory_calls and run.memory_calls["history"].verdict is None:
@@ -43,7 +43,7 @@ def next_move(ctx: StrategyContext) -> Move:
 
 
 def _with_failures_below(run: Run, ending: RunEnded) -> RunEnded:
-    """Add to a run's detail what failed in the children that answered, whether or not its own answer says so."""
+    """Append the failures inside child runs to the ending's detail, since the run's answer may not mention them."""
     below = [
         f"In '{call.tool}': {call.outcome.metadata[PARTLY_FAILED]}"
         for call in run.children
@@ -61,7 +61,7 @@ def call_off(ctx: StrategyContext, call: Call) -> CallDecided | None:
 
 
 def prompt_for(ctx: StrategyContext, transcript: Transcript) -> Prompt:
-    """Build the prompt for the open side query, or else for the run's next step."""
+    """Build the prompt for the pending one-off request, such as a summary, or else for the run's next step."""
     if side_query := ctx.run.side_query:
         return side_queries.prompt_of(side_query, _QUESTIONS[side_query.topic](ctx, side_query))
     return build_prompt(ctx.run, ctx.agent, ctx.tool_specs, transcript)

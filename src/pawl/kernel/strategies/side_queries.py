@@ -1,6 +1,6 @@
 """Side queries: single questions to a model, without tools, for a summary, a judgement, a review, a plan or a value.
 
-Each is a request like any other, so switches, ceilings, budgets, masking and recovery all apply to it.
+Each is a model request like any other, so kill switches, clearance, budgets, masking and recovery all apply to it.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _NO_TOOLS = "You have no tools here. Give the answer itself."
 
 @dataclass(frozen=True)
 class Question:
-    """A side query's prompt, and the events that follow when it is answered and when it is not."""
+    """The prompt of a one-off model request, and the events to record if it succeeds and if it fails."""
 
     prompt: Prompt
     answered: Callable[[Json], Event]
@@ -31,7 +31,7 @@ class Question:
 
 
 def open_side_query(ctx: StrategyContext, topic: Topic, model: str | None, subject: str = "") -> SideQueryOpened:
-    """Return the event that opens a side query, to the run's own model unless another is named."""
+    """Return the event that starts a one-off model request, to the run's own model unless another is named."""
     return SideQueryOpened(topic=topic, model=model or ctx.run.model, subject=subject)
 
 
@@ -41,7 +41,7 @@ def object_schema(**properties: JsonObject) -> JsonObject:
 
 
 def next_move(ctx: StrategyContext, side_query: SideQuery, question: Question) -> Move:
-    """Ask the question, correct an unusable reply, or close the side query."""
+    """Return the next event of a one-off model request: send it, correct an unusable reply, or record the result."""
     if side_query.turn is None:
         if question.overflowed and has_overflowed(ctx):
             return question.overflowed
@@ -59,7 +59,7 @@ def next_move(ctx: StrategyContext, side_query: SideQuery, question: Question) -
 
 
 def prompt_of(side_query: SideQuery, question: Question) -> Prompt:
-    """Return the question's prompt, followed by each unusable reply and the objection to it."""
+    """Return the question's prompt, followed by each rejected reply and the reason for rejecting it."""
     messages: list[Message] = list(question.prompt.messages)
     for turn, objection in side_query.corrections:
         shown = turn.model_copy(update={"fault": objection}) if turn.calls else turn

@@ -19,7 +19,7 @@ MAX_PIECES = 16
 """How many pieces of one text are summarised. What lies beyond them is left out, and the model is told so."""
 
 _FULL, _KEPT, _LARGE = 0.85, 0.25, 0.25
-"""Shares of the room for a prompt: when to cut, what a cut keeps, and what one result may take."""
+"""Fractions of the prompt's token budget: when to drop steps, how much to keep, and the most for one result."""
 _ASSUMED_CONTEXT = 4096
 _MAX_OVERFLOWS = 3
 _SHORTEST_OBSERVATION = 200
@@ -34,7 +34,7 @@ _INSTRUCTIONS = (
 
 
 def before_step(ctx: StrategyContext) -> Event | None:
-    """Return the summary or the cut that is needed before the next step, if any."""
+    """Return the event that summarises a large result or drops old steps, if the next prompt needs that to fit."""
     run, room = ctx.run, _room(ctx, ctx.run.model)
     if not (ctx.agent.summaries and run.steps):
         return None
@@ -59,7 +59,7 @@ def before_step(ctx: StrategyContext) -> Event | None:
 
 
 def resume_cut(ctx: StrategyContext) -> Event | None:
-    """Go on with a cut whose summary was begun and not finished."""
+    """Continue dropping old steps from the prompt, if summarising them was begun and not finished."""
     begun = max((int(subject) for subject in ctx.run.prompt.summaries if subject.isdigit()), default=0)
     return _cut(ctx, begun) if begun > _steps_dropped(ctx) else None
 
@@ -78,7 +78,7 @@ def deeper_cut(ctx: StrategyContext) -> Event | None:
 
 
 def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
-    """Build the question that folds the next piece of a text into its summary."""
+    """Build the prompt that asks a model to extend a summary with the next piece of a long text."""
     run, subject = ctx.run, side_query.subject
     summary, text = run.prompt.summaries.get(subject, Summary()), _text(ctx, subject)
     room = _room(ctx, side_query.model) or _room(ctx, run.model) or _ASSUMED_CONTEXT // 2
@@ -100,7 +100,7 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
 
 
 def _cut(ctx: StrategyContext, dropped: int) -> Event:
-    """Summarise the first `dropped` steps, then drop them. If that fails, their calls are still listed."""
+    """Summarise the first `dropped` steps, then drop them. If the summary fails, the prompt still lists their calls."""
     run = ctx.run
     if ctx.agent.summaries and (side_query := _summarise_next_piece(ctx, str(dropped))):
         return side_query

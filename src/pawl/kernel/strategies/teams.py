@@ -1,7 +1,7 @@
-"""The team strategy: peers take turns, each in a run of its own, and share only a board and messages.
+"""The team strategy: agents take turns, each in a run of its own, and share only a key-value board and messages.
 
-A request opens a task for its recipient. A turn that sends no request of its own answers the task, and that answer
-is the reply. Once all of a task's requests have replies, its owner gets another turn.
+A request opens a task for its recipient. A turn that sends no request of its own answers the task, and that answer is
+the reply. Once all of a task's requests have replies, its owner gets another turn.
 """
 
 from pawl.domain.events import Event
@@ -74,9 +74,9 @@ def member_tools(team: Agent, member: str, descriptions: dict[str, str]) -> list
 
 
 def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
-    """Build the context for a turn or an escalation.
+    """Build the context documents for a team member's turn, or for the supervisor of an escalated task.
 
-    A member sees the messages about its task and those that inform it. A supervisor sees them all.
+    A member sees the messages about its task and the `inform` messages sent to it. A supervisor sees them all.
     """
     asked = {name for name, task in run.team.tasks.items() if task.request.within == call.subject}
 
@@ -110,7 +110,7 @@ def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
 
 
 def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
-    """Turn a finished turn into posts and messages, or escalate its task if it failed."""
+    """Return the board entries and messages from a member's finished turn, or escalate its task if it failed."""
     run, asker = ctx.run, task.request.sender
     if call.verdict != "ok":
         why = (call.outcome and call.outcome.error) or observe(run, call)
