@@ -55,42 +55,42 @@ class Feature:
 
     package: str
     settings: tuple[str, ...] = ()
-    """Each is a `SettingsPart`, whose fields become sections of pawl.yaml. Every command imports it."""
+    """`SettingsPart` classes, whose fields become sections of pawl.yaml. Every command imports them."""
     routes: tuple[str, ...] = ()
-    """Each is an `APIRouter`, which the API serves under /v1."""
+    """The `APIRouter`s that the API serves under /v1."""
     public_routes: tuple[str, ...] = ()
-    """Each is an `APIRouter`, which the API serves at its root."""
+    """The `APIRouter`s that the API serves at its root."""
     probe_routes: tuple[str, ...] = ()
-    """Each is an `APIRouter`, which the API serves at its root, and a worker serves too."""
+    """The `APIRouter`s for health checks and the like, which both the API and workers serve at their root."""
     stop_routes: tuple[str, ...] = ()
-    """Each is a regular expression for "METHOD /path" of API routes that stop something. No quota applies to them."""
+    """Regular expressions for "METHOD /path" of the API routes that stop something. No quota applies to them."""
     error_formats: tuple[str, ...] = ()
-    """Each takes a path, an API error's `Problem` and its headers, and returns a response to send instead, or None."""
+    """Functions that take a path, an API error's `Problem` and its headers, and return another response or None."""
     commands: tuple[str, ...] = ()
-    """Each is a `Typer`, whose commands are added to `pawl`."""
+    """The `Typer` apps whose commands are added to `pawl`."""
     help_groups: Mapping[HelpGroup, tuple[str, ...]] = field(default_factory=dict)
-    """The names of those commands, by the section of `pawl --help` that lists them."""
+    """The names of the feature's commands, by the section of `pawl --help` that lists them."""
     events: tuple[str, ...] = ()
-    """Each is a module of `Event` classes. The journal can read only the events that are declared here."""
+    """The modules of `Event` classes. The journal can read only the events that are declared here."""
     tables: tuple[str, ...] = ()
-    """Each is a module that declares tables. It also says which of their rows go with a run: see `storage.catalog`."""
+    """The modules that declare tables, and say which of their rows belong to a run: see `storage.catalog`."""
     pages: tuple[str, ...] = ()
-    """Each is an `APIRouter`, which the console serves."""
+    """The `APIRouter`s that the console serves."""
     console: tuple[str, ...] = ()
-    """Each is a `ConsoleParts`: what the feature adds to the menu and to the rest of what every page shares."""
+    """`ConsoleParts` objects: what the feature adds to the console's menu and other shared parts of its pages."""
     jobs: tuple[Job, ...] = ()
     lifespans: tuple[str, ...] = ()
-    """Each takes the `System` and returns an async context manager, which is open while the process holds the lease."""
+    """Functions from the `System` to an async context manager, which is open while the process may advance runs."""
     startup: tuple[str, ...] = ()
-    """Each takes the `System`, and is called on a thread before the process advances any run. It may stop the start."""
+    """Functions called with the `System`, on a thread, before the process advances any run. Raising stops the start."""
     run_observers: tuple[str, ...] = ()
-    """Each takes the `Settings`, and returns a `RunObserver`, or None if the workspace does not need it."""
+    """Functions that take the `Settings` and return a `RunObserver`, or None if the workspace does not need one."""
     repeat_checks: tuple[str, ...] = ()
-    """Each takes a transaction, a run and a call, and returns True if the call would repeat another run's effect."""
+    """Functions of a transaction, a run and a call, which return True if the call repeats another run's effect."""
 
 
 def features() -> tuple[Feature, ...]:
-    """Return the list in `pawl.app`. A lower layer reaches a feature only through a lookup by name."""
+    """Return the features listed in `pawl.app`, imported by name so that lower layers do not depend on them."""
     listed: tuple[Feature, ...] = pkgutil.resolve_name("pawl.app:FEATURES")
     return listed
 

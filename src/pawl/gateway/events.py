@@ -1,4 +1,4 @@
-"""The administrative events of keys, accounts, console sessions, cover for absence, and the vault's key."""
+"""The administrative events of API keys, accounts, console sessions, approvers' deputies and the vault's key."""
 
 from datetime import datetime
 from typing import Literal
@@ -51,7 +51,7 @@ class KeyRevoked(AdminEvent):
 
 
 class UserLinked(AdminEvent):
-    """An account at the identity provider has been linked to a user, whatever it is later called."""
+    """An identity provider's account has been linked to a user. The link survives a renaming of the account."""
 
     type = "user.linked"
     table = tables.subjects
@@ -60,7 +60,7 @@ class UserLinked(AdminEvent):
     """A digest of the account's id at the provider."""
     user: User
     by: str | None = None
-    """The admin who said whose account it is, unless it was linked at sign-in."""
+    """The admin who linked the account. Absent if it was linked automatically at sign-in."""
     reason: str | None = None
 
     def project(self, entry: Entry) -> RowChange:
@@ -71,7 +71,7 @@ class UserLinked(AdminEvent):
 
 
 class AccountRefused(AdminEvent):
-    """An unknown account at the identity provider came with the name of a user who has another."""
+    """A sign-in was refused: its account is new, but its user name is already linked to a different account."""
 
     type = "user.account_refused"
     subjects: tuple[str, ...]
@@ -95,7 +95,7 @@ class ProviderChanged(AdminEvent):
 
 
 class UserSeen(AdminEvent):
-    """A user's sign-in brought roles that are new, have changed or were due to lapse."""
+    """A user's roles were recorded at sign-in, because they were new, had changed or were about to expire."""
 
     type = "user.seen"
     table = tables.sign_ins
@@ -116,7 +116,7 @@ class UserSeen(AdminEvent):
 
 
 class UserForgotten(AdminEvent):
-    """The roles that a user's past sign-ins brought no longer count."""
+    """The roles recorded from a user's past sign-ins have been discarded."""
 
     type = "user.forgotten"
     table = tables.sign_ins
@@ -154,7 +154,7 @@ class UserUnblocked(AdminEvent):
 
 
 class LinkCreated(AdminEvent):
-    """A link has been made that signs its user in to the console once."""
+    """A one-time link has been created that signs a user in to the console."""
 
     type = "link.created"
     link: str

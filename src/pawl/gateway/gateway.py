@@ -39,7 +39,7 @@ class Gateway:
         return self.identities.authenticate(secret)
 
     def administer(self, transaction: Transaction, user: User, event: AdminEvent) -> None:
-        """Record an administrative act, in the user's tenant. What they typed with it is redacted."""
+        """Record an administrative action in the user's tenant, redacting personal data in any text they typed."""
         event = event.model_copy(update=map_texts(event.fields_to_redact(), self.scanner.redact))
         self.journal.append_admin(transaction, user.tenant, event, user.actor)
 

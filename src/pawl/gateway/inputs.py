@@ -61,14 +61,14 @@ def user_id(value: str) -> str:
 
 
 def actor_of(connection: sa.Connection, tenant: str, user: str) -> str:
-    """Return the opaque id of a user who is named in any letter case. Raises `NotFound`."""
+    """Return the opaque audit log id for a user name, in any letter case. Raises `NotFound`."""
     if actor := find_actor(connection, tenant, user_id(user)) or find_actor(connection, tenant, user.lower()):
         return actor
     raise NotFound(f"There is no user '{user}' in this tenant. `pawl keys list` shows them.", code="user_not_found")
 
 
 def known_id(label: str, value: str) -> str:
-    """Return an id that is well formed. Raises `NotFound` for any other, without a lookup."""
+    """Return an id unchanged if it is well formed. Otherwise raise `NotFound`, without querying the database."""
     if not NAME.fullmatch(value):
         raise NotFound(f"There is no {label} {value[:80]!r}. Check the id.", code="id_not_found")
     return value

@@ -12,10 +12,10 @@ from pawl.workspace.sections.keys import KeyLocation, KeyStores
 
 
 class Stores:
-    """The stores of both keys. Settings are read on first use, and faulty ones never mean the default."""
+    """The stores of the signing key and the vault's key. Settings are read on first use; invalid ones raise."""
 
     def __init__(self, folder: Path, root: Path | None) -> None:
-        """Remember where to look. Without a workspace at `root`, both keys are in `folder`."""
+        """Remember where the keys are. If there is no workspace at `root`, both keys are in `folder`."""
         self._folder, self._root = folder, root
 
     @property

@@ -32,13 +32,13 @@ POLL_SECONDS = 5.0
 """How long to tell a caller to wait when too many runs are unfinished. Nobody knows when one ends."""
 
 _SLICES = 60
-"""The rows that hold one window's use. So use may count a sixtieth too long, and never too briefly."""
+"""How many rows a quota window's usage is split into. Usage may expire a sixtieth late, but never early."""
 _SWEEP_SECONDS = 60
 
 _usage = tables.usage.c
 
 Slice: TypeAlias = tuple[str, int]
-"""An amount of use, with the moment until which it counts."""
+"""An amount of quota usage, with the time at which it stops counting."""
 DEFAULT_REQUESTS = Rate(30_000, 60)
 """Each user's request rate unless a quota sets another. It only stops a runaway loop."""
 _NOUNS = {"requests": "requests", "runs": "new runs", "concurrent_runs": "unfinished runs", "tokens": "tokens"}
@@ -70,7 +70,7 @@ class QuotaUse:
     limit: Limit
     used: int
     wait: float = 0
-    """Seconds until there is room, if nothing more is used."""
+    """Seconds until the limit allows another request, if nothing more is used meanwhile."""
 
     @property
     def is_full(self) -> bool:
@@ -80,7 +80,7 @@ class QuotaUse:
 class Quotas:
     """Enforces the workspace's limits on requests, new runs, concurrent runs and model tokens.
 
-    Quota locks are taken after the admission lock. Those for tokens come after the run's lock too.
+    Lock order: quota locks come after the admission lock, and those for tokens also after the run's lock.
     """
 
     def __init__(self, quotas: Sequence[Quota] | BrokenSection, clock: Callable[[], datetime]) -> None:
@@ -88,7 +88,7 @@ class Quotas:
         self._clock = clock
         self._requests = _RecentRequests()
         self._missed: dict[str, list[Slice]] = {}
-        """The use that each meter lacks. Quotas change only at a restart, so it is looked up once."""
+        """Per limit, past usage missing from the usage table. It is read once, as quotas change only at restart."""
 
     @cached_property
     def _quotas(self) -> dict[Measure, list[Quota]]:
@@ -184,7 +184,7 @@ class Quotas:
 
 
 def _read_use(connection: sa.Connection, limit: Limit, now: datetime, missed: Sequence[Slice] = ()) -> QuotaUse:
-    """Read a limit's use. `missed` is what `_find_missed` gave for it."""
+    """Read how much of a limit is used. `missed` is the uncounted earlier usage from `_find_missed`."""
     if limit.measure == "concurrent_runs":
         return QuotaUse(limit, replace(_runs_of(limit), statuses=UNFINISHED).count(connection), POLL_SECONDS)
     start = stamp(now)
@@ -198,9 +198,9 @@ def _read_use(connection: sa.Connection, limit: Limit, now: datetime, missed: Se
 
 
 def _find_missed(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slice]:
-    """Find the use within a limit's window that its meter lacks, because its quota is new or had another window.
+    """Find usage within a limit's window that was never counted, because the quota is new or had another window.
 
-    It is taken from the runs that began within the window, and assigned to the newest of them.
+    The amount comes from the runs that began within the window, and is dated to the newest of those runs.
     """
     if limit.measure not in ("runs", "tokens"):
         return []
@@ -246,7 +246,7 @@ def _add_use(transaction: Transaction, limit: Limit, amount: int, now: datetime)
 
 @contextmanager
 def keeping_use(connection: sa.Connection) -> Iterator[None]:
-    """Keep what has been counted while the block replaces the database's rows with a backup's."""
+    """Preserve quota usage while the `with` block restores a backup, so that a restore resets no quota."""
     before = connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount)).all()
     yield
     amounts: dict[tuple[str, str], int] = {}
@@ -262,12 +262,12 @@ class _RecentRequests:
 
     def __init__(self) -> None:
         self._counting: dict[str, deque[float]] = defaultdict(deque)
-        """For each meter, the moments at which its requests stop counting."""
+        """For each limit's key, the times at which its recent requests stop counting."""
         self._swept_at = 0.0
         self._lock = threading.Lock()
 
     def take(self, limits: Sequence[Limit], now: float) -> list[QuotaUse]:
-        """Count a request against all of `limits`, or else against none and return the full ones."""
+        """Count a request against all `limits`. If any is used up, count nothing and return those that are."""
         with self._lock:
             if abs(now - self._swept_at) > _SWEEP_SECONDS:
                 self._swept_at = now
@@ -303,7 +303,7 @@ def window(seconds: float) -> str:
 
 
 def _refusal(full: Sequence[QuotaUse]) -> OverQuota:
-    """Build the error for the limit that stays full longest, since an earlier retry would meet it."""
+    """Build the error for the exhausted limit with the longest wait, since an earlier retry would fail too."""
     reading = max(full, key=lambda reading: reading.wait)
     limit, wait = reading.limit, max(math.ceil(reading.wait), 1)
     quota = f"The {limit.per} {limit.name} has reached the quota of {limit.amount:,} {_NOUNS[limit.measure]}"

@@ -31,7 +31,7 @@ class SubjectRow(Row, table=True):
 
 
 class SignInRow(Row, table=True):
-    """What the identity provider last said of a user."""
+    """A user's roles and attributes, as recorded from their latest sign-in through the identity provider."""
 
     __tablename__ = "sign_ins"
 
@@ -39,7 +39,7 @@ class SignInRow(Row, table=True):
     """The user's opaque id in the audit log."""
     tenant: str = column(Key)
     roles: str = column(Key)
-    """The user's roles, each between spaces."""
+    """The user's roles, separated and surrounded by spaces."""
     until: str = column(Key)
     blocked_at: str | None = column(Key)
     newest_token: str | None = column(Key)
@@ -83,7 +83,7 @@ class CoverRow(Row, table=True):
     absent: str = column(Key)
     deputy: str = column(Key)
     roles: str = column(Key)
-    """The roles that the deputy may vote with, each between spaces."""
+    """The roles that the deputy may vote with, separated and surrounded by spaces."""
     starts_at: str = column(Key)
     ends_at: str = column(Key)
     named_by: str = column(Key)
@@ -92,7 +92,7 @@ class CoverRow(Row, table=True):
 
 
 class UsageRow(Row, table=True):
-    """Runs or tokens that count against a quota until the same moment. It outlives the erasure of those runs."""
+    """A count of runs or tokens that apply to a quota until one expiry time. Erasing the runs leaves it."""
 
     __tablename__ = "usage"
 
@@ -117,7 +117,7 @@ class VaultRow(Row, table=True):
     tenant: str = column(Key)
     conversation: str | None = column(Key)
     fingerprint: bytes | None = column(LargeBinary)
-    """A keyed digest by which a conversation's later runs give the value the same number."""
+    """A keyed digest of the value, by which the conversation's later runs give it the same placeholder."""
     key: str | None = column(Key)
     sealed: bytes | None = column(LargeBinary)
     """The encrypted value, or None once erased. The row stays, so that its number is not reused."""

@@ -1,4 +1,4 @@
-"""Who may see which runs and approvals. What a caller may not see does not exist for them."""
+"""Who may see which runs and approvals. Anything that a caller may not see is reported as not found."""
 
 from dataclasses import replace
 from typing import get_args
@@ -29,14 +29,14 @@ _WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {
 
 
 def visible_approvals(gateway: Gateway, connection: sa.Connection, caller: User) -> ApprovalQuery:
-    """Select the tenant's approvals, or else those that the caller requested, is asked by or has voted on."""
+    """Return a query for all the tenant's approvals if the caller may read them, or else those involving the caller."""
     if gateway.access.permits(caller, "read every run"):
         return ApprovalQuery(caller.tenant)
     return ApprovalQuery(caller.tenant, visible_to=as_participant(gateway, connection, caller))
 
 
 def as_participant(gateway: Gateway, connection: sa.Connection, caller: User) -> Participant:
-    """Describe the caller as a voter, with the absent people whom they cover for and what those are cleared for."""
+    """Return the caller as a voter, plus each absent person whose deputy they are, with that person's clearance."""
     own, *covered = voter_identities(gateway, connection, caller)
     covering = []
     for voter in covered:
@@ -46,12 +46,12 @@ def as_participant(gateway: Gateway, connection: sa.Connection, caller: User) ->
 
 
 def listed_runs(access: Access, caller: User) -> RunQuery:
-    """Select the runs that a caller may list: the tenant's, or else their own."""
+    """Return a query for the runs that a caller may list: all the tenant's if permitted, or else their own."""
     return RunQuery(caller.tenant, actor=None if access.permits(caller, "read every run") else caller.actor)
 
 
 def require_run(gateway: Gateway, connection: sa.Connection, caller: User, run_id: str) -> None:
-    """Raise `NotFound` unless the caller may see a run. An approver may see a run that has asked them."""
+    """Raise `NotFound` unless the caller may see a run. Approvers may see runs that asked for their approval."""
     listed = replace(listed_runs(gateway.access, caller), among=[inputs.known_id("run", run_id)])
     if listed.exists(connection):
         return
@@ -66,7 +66,7 @@ def require_run(gateway: Gateway, connection: sa.Connection, caller: User, run_i
 
 
 def require_readable(gateway: Gateway, connection: sa.Connection, caller: User, run_id: str) -> None:
-    """Raise unless the caller may read a run's events, which takes clearance for its data too."""
+    """Raise unless the caller may read a run's events, which also requires clearance for the run's data."""
     require_run(gateway, connection, caller, run_id)
     require_cleared(gateway.access, connection, caller, run_id)
 
@@ -77,10 +77,10 @@ def require_cleared(access: Access, connection: sa.Connection, caller: User, run
 
 
 def view_event(access: Access, caller: User, entry: Entry) -> EventView:
-    """Return a run's event as the caller may see it, without what others have written about them.
+    """Return a run's event without the fields that the caller's roles may not see.
 
-    Only auditors get the text of an auditor's note. Only they and operators learn who set a switch,
-    or the reason that a run stored by 0.1.0 holds for it.
+    Only auditors get the text of an auditor's comment. Only auditors and operators learn who set a pause or kill
+    switch, or its reason, which runs stored by 0.1.0 contain.
     """
     view = entry.view()
     if view.payload and entry.type == ReviewNoted.type and not access.permits(caller, "review runs"):
@@ -100,7 +100,7 @@ def read_run(gateway: Gateway, caller: User, run_id: str) -> Run:
 def voter_identities(
     gateway: Gateway, connection: sa.Connection, caller: User, about: Classification = "public"
 ) -> list[Voter]:
-    """List a caller's voting identities: their own, and those of people whom they cover for."""
+    """List the identities a caller may vote under: their own, and each absent person whose deputy they are."""
     return gateway.directory.voter_identities(connection, gateway.access, caller, gateway.journal.clock(), about)
 
 

@@ -42,7 +42,7 @@ class Sampling:
 class ModelFamily:
     """The defaults for models whose names match a pattern.
 
-    A family with both kinds of sampling has a switch for thinking, which is off by default.
+    A family with sampling parameters both with and without thinking can toggle thinking, which is off by default.
     """
 
     pattern: str
@@ -68,7 +68,7 @@ _UNKNOWN = ModelFamily("")
 
 
 def family_of(model: Model, listed: JsonObject) -> ModelFamily:
-    """Find the model's family. `listed` is its entry in the server's list, whose `root` names what an alias serves."""
+    """Find the model's family by name. `listed` is the server's entry for it, whose `root` resolves an alias."""
     embedded = (model.embedded.source, model.embedded.file) if model.embedded else ()
     names = " ".join(str(name) for name in (model.model, listed.get("root"), *embedded) if name)
     return next((family for family in _FAMILIES if re.search(family.pattern, names, re.IGNORECASE)), _UNKNOWN)
@@ -103,7 +103,7 @@ class ModelProbe:
     calling: Style
     """The tool calling style that works, whatever the settings ask for."""
     context: int | None
-    """The context length in tokens, if the server tells."""
+    """The context length in tokens, if the server reports it."""
     seconds: float
     advice: tuple[str, ...] = ()
     ok: bool = True
@@ -145,7 +145,7 @@ async def find_style(ask: Ask, cache_salt: str | None = None) -> DetectedStyle:
 
 
 async def reads_reasoning(ask: Ask) -> bool:
-    """Tell whether the chat template shows a model its thinking between calls, which makes the prompt longer."""
+    """Tell whether the chat template keeps the reasoning sent with earlier calls, by comparing prompt lengths."""
     counts = []
     for reasoning in ("", "The user wants to know the time, so I will look at the clock."):
         turn = Turn(reasoning=reasoning, calls=(Proposal(tool=_CLOCK.name, arguments={"city": "Oslo"}),))

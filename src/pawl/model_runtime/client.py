@@ -167,7 +167,7 @@ class ModelHttpError(ModelError):
 
 
 class ModelClient:
-    """An HTTP client for one OpenAI-compatible server. The caller sets the deadline."""
+    """An HTTP client for one OpenAI-compatible server. It sets no deadline, so wrap each request in a timeout."""
 
     def __init__(self, base_url: str, key: str = "", tls: Tls | None = None, network: Network | None = None) -> None:
         url = _parse(base_url)

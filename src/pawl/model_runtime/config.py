@@ -46,9 +46,10 @@ class Embeddings(Remote):
     """The cosine similarity below which a passage is found only if it has the query's words. Set it
     anew for another model."""
     ceiling: Class | None = None
-    """The highest class of data that the model may be shown. By default `internal` for a server,
-    and any when embedded. A document above it is refused, and a run above it searches by words
-    alone."""
+    """The most sensitive data that the model may be shown. By default `internal` for a server, and any when embedded.
+
+    A more sensitive document is refused, and a more sensitive run searches by keywords alone.
+    """
 
     @property
     def highest_class(self) -> Classification:

@@ -122,7 +122,7 @@ class Endpoint:
         cap: int | None = None,
         offer: Callable[[Peek], None] | None = None,
     ) -> tuple[JsonObject, Prompt, dict[str, str]]:
-        """Send the prompt, in another dialect if the server refuses its form.
+        """Send the prompt, retrying with a simpler request format if the server refuses the first.
 
         Return the request that was accepted, the prompt as the model saw it, and the real names of renamed tools.
         """
@@ -158,7 +158,7 @@ class Endpoint:
         return written
 
     async def _check_room(self, client: ModelClient, prompt: Prompt, style: Style, completion: Completion) -> None:
-        """Raise an overflow if the server made room by shortening the reply or the prompt."""
+        """Raise a context overflow error if the server silently shortened the reply or the prompt to fit."""
         if completion.is_cut_off:
             await self._look_up_context(client)  # the server may have been restarted with another
         if ran_out_of_context(completion, self.model.max_output_tokens, self.context):
@@ -197,13 +197,13 @@ def ran_out_of_context(completion: Completion, cap: int, context: int | None) ->
 
 
 class PromptCounts:
-    """Picks out the replies of one model whose prompt may have been truncated. Checking one costs a request."""
+    """Spots, from token counts, prompts that the server may have truncated. Confirming one costs a request."""
 
     def __init__(self) -> None:
         self._last = self._largest = 0
 
     def is_suspect(self, prompt: Prompt, count: int, *, knows_context: bool) -> bool:
-        """Tell whether `count`, the prompt's length according to the server, needs checking."""
+        """Tell whether `count`, the prompt's tokens according to the server, suggests that it was truncated."""
         last, self._last, self._largest = self._last, count, max(self._largest, count)
         before, added = _since_last_turn(prompt.messages)
         if count < _SMALLEST_CONTEXT and count in (before, last):

@@ -12,7 +12,7 @@ from pawl.domain.models import Prompt
 from pawl.domain.values import Json, JsonObject
 
 FINISH = "finish"
-"""The pseudo-tool that a model calls to answer. Given a separate form, a small model answers too early."""
+"""The pseudo-tool that a model calls to answer. With a separate answer format, small models answer too early."""
 
 _MAX_THOUGHT_CHARS = 300
 _MAX_REPEATS = 500  # llama.cpp unrolls a bounded repetition, and refuses a long one
@@ -104,7 +104,7 @@ class _Simplifier:
 
 
 def _excludes_placeholders(schema: JsonObject) -> bool:
-    """Tell whether a grammar would force the model to make a name or a postcode up, or to guess it from a list."""
+    """Tell whether a string's schema would stop the model writing a placeholder, and force it to invent a value."""
     if "enum" in schema:
         return any(isinstance(each, str) and not each.islower() for each in schema["enum"])
     return schema.get("type") == "string" and bool(schema.keys() & {"pattern", "minLength", "maxLength"})

@@ -119,7 +119,7 @@ def unquote_value(value: Json, schema: Json, root: JsonObject) -> Json:
 
 
 def _types_of(schema: Json, root: JsonObject, hops: int = 8) -> set[str]:
-    """Return the JSON types that a schema allows. A schema that names none counts as a string's."""
+    """Return the JSON types that a schema allows. A schema that names no type is treated as a string."""
     if isinstance(schema, dict) and hops:
         if declared := schema.get("type"):
             return {declared} if isinstance(declared, str) else set(declared)

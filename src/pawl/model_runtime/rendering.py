@@ -56,7 +56,7 @@ class RequestDialect:
     """The request fields that are left out, because the server has refused them."""
 
     def alternatives(self, status: int, error: str) -> Iterator["RequestDialect"]:
-        """Yield the dialects that might avoid this refusal, the likeliest first."""
+        """Yield the request formats that might avoid this error from the server, the likeliest first."""
         if status not in (400, 422) and not is_template_error(status, error):
             return
         for field, spelling in _OPTIONAL.items():
@@ -75,7 +75,7 @@ def is_template_error(status: int, error: str) -> bool:
 
 
 def with_plain_names(prompt: Prompt) -> tuple[Prompt, dict[str, str]]:
-    """Rename tools for a strict dialect. Also return the real name behind each new one."""
+    """Rename tools for servers that allow only letters, digits, _ and -. Also return each new name's original."""
     offered = [offer.name for offer in prompt.offers]
     real = {name: name for name in offered if name == _plain(name)}
     for name in offered:

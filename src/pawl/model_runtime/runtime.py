@@ -21,7 +21,7 @@ from pawl.workspace.settings import Embedded, Model
 
 
 class RequestQueue:
-    """Limits and times the concurrent requests to one model, so that waiting is not taken for failure."""
+    """Limits concurrent requests to one model, and times them so that queueing is not mistaken for a timeout."""
 
     def __init__(self, concurrent: int | None) -> None:
         self._concurrent = concurrent
@@ -32,7 +32,7 @@ class RequestQueue:
 
     @asynccontextmanager
     async def place(self, tenant: str) -> AsyncIterator[None]:
-        """Wait for a free request slot and hold it. The tenant that holds the fewest goes first."""
+        """Wait for a free request slot and hold it. The tenant with the fewest slots in use goes first."""
         if self._concurrent is None:
             yield
             return

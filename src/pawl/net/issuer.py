@@ -32,7 +32,7 @@ State: TypeAlias = Literal["signing", "next", "retired", "listed"]
 _MIN_RSA_BITS = 2048
 
 _CLOCKS_DIFFER = 5
-"""Seconds by which a JWT is dated back, since libraries refuse one that comes from the future."""
+"""Seconds by which a JWT is backdated, since libraries refuse one that seems to come from the future."""
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,10 @@ class ManagedKeys:
         return _read_own(self.path, version_of(self.path))[1]
 
     def rotate(self, now: datetime, overlap: timedelta | None, record: Callable[[JwtKey], None]) -> None:
-        """Switch to the next signing key, and publish the old one for `overlap`.
+        """Switch to the next signing key, and keep publishing the old one for `overlap`.
 
-        Without an `overlap` every key is replaced, since whoever has stolen one has the next too.
-        If `record` raises, nothing changes.
+        Without an `overlap` every key is replaced, since a thief of one key has the next too. If `record` raises,
+        nothing changes.
         """
         self.path.parent.mkdir(mode=0o700, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock"), mode=0o600):

@@ -24,7 +24,7 @@ MAX_ANSWER_BYTES = 64 * 1024
 
 _DEFAULT_LIFE, _LONGEST_LIFE = 300.0, 86400.0
 _RENEWED_AT, _USED_UNTIL = 0.75, 0.9
-"""The shares of its lifetime after which a token is renewed, and no longer used.
+"""The fractions of its lifetime after which an access token is renewed, and after which it is not used.
 
 The margin allows for transit time and clock skew.
 """

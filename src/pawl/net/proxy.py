@@ -1,4 +1,4 @@
-"""A loopback proxy that holds another program to one `EgressPolicy`.
+"""A loopback proxy that restricts another program's connections to those that an `EgressPolicy` allows.
 
 It speaks the CONNECT command of SOCKS 5 (RFC 1928), so it is given names to resolve and never parses what it carries.
 """
@@ -44,7 +44,7 @@ class Proxy:
         return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
     def shut(self) -> None:
-        """Cut every connection and carry no more. The port stays taken, so that no other proxy inherits the client."""
+        """Close all connections and refuse new ones. The port stays bound, so no other proxy inherits the client."""
         self._shut = True
         for tunnel in self._tunnels:
             tunnel.cancel()

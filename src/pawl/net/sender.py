@@ -59,7 +59,7 @@ class NoAnswer(Exception):
         self._timeout = timeout
 
     def describe(self, server: str, *, if_slow: str = "Check it.", if_down: str | None = None) -> str:
-        """Give the cause and the remedy. `server` begins the sentence, and the other arguments are remedies."""
+        """Return a message with the cause and a remedy, `if_slow` or `if_down`. It begins with `server`."""
         if isinstance(self.error, TimeoutError):
             return f"{server} did not answer within {self._timeout:g}s. {if_slow}"
         if if_down is None or permanent_failure(self.error, sent=False):

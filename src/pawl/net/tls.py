@@ -101,8 +101,8 @@ def out_of_date(certificate: "Certificate", now: datetime) -> str | None:
 def handshake_failure(error: BaseException, *, sent: bool) -> str | None:
     """Explain a TLS handshake failure that a retry would not cure, or return None.
 
-    The server has then read no request. That holds for its refusal of Pawl's certificate too,
-    though under TLS 1.3 that comes once the request has left.
+    After such a failure the server has read no request. That is also true when it refuses Pawl's certificate, though
+    under TLS 1.3 the refusal arrives after the request was sent.
     """
     while not isinstance(error, ssl.SSLError):  # not by its text alone, which may quote the server
         if (cause := error.__cause__ or error.__context__) is None:

@@ -12,7 +12,7 @@ from pawl.domain.values import Json, JsonObject
 from pawl.workspace.rules import RULE_VARIABLES
 
 PARTS = 10**12
-"""The fixed-point scale of amounts. They are added as integers, so three times 0.1 is not above 0.3."""
+"""The number of integer units in an amount of 1. Amounts are added as integers, so 3 × 0.1 is not above 0.3."""
 
 UNKNOWN_TOTAL = Decimal("Infinity")
 """Stands for a running total that is not known. It exceeds every limit, so limits fail closed."""
@@ -20,7 +20,7 @@ UNKNOWN_TOTAL = Decimal("Infinity")
 _EXACT = Context(prec=60, rounding=ROUND_CEILING)
 
 BRIEF_RUN = "run, briefly"
-"""Names the variable `run` without its `calls`, which grow with the run and which few rules read."""
+"""The name for the rule variable `run` without its `calls`, which grow with the run and which few rules read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Charge:
     rule: str
     measure: str
     parties: tuple[str, ...]
-    """The values that the total is kept per, such as a payee. With tenant and measure, they identify it."""
+    """The values that the running total is grouped by, such as a payee. With tenant and `measure`, they are its key."""
     amount: Decimal
     within: float | None
     per_run: bool
@@ -41,7 +41,7 @@ class Charge:
 
 
 def to_parts(amount: Decimal) -> int:
-    """Convert an amount to whole parts, rounding up."""
+    """Convert an amount to fixed-point integer units (see `PARTS`), rounding up."""
     return int(_EXACT.to_integral_value(_EXACT.multiply(amount, PARTS)))
 
 
@@ -66,7 +66,7 @@ class Facts(Protocol):
     def effect(self) -> Effect: ...
 
     def variable(self, name: str) -> Json:
-        """Return one of `RULE_VARIABLES`, or `BRIEF_RUN`, unmasked. Only those that rules use are asked for."""
+        """Return the unmasked value of one of `RULE_VARIABLES` or `BRIEF_RUN`. Unused variables are never read."""
 
     def lost(self, name: str) -> Collection[str]:
         """Return the fields of a variable whose values were blocked or have been erased."""
@@ -75,7 +75,7 @@ class Facts(Protocol):
     def trusted(self) -> Callable[[Json], bool]: ...
 
     def normal(self, text: str) -> str:
-        """Return one form for all spellings of a value that the gateway knows. Both forms are `squashed`."""
+        """Return the canonical spelling of a text that is a known masked value. Both are as `squashed` writes them."""
 
     def spent(self, charge: Charge) -> Decimal:
         """Return the running total so far, without this call, or `UNKNOWN_TOTAL`."""

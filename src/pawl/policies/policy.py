@@ -26,11 +26,11 @@ class RuleResult(NamedTuple):
     matched: bool = False
     error: str | None = None
     charge: Charge | None = None
-    """What the call adds to the rule's total, if the rule has one and its condition holds."""
+    """What the call adds to the rule's running total, if the rule has one and its condition is true."""
     total: Decimal | None = None
     """The rule's running total, including this call."""
     inherited: bool = False
-    """Whether the rule applies through a delegating agent, and not the calling one."""
+    """Whether the rule applies because of an agent that delegated the work, and not the one making the call."""
 
     @property
     def is_closed(self) -> bool:
@@ -39,7 +39,7 @@ class RuleResult(NamedTuple):
 
     @property
     def reservation(self) -> Charge | None:
-        """Return what to add to the rule's total. A shadow rule that fails adds an unknown amount."""
+        """Return what to add to the rule's running total. After an evaluation error, that is an unknown amount."""
         if self.error and (total := self.rule.total):
             return Charge(self.rule.id, measure_of(self.rule), (), UNKNOWN_TOTAL, total.within, total.is_per_run)
         return self.charge
@@ -93,7 +93,7 @@ class Policy:
         return self._plan(agent, tool, effect, callers).rules
 
     def judge(self, facts: Facts) -> Ruling:
-        """Decide on a call by the rules alone. Unless that denies, the caller then asks any external policy."""
+        """Decide on a call by the rules alone. It does not ask the external policy, which is a separate step."""
         plan = self._plan(facts.agent, facts.tool, facts.effect, facts.callers)
         if plan.constant:
             return plan.constant
@@ -104,7 +104,7 @@ class Policy:
         return _combine(_enforced(results), facts.tool, results)
 
     def _plan(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> "_Plan":
-        """Select and cache the rules for a kind of call. Limits on an agent also bind its delegates."""
+        """Select and cache the rules for a kind of call. Limits on an agent also apply to agents it delegates to."""
         if (plan := self._plans.get((agent, tool, effect, callers))) is None:
             own = {rule.id for rule in self.rules if rule.covers(agent, tool, effect)}
             limiting = (rule for rule in self.rules if rule.decision != "allow" and rule.id not in own)
@@ -118,7 +118,7 @@ class Policy:
 
 
 class _Needs(NamedTuple):
-    """The variables and functions that some rules use. Nothing else is converted for them."""
+    """The variables and functions that a group of rules uses, so that only those are prepared for evaluation."""
 
     variables: dict[str, str]
     """For each variable, the name under which `Facts` supplies it."""
@@ -138,7 +138,7 @@ class _Plan(NamedTuple):
 
     rules: list[Rule]
     needs: dict[tuple[bool, str | None], _Needs]
-    """What each group of rules reads. Shadow rules are apart, so their bad values fail no other rule."""
+    """What each group of rules reads. Shadow (not enforced) rules are separate, so their errors fail no others."""
     constant: Ruling | None
     inherited: dict[str, str]
     """For each inherited rule's id, the nearest delegating agent that the rule covers."""
@@ -154,8 +154,7 @@ class _Evaluation:
     def __init__(self, facts: Facts, needs: _Needs, caller: str | None) -> None:
         """Prepare to evaluate rules against one call.
 
-        An inherited rule sees `caller` as `agent`, or each delegate would get a per-agent total of
-        its own.
+        A delegating agent's rule sees that agent, `caller`, as `agent`, so delegates share its running totals.
         """
         self._facts = facts
         self._caller = caller
@@ -184,7 +183,7 @@ class _Evaluation:
         return Charge(rule.id, measure_of(rule), parties, Decimal(str(amount)), total.within, total.is_per_run)
 
     def _party(self, expression: Expression) -> str:
-        """Evaluate what a total is kept per. Text from a model is normalised, so respelling makes no new payee."""
+        """Evaluate a key that a running total is grouped by. It is normalised, so a respelt payee is not a new one."""
         value = expression.value(self._scope_for(expression))
         if isinstance(value, list | dict | bytes) or not isinstance(value, str | int | float | None):
             raise ExpressionError("what it is counted per is not a text or a number")

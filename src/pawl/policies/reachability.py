@@ -1,7 +1,7 @@
-"""Works out whether the rules could let any call to a tool through, whatever its arguments.
+"""Works out whether the rules could allow any call to a tool, whatever its arguments.
 
-Each part of a condition may be true or false, unless the few known facts settle it. That can report
-a way through that no real call fits, and cannot miss one.
+Each part of a condition may be true or false, unless the few known facts decide it. So the analysis may report that a
+call could be allowed when no real one would be, but never the reverse.
 """
 
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ CallKey: TypeAlias = tuple[str, str]
 
 
 def measure_of(rule: Rule) -> str:
-    """Identify which calls a rule counts, what each adds, and for whom. Rules that agree on these share a total."""
+    """Return a key for which calls a rule sums, their amounts and grouping. Rules with equal keys share a total."""
     assert rule.total
     filters = rule.tools, rule.agents, rule.effects
     return _measure(filters, (rule.when, rule.total.sum, *(party.source for party in rule.total.parties)))
@@ -42,7 +42,7 @@ class _Meter:
 
 
 class SimulatedTotals:
-    """Running totals in memory, counted as live ones are. Calls must be reserved in their original order."""
+    """Policy rules' running totals, kept in memory for replays. Calls must be added in their original order."""
 
     def __init__(self) -> None:
         self._meters: defaultdict[tuple[str, tuple[str, ...]], _Meter] = defaultdict(_Meter)

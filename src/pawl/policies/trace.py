@@ -16,7 +16,7 @@ from pawl.workspace.rules import Rule
 class Part(Frozen):
     source: str
     holds: bool | None
-    """Whether the part is true. None if it fails on its own, which an earlier part may guard against."""
+    """Whether this part of the condition is true. None if evaluating it alone fails, as it may when guarded."""
 
 
 class RuleAccount(Frozen):

@@ -57,10 +57,10 @@ _CASBIN = threading.Lock()
 
 
 class Access:
-    """Decides what a user's roles permit. Only roles are subjects, so a user named like one gains nothing."""
+    """Decides what a user's roles permit. Only roles are checked, so a user who is named `admin` gains nothing."""
 
     def __init__(self, roles: Mapping[str, Role] | BrokenSection) -> None:
-        """Set up the roles. If they are broken, only built-in ones grant anything and nobody is cleared."""
+        """Set up the roles. If their settings are invalid, only built-in roles count, and nobody has clearance."""
         self._roles = roles
         self._enforcer = cache(self._build_enforcer)
         self._implied = cache(self._ask_implied)
@@ -112,7 +112,7 @@ class Access:
         return [mandate for role in roles if (mandate := self._definition(role, tenant).acts_for)]
 
     def lent(self, tenant: str, mandates: Iterable[ActsFor], held: Iterable[str]) -> tuple[str, ...]:
-        """Return the roles of a user who holds `held` while a service acts for them under `mandates`."""
+        """Return a user's roles while a service acts for them, from its `acts_for` settings and their own roles."""
         roles = (role for each in mandates for role in (*each.roles, *set(each.if_held).intersection(held)))
         return tuple(role for role in self.expand(tenant, roles) if role not in PRIVILEGED_ROLES)
 

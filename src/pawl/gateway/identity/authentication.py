@@ -81,13 +81,13 @@ class Identities:
         return self.user_for(self.provider.verify(secret, self.provider.settings.audience))
 
     def user_for(self, claims: JsonObject) -> User:
-        """Sign in the user behind claims that `provider` has verified."""
+        """Sign in and return the user whom a verified token's claims describe."""
         user = sign_in(self._journal, read_claims(self.provider.settings, claims))
         self._uses.note(user.actor)
         return self._expanded(user)
 
     def key_holder(self, secret: str) -> tuple[str, User]:
-        """Return the id and the user of an API key that is in force. Raises `Unauthenticated`."""
+        """Return the id and the user of an API key that is neither revoked nor expired. Raises `Unauthenticated`."""
         with self._journal.database.read() as connection:
             key = connection.execute(_KEY.where(_keys.digest == digest(storable(secret.strip())))).first()
         return self._in_force(key)
@@ -126,7 +126,7 @@ class Identities:
 def roles_held(
     connection: sa.Connection, access: Access, tenant: str, actor: str, user_id: str, now: datetime
 ) -> tuple[str, ...]:
-    """Return the roles that a user holds now, from their keys in force and their newest token."""
+    """Return a user's current roles, from their valid API keys and their newest identity provider token."""
     if user_id.startswith(LOCAL_PREFIX):
         return access.expand(tenant, LOCAL_ROLES)
     roles: list[str] = []
@@ -155,13 +155,13 @@ def roles_lent(connection: sa.Connection, access: Access, user: User, now: datet
 
 
 def attributes_on_keys(connection: sa.Connection, actor: str, now: datetime) -> dict[str, str]:
-    """Return the attributes on a user's keys in force. Where two disagree, the newer counts."""
+    """Return the user attributes stored on a user's valid API keys. Where two keys disagree, the newer wins."""
     holders = connection.scalars(_IN_FORCE.order_by(_keys.created_at), {"actor": actor, "now": stamp(now)})
     return {name: value for holder in holders for name, value in User.model_validate_json(holder).attributes.items()}
 
 
 def attributes_held(connection: sa.Connection, actor: str, now: datetime) -> dict[str, str]:
-    """Return a user's attributes from their keys, overridden by a token whose roles still count."""
+    """Return a user's attributes from their API keys, overridden by those of a sign-in that has not expired."""
     standing = sa.select(_sign_ins.attributes).where(*_STANDING)
     signed_in = connection.execute(standing, {"actor": actor, "now": stamp(now)}).first()
     return attributes_on_keys(connection, actor, now) | (recorded_attributes(signed_in) if signed_in else {})

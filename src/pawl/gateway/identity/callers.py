@@ -34,12 +34,12 @@ def require_tenant(database: Database, tenant: str) -> None:
 
 
 def may_act(access: Access, caller: User) -> bool:
-    """Tell whether a caller may act for other users. Someone who is acted for cannot act for a third."""
+    """Tell whether a caller may act on behalf of other users. A user who is being acted for never may."""
     return not caller.via and bool(access.mandates(caller.tenant, caller.roles))
 
 
 def act_for(gateway: Gateway, caller: User, name: str) -> User:
-    """Return the user for whom a service calls. They get none of the service's own roles or attributes."""
+    """Return the user on whose behalf a service calls. The user gets none of the service's roles or attributes."""
     name, tenant, now = person_id(name.strip()), caller.tenant, gateway.journal.clock()
     if not may_act(gateway.access, caller):
         message = f"{caller.id} may not act for another user. That takes a role with 'acts_for' in pawl.yaml."
@@ -61,7 +61,7 @@ def act_for(gateway: Gateway, caller: User, name: str) -> User:
 
 
 def _ensure_actor(database: Database, tenant: str, user_id: str) -> str:
-    """Return a user's opaque id in the audit log, writing only if they have none yet."""
+    """Return a user's opaque id in the audit log, creating one if they have none yet."""
     with database.read() as connection:
         actor = find_actor(connection, tenant, user_id)
     return actor or database.write(lambda transaction: actor_for(transaction, tenant, user_id))

@@ -1,4 +1,4 @@
-"""Looking up people's attributes, whom an approval is routed to, and whom they cover for."""
+"""Looking up users' attributes, the approvers that an approval is routed to, and whose deputy a user is."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -26,9 +26,9 @@ from pawl.workspace.settings import Settings
 def follow(
     route: Route, interested: Collection[str], listing: DirectoryData, tenant: str, value_of: "_ValueOf"
 ) -> Route:
-    """Resolve an approval route, starting at the requester, who is the first of `interested`.
+    """Find the approver, such as a manager, that a route gives for the requester, who is first in `interested`.
 
-    Any service that acts for the requester is in `interested` too. A route never leads to one of them.
+    Any service that acts for the requester is in `interested` too. Nobody in `interested` is ever the result.
     """
     route, (found, *_) = unresolved(route), interested
     if listing.error:
@@ -45,7 +45,7 @@ _ValueOf = Callable[[str, str], str | None]
 
 
 def named_alike(attributes: Mapping[str, str]) -> dict[str, str]:
-    """Normalise the names of attributes, and strip their values."""
+    """Return user attributes with their names normalised, and whitespace stripped from their values."""
     return {attribute_name(name): value.strip() for name, value in attributes.items()}
 
 
@@ -64,7 +64,7 @@ class UserDirectory:
         return read_directory(self.root, self.settings.directory)
 
     def attributes(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
-        """Return a user's attributes. The directory overrides their newest token, and that their keys."""
+        """Return a user's attributes, taken first from the directory, then their newest token, then their API keys."""
         found = {}
         if actor := find_actor(connection, tenant, name):
             signed_in = connection.execute(sa.select(tables.sign_ins.c.attributes).filter_by(id=actor)).first()
@@ -73,7 +73,7 @@ class UserDirectory:
         return self._listed(tenant, name, found)
 
     def _as_voter(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
-        """Return the attributes that count for a vote. A token's count only while its roles do."""
+        """Return a voter's attributes. Those from a sign-in count only until that sign-in's roles expire."""
         actor = find_actor(connection, tenant, name)
         return self._listed(tenant, name, named_alike(attributes_held(connection, actor, now)) if actor else {})
 
@@ -92,10 +92,10 @@ class UserDirectory:
     def voter_identities(
         self, connection: sa.Connection, access: Access, user: User, now: datetime, about: Classification = "public"
     ) -> list[Voter]:
-        """List a user's voting identities: their own, then one for each person whom they cover for.
+        """List the identities a user may vote under: their own, then each absent person whose deputy they are.
 
-        That person must be cleared for data of the class `about`. Only their own roles count, so
-        cover is never passed on.
+        The absent person must be cleared for the classification `about`. Only that person's own roles count, so a
+        deputy's deputy gains nothing.
         """
         own = [Voter(user.actor, user.id, user.roles, self._as_voter(connection, user.tenant, user.id, now))]
         if user.via or not self._may_cover(user.roles):
@@ -105,7 +105,7 @@ class UserDirectory:
         return own + [each for each in lent if access.clears(user.model_copy(update={"roles": each.roles}), about)]
 
     def as_of_now(self, connection: sa.Connection, access: Access, tenant: str, voter: Voter, now: datetime) -> Voter:
-        """Recheck a past voter's roles and attributes. A vote outlasts a cover's dates, not its withdrawal."""
+        """Refresh a past voter's roles and attributes. A deputy's vote outlasts their term, unless it is revoked."""
         held = roles_held(connection, access, tenant, voter.actor, voter.name, now)
         if voter.covering:
             rows = queries.standing_covers(connection, tenant, id=voter.covering.cover) if self._may_cover(held) else ()

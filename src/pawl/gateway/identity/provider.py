@@ -39,7 +39,7 @@ FLOOR_SECONDS = 10
 _ALGORITHMS = (*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA", "Ed25519")
 _MAX_TOKEN_CHARS = 32_768
 _MAX_WAITERS = 16
-"""The most threads that wait for the provider. Of the server's 40, the rest serve those with keys."""
+"""The most threads that may wait for the provider, so that the rest of the server's 40 can serve API keys."""
 _LAST_SECOND = 2**35
 _MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 log = structlog.get_logger()
@@ -79,7 +79,7 @@ async def post(settings: Oidc, root: Path, url: str, form: dict[str, str], heade
 
 
 def endpoint(settings: Oidc, metadata: JsonObject, name: str) -> str:
-    """Return a discovered address if the workspace allows it. A provider cannot choose where Pawl connects."""
+    """Return an endpoint's URL from the discovery document, provided that the workspace allows its address."""
     with suppress(TypeError, ValueError, httpx2.InvalidURL):
         url = httpx2.URL(metadata.get(name, ""))
         allowed = [httpx2.URL(settings.issuer), *(httpx2.URL(f"{url.scheme}://{host}") for host in settings.hosts)]
@@ -98,7 +98,7 @@ def trust_for(settings: Oidc, root: Path) -> ssl.SSLContext:
 
 @asynccontextmanager
 async def _sender(settings: Oidc, root: Path) -> AsyncIterator[HttpSender]:
-    """Give a sender whose requests share one deadline, and turn its failures into `Unavailable`."""
+    """Yield an HTTP sender whose requests share one deadline, and turn its failures into `Unavailable`."""
     trust = trust_for(settings, root)
     try:
         async with asyncio.timeout(FETCH_SECONDS):
@@ -129,7 +129,7 @@ def _document(answer: HttpAnswer, statuses: tuple[int, ...]) -> JsonObject:
 
 
 def _signing_key(listed: Json) -> Key | None:
-    """Import a published key. Return None for a malformed or weak one, or one with its secret shown."""
+    """Import a published signing key. Return None if it is malformed or weak, or includes its private part."""
     if isinstance(listed, dict) and listed.get("use", "sig") == "sig" and not listed.keys() & {"k", "d"}:
         with suppress(JoseError, ValueError, TypeError, KeyError):
             key = JWKRegistry.import_key(listed)
@@ -205,7 +205,7 @@ class Provider:
         return self._published
 
     def _refresh(self, *, wait: bool = True) -> bool:
-        """Fetch the keys unless that was just tried. Tell whether the latest fetch has succeeded."""
+        """Fetch the signing keys unless that was just tried. Return whether the latest fetch succeeded."""
         with self._starting:
             if self._fetch is None or (not self._fetch.is_alive() and self._since(self._tried_at) >= FLOOR_SECONDS):
                 self._fetch = threading.Thread(target=self._load, name="pawl-oidc", daemon=True)
@@ -227,7 +227,7 @@ class Provider:
             self._tried_at = self._clock().timestamp()
 
     def _since(self, moment: float) -> float:
-        """Return the seconds from a moment to now, unsigned so that a clock set back prolongs nothing."""
+        """Return the absolute seconds between a moment and now, so that setting the clock back extends nothing."""
         return abs(self._clock().timestamp() - moment)
 
     def _unavailable(self) -> Unavailable:

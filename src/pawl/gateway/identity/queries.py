@@ -16,28 +16,28 @@ _NAMED_SIGN_INS = with_user_id(sa.select(sign_ins), sign_ins.c.id)
 
 
 def find_cover(connection: sa.Connection, tenant: str, cover_id: str, party: str | None = None) -> _Row | None:
-    """Return one of a tenant's covers. With `party`, only if that user is its deputy or the one who is away."""
+    """Return a deputy appointment by id. With `party`, only if that user is the deputy or the absent person."""
     return connection.execute(_covers_of(tenant, party).filter_by(id=cover_id)).first()
 
 
 def page_of_covers(connection: sa.Connection, tenant: str, party: str | None, page: PageRequest) -> PageOfRows:
-    """Read a page of a tenant's covers, or of those to which one user is a party."""
+    """Read a page of a tenant's deputy appointments, or of those in which `party` is the deputy or is absent."""
     return newest_first(connection, _covers_of(tenant, party), covers.c.id, page)
 
 
 def standing_covers(connection: sa.Connection, tenant: str, **columns: str) -> Sequence[_Row]:
-    """List a tenant's covers that have these values and have not been withdrawn, whatever their dates."""
+    """List the deputy appointments that match `columns` and have not been withdrawn, whatever their dates."""
     return connection.execute(_covers_of(tenant).filter_by(withdrawn_at=None, **columns)).all()
 
 
 def count_unended(connection: sa.Connection, tenant: str, now: datetime, **columns: str) -> int:
-    """Count a tenant's covers that have these values and are in force or still to begin."""
+    """Count the deputy appointments that match `columns`, and are current or still to begin."""
     count = sa.select(sa.func.count()).select_from(covers).filter_by(tenant=tenant, withdrawn_at=None, **columns)
     return connection.execute(count.where(covers.c.ends_at > stamp(now))).scalar_one()
 
 
 def covers_in_force(connection: sa.Connection, tenant: str, now: datetime, **columns: str) -> Sequence[_Row]:
-    """List a tenant's covers that have these values and are in force, oldest first."""
+    """List the current deputy appointments that match `columns`, oldest first."""
     query = _covers_of(tenant).filter_by(withdrawn_at=None, **columns)
     query = query.where(covers.c.starts_at <= stamp(now), covers.c.ends_at > stamp(now))
     return connection.execute(query.order_by(covers.c.id)).all()
@@ -59,12 +59,12 @@ def has_had_key(connection: sa.Connection, actor: str) -> bool:
 
 
 def find_key(connection: sa.Connection, tenant: str, key_id: str) -> _Row | None:
-    """Return one of a tenant's keys, in force or not."""
+    """Return one of a tenant's API keys, even if it is revoked or has expired."""
     return connection.execute(sa.select(keys).filter_by(id=key_id, tenant=tenant)).first()
 
 
 def page_of_keys(connection: sa.Connection, tenant: str, page: PageRequest) -> PageOfRows:
-    """Read a page of a tenant's keys, in force or not."""
+    """Read a page of a tenant's API keys, including revoked and expired ones."""
     return newest_first(connection, sa.select(keys).filter_by(tenant=tenant), keys.c.id, page)
 
 
@@ -82,7 +82,7 @@ def unrevoked_keys(connection: sa.Connection) -> Sequence[sa.Row[str, str]]:
 
 
 def find_sign_in(connection: sa.Connection, tenant: str, user_id: str) -> _Row | None:
-    """Return what the identity provider last said of a user, with `user_id`."""
+    """Return the record of a user's latest sign-in through the identity provider, with `user_id`."""
     is_theirs = _NAMED_SIGN_INS.selected_columns.user_id == user_id
     return connection.execute(_NAMED_SIGN_INS.where(sign_ins.c.tenant == tenant, is_theirs)).first()
 
@@ -99,7 +99,7 @@ def unblocked_sign_ins(connection: sa.Connection, tenant: str) -> Sequence[_Row]
 
 
 def expiry_times(connection: sa.Connection, actor: str | None) -> list[str | None]:
-    """List when each of a user's unrevoked keys, and their sign-in, stops counting. None means never."""
+    """List the expiry times of a user's unrevoked API keys and of their sign-in. None means never."""
     return [
         *connection.scalars(sa.select(keys.c.expires_at).filter_by(actor=actor, revoked_at=None)),
         *connection.scalars(sa.select(sign_ins.c.until).filter_by(id=actor, blocked_at=None)),

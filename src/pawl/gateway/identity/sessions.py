@@ -70,7 +70,7 @@ def sign_in_with_provider(
 
 
 def sign_in_with_link(gateway: Gateway, settings: Settings, secret: str) -> str:
-    """Spend a one-time link on a session, and return its secret. Of two who race, one wins."""
+    """Exchange a one-time link for a session, and return the session's secret. Only one concurrent use succeeds."""
     spent = Unauthenticated(
         "This link has been used, or has expired. `pawl console` prints a new one.", code="link_expired"
     )
@@ -157,7 +157,7 @@ def _store(
 
 
 def _exists(journal: Journal, kind: str, secret: str) -> bool:
-    """Tell whether a secret is live, without the write lock, which a stranger's guess must not hold up."""
+    """Tell whether a session's or link's secret is valid. It only reads, so guesses cannot block writers."""
     with journal.database.read() as connection:
         return connection.execute(_FIND, _live(journal, kind, secret)).first() is not None
 

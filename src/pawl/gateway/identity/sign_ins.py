@@ -2,8 +2,8 @@
 
 Roles and attributes are recorded because a run or a vote outlives the token behind it.
 
-A provider can give a leaver's name to someone else. So a name alone links only a user's first
-account, and any further account waits until an admin says whose it is.
+A provider can reassign a former employee's name. So only a user's first account is linked by name, and any further
+account waits until an admin says whose it is.
 """
 
 import json
@@ -28,7 +28,7 @@ from pawl.workspace.sections.access import Oidc
 
 _MAX_ATTRIBUTE_CHARS = 4_000
 _RENEWALS = 10
-"""How often within `roles_last` unchanged roles are recorded again."""
+"""How many times per `roles_last` period a user's unchanged roles are recorded again, to renew them."""
 _subjects = tables.subjects.c
 _sign_ins = tables.sign_ins.c
 _KNOWN = with_user_id(sa.select(tables.sign_ins), _sign_ins.id)
@@ -54,7 +54,7 @@ class TokenClaims:
     expires_at: datetime
     roles_last: timedelta
     missing_claim: str | None = None
-    """The name of the claim for roles, if the token lacks it. `roles` are then everyone's."""
+    """The name of the roles claim, if the token lacks it. `roles` then has only the roles that every user gets."""
 
     @property
     def until(self) -> datetime:
@@ -164,7 +164,7 @@ def _unusable_claims(message: str) -> Forbidden:
 
 
 def link_account(journal: Journal, transaction: Transaction, claimed: TokenClaims) -> User | AccountRefused:
-    """Find the user of a token's account, and link it if it is new. If it has to wait for an admin, record that."""
+    """Return the user of a token's account, linking a new account. Record and return a refusal if an admin must."""
     connection, tenant = transaction.connection, claimed.tenant
     transaction.lock(locks.STREAM, admin_stream(tenant))
     linked = _owners(connection, claimed.subjects)
@@ -191,7 +191,7 @@ def waiting_accounts(connection: sa.Connection, tenant: str) -> list[AccountRefu
 
 
 def _may_link_by_name(journal: Journal, connection: sa.Connection, tenant: str, actor: str) -> bool:
-    """Tell whether the user has no account yet, or none since an admin recently said that the provider has changed."""
+    """Tell whether a new account may be linked by name: the user has none, or none since a recent provider change."""
     if connection.scalar(sa.select(_subjects.id).where(_subjects.actor == actor).limit(1)) is None:
         return True
     change = EventQuery(tenant, [ProviderChanged.type]).last(connection)
@@ -237,7 +237,7 @@ def sign_in(journal: Journal, claimed: TokenClaims) -> User:
 
 
 def forget_sign_ins(journal: Journal, transaction: Transaction, caller: User) -> None:
-    """Stop counting every tenant's recorded roles, and the tokens that their users hold now."""
+    """Discard the roles recorded from sign-ins in every tenant, and stop tokens already issued from restoring them."""
     for actor, tenant in transaction.connection.execute(sa.select(_sign_ins.id, _sign_ins.tenant)).all():
         by, by_actor = caller.seen_from(tenant)
         journal.append_admin(transaction, tenant, UserForgotten(actor=actor, by=by), by_actor)
@@ -245,7 +245,7 @@ def forget_sign_ins(journal: Journal, transaction: Transaction, caller: User) ->
 
 
 def _record(journal: Journal, transaction: Transaction, claimed: TokenClaims) -> Any:
-    """Return the user's row, or `AccountRefused`. That is not raised, as its record has to be committed."""
+    """Record a sign-in and return its row. `AccountRefused` is returned, not raised, so that it is committed."""
     connection, tenant = transaction.connection, claimed.tenant
     user = link_account(journal, transaction, claimed)
     if isinstance(user, AccountRefused):
@@ -273,13 +273,13 @@ def _is_newer(claimed: TokenClaims, known: Any) -> bool:
 
 
 def _roles(claimed: TokenClaims, known: Any) -> tuple[str, ...]:
-    """Return the token's roles that count. Only a token newer than the recorded one can add a role."""
+    """Return the roles to grant from a token. Only a token newer than the recorded one can add a role."""
     recorded = claimed.roles if _is_newer(claimed, known) else known.roles.split()
     return tuple(role for role in claimed.roles if role in recorded)
 
 
 def _attributes(claimed: TokenClaims, known: Any) -> dict[str, str]:
-    """Return the attributes that count. Only a token newer than the recorded one can change them."""
+    """Return the user attributes to record. Only a token newer than the recorded one can change them."""
     return claimed.attributes if _is_newer(claimed, known) else recorded_attributes(known)
 
 

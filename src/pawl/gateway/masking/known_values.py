@@ -23,7 +23,7 @@ _SHORTEST_NUMBER = 7
 _LONGEST_NAME_WORDS = 6
 """The most words of a name whose words are also searched for one by one."""
 _EXACT_KINDS = ("email", "secret")
-"""The kinds searched for only as typed. A respelt email is detected anyway; a respelt secret is none."""
+"""The kinds matched only exactly: a respelt email is detected anyway, and a respelt secret is no secret."""
 
 _CHINESE = "\u3400-\u9fff"
 _WITHIN_ASCII_WORD = re.compile(r"[A-Za-z0-9]{2}")
@@ -39,7 +39,7 @@ values_of_this_run: ContextVar[Values | None] = ContextVar("values_of_this_run",
 
 
 class _LazySearch:
-    """A growing table of texts to look for. Its automaton is built again only when it is needed."""
+    """A growing set of strings to search for. Its search automaton is rebuilt only when a search needs it."""
 
     def __init__(self) -> None:
         self.known: dict[str, Identity] = {}
@@ -62,7 +62,7 @@ class _LazySearch:
 
 
 class KnownValueIndex:
-    """Finds known values as typed, in another case, width or spacing, and a name by one of its words."""
+    """Finds already masked values in text, also in another case, width or spacing, and names by a single word."""
 
     def __init__(self) -> None:
         self._spellings: dict[str, Identity] = {}
@@ -124,7 +124,7 @@ class KnownValueIndex:
         return "".join(pieces) + text[done:]
 
     def redact(self, text: str) -> str:
-        """Replace each known value with its kind, in a text that can hold no placeholders."""
+        """Replace each known value with its kind, such as [EMAIL], for a text where placeholders cannot be used."""
         return self.replace(text, lambda found: f"[{found.kind.upper()}]")
 
     def _learn(self, kind: str, text: str, normal: str) -> None:
@@ -153,7 +153,7 @@ class KnownValueIndex:
                     self._respelt.add(joined, identity)
 
     def _respellings(self, lowered: str) -> Iterator[Finding]:
-        """Search the text without its spaces, commas and hyphens."""
+        """Find known values that are punctuated differently, by ignoring spaces, commas and hyphens."""
         pieces = _GAP.split(lowered) if self._respelt.known else []
         if not (matches := self._respelt.find("".join(pieces))):
             return
@@ -234,7 +234,7 @@ _ORDINARY = frozenset(
     文化 文明 文静 希望 小时 新年 幸福 阳光 永远 勇敢 志愿 智慧 中华 自然
     """.split()  # noqa: SIM905
 )
-"""Names that also have an ordinary meaning. The detector takes these for names where it has a cue."""
+"""Names that are also ordinary words. The detector treats them as names only where the context says so."""
 
 _MONTHS = ("jan", "march", "april", "may", "june", "july", "august")
 _AFTER_A_TITLE = re.compile(rf"\b(?:{TITLES}|mme)\.?\s\Z", re.IGNORECASE)

@@ -56,7 +56,7 @@ _REDACTED: dict[type[e.Event], str] = {
 }
 """The field of each event in which a person gives a reason or a note.
 
-These are redacted without the vault, which must never stand in the way of a stop.
+These are redacted without using the vault, so that a vault failure can never block a pause or a kill.
 """
 
 ALREADY_MASKED = frozenset(kind for kind, paths in _MASKED.items() if not paths and kind not in _REDACTED)

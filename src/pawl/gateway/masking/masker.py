@@ -33,7 +33,7 @@ from pawl.gateway.masking.vault import MAX_VALUES, Identity, Vault
 from pawl.storage.database import Transaction
 
 _VAGUE_KINDS = (*NAME_AND_ADDRESS, DERIVED)
-"""A text that is also a value of another kind is masked as that kind."""
+"""The kinds with the lowest priority: a text that also matches another kind is masked as that other kind."""
 _NEVER_PART_OF_A_NAME = {*BUILT_IN_KINDS, DERIVED}.difference(NAME_AND_ADDRESS)
 
 
@@ -46,26 +46,26 @@ class _Span(NamedTuple):
 
 
 class Restrictions:
-    """Decides which names and addresses the workspace's own masking settings restrict.
+    """Decides which names and addresses match the workspace's own masking rules, and so are kept from tools.
 
-    A value keeps the decision that was made when its conversation first met it.
+    The decision is made once, when the value first appears in a conversation.
     """
 
     def __init__(self) -> None:
         self._is_unrestricted: dict[Identity, bool] = {}
         self._restricted = KnownValueIndex()
         self._unlearnt: list[tuple[str, Value]] = []
-        """Restricted values that `_restricted` needs only once a new name or address comes."""
+        """Restricted values that are not yet indexed in `_restricted`. That waits until a new name or address comes."""
 
     def learn(self, kind: str, value: Value) -> None:
-        """Note a value that has already been decided."""
+        """Remember the earlier decision on whether a value is restricted, that is, kept from tools by default."""
         if kind not in _NEVER_PART_OF_A_NAME and (kind, value.normal) not in self._is_unrestricted:
             self._is_unrestricted[kind, value.normal] = value.unrestricted
             if not value.unrestricted:
                 self._unlearnt.append((kind, value))
 
     def decide(self, kind: str, typed: str | int | float, normal: str, *, restricted: bool = False) -> Value:
-        """Make a value. A new name or address is unrestricted unless it is marked, or contains a restricted value."""
+        """Build a `Value`. Tools may get a new name or address unless it is `restricted` or contains such a value."""
         unrestricted = self._is_unrestricted.get((kind, normal))
         if unrestricted is None:
             unrestricted = kind in NAME_AND_ADDRESS and not (restricted or self._holds_restricted(str(typed)))
@@ -80,7 +80,7 @@ class Restrictions:
 
 
 class Masker:
-    """Masks what the detector finds, and every value that the run or its conversation has already met."""
+    """Masks what the detector finds, and every value already masked earlier in the run or its conversation."""
 
     def __init__(self, scanner: Scanner, vault: Vault, run: RunCreated) -> None:
         self._scanner = scanner
@@ -104,7 +104,7 @@ class Masker:
         return self._vault.values
 
     def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
-        """Return an event with its outside text masked. `by_person` refuses values that cannot be kept."""
+        """Return an event with its outside text masked. With `by_person`, raise if a value cannot be stored."""
         content = content_of(event)
         written: set[str] | None = set() if isinstance(event, StepThought) else None
         may_ask_for_parts = written is not None and self.values
@@ -118,11 +118,11 @@ class Masker:
         return self._mask(transaction, self._scanner.scan(value), by_person, None)
 
     def mask_computed(self, transaction: Transaction, value: Json) -> Json:
-        """Mask the known values in a text that was computed from some of them. Its other placeholders stay."""
+        """Mask the known values in data that was computed from real values. Existing placeholders are kept."""
         return self._mask(transaction, _without_detection(self.recognise(value)), False, set())
 
     def redact(self, transaction: Transaction, text: str) -> str:
-        """Replace each known value with its kind, in a text that can hold no placeholders."""
+        """Replace each known value with its kind, such as [EMAIL], for a text where placeholders cannot be used."""
         self._read_conversation(transaction)
         return self._known.redact(text)
 
@@ -167,7 +167,7 @@ class Masker:
         }
 
     def _read_conversation(self, transaction: Transaction) -> None:
-        """Learn the values of the conversation's other runs. A child looks each time, as its siblings run beside it."""
+        """Load the values masked by the conversation's other runs. A child run rereads, as siblings may add more."""
         key = self._run.conversation_key
         if key and (self._run.parent or not self._has_read_conversation):
             for kind, value in self._vault.read_others(transaction.connection, key):
@@ -178,8 +178,8 @@ class Masker:
     def _mask(self, transaction: Transaction, scanned: Json, by_person: bool, written: set[str] | None) -> Json:
         """Replace the values in scanned data with placeholders.
 
-        `written` is given for a model's text. Its own placeholders then stay, and `written` gains
-        the placeholders of the values that it spelt out.
+        Pass `written` for a model's text. Placeholders already in it are then kept, and `written` gains the
+        placeholders of the values that the model wrote out in full.
         """
         texts = [text for text in texts_in(scanned) if isinstance(text, Scanned)]
         self._read_conversation(transaction)
@@ -200,7 +200,7 @@ class Masker:
         return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
 
     def _learn(self, texts: list[Scanned]) -> None:
-        """Learn what was found in the texts. Restricted values go first, as a name may repeat or contain one."""
+        """Index the values found in the texts. Those kept from tools go first, as a name may contain one of them."""
         findings = [(text, found) for text in texts for found in text.findings]
         findings.sort(key=lambda each: each[1].kind in _VAGUE_KINDS and each[1] not in each[0].restricted)
         for text, found in findings:

@@ -50,7 +50,7 @@ class PlaceholderRenderer:
         self.shown: dict[str, str] = {}
         """Maps each placeholder that the model was shown to the one that the journal uses."""
         self._casual: set[str] = set()
-        """Names and addresses that the user has typed in a sentence, and that no record would spell so."""
+        """Placeholders of names and addresses that the user typed informally in a sentence, as in lower case."""
         self._parts: dict[str, set[tuple[str, str, str]]] = {}
         """Maps a case-folded first or last name to each full name's placeholder, part and spelling."""
 
@@ -71,16 +71,16 @@ class PlaceholderRenderer:
         return tuple(self._sent)
 
     def advice(self, run: Run) -> str:
-        """Give what to add to the instructions of a model that has been shown the placeholder of a name or address."""
+        """Return extra instructions for a model that has been shown the placeholder of a name or an address."""
         if not self.shown:
             return ""
         kinds = (kind for kind in _ADVICE if of_kinds(self.shown, [kind]) and run.created.treatment(kind) != "pass")
         return "".join(f"\n\n{_ADVICE[kind]}" for kind in kinds)
 
     def _note(self, text: str, seen_as: Mapping[str, str], values: Values) -> list[re.Match[str]]:
-        """Note the placeholders in a message, and return those of names and addresses.
+        """Record the placeholders in a message as shown, and return the matches for names and addresses.
 
-        A document must not respell the caller's value with wide or invisible letters.
+        A spelling with wide or invisible letters in a document must not replace the spelling that the user typed.
         """
         names = []
         for found in PLACEHOLDER.finditer(text):
@@ -93,7 +93,7 @@ class PlaceholderRenderer:
         return names
 
     def _show_names(self, names: list[re.Match[str]], values: Values, *, by_user: bool) -> dict[str, str]:
-        """Give the placeholder that the model sees for each name and address in a message."""
+        """Map each name or address placeholder in a message to the placeholder that the model is shown for it."""
         placeholders = {found[0] for found in names}
         untidy = {placeholder for placeholder in placeholders if not _is_tidy(str(values[placeholder].typed))}
         in_sentences = placeholders - {found[0] for found in names if not _is_in_sentence(found)} if by_user else set()
@@ -111,7 +111,7 @@ class PlaceholderRenderer:
         return shown | self._as_parts(names, values, in_sentences)
 
     def _label(self, placeholder: str) -> str:
-        """Show each spelling of a name or an address apart, so that the model can copy any of them exactly."""
+        """Return a distinct placeholder for each spelling of a name or address, so the model can copy it exactly."""
         plain = plain_placeholder(placeholder)
         label = (
             plain if self.shown[plain] == placeholder else f"{plain[:-1]}.{parse_placeholder(placeholder).spelling}]"
@@ -120,9 +120,9 @@ class PlaceholderRenderer:
         return label
 
     def _as_parts(self, names: list[re.Match[str]], values: Values, in_sentences: Set[str]) -> dict[str, str]:
-        """Show "Ms Schmidt" as "Ms [NAME_1.last]" if only one full name ends so, so that the model connects them.
+        """Show "Ms Schmidt" as "Ms [NAME_1.last]" if just one known full name ends in Schmidt, to link the two.
 
-        The letter case has to agree, as it matters in a path or a login, except in a sentence of the user's.
+        The letter case has to match, as it matters in a path or a login, except in a sentence that the user typed.
         """
         placeholders = {found[0] for found in names if found[0].startswith("[NAME_")}
         for placeholder in placeholders:
@@ -152,7 +152,7 @@ def _is_whole_field(found: re.Match[str]) -> bool:
 
 
 def _is_tidy(spelling: str) -> bool:
-    """Tell whether a name or an address is written as a record would have it."""
+    """Tell whether a name or an address has the regular case and spacing that a database record would have."""
     is_plain = spelling.isprintable() and unicodedata.is_normalized("NFKC", spelling)
     return is_plain and not spelling.islower() and not any(odd in spelling for odd in ("  ", "%", "\\"))
 

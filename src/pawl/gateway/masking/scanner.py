@@ -41,9 +41,9 @@ class Scanned(str):
     number: int | float | None
     """The JSON number that this text was made from, if any."""
     is_name: bool
-    """Whether the text names a field or a tool, which an equal masked value must not rename."""
+    """Whether the text is the name of a field or a tool, which is left alone even if it equals a masked value."""
     restricted: Set[Finding]
-    """The names and addresses among the findings that the workspace's own settings cover."""
+    """The names and addresses found that the workspace's own masking rules match, and so keep from tools."""
 
     @classmethod
     def of(
@@ -58,7 +58,7 @@ class Scanner:
     """Runs the detector over events and JSON values, and marks each text with what was found."""
 
     def __init__(self, settings: Callable[[], Masking], root: Path) -> None:
-        """Set up lazily. If `settings` raises, nothing can be masked, but redaction still works."""
+        """Set up without loading anything. If `settings` later raises, masking fails but redaction still works."""
         self._settings = settings
         self._root = root
         self.detector: Callable[[], Detector] = cache(lambda: self._build_detector(settings()))
@@ -147,7 +147,7 @@ class Scanner:
         return self.mark_restricted(scanned) if findings and detector.has_own_rules else scanned
 
     def mark_restricted(self, text: Scanned, declared: Sequence[Finding] = ()) -> Scanned:
-        """Mark the names and addresses that overlap an own pattern, a listed word or what `result.mask` declares."""
+        """Mark as kept from tools the names and addresses that a custom pattern, word list or `result.mask` hits."""
         names = [found for found in text.findings if found.kind in NAME_AND_ADDRESS]
         text.restricted = _NONE
         if names and (own := [*declared, *self.detector().find_own(text)]):

@@ -1,8 +1,8 @@
 """The vault, which stores the encrypted value behind each placeholder.
 
-Each run has its own copy of the values that it has met. So a placeholder means nothing in another
-run, and erasing a run takes its values with it. The runs of one conversation agree on the numbers,
-and read each other's values only to recognise them.
+Each run has its own copy of the values that it has masked. So a placeholder means nothing in another run, and erasing a
+run erases its values. The runs of one conversation give a value the same placeholder number, and read each other's
+values only to recognise them.
 """
 
 import json
@@ -28,7 +28,7 @@ MAX_VALUES = 10_000
 """The most masked values that one run can hold."""
 
 Identity: TypeAlias = tuple[str, str]
-"""A kind and a normal form: what makes two spellings one value."""
+"""A value's kind and normalised form. Two spellings with the same pair are the same value."""
 
 _vault = tables.vault.c
 _OF_RUN = sa.select(tables.vault).where(_vault.run_id == sa.bindparam("run"))
@@ -103,7 +103,7 @@ class Vault:
         return [(row.kind, value) for row in rows if keys and (value := unseal(keys, row))]
 
     def _adopt_numbers(self, transaction: Transaction, keys: VaultKeys, conversation: str, new: set[Identity]) -> None:
-        """Take up the numbers that other runs of the conversation have given, and give none of them again."""
+        """Reuse the placeholder numbers that the conversation's other runs gave these values, and skip the rest."""
         transaction.lock(locks.CONVERSATION, conversation)
         connection = transaction.connection
         for kind in {kind for kind, _ in new}:
@@ -143,7 +143,7 @@ def open_values(
 def open_runs(
     connection: sa.Connection, key_file: KeyFile, run_ids: Collection[str]
 ) -> Iterator[tuple[str, str, Value | None]]:
-    """Yield the run, the placeholder and the value of all that these runs have masked. An erased value is None."""
+    """Yield the run id, placeholder and decrypted value of everything these runs masked. Erased values are None."""
     rows = connection.execute(_OF_RUNS, {"runs": list(run_ids)}).all()
     keys = key_file.load(connection) if any(row.key for row in rows) else None
     for row in rows:
@@ -166,13 +166,13 @@ def runs_with_events(connection: sa.Connection, tenant: str, *events: EventQuery
 
 
 def scan_tenant(database: Database, tenant: str) -> Scan:
-    """Prepare to read the rows of all a tenant's values that have not been erased. `unseal` decrypts one."""
+    """Return a scan over a tenant's encrypted values that have not been erased. `unseal` decrypts each row."""
     query = sa.select(tables.vault).where(_vault.tenant == tenant, _vault.key.is_not(None))
     return Scan(database, query, tuple(tables.vault.primary_key))
 
 
 def scan_outdated(database: Database, keys: VaultKeys) -> Scan:
-    """Prepare to read the rows that are encrypted under another key than the current one."""
+    """Return a scan over the vault's rows that are encrypted with a key other than the current one."""
     query = sa.select(tables.vault).where(_vault.key != keys.current.id)
     return Scan(database, query, tuple(tables.vault.primary_key))
 
@@ -206,7 +206,7 @@ def reseal(transaction: Transaction, keys: VaultKeys, rows: Iterable[Any]) -> in
 
 
 def destroy(transaction: Transaction, run_id: str, placeholders: Iterable[str]) -> None:
-    """Erase the values behind these placeholders in a run. Their numbers stay taken."""
+    """Erase the values behind these placeholders in a run. The placeholders' numbers are never reused."""
     nothing = {"key": None, "sealed": None, "fingerprint": None}
     transaction.connection.execute(
         _AT, [_at(run_id, parse_placeholder(placeholder)) | nothing for placeholder in placeholders]

@@ -42,7 +42,7 @@ class VaultKey:
         self._cipher = AESGCM(_derive(secret, "seal"))
 
     def seal(self, content: bytes, place: str) -> bytes:
-        """Encrypt content so that it decrypts only at the same `place`. A moved or copied row gives nothing."""
+        """Encrypt content, bound to `place` as associated data, so that a moved or copied row cannot be decrypted."""
         nonce = secrets.token_bytes(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, content, place.encode())
 
@@ -61,7 +61,7 @@ class VaultKeys(Exact):
     """The secrets in the vault's key file."""
 
     pepper: Hex32
-    """The secret for digests that must stay the same for good. It decrypts nothing, and is never rotated."""
+    """The secret for keyed digests, which must never change. It decrypts nothing, and is never rotated."""
     secrets: tuple[Hex32, ...] = Field(min_length=1)
     """The encryption keys. The first encrypts new values, and others remain until a rotation ends."""
 
@@ -74,7 +74,7 @@ class VaultKeys(Exact):
         return next(iter(self.by_id.values()))
 
     def digest(self, *purpose: Json) -> str:
-        """Return a keyed digest, which does not give away a phone number to someone who tries them all."""
+        """Return a keyed digest, so that a value such as a phone number cannot be found by trying every one."""
         return _derive(self.pepper, *purpose).hex()
 
 
@@ -86,7 +86,7 @@ class _Wrapped(Exact):
 
 
 class _Named(Exact):
-    """The ids of keys in a mounted file, which is all that a backup holds of them."""
+    """The ids of the keys in an operator-mounted key file. A backup stores these ids instead of the keys."""
 
     ids: tuple[str, ...] = Field(min_length=1)
 
@@ -116,7 +116,7 @@ class KeyFile:
 
     @property
     def is_at_hand(self) -> bool:
-        """Whether the keys can be loaded without asking a transit server."""
+        """Whether the keys can be loaded without a request to a remote key server (Vault's transit API)."""
         if not self.store.transit_key:
             return True
         with suppress(OSError):
@@ -190,7 +190,7 @@ class KeyFile:
         return stored.transit if isinstance(stored, _Wrapped) else None
 
     def for_backup(self, connection: sa.Connection) -> str:
-        """Return what a backup holds of the keys: only the ids of mounted ones, and wrapped ones unopened."""
+        """Return the key file's text for a backup: only ids for mounted keys, and wrapped keys still encrypted."""
         with suppress(FileNotFoundError, ValueError):
             if self.transit_key_of(content := self.store.read()):
                 return content
@@ -211,9 +211,9 @@ class KeyFile:
         return status.st_ino, status.st_mtime_ns
 
     def _unwrap(self, stored: _Wrapped) -> bytes:
-        """Decrypt keys with the transit server. One that is slow to fail is asked a fifth of the time.
+        """Decrypt the keys with the transit server. After a slow failure, fail at once for four times as long.
 
-        A write may be waiting for the answer.
+        A database write may be waiting for the answer.
         """
         began, (until, why) = time.monotonic(), self._outage
         if began < until:

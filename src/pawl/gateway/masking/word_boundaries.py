@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,6}|0|[1-9][0-9]{0,24}
 _KEY = re.compile(r"""(?:^|[\s,;({])"?[A-Za-z_]{1,40}"?[:=]$""")
 _URL = re.compile(r"""://[!#-&(-~]+""")
 _GROUPED = re.compile(r"(?<![0-9])[0-9]{1,3}(?:[ \xa0\u202f][0-9]{3}(?![0-9]))+|[0-9][十百千万亿]")
-"""1 250 and 5万 are one number each, and neither is that of its first digits."""
+"""Matches numbers such as 1 250 and 5万, so that their first digits are not taken for a whole number."""
 _MAX_WRAPPING = 6
 _MAX_OCCURRENCES = 200
 
@@ -68,7 +68,7 @@ class RestoredText:
 
     @cached_property
     def _unbreakable(self) -> set[int]:
-        """The places at which no value can begin or end."""
+        """The positions inside masked values, grouped numbers and URLs, where a match may not begin or end."""
         places = set(self._inside)
         for found in _GROUPED.finditer(self.text):
             places.update(range(found.start() + 1, found.end()))
@@ -88,7 +88,7 @@ class RestoredText:
         return bool(begins) and self._ends(end - 1, 1, _CLOSING)
 
     def _ends(self, edge: int, step: int, wrapping: str) -> bool:
-        """Tell whether a gap follows the character at `edge`, after at most a few quotes or stops."""
+        """Tell whether a word boundary lies beyond `edge` in direction `step`, allowing a few punctuation marks."""
         text = self.text
         for distance in range(1, _MAX_WRAPPING + 1):
             at = edge + step * distance

@@ -14,7 +14,7 @@ from pawl.workspace.documents import ConfigError
 from pawl.workspace.sections.opa import Rego
 
 ANSWER = "pawl_answer"
-"""The Rego rule that lists the decision. It is empty without one, and undefined if nothing is loaded."""
+"""The Rego rule to query. It gives a list with the decision, an empty list if none, and is undefined if not loaded."""
 PRESENCE = "pawl_loaded"
 
 _IMPORT = re.compile(r"import[ \t]+[\w.]+(?:[ \t]+as[ \t]+\w+)?(?=[ \t]*(?:#|$))")
@@ -87,7 +87,7 @@ class Module:
         self.entry_text = _EXACT.substitute(package=self.package)
 
     def lost_field(self, lost: Iterable[str]) -> str | None:
-        """Find a blocked or erased field that the Rego names, unless it reads `input.lost` and so copes with them."""
+        """Return a blocked or erased field that the Rego mentions. None if the Rego handles them via `input.lost`."""
         code = "\n".join(text for _, _, text in self._lines if not text.lstrip().startswith("#"))
         named = (field for field in lost if re.search(rf"(?<!\w){re.escape(field)}(?!\w)", code))
         return None if _READS_LOST.search(code) else next(named, None)
@@ -110,7 +110,7 @@ class Module:
         return ConfigError(*self._lines[-1][:2], f"OPA refuses this: {message}.{advice}")
 
     def refusals(self, tree: Json, *, has_data: bool) -> Iterator[ConfigError]:
-        """Yield an error for each forbidden name in OPA's syntax tree, where all spellings are the same."""
+        """Yield an error for each forbidden function or data path, found in OPA's syntax tree however it is spelt."""
         for path in set(_references(tree)):
             name = ".".join(path[:2])
             if why := _REFUSED.get(name):

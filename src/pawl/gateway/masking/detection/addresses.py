@@ -1,7 +1,7 @@
-"""Street addresses in European alphabets.
+"""Detection of street addresses in European alphabets.
 
-A keyword such as `Street`, `rue`, `Apt` or `lives at` says where to look. A reader then finds the street with its house
-number, and the address is extended over the flat, town and postcode around it. No reader looks beyond a few lines.
+A keyword such as `Street`, `rue`, `Apt` or `lives at` says where to look. A reader function then finds the street with
+its house number, and the address is extended over the flat, town and postcode around it, within a few lines.
 """
 
 import re
@@ -132,7 +132,7 @@ class _Tail(NamedTuple):
     end: int
     has_town: bool = False
     proves_address: bool = False
-    """Whether the text after the street holds a flat, or a town with a postcode."""
+    """Whether the text after the street holds a flat number, or a town with a postcode."""
 
 
 def whole_address(text: str, street: Span, read: Reader) -> Span:
@@ -388,7 +388,7 @@ _READERS_BY_KIND_OF_STREET: dict[Reader, str] = {
     _read_before_number: _BEFORE_NUMBER,
 }
 _READ_TO_THE_END = (_read_before_flat, _read_before_postcode, _read_after_destination)
-"""The readers whose result includes the text after the street, which they need as evidence."""
+"""The street-finding functions whose match includes the text after the street, which they need as evidence."""
 _KINDS_OF_STREET = KeywordSearch(_READERS_BY_KIND_OF_STREET)
 _LETTERED_POSTCODE_ENDS = [f"0{first}{last}" for first in string.ascii_lowercase for last in "0abdefghjlnpqrstuwxyz"]
 STREET_READERS: dict[Reader, str] = {

@@ -46,7 +46,7 @@ _GIVEN_NAME = re.compile(
     "秋冬月星若雅诗梦馨心可依彤萱妮娇媛菲蕾青艺奕逸俞皓锦景泓鸿恒弘承启继绍树根友有长良传祖耀贤君群力雄钢兵武二三四五"
     "偉靜麗強軍傑濤華紅鵬輝凱龍陽國曉蘭穎軒東榮慶雲鳳潔瑩誠銘遠學寶貴勝樂賢]{1,2}"
 )
-"""Characters that are common in given names. Where little else says that a name is meant, it must be made of these."""
+"""Characters that are common in given names. Without a strong cue, only names made of these are detected."""
 _WORD_ENDING_IN_SURNAME = re.compile(
     r"[主紧扩夸纸一两三几这那每多\d]张|行李|[国女大帝亲]王|任何|如何|[森园树]林|[感多致谢]谢|[上下本每这一两]周"
     r"|[规示模防]范|江苏|[祝恭]贺|[穿佩]戴"
@@ -188,7 +188,7 @@ def _common_name_before(text: str, end: int) -> Span | None:
 
 
 def _name_before(text: str, end: int, *, is_sure: bool) -> Span | None:
-    """Find the longest name that finishes at `end`. One with a doubtful surname must begin a phrase."""
+    """Find the longest name that finishes at `end`. A surname that is also a word must begin a phrase."""
     for start in range(max(0, end - 4), end):
         surname = _SURNAME.match(text, start, end)
         if not surname or end - surname.end() > 2 or _WORDS_LIKE_NAMES.match(text, start, end):

@@ -95,7 +95,7 @@ def _pieces(text: str) -> list[str]:
 
 
 def _word_breaks(phrase: str) -> set[int]:
-    """Return where a phrase has spaces between Latin letters or digits, as counts of those before each space."""
+    """Return the positions of a phrase's spaces, each as the number of Latin letters and digits before it."""
     return set(accumulate(len(_LATIN.findall(without_accents(part))) for part in _WORD_BREAK.split(phrase)[:-1]))
 
 

@@ -163,7 +163,7 @@ def _around(placeholders: list[tuple[int, int]], finding: Finding, text: str) ->
 
 
 def _disjoint(found: list[Finding], text: str) -> list[Finding]:
-    """Resolve overlaps: the first and longest finding wins, and the rest of another is still masked."""
+    """Remove overlaps between findings. The earliest and longest wins, and others keep their remaining part."""
     kept: list[Finding] = []
     floor = 0
     for finding in sorted(found, key=lambda finding: (finding.start, -finding.end)):

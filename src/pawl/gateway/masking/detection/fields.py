@@ -29,7 +29,7 @@ class FieldHint(NamedTuple):
     words: str
     """The field's name, as words in lower case."""
     kind: str = ""
-    """`name`, `address` or `secret`, if the whole value may be one."""
+    """`name`, `address` or `secret` if the field's whole value may be of that kind, or else empty."""
     certainty: Certainty = Certainty.SURE
 
 
@@ -40,7 +40,7 @@ class LabelledSpan(NamedTuple):
     end: int
     label: str
     is_delimited: bool = True
-    """Whether the value surely reaches `end`. If not, a sentence may go on after it."""
+    """Whether the value is known to extend to `end`. If not, it may stop earlier, with a sentence following."""
 
 
 _PEOPLE = (
@@ -216,7 +216,7 @@ def _plain(label: str) -> str:
 # The words before a number
 
 OTHER = "other"
-"""The topic of a number that is not personal, such as an order number or an amount."""
+"""The `Cue` topic for a number that is not personal data, such as an order number or an amount."""
 
 _REACH = 48
 _CUE_WORDS = {
@@ -271,7 +271,7 @@ def words_of(name: str) -> str:
 
 
 def cue_before(lowered: str, position: int, label: str, floor: int = 0) -> Cue:
-    """Find the nearest cue before a position. `label` counts as written before the text at `floor`."""
+    """Find the nearest word before `position` that says what a number is. `label` counts as preceding `floor`."""
     if position == floor:
         return cue_of_label(label)
     is_far = position - floor >= _REACH

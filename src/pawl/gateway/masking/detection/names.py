@@ -99,7 +99,7 @@ def is_name(value: str, certainty: Certainty) -> bool:
 
 
 def without_title(text: str, start: int, end: int) -> Span:
-    """Leave out the title of a name, unless that is all of it."""
+    """Return the span of a name without its title, such as "Dr", unless the title is all there is."""
     title = _TITLE.match(text, start, end)
     return (title.end(), end) if title and title.end() < end and text[title.end()].isalpha() else (start, end)
 
@@ -196,7 +196,7 @@ def _read_full_name(text: str, start: int, end: int) -> Span | None:
 
 
 def _is_caller(text: str, start: int, end: int) -> bool:
-    """Tell whether "this is ..." follows a greeting, or goes on as it does on the phone."""
+    """Tell whether "this is ..." introduces a speaker: it follows a greeting, or continues as on the phone."""
     is_greeted = _ENDS_CLAUSE.match(text, end) and _GREETING_BEFORE.search(text, start - 28, start)
     return bool(is_greeted or _ON_THE_PHONE.match(text, end))
 

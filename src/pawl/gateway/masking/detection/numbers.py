@@ -1,6 +1,6 @@
 """Detection of phone numbers, bank cards, IBANs, Chinese resident IDs and US social security numbers.
 
-One pass over a text offers each run of digits to the readers that could take it. A reader says whether its kind of
+One pass over a text tries a reader function for each kind on each sequence of digits. A reader says whether its kind of
 number begins at `start`, and looks no more than a few dozen characters away, so the pass is linear.
 """
 
@@ -86,7 +86,7 @@ def with_ascii_digits(text: str) -> str:
 
 
 def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
-    """Try each reader at `start`. `count` is at least the number of digits that follow, up to 20."""
+    """Try to match each kind of number at `start`. `count` is at least the number of digits that follow, up to 20."""
     found = None
     if count >= 17 or cue.topic == "resident_id":
         found = _read_resident_id(text, start, cue)
@@ -179,7 +179,7 @@ def _read_card(text: str, start: int, cue: Cue) -> Finding | None:
 
 
 def _read_mistyped_card(text: str, start: int, cue: Cue) -> Finding | None:
-    """Match digits that are called a card number but fail its check. Most may still be right."""
+    """Match digits that the text calls a card number but that fail the checksum, as most may still be right."""
     for pattern in _CARDS + _ANY_GROUPS if cue == ("card", True) else ():
         if match := pattern.match(text, start):
             return Finding(start, match.end(), "card", _digits_of(match[0]))

@@ -86,7 +86,7 @@ def _read_values(
     *,
     delimited: bool,
 ) -> None:
-    """Add the values that their fields declare to be names or addresses: those whose end is known, or the others."""
+    """Add fields' values to `people` or `places` by field name. `delimited` selects values whose end is known."""
     by_grammar = () if delimited else {start for start, _ in places}
     for start, end, label, is_delimited in values:
         if is_delimited != delimited:

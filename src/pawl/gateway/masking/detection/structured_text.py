@@ -49,7 +49,7 @@ class _Record:
         self.members: dict[str, list[LabelledSpan]] = {}
 
     def close(self) -> list[LabelledSpan]:
-        """Return the record's values, labelled now that all its keys are known, and empty it."""
+        """Return the record's values with their labels, which depend on all its keys, and empty the record."""
         members, self.members = self.members, {}
         if not any(members.values()):
             return []
@@ -62,7 +62,7 @@ class _Record:
 
 
 def record_values(text: str, label: str) -> list[LabelledSpan]:
-    """Find the values in written-out records that may be names or addresses. The text may be cut short."""
+    """Find the possible names and addresses in JSON, XML, YAML or forms inside a text, even truncated ones."""
     cells: list[LabelledSpan] = []
     for needed, after_key in _AFTER_KEY.items():
         if needed not in text:
@@ -264,7 +264,7 @@ class Tables:
                 self.whole_values.append(cell)
 
     def _add_overlong(self, start: int, edges: list[int], labels: tuple[str, ...]) -> None:
-        """Add a row that has an unquoted delimiter in a cell. Usually a space follows that one, as in an address."""
+        """Add a row with too many cells, treating a delimiter followed by a space, as in an address, as text."""
         joined = [edge for edge in edges[:-1] if self._text[edge + 1 : edge + 2] != " "] + edges[-1:]
         if len(joined) != len(labels):  # the last cell takes what is left
             joined = [*edges[: len(labels) - 1], edges[-1]]
@@ -295,7 +295,7 @@ def _has_columns(text: str, row: int, delimiter: str, expected: int) -> bool:
 
 
 def _end_of_table(text: str, position: int, delimiter: str, delimiters: int) -> int:
-    """Pass over a table whose headings say nothing, so that none of its rows is taken for a header."""
+    """Return the end of a table with uninformative headings, so that no row of it is mistaken for a header."""
     while (end := text.find("\n", position)) >= 0 and text.count(delimiter, position, end) >= delimiters:
         if text.count(delimiter, position, end) > delimiters and text.find('"', position, end) < 0:
             break

@@ -87,7 +87,7 @@ def is_plain(text: str) -> bool:
 
 
 def _beyond_ascii(text: str) -> str:
-    """Return a text to search for non-ASCII characters. A long one loses its ASCII, for speed."""
+    """Return the text to search for non-ASCII characters. A long text has its ASCII removed first, for speed."""
     if len(text) < _LONG_TEXT:
         return text
     return text.encode(errors="replace").translate(None, _ASCII).decode()
@@ -135,7 +135,7 @@ class LatinText:
                 self.text = self.text.replace(letter, _ascii_letter(letter))
             self.has_chinese = bool(_CHINESE.search(foreign))
         self.outline = f" {self.text} ".encode("ascii", "replace").translate(_OUTLINE)
-        """The text in lower case and padded with spaces, with 0 for a digit and a space for a sign."""
+        """The text in lower case and padded with spaces, with 0 for each digit and a space for punctuation."""
 
 
 class KeywordSearch(Generic[T]):

@@ -1,4 +1,4 @@
-"""Words that tell a person's name, or a place's, from other capitalised words. In lower case, without accents."""
+"""Word lists, in lower case and without accents, for telling names of people and places from other words."""
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -61,7 +61,7 @@ NOT_PEOPLE = word_set(
     false guest int integer name nan nil none null nvarchar office optional redacted required service services shop
     str string support system tbd team test text true unassigned undefined unknown user varchar warehouse"""
 )
-"""Words that fill a field for a name when there is no person."""
+"""Words that appear in a name field when there is no person, and so are not masked."""
 
 PARTICLES = word_set("al bin bint da das de dei del della den der di dos du el ibn la le ten ter van von y zu")
 """Words that are written in lower case between the parts of a name."""
@@ -110,7 +110,7 @@ GIVEN_NAMES = word_set(
     wayne wendy werner william wolfgang xavier yasmin youssef yuki yusuf yvonne zachary zainab zoe
     chen huang li liu nguyen wang wei wu xu yang zhang zhao zhou zhu"""
 )
-"""Common given names, and family names that come first. They settle a doubt, but never suffice alone."""
+"""Common given names, and family names that come first. They support other evidence, but never suffice alone."""
 
 NAMESAKES = frozenset(
     name.replace("_", " ")
@@ -124,7 +124,7 @@ NAMESAKES = frozenset(
         vera_wang wells_fargo william_hill"""
     )
 )
-"""Well-known brands and places that read like a person's name. It takes a title or a sure field to mask one."""
+"""Brands and places that read like a person's name. They are masked only after a title or in a name field."""
 
 NOT_SURNAMES = word_set(
     """africa airport america asia city county europe falls harbor harbour heights island islands kingdom pacific

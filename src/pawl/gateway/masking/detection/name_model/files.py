@@ -10,7 +10,7 @@ from pawl.workspace.sections.masking import PresidioSettings
 ENGLISH_NETWORK, ENGLISH_VOCABULARY = "english-1.onnx", "english-1.txt"
 CHINESE_NETWORK, CHINESE_TABLES = "chinese-1.onnx", "chinese-1.json"
 FILES = (ENGLISH_NETWORK, ENGLISH_VOCABULARY, CHINESE_NETWORK, CHINESE_TABLES)
-"""The model's files. Raise their number when the conversion changes, so that old files are not used."""
+"""The model's file names. Raise the version in them when the conversion changes, so old files are not used."""
 
 DESCRIPTION = "dslim/bert-base-NER for English and Baidu's LAC for Chinese"
 INSTALL_EXTRA = "pip install 'pawl-os[presidio]'"

@@ -97,7 +97,7 @@ def _load(folder: Path, threads: int) -> _Models:
 
 
 def _is_settled(label: str, length: int) -> bool:
-    """Say whether a field's name tells what its short value is: surely a name or an address, or a place or a thing."""
+    """Tell whether a short value can skip the name model, because its field's name already says what it is."""
     field = field_named(label)
     is_known = (field.kind and field.certainty is Certainty.SURE) or _FIELD_OF_A_THING.search(field.words)
     return length <= _LONGEST_VALUE and bool(is_known)
@@ -121,7 +121,7 @@ def _sentences(text: str) -> Iterator[tuple[int, str]]:
 
 @contextmanager
 def _outside_the_request_pool() -> Iterator[None]:
-    """Give the server another thread while one of its own waits for the model, so that a stop never queues for one."""
+    """Enlarge the server's thread pool while this thread waits for the name model, so kill requests never queue."""
 
     def resize(by: int) -> None:
         to_thread.current_default_thread_limiter().total_tokens += by

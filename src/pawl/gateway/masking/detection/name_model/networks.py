@@ -50,7 +50,7 @@ def in_windows(items: Sequence[T], score: Callable[[Sequence[T]], list[float]], 
 
 
 def likely_runs(scores: Sequence[float], *, peak: float, floor: float) -> Iterator[Span]:
-    """Find each run of scores above `floor` that reaches `peak` somewhere."""
+    """Find each stretch of consecutive scores above `floor` in which at least one score reaches `peak`."""
     start = 0
     for _, group in groupby(scores, lambda score: score > floor):
         run = list(group)
@@ -157,7 +157,7 @@ class EnglishNames:
         return scores
 
     def _may_hold_name(self, words: Sequence[_Word]) -> bool:
-        """Say whether a capital letter is unexplained. Most sentences and fields have none, and need no model."""
+        """Tell whether a capitalised word could be a name. Most sentences have none, and can skip the model."""
         for place, word in enumerate(words):
             if not word.is_capitalised:
                 continue
@@ -176,7 +176,7 @@ class EnglishNames:
 
 
 def _names_in(words: Sequence[_Word]) -> Iterator[list[_Word]]:
-    """Split a run of words at whatever cannot be part of a name, such as a comma, a number or a title."""
+    """Split a sequence of words into names, at anything that cannot be in one: a comma, a number or a title."""
     name: list[_Word] = []
     for word in words:
         if word.is_alphabetic and word.typed.lower() not in _NEVER_NAMES:
