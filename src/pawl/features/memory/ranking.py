@@ -176,7 +176,7 @@ def subjects_in(text: str, distinct: tuple[Sequence[str], ...]) -> Iterator[Subj
 
 
 def differ(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
-    """Tell whether two texts name different things of one category, such as different order numbers, and share none."""
+    """Tell whether, in some category such as order numbers, both texts name things but have none in common."""
     both = {sort for sort, _ in these} & {sort for sort, _ in those}
     return not both <= {sort for sort, _ in these & those}
 

@@ -195,7 +195,7 @@ def list_runs(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[RunSummary]:
-    """List the runs that the caller may see, newest first. The status `in_doubt` also finds killed runs in doubt."""
+    """List the runs that the caller may see, newest first. Status `in_doubt` (unknown outcome) includes killed runs."""
     runs = listed_runs(gateway.access, caller)
     if status:
         runs = replace(runs, in_doubt=True) if status == "in_doubt" else replace(runs, statuses=[status])

@@ -187,7 +187,7 @@ def start_empty_totals(transaction: Transaction, keys: VaultKeys, workspace: Wor
 
 
 def _restored_tenants(connection: sa.Connection) -> set[str]:
-    """Find the tenants with a recorded restore. One created after the backup has no users left to be found by."""
+    """Return the tenants that have a restore on record, including newer ones whose users the restore removed."""
     return {entry.tenant for entry in EventQuery(ALL_TENANTS, [Restored.type]).entries(connection)}
 
 
