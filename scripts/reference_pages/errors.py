@@ -186,7 +186,8 @@ def _texts(node: ast.expr, scopes: tuple[ast.AST, ...], depth: int) -> list[str]
             for scope in scopes:
                 statements = scope.body if isinstance(scope, ast.Module) else list(ast.walk(scope))
                 if values := _assigned(name, statements):
-                    values = [value for value in values if value.end_lineno == node.lineno - 1] or values
+                    if name == "message":  # a function may use this name for several errors, each just before it raises
+                        values = [value for value in values if value.end_lineno == node.lineno - 1] or values
                     texts = [text for value in values for text in _texts(value, scopes, depth - 1)]
                     return [_placeholder(node) if re.fullmatch("‹[^›]*›", text) else text for text in texts]
     return [_placeholder(node)]
