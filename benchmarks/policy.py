@@ -19,7 +19,7 @@ from types import SimpleNamespace
 
 from pawl.audit.journal import read_entries, replay
 from pawl.domain import events as e
-from pawl.domain.models import Proposal, Turn
+from pawl.domain.models import ProposedCall, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject, new_id, utc_now
 from pawl.features.policy.reevaluate import RecordedContext
@@ -94,7 +94,7 @@ class History:
 
     def _call(self, tx: RunTransaction, step: int, tool: str, arguments: JsonObject) -> Iterator[e.Event]:
         [call] = tx.run.next_call_ids(1)
-        turn = Turn(thought="The order comes first.", calls=(Proposal(tool=tool, arguments=arguments),))
+        turn = Turn(thought="The order comes first.", calls=(ProposedCall(tool=tool, arguments=arguments),))
         yield e.StepObserved(step=step, model="default")
         yield e.StepThought(step=step, turn=turn, calls=(call,), seconds=0.4)
         self._kernel.gate.admit(tx, self._system.workspace.agents["support"], tx.run.calls[call])

@@ -19,7 +19,7 @@ from pawl.audit.definitions import store_definitions
 from pawl.audit.file_check import check_file
 from pawl.audit.statements import TrustedKeys
 from pawl.domain import events as e
-from pawl.domain.models import Proposal, Turn
+from pawl.domain.models import ProposedCall, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import new_id
@@ -38,7 +38,7 @@ KEPT = {kind: Snapshot.of(kind, {"kind": kind}) for kind in ("agent", "offers", 
 
 def step(number: int) -> list[e.Event]:
     call = f"call{number:05}"
-    turn = Turn(thought="I should look the order up.", calls=(Proposal(tool="lookup", arguments={"order": 7}),))
+    turn = Turn(thought="I should look the order up.", calls=(ProposedCall(tool="lookup", arguments={"order": 7}),))
     versions = {"policy_version": KEPT["policy"].version, "tool_version": KEPT["tool"].version}
     return [
         e.StepObserved(step=number, model="default"),

@@ -8,7 +8,7 @@ from functools import partial
 from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import RunLog
 from pawl.domain import events as e
-from pawl.domain.models import Proposal, Turn
+from pawl.domain.models import ProposedCall, Turn
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import JsonObject, new_id, utc_now
@@ -115,14 +115,14 @@ class History:
             yield e.StepThought(step=2, turn=self._turn(answer="It is dealt with."), seconds=0.4)
             yield e.RunEnded(status="succeeded", reason="answered", output="It is dealt with.")
 
-    def _turn(self, answer: str | None = None, calls: tuple[Proposal, ...] = ()) -> Turn:
+    def _turn(self, answer: str | None = None, calls: tuple[ProposedCall, ...] = ()) -> Turn:
         read, written = self._random.randrange(600, 2400), self._random.randrange(30, 200)
         thought = "The order comes first, and then what the policy on refunds says."
         return Turn(thought=thought, answer=answer, calls=calls, input_tokens=read, output_tokens=written)
 
     def _propose(self, tool: str, arguments: JsonObject, decision: e.Decision) -> Iterator[e.Event]:
         workspace = self._system.workspace
-        turn = self._turn(calls=(Proposal(tool=tool, arguments=arguments),))
+        turn = self._turn(calls=(ProposedCall(tool=tool, arguments=arguments),))
         yield e.StepObserved(step=1, model="default")
         yield e.StepThought(step=1, turn=turn, calls=("call00001",), seconds=0.4)
         yield e.CallDecided(

@@ -16,7 +16,7 @@ from benchmarks.steps import contest
 from pawl.audit.journal import Commit, read_entries
 from pawl.cli.logs import configure_logs
 from pawl.domain.events import RunEnded
-from pawl.domain.models import Prompt, Proposal, Turn
+from pawl.domain.models import Prompt, ProposedCall, Turn
 from pawl.features.access import service as access
 from pawl.features.audit import sealing
 from pawl.features.runs import service as runs
@@ -60,7 +60,7 @@ def write(root: Path, files: dict[str, object]) -> Path:
 async def scripted(_runtime: ModelRuntime, _name: str, prompt: Prompt, *_: object) -> Turn:
     assert "@" not in prompt.messages[0].text, "the model was shown the address"
     arguments = contest.script(prompt.messages[0].text, len(prompt.messages) - 1)
-    said = {"calls": (Proposal(tool="notify", arguments=arguments),)} if arguments else {"answer": contest.ANSWER}
+    said = {"calls": (ProposedCall(tool="notify", arguments=arguments),)} if arguments else {"answer": contest.ANSWER}
     return Turn(**said, served_by="scripted", input_tokens=200, output_tokens=20)
 
 

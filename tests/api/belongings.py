@@ -10,7 +10,7 @@ from pawl.domain.values import new_id, utc_now
 from pawl.features.approvals import cover
 from pawl.features.audit import holds
 from pawl.features.baselines import service as baselines
-from pawl.features.baselines.events import AlertRaised, Finding
+from pawl.features.baselines.events import AlertFinding, AlertRaised
 from pawl.features.baselines.jobs import catch_up
 from pawl.features.notifications import service as notifications
 from pawl.features.proposals import service as proposals
@@ -191,7 +191,7 @@ class Belongings:
     def alert_id(self):
         system, admin = self._bench.system, self._bench.admin
         about = {"alert": new_id("al"), "agent": self.agent, "summary": MARK, "baseline": "", "announced": False}
-        finding = Finding(
+        finding = AlertFinding(
             kind="shift", version=self.version, since=(now := utc_now()), until=now, moves=(), examples=(), revisions=()
         )
         raised = AlertRaised(**about, finding=finding)

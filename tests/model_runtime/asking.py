@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pawl.domain.models import ModelError, ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
+from pawl.domain.models import ModelError, ModelMessage, Observation, Prompt, ProposedCall, ToolSpec, Turn, UserMessage
 from pawl.domain.values import storable
 from pawl.model_runtime.runtime import ModelRuntime
 
@@ -32,7 +32,7 @@ PROMPT = Prompt("Keep the stock.", (UserMessage("How many of A?"),), (STOCK, SIT
 
 
 def step(tool: str, arguments: dict[str, Any], result: str, thought: str = "") -> ModelMessage:
-    turn = Turn(thought=thought, calls=(Proposal(tool=tool, arguments=arguments),))
+    turn = Turn(thought=thought, calls=(ProposedCall(tool=tool, arguments=arguments),))
     return ModelMessage(turn, (Observation("abcdef123", result),))
 
 

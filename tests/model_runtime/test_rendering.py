@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from pawl.domain.models import ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
+from pawl.domain.models import ModelMessage, Observation, Prompt, ProposedCall, ToolSpec, Turn, UserMessage
 from pawl.domain.schemas import Schema
 from pawl.model_runtime.rendering import render
 from pawl.workspace.settings import Model
@@ -21,7 +21,10 @@ HISTORY = (
         Turn(
             thought="Both.",
             reasoning="PRIVATE",
-            calls=(Proposal(tool="get_stock", arguments={"sku": "北"}), Proposal(tool="list_sites", arguments={})),
+            calls=(
+                ProposedCall(tool="get_stock", arguments={"sku": "北"}),
+                ProposedCall(tool="list_sites", arguments={}),
+            ),
         ),
         (Observation("aaaaaaaa1", "4"), Observation("aaaaaaaa2", "north")),
     ),

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from pawl.domain.models import ModelMessage, Observation, Proposal, ToolSpec, Turn, UserMessage
+from pawl.domain.models import ModelMessage, Observation, ProposedCall, ToolSpec, Turn, UserMessage
 from pawl.model_runtime.rendering import render
 from pawl.workspace.settings import Model
 from tests.model_runtime import rules
@@ -14,7 +14,9 @@ from tests.support import tool_server
 from tests.support.model_server import CONTEXT, call, calls, fail, fragment, say, stream
 
 TWO_CALLS = ModelMessage(
-    Turn(thought="Both.", calls=(Proposal(tool="a.count", arguments={}), Proposal(tool="no such", arguments={}))),
+    Turn(
+        thought="Both.", calls=(ProposedCall(tool="a.count", arguments={}), ProposedCall(tool="no such", arguments={}))
+    ),
     (Observation("call00001", "4"), Observation("call00002", "Denied.")),
 )
 DOTTED, LOOKALIKE = (SITES.model_copy(update={"name": name}) for name in ("a.count", "a_count"))

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Unavailable
 from pawl.domain.events import CallFinished, CallStarted, StepFailed, StepThought
-from pawl.domain.models import Prompt, Proposal, Turn
+from pawl.domain.models import Prompt, ProposedCall, Turn
 from pawl.domain.run import Call
 from pawl.domain.tools import Outcome
 from pawl.domain.values import utc_now
@@ -35,7 +35,7 @@ class Thought:
         self.reply.set_result(StepThought(step=self.step, turn=turn, seconds=0))
 
     def propose(self, *calls):
-        proposals = tuple(Proposal(tool=tool, arguments=arguments) for tool, arguments in calls)
+        proposals = tuple(ProposedCall(tool=tool, arguments=arguments) for tool, arguments in calls)
         self.say(Turn(calls=proposals) if calls else Turn(answer="Done."))
 
     def fail(self):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from pawl.domain.models import ModelMessage, Proposal, Turn
+from pawl.domain.models import ModelMessage, ProposedCall, Turn
 from pawl.domain.tools import Outcome
 from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
@@ -45,7 +45,7 @@ def turn_for(prompt):
         "lead": [("send_message", {"to": "clerk", "intent": "request", "content": "Pay."})] * ("(reply" not in asked),
         "clerk": [("refund", {"amount": 7})],
     }.get(who, [])
-    proposals = tuple(Proposal(tool=tool, arguments=arguments) for tool, arguments in calls if asked)
+    proposals = tuple(ProposedCall(tool=tool, arguments=arguments) for tool, arguments in calls if asked)
     return Turn(calls=proposals) if proposals else Turn(answer=f"From {who}.")
 
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import StepThought
-from pawl.domain.models import Proposal, Turn
+from pawl.domain.models import ProposedCall, Turn
 from pawl.features.audit import sealing, verification
 from pawl.features.switches.service import set_switch
 from pawl.gateway.masking.vault_keys import new_keys
@@ -150,7 +150,7 @@ def test_no_call_is_judged_by_a_policy_that_another_process_has_replaced(bench):
         system.database.write(lambda transaction: put_in_force(transaction, WorkspaceVersion.of(system.workspace)))
         current = system.kernel
     thought = StepThought(
-        step=1, turn=Turn(calls=[Proposal(tool="refund", arguments={"amount": 5})]), calls=("c1",), seconds=0
+        step=1, turn=Turn(calls=[ProposedCall(tool="refund", arguments={"amount": 5})]), calls=("c1",), seconds=0
     )
 
     def advance(kernel, tx):

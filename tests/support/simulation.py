@@ -19,7 +19,7 @@ from pawl.domain import events as e
 from pawl.domain.approvals import Voter
 from pawl.domain.classification import exceeds
 from pawl.domain.fold import begin, fold
-from pawl.domain.models import Proposal, Turn
+from pawl.domain.models import ProposedCall, Turn
 from pawl.domain.placeholders import restore
 from pawl.domain.switches import Switch
 from pawl.domain.tools import Outcome
@@ -235,7 +235,7 @@ class Simulation:
 
 
 def calls(*proposals, tokens=0):
-    return Turn(calls=tuple(Proposal(tool=tool, arguments=given) for tool, given in proposals), input_tokens=tokens)
+    return Turn(calls=tuple(ProposedCall(tool=tool, arguments=given) for tool, given in proposals), input_tokens=tokens)
 
 
 def call(tool, /, **arguments):

@@ -29,10 +29,10 @@ from pawl.audit.verification import (
     UNSEALED,
     Chain,
     Claim,
-    Finding,
     Findings,
     LogReport,
     SealCheck,
+    VerificationProblem,
     Verifier,
     printable,
 )
@@ -63,7 +63,7 @@ def check_database(
     """
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
         message = f"Some rows belong to {printable(tenant)}, which no tenant can be called."
-        return LogReport(tenant=printable(tenant), findings=[Finding(message=message)])
+        return LogReport(tenant=printable(tenant), findings=[VerificationProblem(message=message)])
     verifier = Verifier(tenant, trust)
     with _any_text(connection):
         _check_streams(connection, verifier)

@@ -33,7 +33,7 @@ class Consistency(Exact):
     proof: list[Hex32]
 
 
-class Summary(Exact):
+class EvidenceSummary(Exact):
     """An overview of an evidence bundle for human readers. Verification checks that it matches the events."""
 
     versions: dict[str, list[str]]
@@ -46,7 +46,7 @@ class Summary(Exact):
 class Bundle(Exact):
     record: Literal["evidence"] = "evidence"
     v: Literal[1] = 1
-    summary: Summary
+    summary: EvidenceSummary
     head: Head
     checkpoint: Checkpoint
     consistency: Consistency | None = None
@@ -54,7 +54,7 @@ class Bundle(Exact):
     definitions: list[KeptDefinition]
 
 
-def summarise(entries: Iterable[Entry]) -> Summary:
+def summarise(entries: Iterable[Entry]) -> EvidenceSummary:
     """List the definition versions, models and approvals that a run's events name."""
     versions: dict[str, list[str]] = {}
     models: list[str] = []
@@ -69,7 +69,7 @@ def summarise(entries: Iterable[Entry]) -> Summary:
             payload = json.loads(entry.payload)
             step = {"seq": entry.seq, "time": entry.time, "type": entry.type, "payload": payload}
             approvals.setdefault(payload["approval"], []).append(step)
-    return Summary(versions=versions, models=models, approvals=approvals)
+    return EvidenceSummary(versions=versions, models=models, approvals=approvals)
 
 
 def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> Consistency:

@@ -15,7 +15,16 @@ from pawl.audit.evidence import Bundle, summarise
 from pawl.audit.export import ExportHeader, KeptDefinition, parse_object, read_event
 from pawl.audit.merkle import proves_consistency, proves_inclusion
 from pawl.audit.statements import Checkpoint, TrustedKeys, unreadable_file
-from pawl.audit.verification import UNSEALED, Chain, Claim, LogReport, Report, SealCheck, Verifier, printable
+from pawl.audit.verification import (
+    UNSEALED,
+    Chain,
+    Claim,
+    LogReport,
+    SealCheck,
+    VerificationReport,
+    Verifier,
+    printable,
+)
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import JsonObject
 
@@ -25,7 +34,7 @@ def held_claims(paths: Iterable[Path]) -> list[Claim]:
     return [Claim(Checkpoint.read(path), "auditor", f"in {path}") for path in paths]
 
 
-def check_file(path: Path, trust: TrustedKeys, held: Iterable[Claim] = ()) -> Report:
+def check_file(path: Path, trust: TrustedKeys, held: Iterable[Claim] = ()) -> VerificationReport:
     """Verify an export or an evidence bundle. Raise `InvalidRequest` if the file is neither."""
     try:
         file = path.open("rb")
@@ -49,8 +58,8 @@ def check_file(path: Path, trust: TrustedKeys, held: Iterable[Claim] = ()) -> Re
         except ValueError as error:
             raise _invalid_file(f"{path}, line {number}, cannot be read: {_explain(error)}") from None
         if opening["record"] == "export":
-            return Report.of([check_export(header, lines, printable(str(path)), trust, held)], "export")
-    return Report.of([check_bundle(bundle, trust, held)], f"evidence for {bundle.head.stream}")
+            return VerificationReport.of([check_export(header, lines, printable(str(path)), trust, held)], "export")
+    return VerificationReport.of([check_bundle(bundle, trust, held)], f"evidence for {bundle.head.stream}")
 
 
 def _invalid_file(problem: str) -> InvalidRequest:

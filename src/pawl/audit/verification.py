@@ -26,7 +26,7 @@ LAST = math.inf
 """The sort position of a finding about something other than the log's events."""
 
 
-class Finding(Frozen):
+class VerificationProblem(Frozen):
     message: str
     stream: str | None = None
     seq: int | None = None
@@ -39,23 +39,25 @@ class Findings:
     """The earliest problems that a verification found. Only a few are kept, to bound memory."""
 
     def __init__(self) -> None:
-        self._earliest: list[tuple[float, Finding]] = []
+        self._earliest: list[tuple[float, VerificationProblem]] = []
 
     def __bool__(self) -> bool:
         return bool(self._earliest)
 
     @property
-    def earliest(self) -> list[Finding]:
+    def earliest(self) -> list[VerificationProblem]:
         return [finding for _, finding in self._earliest]
 
     def event(self, place: float, stream: object, seq: int, problem: str) -> None:
         name = printable(stream)
-        self._keep(place, Finding(message=f"Event {seq} of {name} is bad: {problem}.", stream=name, seq=seq))
+        self._keep(
+            place, VerificationProblem(message=f"Event {seq} of {name} is bad: {problem}.", stream=name, seq=seq)
+        )
 
     def add(self, message: str, place: float = LAST, leaves: tuple[int, int] | None = None) -> None:
-        self._keep(place, Finding(message=message, leaves=leaves))
+        self._keep(place, VerificationProblem(message=message, leaves=leaves))
 
-    def _keep(self, place: float, finding: Finding) -> None:
+    def _keep(self, place: float, finding: VerificationProblem) -> None:
         if finding not in self.earliest:
             insort(self._earliest, (place, finding), key=lambda kept: kept[0])
             del self._earliest[MAX_FINDINGS:]
@@ -70,14 +72,14 @@ class LogReport(Frozen):
     """How many events had their payloads erased by an erasure that the log records."""
     outside_checkpoints: int = 0
     """How many signed tree heads kept outside the database, or by the auditor, agree with the log."""
-    findings: list[Finding] = []
+    findings: list[VerificationProblem] = []
     gaps: list[str] = []
     """Descriptions of the events that were lost by restoring a backup, as the log itself records."""
     totals_unchecked: str | None = None
     """Why the running sums that policy rules limit could not be checked against the log."""
 
 
-class Report(Frozen):
+class VerificationReport(Frozen):
     ok: bool
     summary: str
     logs: list[LogReport]

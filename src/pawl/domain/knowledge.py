@@ -50,7 +50,7 @@ class Embedder(Protocol):
     def embed_query(self, text: str, classification: Classification, stop: threading.Event) -> Embedding: ...
 
 
-class Labels(Frozen):
+class DocumentLabels(Frozen):
     """A document's collection, and the restrictions on who may read it."""
 
     collection: str = "default"

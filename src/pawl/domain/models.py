@@ -17,7 +17,7 @@ class ToolSpec(Frozen):
     parameters: JsonObject
 
 
-class Proposal(Frozen):
+class ProposedCall(Frozen):
     """A call that the model asks for. Nothing about it has been checked."""
 
     tool: str
@@ -31,7 +31,7 @@ class Turn(Frozen):
     """The text that the model wrote alongside its tool calls."""
     reasoning: str = ""
     """The model's thinking. It is recorded, and never sent back or acted on."""
-    calls: tuple[Proposal, ...] = ()
+    calls: tuple[ProposedCall, ...] = ()
     answer: Json = None
     fault: str | None = None
     """Why the reply is unusable, in words addressed to the model."""

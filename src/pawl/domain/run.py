@@ -40,7 +40,7 @@ from pawl.domain.strategy_events import (
     Purpose,
     ResultJudged,
 )
-from pawl.domain.strategy_state import FlowStep, Plan, SideQuery, Summary, TeamState
+from pawl.domain.strategy_state import FlowStepState, Plan, SideQuery, TeamState, TextSummary
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
@@ -254,7 +254,7 @@ class PromptState:
     cut: ContextCut | None = None
     """The latest shortening of the transcript."""
     first_step_after_cut: int = 0
-    summaries: dict[str, Summary] = field(default_factory=dict)
+    summaries: dict[str, TextSummary] = field(default_factory=dict)
     """Summaries of long results, keyed by call id, and of old steps, keyed by the last summarised step's number."""
     context_lengths: dict[str, int] = field(default_factory=dict)
     """The context length of each model whose server has reported it."""
@@ -348,7 +348,7 @@ class Run:
 
     side_query: SideQuery | None = None
     plan: Plan | None = None
-    flow: dict[str, FlowStep] = field(default_factory=dict)
+    flow: dict[str, FlowStepState] = field(default_factory=dict)
     team: TeamState = field(default_factory=TeamState)
     may_branch: bool = False
     """Whether a branch of the flow or team may be able to proceed, although other branches are waiting."""

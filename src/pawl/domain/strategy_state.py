@@ -20,7 +20,7 @@ class SideQuery:
 
 
 @dataclass(slots=True)
-class Summary:
+class TextSummary:
     """The summary of a long text, which is read in pieces."""
 
     text: str = ""
@@ -47,7 +47,7 @@ class Plan:
 
 
 @dataclass(slots=True)
-class FlowStep:
+class FlowStepState:
     """A step of a flow that has begun, with its call or the value that a model filled in."""
 
     skipped: bool

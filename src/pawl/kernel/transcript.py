@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pawl.domain.events import ContextCut
-from pawl.domain.models import Message, ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
+from pawl.domain.models import Message, ModelMessage, Observation, Prompt, ProposedCall, ToolSpec, Turn, UserMessage
 from pawl.domain.placeholders import escape, placeholders_in
 from pawl.domain.run import Call, Run, Step
 from pawl.domain.values import to_text
@@ -195,6 +195,6 @@ def _examples(examples: tuple[AgentExample, ...], offered: tuple[str, ...]) -> I
             continue  # it would show the model a tool that this user may not use
         yield UserMessage(example.task)
         for index, step in enumerate(example.steps):
-            turn = Turn(thought=step.thought, calls=(Proposal(tool=step.tool, arguments=step.arguments),))
+            turn = Turn(thought=step.thought, calls=(ProposedCall(tool=step.tool, arguments=step.arguments),))
             yield ModelMessage(turn, (Observation(f"ex{number:03}s{index:03}", to_text(step.result)),))
         yield ModelMessage(Turn(answer=example.answer))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from pawl.domain.models import ModelError, ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
+from pawl.domain.models import ModelError, ModelMessage, Observation, Prompt, ProposedCall, ToolSpec, Turn, UserMessage
 from pawl.domain.values import JsonObject
 from pawl.model_runtime.client import PARSER_ADVICE, Completion
 from pawl.model_runtime.rendering import DEFAULT_DIALECT, RequestDialect, Style
@@ -148,7 +148,7 @@ async def reads_reasoning(ask: Ask) -> bool:
     """Tell whether the chat template keeps the reasoning sent with earlier calls, by comparing prompt lengths."""
     counts = []
     for reasoning in ("", "The user wants to know the time, so I will look at the clock."):
-        turn = Turn(reasoning=reasoning, calls=(Proposal(tool=_CLOCK.name, arguments={"city": "Oslo"}),))
+        turn = Turn(reasoning=reasoning, calls=(ProposedCall(tool=_CLOCK.name, arguments={"city": "Oslo"}),))
         called = ModelMessage(turn, (Observation("call00001", "12:00"),))
         try:
             reply = await ask(replace(_BARE, messages=(*_BARE.messages, called), offers=(_CLOCK,)))

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from pawl.domain.models import Proposal
+from pawl.domain.models import ProposedCall
 from pawl.domain.values import MAX_DEPTH, InexactNumber, Json, JsonObject, NotJson, exact_number, storable
 from pawl.model_runtime.grammar import resolve
 
@@ -163,7 +163,7 @@ def _end_of_thinking(content: str, is_open: bool) -> int:
     return found.start() if found and "<think>" not in content[: found.start()] else -1
 
 
-def as_call(value: Json) -> Proposal | None:
+def as_call(value: Json) -> ProposedCall | None:
     """Read a JSON value as a tool call, under any of the usual key names, or return None."""
     if isinstance(value, dict) and isinstance(value.get("function"), dict):
         value = value["function"]
@@ -174,14 +174,14 @@ def as_call(value: Json) -> Proposal | None:
     others = value.keys() - {"tool", "name", "arguments", "parameters", "thought", "type", "id"}
     if others or len(names) != 1 or len(arguments) > 1 or not (names[0] and isinstance(names[0], str)):
         return None
-    return Proposal(tool=names[0], arguments=as_arguments(arguments[0] if arguments else None))
+    return ProposedCall(tool=names[0], arguments=as_arguments(arguments[0] if arguments else None))
 
 
 def flatten(values: list[Json]) -> list[Json]:
     return [item for value in values for item in (value if isinstance(value, list) else [value])]
 
 
-def recover_marked(content: str) -> tuple[list[Proposal], str] | None:
+def recover_marked(content: str) -> tuple[list[ProposedCall], str] | None:
     """Return the tool calls in text that is all call markup, with a hint for the operator.
 
     Return None if there is no markup, and raise `UnusableReply` if it is mixed with other text.
@@ -203,7 +203,7 @@ def recover_marked(content: str) -> tuple[list[Proposal], str] | None:
     return None
 
 
-def recover_bare(content: str, offered: Collection[str]) -> tuple[list[Proposal], str] | None:
+def recover_bare(content: str, offered: Collection[str]) -> tuple[list[ProposedCall], str] | None:
     """Return the tool calls in text that is all plain JSON calls, with a hint for the operator.
 
     Return None for ordinary text, and raise `UnusableReply` if it only starts or ends as a call.
@@ -228,7 +228,7 @@ def recover_bare(content: str, offered: Collection[str]) -> tuple[list[Proposal]
     return None
 
 
-def _is_meant(value: Json, call: Proposal, offered: Collection[str]) -> bool:
+def _is_meant(value: Json, call: ProposedCall, offered: Collection[str]) -> bool:
     """Tell whether unmarked JSON is meant as a tool call. `{"name": "Ada"}` is only data."""
     if call.tool in offered:
         return bool(value.keys() & {"arguments", "parameters", "function", "tool"})
@@ -251,21 +251,21 @@ def _likely_parser(text: str) -> str:
     return ""
 
 
-def _read_markup(text: str) -> list[Proposal]:
-    found: list[Proposal | None] = []
+def _read_markup(text: str) -> list[ProposedCall]:
+    found: list[ProposedCall | None] = []
     position = 0
     while position < len(text) and all(found[-1:]):
         if match := _TAG.match(text, position):
             position = match.end()
         elif match := _FUNCTION.match(text, position):
-            found.append(Proposal(tool=match[1], arguments=_function_arguments(match[2].strip())))
+            found.append(ProposedCall(tool=match[1], arguments=_function_arguments(match[2].strip())))
             position = match.end()
         elif match := _JSON.match(text, position):
             value, position = decode_at(text, match.end())
             found.extend(map(as_call, flatten([value])))
         elif match := _NAMED_JSON.match(text, position):
             value, position = decode_at(text, match.end())
-            found.append(Proposal(tool=match[1], arguments=value))
+            found.append(ProposedCall(tool=match[1], arguments=value))
         else:
             found.append(None)
     if not found or not all(found):

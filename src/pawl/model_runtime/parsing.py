@@ -3,7 +3,7 @@
 import json
 import re
 
-from pawl.domain.models import Prompt, Proposal, Turn, estimate_tokens
+from pawl.domain.models import Prompt, ProposedCall, Turn, estimate_tokens
 from pawl.domain.values import Json, JsonObject, storable, to_json, to_text
 from pawl.model_runtime.client import Completion, RawCall
 from pawl.model_runtime.grammar import FINISH
@@ -103,7 +103,7 @@ def _interpret(completion: Completion, content: str, prompt: Prompt, *, constrai
     return Turn(answer=_read_answer(content, prompt.answer_schema))
 
 
-def _read(raw: RawCall, finished: bool) -> list[Proposal]:
+def _read(raw: RawCall, finished: bool) -> list[ProposedCall]:
     """Parse one raw tool call. It yields several if the server joined their arguments together."""
     if not raw.name.strip():
         raise UnusableReply("A tool call has no name.")
@@ -112,7 +112,7 @@ def _read(raw: RawCall, finished: bool) -> list[Proposal]:
         raise UnusableReply("The reply ended before a call's arguments.")
     if len(values) > 1 and not _are_distinct_objects(values):
         raise UnusableReply("A call's arguments must be one JSON object.")
-    return [Proposal(tool=storable(raw.name.strip()), arguments=as_arguments(value)) for value in values or [None]]
+    return [ProposedCall(tool=storable(raw.name.strip()), arguments=as_arguments(value)) for value in values or [None]]
 
 
 def _are_distinct_objects(values: list[Json]) -> bool:
@@ -165,7 +165,7 @@ def _checked(turn: Turn, prompt: Prompt) -> Turn:
     if any(len(call.tool) > _MAX_NAME_CHARS for call in turn.calls):
         raise UnusableReply("A tool's name is too long to be one. Give the name alone.")
     parameters = {offer.name: offer.parameters for offer in prompt.offers}
-    calls = (Proposal(tool=c.tool, arguments=retype(c.arguments, parameters.get(c.tool, {}))) for c in turn.calls)
+    calls = (ProposedCall(tool=c.tool, arguments=retype(c.arguments, parameters.get(c.tool, {}))) for c in turn.calls)
     return turn.model_copy(update={"calls": tuple(calls)})
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from pawl.audit.definitions import store_definitions
 from pawl.domain import events as e
-from pawl.domain.models import Proposal, Turn
+from pawl.domain.models import ProposedCall, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id
@@ -33,7 +33,7 @@ def work(bench, runs, tools=("lookup",), *, ends="succeeded", fails=(), served_b
     def events():
         for step, tool in enumerate((*tools, None), 1):
             call = f"call{step:05}"
-            said = {"calls": (Proposal(tool=tool, arguments={}),)} if tool else {"answer": "Done."}
+            said = {"calls": (ProposedCall(tool=tool, arguments={}),)} if tool else {"answer": "Done."}
             turn = Turn(**said, served_by=served_by, input_tokens=tokens)
             yield e.StepObserved(step=step, model="default")
             yield e.StepThought(step=step, turn=turn, calls=(call,) if tool else (), seconds=1)

@@ -3,7 +3,7 @@
 from pawl.domain import strategy_events
 from pawl.domain.fold.base import Handlers, close_model_request, open_call, settle
 from pawl.domain.run import Call, Run, Step
-from pawl.domain.strategy_state import FlowStep, Plan, SideQuery, Summary, Task
+from pawl.domain.strategy_state import FlowStepState, Plan, SideQuery, Task, TextSummary
 from pawl.domain.tools import Outcome
 from pawl.domain.values import Json, to_text
 
@@ -33,7 +33,7 @@ def _side_query_opened(run: Run, event: strategy_events.SideQueryOpened, actor: 
 
 @STRATEGY_HANDLERS.add
 def _text_summarised(run: Run, event: strategy_events.TextSummarised, actor: str) -> None:
-    summary, answer = run.prompt.summaries.setdefault(event.subject, Summary()), _close_side_query(run)
+    summary, answer = run.prompt.summaries.setdefault(event.subject, TextSummary()), _close_side_query(run)
     summary.through, summary.length = event.through, event.length
     if event.outcome == "answered":
         summary.text, summary.pieces = to_text(answer)[: event.kept], summary.pieces + 1
@@ -91,7 +91,7 @@ def _step_began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
     run.steps.append(Step(event.step))
     run.may_branch = True
     if not run.team.tasks:
-        run.flow[event.name] = FlowStep(event.skipped)
+        run.flow[event.name] = FlowStepState(event.skipped)
 
 
 @STRATEGY_HANDLERS.add

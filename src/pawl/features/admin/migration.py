@@ -18,7 +18,7 @@ from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.journal import Journal
 from pawl.audit.sealer import MerkleTree, sealed_tenants
 from pawl.audit.statements import Checkpoint, TrustedKeys
-from pawl.audit.verification import Claim, LogReport, Report
+from pawl.audit.verification import Claim, LogReport, VerificationReport
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
@@ -121,7 +121,7 @@ class _DatabaseCopy:
         replace_all(source, connection)
         connection.exec_driver_sql(f"ANALYZE {_all_tables(connection)}")  # or it would plan for empty ones
         tenants = sorted(stored_tenants(connection) | self.checkpoints.keys(), key=str)
-        report = Report.of([self._verify(connection, tenant) for tenant in tenants])
+        report = VerificationReport.of([self._verify(connection, tenant) for tenant in tenants])
         if not report.ok:
             message = f"The copy does not verify. {report.summary} {_UNMOVED} Run `pawl audit verify`."
             raise Conflict(message, code="copy_not_verified")

@@ -11,7 +11,7 @@ from pawl.api.problems import documented
 from pawl.audit.evidence import Bundle
 from pawl.audit.search import Hit
 from pawl.audit.statements import Checkpoint
-from pawl.audit.verification import Report
+from pawl.audit.verification import VerificationReport
 from pawl.console.downloads import JsonLines, search_export
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.views import Page
@@ -27,7 +27,7 @@ retention_router = APIRouter(prefix="/audit", tags=["Retention"])
 _SINCE = Query(ge=0, description="The size of an earlier checkpoint.")
 
 
-class Verification(Body):
+class VerificationRequest(Body):
     checkpoint: Checkpoint | None = None
     """A signed tree head that the auditor saved earlier. The log must have only grown since."""
 
@@ -64,7 +64,7 @@ class NewHold(Body):
 
 
 @router.post("/verify")
-def verify_journal(system: SystemDep, caller: Caller, body: Verification | None = None) -> Report:
+def verify_journal(system: SystemDep, caller: Caller, body: VerificationRequest | None = None) -> VerificationReport:
     """Check that the tenant's audit log has not been changed. A log that fails is still a 200: read `ok`."""
     return verification.verify_against(system, caller, body.checkpoint if body else None)
 

@@ -15,7 +15,7 @@ from pawl.features.erasure.cli import NOT_PURGED
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from pawl.audit.verification import Report
+    from pawl.audit.verification import VerificationReport
     from pawl.features.audit.holds import Hold, HoldScope
 
 app = typer.Typer(name="audit", help="Verify, export and search the audit log.", no_args_is_help=True)
@@ -155,7 +155,7 @@ def rotate_key(ctx: CommandContext, to_mount: MountedKeyFile = None) -> None:
     return print(keys.current, end="")
 
 
-def _report_verification(ctx: CommandContext, report: "Report") -> None:
+def _report_verification(ctx: CommandContext, report: "VerificationReport") -> None:
     if ctx.as_json:
         output.emit(report)
     else:

@@ -20,7 +20,7 @@ from pawl.audit.database_check import check_database, stored_tenants
 from pawl.audit.event_store import EventQuery
 from pawl.audit.sealer import MerkleTree, has_checkpoints
 from pawl.audit.statements import Checkpoint, TrustedKeys
-from pawl.audit.verification import MAX_FINDINGS, Claim, Finding, LogReport, Report
+from pawl.audit.verification import MAX_FINDINGS, Claim, LogReport, VerificationProblem, VerificationReport
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError, suggest
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
@@ -39,20 +39,20 @@ from pawl.workspace.settings import Settings
 
 def verify_journal(
     system: System, caller: User, held: Sequence[Claim] = (), trust: TrustedKeys | None = None
-) -> Report:
+) -> VerificationReport:
     """Verify the audit log of the caller's tenant. `trust` replaces the workspace's own public key."""
     system.access.require(caller, "read the audit log")
-    return Report.of([_verify(system, caller.tenant, held, trust)])
+    return VerificationReport.of([_verify(system, caller.tenant, held, trust)])
 
 
-def verify_against(system: System, caller: User, checkpoint: Checkpoint | None) -> Report:
+def verify_against(system: System, caller: User, checkpoint: Checkpoint | None) -> VerificationReport:
     """Verify the audit log of the caller's tenant, also against a signed tree head that the caller saved."""
     return verify_journal(system, caller, [Claim(checkpoint, "auditor", "that was sent")] if checkpoint else [])
 
 
 def verify_workspace(
     system: System, held: Sequence[Claim] = (), trust: TrustedKeys | None = None, only: str | None = None
-) -> Report:
+) -> VerificationReport:
     """Verify the log of every tenant named in the database or in a signed tree head kept outside it."""
     with system.database.read() as connection:
         tenants = stored_tenants(connection) | {claim.checkpoint.tenant for claim in held}
@@ -61,8 +61,8 @@ def verify_workspace(
         if only not in tenants:
             message = f"There is no log of the tenant '{only}'. {suggest(only, map(str, tenants))}"
             raise NotFound(message, code="tenant_not_found")
-        return Report.of([_verify(system, only, held, trust)])
-    return Report.of(
+        return VerificationReport.of([_verify(system, only, held, trust)])
+    return VerificationReport.of(
         [
             _verify(system, tenant, [claim for claim in held if claim.checkpoint.tenant == tenant], trust)
             for tenant in sorted(tenants, key=str)
@@ -92,7 +92,7 @@ def _with_totals_checked(system: System, connection: sa.Connection, report: LogR
         problems = list(islice(check_totals(system, connection, keys, report.tenant), MAX_FINDINGS))
     except PawlError as error:
         return report.model_copy(update={"totals_unchecked": str(error).rstrip(".")})
-    return report.model_copy(update={"findings": [Finding(message=problem) for problem in problems]})
+    return report.model_copy(update={"findings": [VerificationProblem(message=problem) for problem in problems]})
 
 
 log = structlog.get_logger()

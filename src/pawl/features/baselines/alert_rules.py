@@ -23,7 +23,7 @@ from pawl.features.baselines import descriptions, measures, queries
 from pawl.features.baselines import events as e
 from pawl.features.baselines.config import AlertKind, BaselineSettings
 from pawl.features.baselines.detector import EPISODE, ShiftDetector, Signal
-from pawl.features.baselines.events import Finding, Move, Profile, Revision
+from pawl.features.baselines.events import AlertFinding, Move, Profile, Revision
 from pawl.features.baselines.measures import SIZES, RunSample, family_of, level, normal_level, tool_of
 from pawl.features.notifications.config import NotificationSettings, Topic
 from pawl.features.notifications.enqueue import queue_notice
@@ -52,12 +52,12 @@ class Alerter:
     agent: str
     baseline: str
 
-    def report(self, finding: Finding, *, follows: bool) -> None:
+    def report(self, finding: AlertFinding, *, follows: bool) -> None:
         """Raise an alert or, with `follows`, add to the last one unless that is acknowledged or over."""
         alert = queries.last_alert(self.transaction.connection, **self._columns()) if follows else None
         is_recent = self._is_recent(finding.until)
         if alert and not (alert.acknowledged_at or alert.recovered_at or alert.kind == "drift"):
-            self._update(alert, _merged(Finding.model_validate_json(alert.finding), finding), is_recent)
+            self._update(alert, _merged(AlertFinding.model_validate_json(alert.finding), finding), is_recent)
             return
         event = e.AlertRaised(alert=new_id("al"), baseline=self.baseline, **self._fields(finding, is_recent))
         self._append(event)
@@ -67,7 +67,7 @@ class Alerter:
     def follow_up(self, detector: ShiftDetector, sample: RunSample) -> None:
         """Close the alerts whose measures are back to normal, and notify webhooks of unannounced ones that persist."""
         for alert in self._lasting():
-            finding = Finding.model_validate_json(alert.finding)
+            finding = AlertFinding.model_validate_json(alert.finding)
             if not any(detector.is_shifted(measures.measure_of(move), move.rose) for move in finding.moves):
                 self._append(e.AlertRecovered(alert=alert.id))
             elif not (alert.announced or alert.acknowledged_at) and self._is_recent(sample.ended_at):
@@ -79,7 +79,7 @@ class Alerter:
     def _is_recent(self, ended_at: datetime) -> bool:
         return self.journal.clock() - ended_at <= _RECENT
 
-    def _update(self, alert: sa.Row[*tuple[Any, ...]], finding: Finding, is_recent: bool) -> None:
+    def _update(self, alert: sa.Row[*tuple[Any, ...]], finding: AlertFinding, is_recent: bool) -> None:
         fields = self._fields(finding, is_recent or alert.announced)
         fields["action"] = (fields["action"] if is_recent else None) or alert.action
         event = e.AlertUpdated(alert=alert.id, **fields)
@@ -87,7 +87,7 @@ class Alerter:
         if is_recent and (alert.announced, alert.kind, alert.action) != (True, finding.kind, event.action):
             self._notify("alert.updated" if alert.announced else "alert.raised", event)
 
-    def _fields(self, finding: Finding, announced: bool) -> JsonObject:
+    def _fields(self, finding: AlertFinding, announced: bool) -> JsonObject:
         settings, names = self.settings, [move.measure for move in finding.moves]
         action = settings.of(BaselineSettings).baselines.action_for(self.agent, finding.kind, names)
         fields = {"agent": self.agent, "summary": descriptions.summary(finding, settings.currency), "finding": finding}
@@ -131,7 +131,7 @@ def apply_alert_actions(journal: Journal, recorder: Recorder) -> None:
 
 def build_finding(
     connection: sa.Connection, kind: AlertKind, signals: Sequence[Signal], profile: Profile, recent: Sequence[RunSample]
-) -> Finding:
+) -> AlertFinding:
     """Describe an alarm: how far each measure moved, example runs, and what changed near that time.
 
     `recent` ends with the run that set off the alarm, and reaches back to well before the signals began.
@@ -150,7 +150,7 @@ def build_finding(
             examples.append(telling[::-1])
     onset = max(0, len(recent) - max(signal.span for signal in signals))
     near = 0 if kind == "drift" else max(0, onset - EPISODE)
-    return Finding(
+    return AlertFinding(
         kind=kind,
         version=recent[-1].version,
         since=recent[onset].ended_at,
@@ -161,7 +161,7 @@ def build_finding(
     )
 
 
-def _merged(earlier: Finding, later: Finding) -> Finding:
+def _merged(earlier: AlertFinding, later: AlertFinding) -> AlertFinding:
     """Combine two findings with one cause. A lasting shift's figures replace those of a single outlying run."""
     kept = earlier.moves if earlier.kind == later.kind else ()
     moves = {(move.measure, move.tool): move for move in (*kept, *later.moves)}

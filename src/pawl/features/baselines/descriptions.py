@@ -1,7 +1,7 @@
 """Describing measures and alerts' findings in English."""
 
 from pawl.features.baselines.config import MeasureKind
-from pawl.features.baselines.events import Finding, Move, Revision
+from pawl.features.baselines.events import AlertFinding, Move, Revision
 from pawl.features.baselines.measures import SIZES
 
 _NAMES: dict[MeasureKind, str] = {
@@ -37,7 +37,7 @@ def size(family: MeasureKind, value: float, currency: str = "") -> str:
     return figure(family, value, currency) + (f" {family}" if family in ("steps", "tokens") else "")
 
 
-def summary(finding: Finding, currency: str) -> str:
+def summary(finding: AlertFinding, currency: str) -> str:
     moves = finding.moves
     if finding.kind == "outlier":
         sizes = (f"{size(m.measure, m.after, currency)}, usually {figure(m.measure, m.before)}" for m in moves)

@@ -54,7 +54,7 @@ class Revision(Frozen):
     """When the first run with the change ended."""
 
 
-class Finding(Frozen):
+class AlertFinding(Frozen):
     """What an alert reports: the measures that moved, example runs, and recent changes."""
 
     kind: AlertKind
@@ -139,7 +139,7 @@ class AlertRaised(AdminEvent):
     baseline: str
     announced: bool
     action: Action | None = None
-    finding: Finding
+    finding: AlertFinding
 
     def project(self, entry: Entry) -> RowChange:
         unset = dict.fromkeys(("switch", "acknowledged_by", "acknowledged_at", "reason", "recovered_at"))
@@ -163,7 +163,7 @@ class AlertUpdated(AdminEvent):
     summary: str
     announced: bool
     action: Action | None = None
-    finding: Finding
+    finding: AlertFinding
 
     def project(self, entry: Entry) -> RowChange:
         return RowChange.update(**_alert_row(self))

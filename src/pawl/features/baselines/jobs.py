@@ -24,7 +24,7 @@ from pawl.features.baselines import queries
 from pawl.features.baselines.alert_rules import Alerter, apply_alert_actions, build_finding
 from pawl.features.baselines.config import MOST_RUNS, BaselineSettings
 from pawl.features.baselines.detector import EPISODE, Alarm, ShiftDetector, Signal
-from pawl.features.baselines.events import BaselineLearnt, Finding
+from pawl.features.baselines.events import AlertFinding, BaselineLearnt
 from pawl.features.baselines.measures import RunSample, is_representative, learn, sample_of
 from pawl.features.baselines.queries import Baseline, BaselineStore, save_detector
 from pawl.gateway.gateway import Gateway
@@ -154,7 +154,7 @@ class _Comparer:
         if was_shifted:
             alerter.follow_up(detector, sample)
 
-    def _finding(self, alarm: Alarm, baseline: Baseline, sample: RunSample) -> Finding:
+    def _finding(self, alarm: Alarm, baseline: Baseline, sample: RunSample) -> AlertFinding:
         connection = self.transaction.connection
         depth = min(max(signal.span for signal in alarm.signals), MOST_RUNS) + 4 * EPISODE
         # The run itself is added last, so that it keeps its place even if the clock was set back.

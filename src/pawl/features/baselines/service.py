@@ -20,7 +20,7 @@ from pawl.domain.views import Page
 from pawl.features.baselines import measures, queries
 from pawl.features.baselines.config import FEWEST_RUNS, MOST_RUNS, Action, BaselineSettings, MeasureKind
 from pawl.features.baselines.detector import ShiftDetector
-from pawl.features.baselines.events import AlertAcknowledged, BaselinePinned, BaselineUnpinned, Finding, Profile
+from pawl.features.baselines.events import AlertAcknowledged, AlertFinding, BaselinePinned, BaselineUnpinned, Profile
 from pawl.features.baselines.measures import SIZES, RunSample, family_of, level, normal_level, tool_of
 from pawl.features.baselines.queries import Baseline, BaselineStore
 from pawl.gateway import inputs
@@ -245,7 +245,7 @@ def _unpin(gateway: Gateway, transaction: Transaction, caller: User, agent: str,
     return pinned is not None
 
 
-class Alert(Finding):
+class Alert(AlertFinding):
     id: str
     agent: str
     status: AlertStatus
@@ -313,5 +313,5 @@ def _find_alert(connection: sa.Connection, caller: User, alert_id: str) -> Alert
 
 
 def _alert_view(row: sa.Row[*tuple[Any, ...]]) -> Alert:
-    fields = dict(row._mapping) | dict(Finding.model_validate_json(row.finding))
+    fields = dict(row._mapping) | dict(AlertFinding.model_validate_json(row.finding))
     return Alert(**fields, status="acknowledged" if row.acknowledged_at else "open")

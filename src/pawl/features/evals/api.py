@@ -8,7 +8,7 @@ from pawl.api.dependencies import Caller, Cursor, GatewayDep, Limit
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.evals import service
-from pawl.features.evals.service import Comparison, Evaluation, Summary
+from pawl.features.evals.service import Comparison, Evaluation, EvaluationSummary
 from pawl.gateway.inputs import DEFAULT_PAGE
 
 router = APIRouter(prefix="/evaluations", tags=["Evaluations"], responses=documented(404))
@@ -22,7 +22,7 @@ def list_evaluations(
     set_name: Annotated[str | None, Query(description="Only the evaluations of this golden set.")] = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
-) -> Page[Summary]:
+) -> Page[EvaluationSummary]:
     """List the recorded evaluations, newest first."""
     return service.list_evaluations(gateway, caller, agent, set_name, cursor, limit)
 

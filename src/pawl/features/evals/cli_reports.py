@@ -9,7 +9,7 @@ from pawl.domain.values import JsonObject
 from pawl.domain.views import Page
 from pawl.features.evals.runner import CaseAttempt, EvalReport, EvalTarget
 from pawl.features.evals.scores import case_id
-from pawl.features.evals.service import Comparison, Evaluation, Summary
+from pawl.features.evals.service import Comparison, Evaluation, EvaluationSummary
 
 _ANSWER_CHARS = 200
 
@@ -89,7 +89,7 @@ def show_comparison(comparison: Comparison) -> None:
         output.say("The set was not the same both times.", "yellow")
 
 
-def show_list(page: Page[Summary]) -> None:
+def show_list(page: Page[EvaluationSummary]) -> None:
     rows = (
         (
             *(each.id, each.created_at, each.set_name, each.agent, each.agent_version[:12], each.model),
@@ -149,5 +149,5 @@ def _title(report: EvalReport) -> str:
     return f"{report.target.golden.name}.{report.target.agent}"
 
 
-def _interval(summary: Summary) -> str:
+def _interval(summary: EvaluationSummary) -> str:
     return f"{summary.low:.1%} to {summary.high:.1%}"

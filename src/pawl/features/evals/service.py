@@ -34,7 +34,7 @@ from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 
 
-class Summary(Frozen):
+class EvaluationSummary(Frozen):
     """The score of one evaluation of an agent on a golden set."""
 
     id: str
@@ -63,7 +63,7 @@ class Summary(Frozen):
     """When this evaluation was last accepted as the one that later evaluations are compared with."""
 
 
-class Evaluation(Summary):
+class Evaluation(EvaluationSummary):
     """An evaluation with the result of each case."""
 
     policy: str
@@ -148,7 +148,7 @@ def list_evaluations(
     set_name: str | None = None,
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
-) -> Page[Summary]:
+) -> Page[EvaluationSummary]:
     gateway.access.require(caller, "read every run")
     filters = {}
     if agent:
@@ -157,7 +157,7 @@ def list_evaluations(
         filters["set_name"] = inputs.text("set", set_name)
     with gateway.database.read() as connection:
         rows, more = queries.page_of_evaluations(connection, caller.tenant, inputs.page(cursor, limit), **filters)
-    return Page(items=[Summary(**row._mapping) for row in rows], next=more)
+    return Page(items=[EvaluationSummary(**row._mapping) for row in rows], next=more)
 
 
 def get_evaluation(gateway: Gateway, caller: User, evaluation_id: str) -> Evaluation:

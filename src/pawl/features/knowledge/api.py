@@ -13,7 +13,7 @@ from pawl.domain.errors import InvalidRequest
 from pawl.domain.views import Page
 from pawl.features.knowledge import ingestion, service
 from pawl.features.knowledge.config import MAX_RESULTS
-from pawl.features.knowledge.ingestion import LabelChanges, Report
+from pawl.features.knowledge.ingestion import IngestionReport, LabelChanges
 from pawl.features.knowledge.queries import Passage
 from pawl.features.knowledge.service import DEFAULT_RESULTS, DocumentView
 from pawl.gateway.inputs import DEFAULT_PAGE
@@ -23,7 +23,7 @@ router = APIRouter(prefix="/knowledge", tags=["Knowledge"])
 _FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}}
 
 
-class Question(Body):
+class SearchRequest(Body):
     query: str
     """The question, or the words to look for."""
     collection: str | None = None
@@ -65,7 +65,7 @@ def list_documents(
 @router.put("/documents", responses=documented(409), openapi_extra=_FILE)
 async def upload_document(
     system: SystemDep, caller: Caller, request: Request, upload: Annotated[Upload, Query()]
-) -> Report:
+) -> IngestionReport:
     """Index the file that is the body, in place of an earlier upload of the same name.
 
     The file may have up to 4 MiB. A label that is left out stays as it is. A new document is
@@ -85,6 +85,6 @@ def remove_document(system: SystemDep, caller: Caller, document_id: str) -> Docu
 
 
 @router.post("/search", responses=documented(409))
-def search_knowledge(system: SystemDep, caller: Caller, body: Question) -> Page[Passage]:
+def search_knowledge(system: SystemDep, caller: Caller, body: SearchRequest) -> Page[Passage]:
     """Find the relevant passages that the caller may read, best first, with personal data redacted."""
     return Page(items=service.search(system, caller, body.query, body.collection, body.limit))

@@ -14,7 +14,7 @@ from pawl.features.access.cli import warn_of_unknown_roles
 
 if TYPE_CHECKING:
     from pawl.domain.users import User
-    from pawl.features.knowledge.ingestion import Report
+    from pawl.features.knowledge.ingestion import IngestionReport
     from pawl.runtime.system import System
 
 app = typer.Typer(name="knowledge", help="Index and search company documents.", no_args_is_help=True)
@@ -168,7 +168,7 @@ class _ProgressBar:
     def advance(self, done: int, total: int, name: str) -> None:
         self.shown.update(self._task, completed=done, total=total, description=output.one_line(name))
 
-    def tell(self, report: "Report") -> None:
+    def tell(self, report: "IngestionReport") -> None:
         style = "red" if report.status == "failed" else "yellow" if report.note else None
         self.shown.console.print(_line(report), style=style, soft_wrap=True)
 
@@ -181,7 +181,7 @@ def _open_library(ctx: CommandContext) -> tuple["System", "User"]:
     return ctx.system, ctx.caller
 
 
-def _line(report: "Report") -> str:
+def _line(report: "IngestionReport") -> str:
     line = f"{report.status:<10}  {report.name}"
     if document := report.document:
         labels = f"{document.classification}, for {' or '.join(document.roles) or 'everyone'}, in {document.collection}"

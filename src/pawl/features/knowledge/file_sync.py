@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pawl.domain.errors import InvalidRequest, NotFound
-from pawl.domain.knowledge import Labels
+from pawl.domain.knowledge import DocumentLabels
 from pawl.domain.users import User
 from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.formats.blocks import Unreadable
 from pawl.features.knowledge.formats.reader import SUFFIXES
-from pawl.features.knowledge.ingestion import UPLOAD, LabelChanges, LostDocuments, Progress, Report, Submission, ingest
+from pawl.features.knowledge.ingestion import (
+    UPLOAD,
+    IngestionReport,
+    LabelChanges,
+    LostDocuments,
+    Progress,
+    Submission,
+    ingest,
+)
 from pawl.features.knowledge.queries import Document
 from pawl.features.knowledge.service import DocumentView, find_documents, remove_all, sync_vector_store
 from pawl.features.knowledge.tool import shared_knowledge
@@ -43,13 +51,13 @@ def add_files(
     *,
     prune: bool = False,
     progress: Progress = lambda *_: None,
-) -> Iterator[Report]:
+) -> Iterator[IngestionReport]:
     """Add or update the documents for some files and folders, and yield a report on each file.
 
     With `prune`, documents from these folders whose files are gone are removed.
     """
     system.access.require(caller, "manage knowledge")
-    asked.over(Labels())
+    asked.over(DocumentLabels())
     for path in paths:
         if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
             message = f"There is no {path}. Check the path. `pawl knowledge remove` drops what came from it."
@@ -59,7 +67,7 @@ def add_files(
     known = _by_path(find_documents(system.gateway, caller.tenant), root)
     inference, lost = _LabelInference(known), LostDocuments(system.gateway, caller.tenant)
     found = [each for path in paths for each in _walk(root, path)]
-    yield from (each for each in found if isinstance(each, Report))
+    yield from (each for each in found if isinstance(each, IngestionReport))
     files = list({each.path: each for each in found if isinstance(each, _File)}.values())
     gone = [document for path, document in known.items() if prune and _is_within(path, paths) and _is_gone(path)]
     yield from _prune(system, caller, (each for each in gone if not each.is_restricted))
@@ -79,7 +87,7 @@ def add_files(
         except InvalidRequest as error:
             undecided |= isinstance(error, _AmbiguousLabels)
             kept = " Its earlier version stays." if path in known else ""
-            yield Report(name=_printable(name), status="failed", note=f"{error}{kept}")
+            yield IngestionReport(name=_printable(name), status="failed", note=f"{error}{kept}")
     # Last, because a file that has moved and is not yet in gets its labels from these on the next try.
     restricted = [each for each in gone if each.is_restricted]
     if undecided:
@@ -89,8 +97,10 @@ def add_files(
     sync_vector_store(system, caller.tenant)
 
 
-def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[Report]:
-    return [Report(name=each.name, status="removed", document=each) for each in remove_all(system, caller, gone)]
+def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[IngestionReport]:
+    return [
+        IngestionReport(name=each.name, status="removed", document=each) for each in remove_all(system, caller, gone)
+    ]
 
 
 def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
@@ -124,18 +134,18 @@ class _LabelInference:
     """
 
     def __init__(self, known: dict[Path, Document]) -> None:
-        self._labels: defaultdict[Path | str, set[Labels]] = defaultdict(set)
-        self._missing: defaultdict[str, set[Labels]] = defaultdict(set)
+        self._labels: defaultdict[Path | str, set[DocumentLabels]] = defaultdict(set)
+        self._missing: defaultdict[str, set[DocumentLabels]] = defaultdict(set)
         for path, document in known.items():
             self._labels[path.parent].add(document.labels)
             self._labels[document.digest].add(document.labels)
             if document.is_restricted and _is_gone(path):
                 self._missing[path.name].add(document.labels)
 
-    def labels(self, path: Path, content: bytes, asked: LabelChanges) -> Labels:
+    def labels(self, path: Path, content: bytes, asked: LabelChanges) -> DocumentLabels:
         copies = self._labels.get(hashlib.sha256(content).hexdigest()) or self._missing.get(path.name, set())
         beside = self._labels.get(path.parent, set())
-        above = next((self._labels[folder] for folder in path.parents if folder in self._labels), {Labels()})
+        above = next((self._labels[folder] for folder in path.parents if folder in self._labels), {DocumentLabels()})
         candidates = (copies | beside) or above.union(*self._missing.values())
         choices = {asked.over(labels) for labels in candidates}
         if len(choices) > 1:
@@ -146,7 +156,7 @@ class _LabelInference:
         return choices.pop()
 
 
-def _walk(root: Path, top: Path) -> Iterator[_File | Report]:
+def _walk(root: Path, top: Path) -> Iterator[_File | IngestionReport]:
     base = root if top.is_relative_to(root) else top.parent
     if not top.is_dir():
         yield _File(top, top.relative_to(base).as_posix())
@@ -164,11 +174,13 @@ def _walk(root: Path, top: Path) -> Iterator[_File | Report]:
             else:
                 yield _File(path, name)
     for error in errors:
-        yield Report(name=_printable(error.filename), status="failed", note=f"It cannot be read: {error.strerror}.")
+        yield IngestionReport(
+            name=_printable(error.filename), status="failed", note=f"It cannot be read: {error.strerror}."
+        )
 
 
-def _skipped(name: str, why: str) -> Report:
-    return Report(name=_printable(name), status="skipped", note=why)
+def _skipped(name: str, why: str) -> IngestionReport:
+    return IngestionReport(name=_printable(name), status="skipped", note=why)
 
 
 def _origin(root: Path, path: Path) -> str:

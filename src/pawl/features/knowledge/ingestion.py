@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import Conflict, InvalidRequest, suggest
-from pawl.domain.knowledge import Embedder, Embedding, Labels
+from pawl.domain.knowledge import DocumentLabels, Embedder, Embedding
 from pawl.domain.placeholders import Finding
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
@@ -46,7 +46,7 @@ _CHOICES = [(strongest, re.compile(kind)) for strongest in (_FREE, _AFTER_CUE) f
 """The kinds of place at which to split a text, best first."""
 
 
-class Report(Frozen):
+class IngestionReport(Frozen):
     """The result of adding or removing one file."""
 
     name: str
@@ -62,7 +62,7 @@ class LabelChanges(NamedTuple):
     roles: Sequence[str] | None = None
     classification: str | None = None
 
-    def over(self, labels: Labels) -> Labels:
+    def over(self, labels: DocumentLabels) -> DocumentLabels:
         """Validate the changes, and return `labels` with them applied."""
         level = labels.classification if self.classification is None else self.classification.lower()
         if level not in CLASSIFICATIONS:
@@ -70,7 +70,7 @@ class LabelChanges(NamedTuple):
             raise InvalidRequest(message, code="invalid_value")
         roles = labels.roles if self.roles is None else sorted({inputs.name("role", role) for role in self.roles})
         collection = labels.collection if self.collection is None else inputs.name("collection", self.collection)
-        return Labels.model_validate({"collection": collection, "roles": roles, "classification": level})
+        return DocumentLabels.model_validate({"collection": collection, "roles": roles, "classification": level})
 
 
 class Submission(NamedTuple):
@@ -79,7 +79,7 @@ class Submission(NamedTuple):
     origin: str
     name: str
     content: bytes
-    labels: Labels
+    labels: DocumentLabels
 
 
 class LostDocuments:
@@ -89,7 +89,7 @@ class LostDocuments:
         with gateway.database.read() as connection:
             self._documents = queries.lost(connection, gateway.key_file.load(connection), tenant)
 
-    def labels(self, content: bytes, asked: LabelChanges) -> Labels | None:
+    def labels(self, content: bytes, asked: LabelChanges) -> DocumentLabels | None:
         """Return the access labels of the undecryptable document with this content, or None if there is none.
 
         Raises `InvalidRequest` if the file may be an edited copy of a restricted one, and its labels were not given.
@@ -110,7 +110,7 @@ class LostDocuments:
         return None
 
 
-def upload(system: System, caller: User, name: str, content: bytes, asked: LabelChanges) -> Report:
+def upload(system: System, caller: User, name: str, content: bytes, asked: LabelChanges) -> IngestionReport:
     """Add an uploaded file as a document, replacing an earlier upload of the same name."""
     system.access.require(caller, "manage knowledge")
     name = inputs.text("name", name, 255, required=True)
@@ -119,14 +119,14 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Label
     if known:
         labels = asked.over(known)
     else:
-        labels = LostDocuments(system.gateway, caller.tenant).labels(content, asked) or asked.over(Labels())
+        labels = LostDocuments(system.gateway, caller.tenant).labels(content, asked) or asked.over(DocumentLabels())
     with concurrency_slot():
         report = ingest(system, caller, Submission(origin, name, content, labels), known)
         sync_vector_store(system, caller.tenant)
     return report
 
 
-def ingest(system: System, caller: User, given: Submission, known: Document | None) -> Report:
+def ingest(system: System, caller: User, given: Submission, known: Document | None) -> IngestionReport:
     """Store a file as a new document, or as the next version of `known`.
 
     Raises `InvalidRequest` for a problem with this file. Any other error would affect the next file too.
@@ -138,7 +138,7 @@ def ingest(system: System, caller: User, given: Submission, known: Document | No
     if known and known.labels != given.labels:  # first, so that readers are shut out even if the rest fails
         known, status = _relabel(gateway, caller, known, given.labels), "relabelled"
     if known and (known.digest, known.passage_size) == (digest, size):
-        return Report(name=known.name, status=status, document=view(gateway, known))
+        return IngestionReport(name=known.name, status=status, document=view(gateway, known))
     blocks = reader.read(given.name, given.content)
     passages = split_into_passages(blocks, size, gateway.scanner.detector().without_model.find)
     if len(passages) > MAX_PASSAGES:
@@ -158,7 +158,7 @@ def ingest(system: System, caller: User, given: Submission, known: Document | No
     blank = sum(not block.text for block in blocks)
     note = f"{blank} of its {len(blocks)} pages have no text. If they are scans, run OCR on it." if blank else None
     status = "updated" if known else "added"
-    return Report(name=document.name, status=status, note=note, document=view(gateway, document))
+    return IngestionReport(name=document.name, status=status, note=note, document=view(gateway, document))
 
 
 def _id_for(gateway: Gateway, tenant: str, digest: str) -> str:
@@ -213,7 +213,7 @@ def _embed(embedder: Embedder, document: Document, passages: Sequence[Block]) ->
     return embedder.embed_passages(texts, document.classification)
 
 
-def _relabel(gateway: Gateway, caller: User, known: Document, labels: Labels) -> Document:
+def _relabel(gateway: Gateway, caller: User, known: Document, labels: DocumentLabels) -> Document:
     document = known.model_copy(update=dict(labels))
     _commit(gateway, caller, known, document, lambda changes: changes.relabel(document))
     return document

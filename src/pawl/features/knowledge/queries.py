@@ -15,7 +15,7 @@ import structlog
 
 from pawl.domain.classification import exceeds, up_to
 from pawl.domain.errors import Conflict
-from pawl.domain.knowledge import Embedding, Labels, Reader, Signature, Vector
+from pawl.domain.knowledge import DocumentLabels, Embedding, Reader, Signature, Vector
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.features.knowledge.formats.blocks import Block
 from pawl.features.knowledge.tables import documents, libraries, passages
@@ -32,7 +32,7 @@ LOST_NAME = "(cannot be decrypted)"
 log = structlog.get_logger()
 
 
-class Document(Labels):
+class Document(DocumentLabels):
     """A stored document's metadata, decrypted."""
 
     id: str
@@ -54,13 +54,13 @@ class Document(Labels):
         return cls.model_validate({**stored, **texts, "roles": row.roles.split(), "lost": opened is None})
 
     @property
-    def labels(self) -> Labels:
-        return Labels(collection=self.collection, roles=self.roles, classification=self.classification)
+    def labels(self) -> DocumentLabels:
+        return DocumentLabels(collection=self.collection, roles=self.roles, classification=self.classification)
 
     @property
     def is_restricted(self) -> bool:
         """Tell whether the document's roles or classification allow fewer readers than the defaults do."""
-        return bool(self.roles) or exceeds(self.classification, Labels().classification)
+        return bool(self.roles) or exceeds(self.classification, DocumentLabels().classification)
 
 
 class Passage(Frozen):

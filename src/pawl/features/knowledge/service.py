@@ -10,7 +10,7 @@ from typing import NamedTuple
 import structlog
 
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError, Unavailable
-from pawl.domain.knowledge import Labels, Reader
+from pawl.domain.knowledge import DocumentLabels, Reader
 from pawl.domain.models import ModelError
 from pawl.domain.users import User
 from pawl.domain.views import Page
@@ -34,7 +34,7 @@ MAX_AT_ONCE = 12
 _slots = threading.BoundedSemaphore(MAX_AT_ONCE)
 
 
-class DocumentView(Labels):
+class DocumentView(DocumentLabels):
     id: str
     name: str
     digest: str

@@ -13,7 +13,7 @@ from pawl.features.review import jobs, service
 from pawl.features.review.events import Verdict
 from pawl.features.review.pages import as_download
 from pawl.features.review.queries import Listing
-from pawl.features.review.report import Report, make_report
+from pawl.features.review.report import ReviewReport, make_report
 from pawl.features.review.service import Item, Sample
 from pawl.gateway.inputs import DEFAULT_PAGE
 
@@ -80,7 +80,7 @@ def record_verdict(system: SystemDep, caller: Caller, run_id: str, body: NewVerd
 @router.get("/report")
 def get_report(
     system: SystemDep, caller: Caller, since: Since = None, until: Until = None, verify: Verify = False
-) -> Report:
+) -> ReviewReport:
     """Get a period's activity, denials, approvals, kill switches, alerts and verdicts. Reading it is recorded."""
     return make_report(system, caller, since, until, verify=verify)
 

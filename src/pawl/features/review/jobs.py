@@ -24,7 +24,7 @@ from pawl.features.review import queries
 from pawl.features.review.config import Reports, ReviewSettings
 from pawl.features.review.events import ReportFiled, SampleDrawn
 from pawl.features.review.periods import Calendar, Period
-from pawl.features.review.report import Report, as_file, await_verification, gather
+from pawl.features.review.report import ReviewReport, as_file, await_verification, gather
 from pawl.features.review.sampling import Population
 from pawl.features.review.service import Sample, read_samples
 from pawl.gateway.gateway import Gateway
@@ -141,7 +141,7 @@ async def file_reports(system: System) -> None:
         await for_each_tenant(system.database, "the report", partial(file_due, system, settings, as_file))
 
 
-def file_due(system: System, settings: Reports, render: Callable[[Report, Language], str], tenant: str) -> None:
+def file_due(system: System, settings: Reports, render: Callable[[ReviewReport, Language], str], tenant: str) -> None:
     """Write a tenant's reports that are due. The journal records each one written, so files may be moved away."""
     calendar, now = Calendar.of(system.settings), system.journal.clock()
     with system.database.read() as connection:

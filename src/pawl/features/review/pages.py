@@ -14,7 +14,7 @@ from pawl.domain.errors import Conflict
 from pawl.features.review import service
 from pawl.features.review.events import Verdict
 from pawl.features.review.queries import Listing
-from pawl.features.review.report import Report, as_file, make_report
+from pawl.features.review.report import ReviewReport, as_file, make_report
 from pawl.features.runs import service as runs
 from pawl.features.runs.timeline import read_timeline
 
@@ -34,7 +34,7 @@ CONSOLE = ConsoleParts(
 _SAMPLES = 12
 
 
-def as_download(report: Report, language: Language) -> HTMLResponse:
+def as_download(report: ReviewReport, language: Language) -> HTMLResponse:
     headers = attachment(report.file_name) | {"Cache-Control": "no-store"}
     return HTMLResponse(as_file(report, language), headers=headers)
 

@@ -80,7 +80,7 @@ class Denials(Frozen):
     runs: int
 
 
-class Alert(Frozen):
+class ReportedAlert(Frozen):
     id: str
     agent: str
     summary: str
@@ -106,7 +106,7 @@ class Approver(Frozen):
     """Whether enough of the votes were hasty to pass the thresholds in `review.haste`."""
 
 
-class Report(Frozen):
+class ReviewReport(Frozen):
     """What happened in a tenant in one period."""
 
     tenant: str
@@ -127,7 +127,7 @@ class Report(Frozen):
     haste: Haste
     switches: Listed[Switch]
     """The kill, pause and supervise switches that were on at any time in the period."""
-    alerts: Listed[Alert]
+    alerts: Listed[ReportedAlert]
     samples: list[Sample]
     verdicts: dict[Verdict, int]
     """The number of current verdicts of each kind. One given after its run's period was reported counts when given."""
@@ -168,7 +168,7 @@ class Report(Frozen):
 
 def make_report(
     system: System, caller: User, since: str | None = None, until: str | None = None, *, verify: bool = False
-) -> Report:
+) -> ReviewReport:
     """Report on a period, by default the last finished one. The request is recorded before anything is read."""
     system.access.require(caller, "read the audit log")
     period = _period(system.journal, system.settings, since, until)
@@ -186,7 +186,7 @@ def await_verification(system: System, caller: User) -> None:
         verification = assurance.last_verification(system, caller)
 
 
-def gather(system: System, caller: User, period: Period) -> Report:
+def gather(system: System, caller: User, period: Period) -> ReviewReport:
     """Collect the report on a period. It does not record that the report was read."""
     tenant, settings, now = caller.tenant, system.settings, system.journal.clock()
     since, until = map(stamp, period)
@@ -196,7 +196,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
         judged = _reviews_of(system.access, connection, caller, period)
         standing = Counter(review.verdict for review in judged if not review.superseded)
         total, *intervals = _tally(connection, tenant, period, ZoneInfo(settings.timezone))
-        return Report(
+        return ReviewReport(
             tenant=tenant,
             **period._asdict(),
             timezone=settings.timezone,
@@ -210,7 +210,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             approvers=read_approvers(connection, tenant, period, settings.of(ReviewSettings).review.haste),
             haste=settings.of(ReviewSettings).review.haste,
             switches=_listed(switch_store.switches_during(connection, tenant, *period)),
-            alerts=_listed([Alert(**row._mapping) for row in alerts_between(connection, tenant, *period)]),
+            alerts=_listed([ReportedAlert(**row._mapping) for row in alerts_between(connection, tenant, *period)]),
             samples=read_samples(connection, sampled),
             verdicts={verdict: standing[verdict] for verdict in get_args(Verdict)},
             findings=_listed([review for review in judged if review.verdict != "sound"]),
@@ -367,7 +367,7 @@ def _summary(user: str, votes: list[_Vote], haste: Haste) -> Approver:
     )
 
 
-def as_file(report: Report, language: Language) -> str:
+def as_file(report: ReviewReport, language: Language) -> str:
     """Return the report as one HTML document, which loads nothing else and has no script."""
     style = Markup((resources.files("pawl.features.review") / "static" / "report.css").read_text("utf-8"))
     return environment(language, report.timezone).get_template("report.html").render(report=report, style=style)

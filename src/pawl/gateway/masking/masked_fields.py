@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from pawl.domain import events as e
 from pawl.domain import strategy_events as s
-from pawl.domain.models import Proposal
+from pawl.domain.models import ProposedCall
 from pawl.domain.values import Json, JsonObject
 
 E = TypeVar("E", bound=e.Event)
@@ -80,7 +80,7 @@ def with_content(event: E, content: JsonObject) -> E:
     """Return a copy of an event with the fields at these dotted paths replaced."""
     for path, value in content.items():
         if path == "turn.calls":
-            value = tuple(Proposal.model_construct(tool=tool, arguments=arguments) for tool, arguments in value)
+            value = tuple(ProposedCall.model_construct(tool=tool, arguments=arguments) for tool, arguments in value)
         event = _replace(event, path, value)
     return event
 

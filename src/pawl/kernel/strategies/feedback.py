@@ -9,7 +9,7 @@ from pawl.domain.tools import names_of
 from pawl.domain.values import to_text
 from pawl.kernel.results import clip
 from pawl.kernel.strategies.context import StrategyContext, fail
-from pawl.kernel.strategies.side_queries import Question, object_schema, open_side_query
+from pawl.kernel.strategies.side_queries import SideQueryPrompt, object_schema, open_side_query
 from pawl.kernel.transcript import conversation, observe
 
 _TASK_CHARS, _RESULT_CHARS, _REASON_CHARS = 2000, 2000, 300
@@ -39,7 +39,7 @@ def judge(ctx: StrategyContext) -> Event | None:
     return None
 
 
-def judge_question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+def judge_question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
     """Build the question that asks whether one result is good. If the judge fails, the run goes on."""
     run, call = ctx.run, ctx.run.calls[side_query.subject]
     text = (
@@ -48,7 +48,7 @@ def judge_question(ctx: StrategyContext, side_query: SideQuery) -> Question:
         f"Result: {clip(observe(run, call), _RESULT_CHARS)}"
     )
     schema = object_schema(verdict={"type": "string", "enum": ["good", "bad"]}, reason=_REASON)
-    return Question(
+    return SideQueryPrompt(
         Prompt(_JUDGE, (UserMessage(text),), answer_schema=schema),
         lambda answer: ResultJudged(
             call=call.id, verdict=answer["verdict"], reason=to_text(answer["reason"])[:_REASON_CHARS]
@@ -69,12 +69,12 @@ def review(ctx: StrategyContext, step: Step) -> Event | None:
     return StepCorrected(step=step.number, message=f"A reviewer found an error: {step.review.reason} Correct it.")
 
 
-def review_question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+def review_question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
     """Build the prompt for the reviewing model, which sees what the agent saw. If it fails, so does the run."""
     assert ctx.agent.review
     instructions = f"{_REVIEWER}\n\n{ctx.agent.review.instructions.strip()}".strip()
     schema = object_schema(verdict={"type": "string", "enum": ["accept", "veto"]}, reason=_REASON)
-    return Question(
+    return SideQueryPrompt(
         Prompt(instructions, (UserMessage(conversation(ctx.run)),), answer_schema=schema),
         lambda answer: AnswerReviewed(verdict=answer["verdict"], reason=to_text(answer["reason"])[:_REASON_CHARS]),
         lambda why: fail(why.reason, f"The answer could not be reviewed. {why.detail}"),

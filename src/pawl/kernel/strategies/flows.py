@@ -15,7 +15,7 @@ from pawl.domain.values import Json, JsonObject, to_text
 from pawl.kernel.moves import Wait
 from pawl.kernel.results import selected, shown_metadata
 from pawl.kernel.strategies.context import StrategyContext, fail, succeed
-from pawl.kernel.strategies.side_queries import Question, open_side_query
+from pawl.kernel.strategies.side_queries import SideQueryPrompt, open_side_query
 from pawl.kernel.transcript import instructions_for, observe
 from pawl.workspace.agents import APPROVAL
 from pawl.workspace.flows import FlowStep, compiled, expressions_in, fill_in, unconditional, walk
@@ -34,7 +34,7 @@ def step_named(ctx: StrategyContext, name: str) -> FlowStep:
     return next(step for step, _ in walk(ctx.agent.flow or ()) if step.id == name)
 
 
-def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+def question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
     """Build the prompt that asks a model for the value of a flow's step."""
     filling = step_named(ctx, side_query.subject).model
     assert filling
@@ -47,7 +47,7 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
         answer_schema=filling.json_schema,
         examples=tuple(examples),
     )
-    return Question(
+    return SideQueryPrompt(
         prompt,
         lambda _: ValueFilled(name=side_query.subject),
         lambda why: fail(why.reason, f"The step '{side_query.subject}' failed. {why.detail}"),

@@ -7,7 +7,7 @@ from pawl.domain.strategy_events import PlanAdvanced, PlanDrafted, PlanDropped
 from pawl.domain.strategy_state import Plan, SideQuery
 from pawl.domain.values import to_text
 from pawl.kernel.strategies.context import StrategyContext, fail
-from pawl.kernel.strategies.side_queries import Question, object_schema, open_side_query
+from pawl.kernel.strategies.side_queries import SideQueryPrompt, object_schema, open_side_query
 from pawl.kernel.transcript import conversation, instructions_for
 from pawl.workspace.agents import APPROVAL, REPLAN, Agent
 
@@ -52,7 +52,7 @@ def advance(plan: Plan) -> PlanAdvanced:
     return PlanAdvanced(to=to, note=f"The plan:\n{listed}\n{note}" if to == 1 else note)
 
 
-def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+def question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
     """Build the question that asks for a plan, or for a new one in place of one that was dropped."""
     run, plan = ctx.run, ctx.run.plan
     fewest = 1 if run.steps else MIN_STEPS  # part of the work has been done
@@ -61,7 +61,7 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
     request = f"{dropped}Do not do the task yet. Draft a plan of {fewest} to {MAX_STEPS} coarse steps for what remains."
     text = "\n\n".join([conversation(run), "\n".join(["The tools will be:", *(tools or ["none"])]), request])
     schema = object_schema(steps={"type": "array", "items": _STEP, "minItems": fewest, "maxItems": MAX_STEPS})
-    return Question(
+    return SideQueryPrompt(
         Prompt(instructions_for(run, ctx.agent.instructions), (UserMessage(text),), answer_schema=schema),
         lambda answer: PlanDrafted(steps=tuple(map(to_text, answer["steps"]))),
         lambda why: fail(*why),

@@ -15,7 +15,7 @@ from pawl.kernel.strategies import feedback, flows, plans, react, side_queries, 
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.kernel.transcript import Transcript, build_prompt
 
-_QUESTIONS: dict[Topic, Callable[[StrategyContext, SideQuery], side_queries.Question]] = {
+_QUESTIONS: dict[Topic, Callable[[StrategyContext, SideQuery], side_queries.SideQueryPrompt]] = {
     "summary": summaries.question,
     "judgement": feedback.judge_question,
     "review": feedback.review_question,

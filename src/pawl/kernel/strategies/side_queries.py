@@ -20,7 +20,7 @@ _NO_TOOLS = "You have no tools here. Give the answer itself."
 
 
 @dataclass(frozen=True)
-class Question:
+class SideQueryPrompt:
     """The prompt of a one-off model request, and the events to record if it succeeds and if it fails."""
 
     prompt: Prompt
@@ -40,7 +40,7 @@ def object_schema(**properties: JsonObject) -> JsonObject:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def next_move(ctx: StrategyContext, side_query: SideQuery, question: Question) -> Move:
+def next_move(ctx: StrategyContext, side_query: SideQuery, question: SideQueryPrompt) -> Move:
     """Return the next event of a one-off model request: send it, correct an unusable reply, or record the result."""
     if side_query.turn is None:
         if question.overflowed and has_overflowed(ctx):
@@ -58,7 +58,7 @@ def next_move(ctx: StrategyContext, side_query: SideQuery, question: Question) -
     return question.unanswered(NoTurn("unusable_replies", detail.strip()))
 
 
-def prompt_of(side_query: SideQuery, question: Question) -> Prompt:
+def prompt_of(side_query: SideQuery, question: SideQueryPrompt) -> Prompt:
     """Return the question's prompt, followed by each rejected reply and the reason for rejecting it."""
     messages: list[Message] = list(question.prompt.messages)
     for turn, objection in side_query.corrections:
@@ -67,7 +67,7 @@ def prompt_of(side_query: SideQuery, question: Question) -> Prompt:
     return replace(question.prompt, messages=tuple(messages))
 
 
-def _objection(ctx: StrategyContext, turn: Turn, question: Question) -> str:
+def _objection(ctx: StrategyContext, turn: Turn, question: SideQueryPrompt) -> str:
     if turn.fault:
         return turn.fault
     if turn.calls:

@@ -8,11 +8,11 @@ from pawl.domain.events import ContextCut, Event
 from pawl.domain.models import Prompt, UserMessage, estimate_tokens
 from pawl.domain.run import Call
 from pawl.domain.strategy_events import TextSummarised
-from pawl.domain.strategy_state import SideQuery, Summary
+from pawl.domain.strategy_state import SideQuery, TextSummary
 from pawl.domain.values import to_text
 from pawl.kernel.results import clip, selected
 from pawl.kernel.strategies.context import StrategyContext
-from pawl.kernel.strategies.side_queries import Question, open_side_query
+from pawl.kernel.strategies.side_queries import SideQueryPrompt, open_side_query
 from pawl.kernel.transcript import observe, step_text
 
 MAX_PIECES = 16
@@ -77,10 +77,10 @@ def deeper_cut(ctx: StrategyContext) -> Event | None:
     return cut.model_copy(update={"max_chars": halved}) if halved >= _SHORTEST_OBSERVATION else None
 
 
-def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+def question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
     """Build the prompt that asks a model to extend a summary with the next piece of a long text."""
     run, subject = ctx.run, side_query.subject
-    summary, text = run.prompt.summaries.get(subject, Summary()), _text(ctx, subject)
+    summary, text = run.prompt.summaries.get(subject, TextSummary()), _text(ctx, subject)
     room = _room(ctx, side_query.model) or _room(ctx, run.model) or _ASSUMED_CONTEXT // 2
     # A third of the room at three bytes a token, which leaves enough for digits, the task and the summary so far.
     piece = text[summary.through :][:room].encode()[: room >> summary.overflows].decode(errors="ignore") or " "
@@ -89,7 +89,7 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
     message = UserMessage("\n\n".join(f"{label}:\n{part}" for label, part in parts.items() if part))
     prompt = Prompt(_INSTRUCTIONS.format(words=_summary_chars(ctx) // 8), (message,), asks_context=True)
     read = TextSummarised(subject=subject, through=summary.through, length=len(text))
-    return Question(
+    return SideQueryPrompt(
         prompt,
         lambda answer: read.model_copy(
             update={"through": min(len(text), read.through + len(piece)), "kept": _summary_chars(ctx)}
@@ -105,7 +105,7 @@ def _cut(ctx: StrategyContext, dropped: int) -> Event:
     if ctx.agent.summaries and (side_query := _summarise_next_piece(ctx, str(dropped))):
         return side_query
     cut = run.prompt.cut or ContextCut(dropped_steps=0)
-    read = run.prompt.summaries.get(str(dropped), Summary())
+    read = run.prompt.summaries.get(str(dropped), TextSummary())
     summary = read.text + _UNFINISHED if read.through < read.length else read.text
     return cut.model_copy(update={"dropped_steps": dropped, "summary": summary if read.text else cut.summary})
 
