@@ -35,7 +35,7 @@ SEARCHED = {
 NO_PERSONAL_TEXT = {
     *("tiles", "checkpoints", "cursors", "agreed", "runs", "approvals", "users", "subjects", "usage", "uses", "loads"),
     *("cache", "chat_turns", "chat_replies", "samples", "watches", "draws", "picks", "reviews", "feeds", "servers"),
-    *("libraries", "memory_spaces", "running_totals", "total_entries"),
+    *("libraries", "memory_spaces", "running_totals", "total_entries", "approval_audience"),
 }
 """They hold ids, users' names, numbers, keyed digests and the workspace's own names."""
 

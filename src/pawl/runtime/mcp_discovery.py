@@ -52,19 +52,19 @@ async def _follow_workspace(system: System, mcp: "McpBackend", asked: Mapping[st
         toolsets = system.workspace.toolsets
         servers = servers_of(system.workspace)
         mcp.keep_only(servers.values())
-        async with in_background(*(_poll_server(system, mcp, servers[name], asked[name]) for name in servers)):
+        async with in_background(*(_poll_server(system.loaded, mcp, servers[name], asked[name]) for name in servers)):
             while system.workspace.toolsets is toolsets:  # noqa: ASYNC110 (another thread replaces the workspace)
                 await asyncio.sleep(_RELOAD_POLL_SECONDS)
 
 
-async def _poll_server(system: System, mcp: "McpBackend", toolset: Tool, asked: asyncio.Event) -> None:
+async def _poll_server(loaded: LoadedWorkspace, mcp: "McpBackend", toolset: Tool, asked: asyncio.Event) -> None:
     logged: list[str] = []
     delay = FIRST_RETRY_SECONDS
     while True:
         problem = await mcp.survey(toolset)
         asked.set()
         with suppress(Unavailable):
-            problems = [problem] if problem else await asyncio.to_thread(_problems, system.loaded, toolset.name)
+            problems = [problem] if problem else await asyncio.to_thread(_problems, loaded, toolset.name)
             for each in problems:
                 if each not in logged:
                     log.warning("MCP server needs attention", server=toolset.name, problem=each)

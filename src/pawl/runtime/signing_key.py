@@ -1,6 +1,7 @@
 """Loading the key that signs the audit log, and checking that a cluster's processes share their keys."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.sealer import has_checkpoints
@@ -10,6 +11,9 @@ from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.cluster_state import ISSUER_KEY, SHARE_KEYS, SIGNING_KEY, VAULT_KEY, set_shared_value, shared_value
 from pawl.storage.database import Transaction
+
+if TYPE_CHECKING:
+    from pawl.net.issuer import Issuer
 
 
 def keyring(gateway: Gateway) -> Keyring:
@@ -59,14 +63,14 @@ def _share(system: System, transaction: Transaction) -> None:
         set_shared_value(transaction, VAULT_KEY, keys.current.id)
     cluster_signer(system.gateway, transaction)
     if system.issuer.settings.url and not system.issuer.settings.key_file:
-        _share_issuer_key(system, transaction)
+        _share_issuer_key(system.issuer, transaction)
 
 
-def _share_issuer_key(system: System, transaction: Transaction) -> None:
-    theirs, path = shared_value(transaction.connection, ISSUER_KEY), system.issuer.own.path
+def _share_issuer_key(issuer: "Issuer", transaction: Transaction) -> None:
+    theirs, path = shared_value(transaction.connection, ISSUER_KEY), issuer.own.path
     if theirs is None:
-        set_shared_value(transaction, ISSUER_KEY, system.issuer.published()[0].id)
-    elif not (path.exists() and system.issuer.published()[0].id == theirs):
+        set_shared_value(transaction, ISSUER_KEY, issuer.published()[0].id)
+    elif not (path.exists() and issuer.published()[0].id == theirs):
         raise PawlError(
             f"{path} does not hold the issuer's key of this cluster. {SHARE_KEYS} "
             "If it is gone for good, run `pawl issuer rotate --revoke`."

@@ -41,7 +41,7 @@ def bench(sqlite_bench):
 
 
 def key_set(bench):
-    return jwt.PyJWKSet.from_dict(issuer.key_set(bench.system).model_dump())
+    return jwt.PyJWKSet.from_dict(issuer.key_set(bench.system.issuer).model_dump())
 
 
 def verified(keys, token, audience="billing"):
@@ -239,7 +239,7 @@ def test_a_mounted_key_is_followed_when_it_is_replaced(bench):
         bench.run(call("refund", amount=5), say("Done."))
         token = bench.service.requests[-1].headers["Authorization"].removeprefix("Bearer ")
         assert (jwt.get_unverified_header(token)["alg"], verified(cached, token)["sub"]) == (algorithm, "ann")
-    assert not {"d", "p", "q"} & {name for key in issuer.key_set(bench.system).keys for name in key}
+    assert not {"d", "p", "q"} & {name for key in issuer.key_set(bench.system.issuer).keys for name in key}
     assert not (bench.system.state / "keys/issuer.json").exists()
     with pytest.raises(Conflict, match="Replace that file"):
         issuer.rotate_key(bench.system, bench.admin)
@@ -251,5 +251,5 @@ def test_a_mounted_key_is_followed_when_it_is_replaced(bench):
 
 
 def test_without_an_issuer_no_key_is_made(sqlite_bench):
-    assert issuer.key_set(sqlite_bench.system).keys == []
+    assert issuer.key_set(sqlite_bench.system.issuer).keys == []
     assert not (sqlite_bench.system.state / "keys/issuer.json").exists()

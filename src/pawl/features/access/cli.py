@@ -17,7 +17,7 @@ from pawl.cli.options import Cursor, Limit, write_out
 from pawl.domain.errors import PawlError, suggest
 
 if TYPE_CHECKING:
-    from pawl.runtime.system import System
+    from pawl.runtime.loaded_workspace import LoadedWorkspace
 
 app = typer.Typer()
 keys_app = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_args_is_help=True)
@@ -97,7 +97,7 @@ def create(
             life = f"until {key.expires_at:%Y-%m-%d %H:%M}Z" if key.expires_at else "until it is revoked"
             made = f"Made {key.id} for {key.user}, good {life}"
             output.say(f"{made}. Keep the key: it cannot be shown again.", "dim", stderr=True)
-        warn_of_unknown_roles(system, role, "No agent, tool or approval")
+        warn_of_unknown_roles(system.loaded, role, "No agent, tool or approval")
 
 
 @command(keys_app, "list", without=["key"])
@@ -244,12 +244,12 @@ def access_review(
         output.say("\n" + "\n".join(findings), "yellow")
 
 
-def warn_of_unknown_roles(system: "System", roles: list[str], subject: str) -> None:
+def warn_of_unknown_roles(loaded: "LoadedWorkspace", roles: list[str], subject: str) -> None:
     """Warn of each role that the workspace does not mention, as it may be misspelt. `subject` starts the sentence."""
     from pawl.gateway.identity.access import BUILT_IN_ROLES
 
     with suppress(PawlError):
         for name in set(roles).difference(BUILT_IN_ROLES):
-            if name not in system.workspace.roles:
-                advice = suggest(name, [*BUILT_IN_ROLES, *system.workspace.roles])
+            if name not in loaded.workspace.roles:
+                advice = suggest(name, [*BUILT_IN_ROLES, *loaded.workspace.roles])
                 output.say(f"{subject} names the role '{name}'. {advice}", "yellow", stderr=True)

@@ -9,6 +9,7 @@ from pawl.audit.filters import ALL_TENANTS
 from pawl.domain.errors import NotFound, Unavailable
 from pawl.kernel.approvals import reroute
 from pawl.runtime.background_jobs import Retry, repeat
+from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Database
@@ -40,9 +41,9 @@ async def follow_directory(system: System) -> None:
 async def _reroute_all(system: System) -> None:
     """Update every pending approval's approvers. A group of alike approvals is skipped if its first is unchanged."""
     for first, *others in await asyncio.to_thread(_pending_alike, system.database):
-        if await _reroute(system, first.run_id, first.id) is not False:
+        if await _reroute(system.recorder, first.run_id, first.id) is not False:
             for other in others:
-                await _reroute(system, other.run_id, other.id)
+                await _reroute(system.recorder, other.run_id, other.id)
 
 
 def _pending_alike(database: Database) -> list[list[ApprovalRecord]]:
@@ -50,7 +51,7 @@ def _pending_alike(database: Database) -> list[list[ApprovalRecord]]:
         return ApprovalQuery(ALL_TENANTS, statuses=["pending"], routed=True).grouped_by_audience(connection)
 
 
-async def _reroute(system: System, run_id: str, approval_id: str) -> bool | None:
+async def _reroute(recorder: Recorder, run_id: str, approval_id: str) -> bool | None:
     """Reroute one approval, and return whether its approvers changed. Return None if it has been closed meanwhile."""
 
     def move(tx: RunTransaction) -> bool | None:
@@ -58,6 +59,6 @@ async def _reroute(system: System, run_id: str, approval_id: str) -> bool | None
         return reroute(tx, approval) if approval.status == "pending" else None
 
     try:
-        return await asyncio.wrap_future(system.recorder.record(run_id, move))
+        return await asyncio.wrap_future(recorder.record(run_id, move))
     except NotFound:
         return None

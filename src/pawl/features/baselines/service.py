@@ -26,6 +26,7 @@ from pawl.features.baselines.queries import Baseline, BaselineStore
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.inputs import parse_moment
+from pawl.runtime.loaded_workspace import LoadedWorkspace
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -112,7 +113,7 @@ class Standing(Outline):
 def list_standings(system: System, caller: User) -> Page[Outline]:
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
-        agents = _agents(system, connection, caller.tenant)
+        agents = _agents(system.loaded, connection, caller.tenant)
         stores = [BaselineStore(connection, caller.tenant, agent) for agent in agents]
         return Page(items=[_outline(system.settings, store)[0] for store in stores])
 
@@ -120,7 +121,7 @@ def list_standings(system: System, caller: User) -> Page[Outline]:
 def get_standing(system: System, caller: User, agent: str) -> Standing:
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
-        if agent not in (known := _agents(system, connection, caller.tenant)):
+        if agent not in (known := _agents(system.loaded, connection, caller.tenant)):
             raise agent_not_found(agent, known)
         store = BaselineStore(connection, caller.tenant, agent)
         outline, baseline = _outline(system.settings, store)
@@ -134,10 +135,10 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
     return Standing(**dict(outline), currency=system.settings.currency, trends=trends)
 
 
-def _agents(system: System, connection: sa.Connection, tenant: str) -> list[str]:
+def _agents(loaded: LoadedWorkspace, connection: sa.Connection, tenant: str) -> list[str]:
     names = queries.known_agents(connection, tenant)
     with suppress(PawlError):  # broken files leave those that have run
-        names.update(system.workspace.agents)
+        names.update(loaded.workspace.agents)
     return sorted(names)
 
 

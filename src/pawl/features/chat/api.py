@@ -96,7 +96,7 @@ async def complete_chat(
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
     envelope = ReplyFormatter(new_id("chatcmpl"), int(system.journal.clock().timestamp()), agent.name, with_usage)
     chat_id = header_value(pawl_chat) or ""
-    text = await run_in_threadpool(_background, system, caller, body, header_value(pawl_task), chat_id)
+    text = await run_in_threadpool(_background, system.gateway, caller, body, header_value(pawl_task), chat_id)
     if text is not None:
         if body.stream:
             return Response(envelope.delta(role="assistant") + envelope.ending(text, None), media_type=_SSE)
@@ -120,17 +120,13 @@ async def complete_chat(
     return JSONResponse(completion.model_dump(), headers=headers) if completion else Response(status_code=204)
 
 
-def _background(system: System, caller: User, body: ChatRequest, task_header: str | None, chat_id: str) -> str | None:
+def _background(gateway: Gateway, caller: User, body: ChatRequest, task_header: str | None, chat_id: str) -> str | None:
     """Return the reply to a front end's background request, or None for a message from the user."""
-    chat, messages = (
-        ChatInput(body.model, [], "", body.seat, chat_id),
-        [message.read() for message in body.messages[:3]],
-    )
-    if not (task := background_task(messages, task_header, partial(has_sent, system.gateway, caller, chat))):
+    chat = ChatInput(body.model, [], "", body.seat, chat_id)
+    messages = [message.read() for message in body.messages[:3]]
+    if not (task := background_task(messages, task_header, partial(has_sent, gateway, caller, chat))):
         return None
-    return background_reply(
-        task, messages, lambda quoted: summarise(system.gateway, caller, replace(chat, earlier=quoted))
-    )
+    return background_reply(task, messages, lambda quoted: summarise(gateway, caller, replace(chat, earlier=quoted)))
 
 
 def _holder_check(gateway: Gateway, secret: str) -> Callable[[], User]:

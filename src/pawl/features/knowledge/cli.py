@@ -66,7 +66,7 @@ def add(
             reports.append(report)
             if report.status != "unchanged" and not ctx.as_json:
                 bar.tell(report)
-    warn_of_unknown_roles(system, role or [], "No file of the workspace")
+    warn_of_unknown_roles(system.loaded, role or [], "No file of the workspace")
     counts = Counter(report.status for report in reports)
     ctx.print_line(
         {"items": [report.model_dump(mode="json") for report in reports]},

@@ -55,7 +55,7 @@ def issuer_key_set(system: SystemDep, response: Response) -> issuer.KeySet:
     """Get the public keys of the tokens that Pawl signs for tools. This route needs no credential."""
     response.headers["Cache-Control"] = "max-age=300"
     try:
-        return issuer.key_set(system)
+        return issuer.key_set(system.issuer)
     except PawlError as error:  # it names files, and anyone may ask
         log.error("the issuer's keys cannot be published", error=str(error))
         raise Unavailable("The keys cannot be read. Run `pawl doctor` on the server.") from None

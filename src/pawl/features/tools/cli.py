@@ -233,7 +233,7 @@ def jwks(ctx: CommandContext) -> None:
     """Print the public keys, as /.well-known/jwks.json serves them, for an API that cannot reach Pawl."""
     from pawl.features.tools.issuer import key_set
 
-    output.emit(key_set(ctx.system))
+    output.emit(key_set(ctx.system.issuer))
 
 
 @command(issuer_app, without=["tenant"])

@@ -36,9 +36,9 @@ class IssuerKeys(Frozen):
     keys: list[IssuerKey]
 
 
-def key_set(system: System) -> KeySet:
+def key_set(issuer: "Issuer") -> KeySet:
     """Return the public signing keys, which anyone may read."""
-    return KeySet(keys=[key.public for key in system.issuer.published()])
+    return KeySet(keys=[key.public for key in issuer.published()])
 
 
 def list_keys(system: System, caller: User) -> IssuerKeys:
