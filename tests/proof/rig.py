@@ -61,7 +61,7 @@ class Attempt:
 
 
 class Rig:
-    """It is the drivers' clock and their outside. `on_start` and `on_commit` let a test watch them."""
+    """It is the drivers' clock and their executor. `on_start` and `on_commit` let a test watch them."""
 
     def __init__(self, system):
         self.system = system
@@ -140,7 +140,7 @@ class Rig:
     def _submit_and_wait(self, work):
         future = self._submit(work)
         wait([future])
-        tx = None if future.exception() else getattr(future.result(), "ledger", None)
+        tx = None if future.exception() else getattr(future.result(), "tx", None)
         if tx:
             self.on_commit(tx)
         if tx and tx.appended and self.lose_next_acknowledgement:

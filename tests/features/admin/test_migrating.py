@@ -104,7 +104,7 @@ def test_a_run_that_was_queued_is_taken_up_on_the_other_side(sqlite_bench, url):
     assert sqlite_bench.settle(run_id).output == "Hello."
 
 
-@pytest.mark.parametrize("step", ["replace_all", "note_departure", "_finish"])
+@pytest.mark.parametrize("step", ["replace_all", "record_move", "_finish"])
 def test_after_an_interruption_one_side_at_most_is_served_and_a_second_try_ends_it(
     sqlite_bench, url, monkeypatch, step
 ):

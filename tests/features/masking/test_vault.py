@@ -134,7 +134,7 @@ def test_a_rotation_by_another_process_loses_nothing_and_retires_the_old_key(ben
 def test_a_machine_without_the_new_key_seals_nothing_once_a_rotation_has_begun(bench, tmp_path, monkeypatch):
     behind = KeyFile(tmp_path / "behind")
     behind.save(bench.system.gateway.vault_keys())
-    monkeypatch.setattr("pawl.features.masking.key_rotation._reseal_artifacts", lambda *_: 1 / 0)
+    monkeypatch.setattr("pawl.runtime.artifacts.reseal_all", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         rotate_key(bench.system)
 
