@@ -212,7 +212,7 @@ class Simulation:
 
     @property
     def prompt(self):
-        return prompt_for(self.kernel.ctx(self.tx), Transcript())
+        return prompt_for(self.kernel.strategy_context(self.tx), Transcript())
 
     def _feed(self, given):
         run, tx = self.run, self.tx

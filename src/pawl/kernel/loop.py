@@ -63,7 +63,7 @@ class Kernel:
             )
         return self._snapshots[versions]
 
-    def ctx(self, tx: KernelTransaction) -> StrategyContext:
+    def strategy_context(self, tx: KernelTransaction) -> StrategyContext:
         """Gather what a strategy needs to choose the run's next move."""
         snapshot, switches = self.snapshot(tx), () if tx.run.ending else tx.switches
         return StrategyContext(
@@ -91,7 +91,7 @@ class Kernel:
         if may_start and self._may_be_behind(tx):
             wait = self.advance(tx, may_start=False)
             return wait if tx.run.halted else Wait(tx.now + _RELOAD_WAIT)
-        ctx, built_in = self.ctx(tx), self.snapshot(tx).built_in_tools
+        ctx, built_in = self.strategy_context(tx), self.snapshot(tx).built_in_tools
         models = self.gate.workspace.model_snapshots
         while True:
             obey_switches(tx)  # before every move: the last one may have brought the run into a scope

@@ -226,7 +226,7 @@ class Driver:
         wait = self._kernel.advance(
             tx, may_start=not self._draining, external_decision=external_decision, breakers=self._recorder.breakers
         )
-        return _Committed(tx, self._kernel.ctx(tx), wait, tx.values)
+        return _Committed(tx, self._kernel.strategy_context(tx), wait, tx.values)
 
     def _start(self, tx: RunTransaction, ctx: StrategyContext, values: Values) -> None:
         run = tx.run
