@@ -38,7 +38,7 @@ CORE = Feature(
     ),
     tables=("storage.tables", "audit.tables", "gateway.tables", "runtime.tables"),
 )
-"""What the packages below `pawl.features` declare, in the same form as a feature."""
+"""The events, tables and other parts of the packages below `pawl.features`, declared like a feature's."""
 
 FEATURES = (
     CORE,

@@ -170,7 +170,7 @@ class Client:
         arguments: JsonObject | None = None,
         comment: str = "",
     ) -> ApprovalView:
-        """Vote on an approval. `arguments` edits the call, and `revision` says which version was read."""
+        """Approve or reject a tool call. `arguments` edits it, and `revision` names the version that the voter read."""
         body = {"decision": decision, "revision": revision, "arguments": arguments, "comment": comment}
         return ApprovalView(**self._send("POST", _path("approvals", approval_id, "decision"), json=body))
 

@@ -28,7 +28,7 @@ PartKind: TypeAlias = Literal[
 ]
 
 HelpGroup: TypeAlias = Literal["engineers", "business users", "approvers", "operators", "auditors", "admins"]
-"""Who uses a command. `pawl --help` has a section for each, in this order."""
+"""The kind of user that a command is for. `pawl --help` has a section for each, in this order."""
 
 JobGroup: TypeAlias = Literal["cluster", "monitoring", "worker", "process", "local_runner"]
 """Where a background job runs.
@@ -55,7 +55,7 @@ class Feature:
 
     package: str
     settings: tuple[str, ...] = ()
-    """`SettingsPart` classes, whose fields become sections of pawl.yaml. Every command imports them."""
+    """The feature's `SettingsPart` classes, whose fields become sections of pawl.yaml. Every command imports them."""
     routes: tuple[str, ...] = ()
     """The `APIRouter`s that the API serves under /v1."""
     public_routes: tuple[str, ...] = ()
@@ -63,9 +63,12 @@ class Feature:
     probe_routes: tuple[str, ...] = ()
     """The `APIRouter`s for health checks and the like, which both the API and workers serve at their root."""
     stop_routes: tuple[str, ...] = ()
-    """Regular expressions for "METHOD /path" of the API routes that stop something. No quota applies to them."""
+    """Regular expressions for "METHOD /path" of the API routes that stop things, such as runs. No quota limits them."""
     error_formats: tuple[str, ...] = ()
-    """Functions that take a path, an API error's `Problem` and its headers, and return another response or None."""
+    """Functions that can answer an API error in another format than Pawl's own.
+
+    Each takes the request's path, the error's `Problem` and its headers, and returns a response, or None to pass.
+    """
     commands: tuple[str, ...] = ()
     """The `Typer` apps whose commands are added to `pawl`."""
     help_groups: Mapping[HelpGroup, tuple[str, ...]] = field(default_factory=dict)
@@ -73,9 +76,9 @@ class Feature:
     events: tuple[str, ...] = ()
     """The modules of `Event` classes. The journal can read only the events that are declared here."""
     tables: tuple[str, ...] = ()
-    """The modules that declare tables, and say which of their rows belong to a run: see `storage.catalog`."""
+    """The feature's modules that declare database tables and say which rows belong to a run: see `storage.catalog`."""
     pages: tuple[str, ...] = ()
-    """The `APIRouter`s that the console serves."""
+    """The `APIRouter`s of the feature's pages in the web console."""
     console: tuple[str, ...] = ()
     """`ConsoleParts` objects: what the feature adds to the console's menu and other shared parts of its pages."""
     jobs: tuple[Job, ...] = ()
@@ -86,7 +89,10 @@ class Feature:
     run_observers: tuple[str, ...] = ()
     """Functions that take the `Settings` and return a `RunObserver`, or None if the workspace does not need one."""
     repeat_checks: tuple[str, ...] = ()
-    """Functions of a transaction, a run and a call, which return True if the call repeats another run's effect."""
+    """Functions that tell whether a tool call duplicates one by another run, in which case the call is denied.
+
+    Each takes a transaction, the run and the call.
+    """
 
 
 def features() -> tuple[Feature, ...]:
@@ -97,19 +103,19 @@ def features() -> tuple[Feature, ...]:
 
 @cache
 def parts(kind: PartKind) -> tuple[Any, ...]:
-    """Import and return every feature's parts of one kind, in the order of the list."""
+    """Import and return what all the features declare in one field of `Feature`, such as `routes`, in their order."""
     return tuple(iter_parts(kind))
 
 
 def iter_parts(kind: PartKind) -> Iterator[Any]:
-    """Yield the parts of one kind, importing each only when it is reached."""
+    """Yield what the features declare in one field of `Feature`, such as `routes`, importing each item when reached."""
     for feature in features():
         for name in getattr(feature, kind):
             yield pkgutil.resolve_name(f"{feature.package}.{name}")
 
 
 def jobs(group: JobGroup) -> list[Any]:
-    """Import and return the functions of every feature's jobs in one group."""
+    """Import and return the functions of all the features' background jobs in one group, such as `worker`."""
     return [
         pkgutil.resolve_name(f"{feature.package}.{job.function}")
         for feature in features()

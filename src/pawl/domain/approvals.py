@@ -51,12 +51,12 @@ class Voter:
 
     @property
     def represents(self) -> str:
-        """The name that the vote counts for: the absent person's if a deputy votes, or else the voter's."""
+        """The name of the user whose vote this counts as: the absent approver if a deputy votes, or else the voter."""
         return self.covering.user if self.covering else self.name
 
     @property
     def traits(self) -> set[Trait]:
-        """The voter's name and attributes, which an approval's routing is matched against."""
+        """The voter's name and attributes, for matching against approver criteria such as "same department"."""
         return {(NAME, self.represents), *((name, comparable(value)) for name, value in self.attributes.items())}
 
     def belongs_to(self, group: ApproverGroup) -> bool:
@@ -73,7 +73,7 @@ class Approval:
     """The actor who started the run."""
     created_at: datetime
     interested: tuple[str, ...] = ()
-    """The names of the user who started the run, and of any service that acted on the user's behalf."""
+    """The names of those who may not act as approvers: the run's user, and any service acting on that user's behalf."""
     status: ApprovalStatus = "pending"
     revision: int = 0
     """A counter that goes up whenever the arguments, the tool's version or the facts shown to approvers change."""
@@ -84,11 +84,11 @@ class Approval:
     origins: tuple[Origin, ...] = ()
     readings: tuple[Reading, ...] = ()
     outdated: list[tuple[Reading, ...]] = field(default_factory=list)
-    """Each earlier set of facts that approvers agreed to, and that changed before the call could start."""
+    """Earlier tool data, such as a balance, that approvers agreed to but that changed before the call started."""
     votes: dict[str, ApprovalVoted] = field(default_factory=dict)
-    """The votes on this revision, keyed by actor so that nobody counts twice."""
+    """The votes on the approval's current revision, keyed by the voter's actor id so that nobody counts twice."""
     spent: bool = False
-    """The approval has been used for an attempt that is not safe to repeat."""
+    """Whether an attempt at the call has used up the approval, so that sending the call again needs new votes."""
     notified_at: datetime | None = None
     """When approvers were last notified or reminded."""
     reminded: int = 0
@@ -100,7 +100,10 @@ class Approval:
         return [Voter.of(actor, vote) for actor, vote in self.votes.items() if vote.decision == "approve"]
 
     def counts(self, voter: Voter, requirement: Requirement) -> bool:
-        """Tell whether a voter's vote counts towards a requirement. The requester's counts only as a confirmation."""
+        """Tell whether a person's vote counts towards one rule's required approvals.
+
+        The vote of the user who started the run counts only if the rule asks that user to confirm.
+        """
         if voter.actor == self.requester:
             return requirement.role is None and not voter.covering
         if voter.name in self.interested or voter.represents in self.interested:
@@ -117,16 +120,16 @@ class Approval:
         return len({voter.represents for voter in counted if not (voter.covering and voter.represents in present)})
 
     def unmet(self, requirements: Iterable[Requirement], voters: list[Voter]) -> list[Requirement]:
-        """List the requirements that would still lack votes if exactly these voters approved."""
+        """List the approval requirements that would still lack votes if exactly these voters approved."""
         return [need for need in requirements if self.tally(need, voters) < need.count]
 
     @property
     def open_requirements(self) -> list[Requirement]:
-        """The requirements that still lack votes."""
+        """The approval's requirements, such as two votes from finance, that do not have enough votes yet."""
         return self.unmet(self.requirements, self.approvers)
 
     def best_identity(self, identities: Sequence[Voter]) -> Voter | None:
-        """Choose whether a person best votes as themselves or as a deputy. Return None if they may not vote."""
+        """Pick the identity, a person's own or as someone's deputy, that adds most votes. None if none may vote."""
         needs, approvers = self.open_requirements, self.approvers
 
         def helps(voter: Voter) -> int:
@@ -159,7 +162,7 @@ class Approval:
 
 
 def approver_groups(requirement: Requirement) -> list[ApproverGroup]:
-    """List who may vote on a requirement. Escalation adds a role, and the original approvers may still vote."""
+    """List the groups who may vote on an approval requirement. Escalation adds a role, and removes none."""
     role, route, found = requirement.role, requirement.route, []
     if role and not route:
         found.append(ApproverGroup(role))
@@ -198,7 +201,7 @@ def describe_approvers(requirement: Requirement) -> str:
 
 
 def unresolved(route: Route) -> Route:
-    """Return an approval route as the policy rule wrote it, without the result of looking up the approver."""
+    """Return a rule's way of finding an approver, such as `manager`, without the person whom it found."""
     return route.model_copy(update={"found": None, "problem": None})
 
 

@@ -8,7 +8,7 @@ class PawlError(Exception):
     """The base of every expected failure. It is shown without a traceback."""
 
     status = 500
-    """The HTTP status."""
+    """The HTTP status with which the API answers this error."""
     code = "setup_error"
     """A stable name for the cause, for programs and tests. Messages may be reworded, but a released code stays."""
 
@@ -31,7 +31,7 @@ class Unauthenticated(PawlError):
 
 
 class Forbidden(PawlError):
-    """The caller's roles do not permit this."""
+    """The caller's roles do not permit the requested action."""
 
     status = 403
 
@@ -86,7 +86,7 @@ class NotDelivered(PawlError):
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-        """The seconds that the receiver asked Pawl to wait, if it did."""
+        """The seconds that the outside service asked Pawl to wait before a retry, or None if it did not say."""
 
 
 def agent_not_found(name: str, known: Iterable[str]) -> NotFound:

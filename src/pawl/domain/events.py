@@ -80,17 +80,17 @@ class Inherited(Frozen):
     """Where the values in a run's chat history came from, as the conversation's earlier runs recorded it."""
 
     trusted: tuple[Json, ...] = ()
-    """Values that a policy rule's `trusted()` accepted in the earlier runs."""
+    """Values from trusted tool results in the chat's earlier runs, which policy rules still accept as `trusted()`."""
     supplied: tuple[str, ...] = ()
-    """Masked values that the user had typed."""
+    """The masked values in the chat's history that the user typed."""
     written: tuple[str, ...] = ()
-    """Masked values that a model had written out in full."""
+    """The masked values in the chat's history that a model wrote out in full, and so already knows."""
     quoted: tuple[str, ...] = ()
-    """Masked values that the input names by their placeholder. Typing a placeholder does not supply its value."""
+    """Masked values from the chat's history that the new input names by placeholder. The user did not supply them."""
 
 
 class RunCreated(Event):
-    """A run has been created, with its user, its task and the versions of the definitions that it keeps."""
+    """A run has been created, with its user, its task and the versions of the agent and tools that it will use."""
 
     type = "run.created"
     user: User
@@ -99,36 +99,36 @@ class RunCreated(Event):
     offers_version: str
     """The version of the tool specifications shown to the model. It is fixed, so the prompt's prefix is stable."""
     tools: tuple[str, ...]
-    """The whitelist, narrowed by the user's roles and by the request."""
+    """The names of the tools that the run may call: the agent's, narrowed by the user's roles and by the request."""
     model: str
     input: str
     context: tuple[str, ...] = ()
     conversation: str | None = None
     conversation_key: str | None = None
-    """A keyed digest of the caller and the conversation's name, which may itself have been masked."""
+    """A keyed hash of the caller and the conversation's name, which identifies the chat even if its name is masked."""
     classification: Classification = "internal"
     masking: dict[str, Treatment] = {}
     unrestricted: tuple[str, ...] | None = None
     """The kinds of masked value that the requester may see and any tool may receive. Absent in runs from 0.1.0."""
     trusted_input: bool = False
     today: str
-    """The date that the model is told."""
+    """The date on which the run began, as it is written in the model's instructions."""
     idempotency_key: str | None = None
-    """A digest of the caller's key, scoped to the caller."""
+    """A hash of the caller and their idempotency key, by which a repeated request finds this run."""
     request_digest: str | None = None
     parent: Parent | None = None
     history: tuple[tuple[str, str], ...] = ()
-    """What was asked and answered earlier in the conversation."""
+    """The conversation's earlier exchanges, each as a pair of the user's input and the agent's answer."""
     earlier: tuple[str, ...] = ()
-    """The ids of the runs that the history comes from."""
+    """The ids of the conversation's earlier runs, from which `history` is taken."""
     tainted_history: bool = False
     inherited: Inherited | None = None
     unfinished: tuple[str, ...] = ()
     """Earlier runs of the chat not yet reported to the user, whose tool calls this run must not repeat."""
     earlier_effects: tuple[str, ...] = ()
-    """The tools in `answer.requires` that have side effects, and that an earlier run of the chat tried to call."""
+    """Tools with side effects that the agent must call before answering, and that an earlier run of the chat tried."""
     last_message: str | None = None
-    """If the input joins several chat messages: the last one, which alone can be trusted."""
+    """The last chat message, if the input joins several. Policy trusts values from this message only."""
     traceparent: str | None = None
     """The W3C trace context of whoever started the top run, if they sent a valid one."""
 
@@ -249,9 +249,9 @@ class StepObserved(Event):
     step: int
     model: str
     model_version: str | None = None
-    """The version of the model's settings, if it differs from that of the step before."""
+    """The version of the model's settings in pawl.yaml. Absent if it is the same as for the run's previous request."""
     calls: tuple[str, ...] = ()
-    """The calls whose results are new to the model."""
+    """The ids of the tool calls whose results this request shows to the model for the first time."""
     aside: bool = False
     """Whether the request is for a side task, such as a summary, a plan or a review, and not for a step."""
 
@@ -283,7 +283,7 @@ class StepFailed(Event):
     """Why the model was unavailable, if that is the failure."""
     seconds: float = 0
     usage: tuple[int, int] = (0, 0)
-    """The input and output tokens of a reply that was discarded."""
+    """The input and output tokens used, if the model did produce a reply but it had to be discarded."""
 
 
 class StepCorrected(Event):
@@ -309,16 +309,19 @@ class ContextCut(Event):
     type = "context.cut"
     dropped_steps: int
     max_chars: int | None = None
-    """The greatest length of each result that is still shown."""
+    """The most characters of each tool result that the prompt still shows. Absent if results are not shortened."""
     summary: str = ""
-    """A summary of the dropped steps."""
+    """A model's summary of the steps that are dropped from the prompt."""
 
 
 # Calls
 
 
 class CallAdded(Event):
-    """Pawl has added a read for another call: a fallback, or a check of its outcome or facts. Policy applies."""
+    """Pawl has added a read-only call on behalf of another call. Policy applies to it too.
+
+    It is a fallback for a failed tool, checks whether the other call took effect, or fetches data for approvers.
+    """
 
     type = "call.added"
     call: str
@@ -338,25 +341,25 @@ class CallDecided(Event):
     decision: Decision
     reason: str = ""
     rules: tuple[str, ...] = ()
-    """Every rule that matched."""
+    """The ids of the policy rules that matched the call."""
     policy_version: str | None = None
-    """Absent when the call was refused before policy was asked."""
+    """The version of the policy that decided. Absent if the call was refused before policy was asked."""
     tool_version: str | None = None
     arguments: JsonObject | None = None
-    """The arguments as judged, if defaults or bindings made them differ from those last recorded."""
+    """The arguments that policy evaluated, if added defaults or user attributes changed the recorded ones."""
     reveal: tuple[str, ...] = ()
-    """The arguments in which the tool would get real values for placeholders."""
+    """The names of the arguments in which the tool would get real values in place of placeholders."""
     normalize: tuple[str, ...] = ()
     language: Language | None = None
     """The language of the code in the arguments, if it holds placeholders. It decides how their values are quoted."""
     unrestricted: tuple[str, ...] = ()
-    """The kinds of masked value that the tool would receive in any argument. Empty if the call has no such value."""
+    """The kinds of masked value in the call, such as `name`, that the tool gets without a `reveal` setting."""
     roles: tuple[str, ...] | None = None
-    """The user's roles, if they have lost some since the run began."""
+    """The roles that the run's user still has. Absent if the user has lost none since the run began."""
     totals: dict[str, float] = {}
     """The running total, including this call, of each rule that limits a sum over calls. Keyed by rule id."""
     closed_totals: tuple[str, ...] = ()
-    """The rules that failed closed: they matched because their running totals were not known."""
+    """The ids of the rules that matched only because the sum that they limit, such as refunds per day, is unknown."""
     shadow_rules: tuple[str, ...] = ()
     """The shadow (not enforced) rules that matched, or could not be evaluated."""
     shadow_decision: Decision | None = None
@@ -364,7 +367,7 @@ class CallDecided(Event):
 
 
 class CallStarted(Event):
-    """An attempt at a call is about to be sent. This intent is committed before anything leaves."""
+    """An attempt at a tool call is about to be sent. The event is committed before the tool is contacted."""
 
     type = "call.started"
     call: str
@@ -376,7 +379,7 @@ class CallStarted(Event):
     reserved: bool = False
     """Whether the call was added to the running total of a rule that limits a sum over calls."""
     child: str | None = None
-    """The child run that the call starts, in the same commit."""
+    """The id of the child run that the call starts, if it delegates. That run is created in the same transaction."""
 
 
 class CallFinished(Event):
@@ -392,7 +395,7 @@ class CallFinished(Event):
 
 
 class CallPostponed(Event):
-    """The attempt failed, and the call is safe to send again."""
+    """An attempt at a tool call has failed, and the call will be sent again after `delay` seconds."""
 
     type = "call.postponed"
     call: str
@@ -400,7 +403,10 @@ class CallPostponed(Event):
 
 
 class CallWithdrawn(Event):
-    """A call is cancelled, because an operator's guidance came first or the call it supported needs it no more."""
+    """An unsent tool call is cancelled.
+
+    Either an operator has guided the model since it chose the call, or the call was a check that is no longer needed.
+    """
 
     type = "call.withdrawn"
     call: str
@@ -414,11 +420,11 @@ class CallEvaluated(Event):
     verdict: Literal["passed", "unchecked", "failed", "error"]
     problems: tuple[str, ...] = ()
     shown: str | None = None
-    """The result as the model sees it, where that is not the whole of it."""
+    """The tool's result as the model sees it, after field selection and clipping. Absent if it sees all of it."""
     metadata: str | None = None
     """The result's metadata, such as HTTP headers, as the model sees it."""
     trusted: tuple[str, ...] = ()
-    """The paths of the result's trusted fields."""
+    """The dotted paths of the fields in the tool's result whose values policy rules may trust."""
     clean: bool = False
     """Whether the model sees only trusted fields, so that the run is not marked as having read untrusted text."""
 
@@ -437,11 +443,11 @@ class CallResolved(Event):
     call: str
     resolution: Literal["happened", "not_happened", "retry"]
     by: str | None = None
-    """The operator who decided. Absent if the tool's `lookup` check found out the outcome."""
+    """The operator who decided whether the call happened. Absent if the tool's `lookup` check found that out."""
     comment: str = ""
     result: Json = None
     forced: bool = False
-    """Whether the operator went ahead despite a warning that the attempt might still take effect."""
+    """Whether the operator resolved the call despite a warning that its last attempt might still take effect."""
 
 
 class CallSupplied(Event):
@@ -494,7 +500,7 @@ class Route(Frozen):
     fallback: str | None = None
     """The role that is asked to approve if the route finds no approver."""
     found: str | None = None
-    """The approver that `who` led to, or the requester's value of the attribute `same`."""
+    """The approver whom the lookup found: a user's name for `who`, or the requester's attribute value for `same`."""
     problem: Literal["unknown", "requester", "unreadable"] | None = None
     """Why no approver was found: a missing attribute, a path back to the requester, or an unreadable directory."""
 
@@ -504,7 +510,7 @@ class Requirement(Frozen):
 
     rule: str
     role: str | None
-    """The role that may approve. None when the requester is to confirm."""
+    """The role whose holders may approve the call. None if the user who started the run is to confirm it instead."""
     count: int
     window: float
     """The seconds that approvers have to decide."""
@@ -515,16 +521,19 @@ class Requirement(Frozen):
     route: Route | None = None
     remind_every: float = 0
     reminders: int = 0
-    """The most reminders that are sent, each time that approvers are asked."""
+    """The most reminders that approvers are sent about one request for approval."""
 
 
 class Reading(Frozen):
-    """The facts that a rule's `recheck` read from a tool, to show to approvers and compare before the call starts."""
+    """Data that an approval rule read from a tool, such as an order's status.
+
+    Approvers see it, and it is read again before the call starts, to detect a change.
+    """
 
     rule: str
     tool: str
     facts: JsonObject
-    """The value of each field, keyed by its path."""
+    """The values that were read from the tool's result for approvers, keyed by each field's dotted path."""
 
 
 class Covering(Frozen):
@@ -539,15 +548,18 @@ class Origin(Frozen):
     """Where one value among a call's arguments came from."""
 
     path: tuple[str | int, ...]
-    """The keys and list indexes that lead to the value."""
+    """The keys and list indexes that lead to the value within the call's arguments."""
     source: Literal["input", "reply", "context", "result", "model", "edit", "workspace", "conversation"]
-    """`model` or `edit` if the value is new, from the model or an approver. `workspace` if it is configured."""
+    """Where the argument's value came from, such as the run's `input` or a tool's `result`.
+
+    It is `model` or `edit` if the model or an approver introduced it, and `workspace` if it is configured.
+    """
     trusted: bool = False
-    """Whether a trusted source vouches for the value."""
+    """Whether the argument's value occurs in a trusted source: the user's own words, or a trusted field of a result."""
     tool: str | None = None
-    """The tool of the call that the value came from, if it came from one."""
+    """The tool whose earlier result held the argument's value, if the value came from a tool call."""
     step: int | None = None
-    """The step in which that call was made."""
+    """The step of the earlier tool call whose result held the argument's value, if it came from one."""
 
 
 class ApprovalRequested(Event):
@@ -562,7 +574,7 @@ class ApprovalRequested(Event):
     reason: str
     origins: tuple[Origin, ...] = ()
     lapsed_votes: tuple[str, ...] = ()
-    """Actors whose votes on this revision no longer count."""
+    """The ids of the voters whose votes are discarded, because their roles or attributes have changed since."""
     readings: tuple[Reading, ...] = ()
     facts_changed: bool = False
     """Whether approvers had already agreed, but the facts that they were shown have changed since."""
@@ -588,7 +600,7 @@ class ApprovalVoted(Event):
     decision: Literal["approve", "reject"]
     comment: str = ""
     attributes: dict[str, str] = {}
-    """The voter's attributes, limited to those that the approval's routing depends on."""
+    """The voter's attributes, such as `department`, limited to those that decide who may approve this call."""
     covering: Covering | None = None
     """The absent person for whom a deputy votes. If set, `roles` and `attributes` are the absent person's."""
 
@@ -601,7 +613,7 @@ class ApprovalReminded(Event):
 
 
 class ApprovalEscalated(Event):
-    """An approval's time has run out, and a further role is asked."""
+    """An approval has not been decided in time, so the holders of a further role are asked too."""
 
     type = "approval.escalated"
     approval: str
@@ -628,9 +640,9 @@ class OutageWaiting(Event):
     call: str | None = None
     """The postponed tool call. Absent for a model request, after which the run returns from any fallback model."""
     delay: float
-    """Seconds until the request is considered again."""
+    """The seconds until Pawl next considers sending the postponed request."""
     until: datetime
-    """When Pawl stops waiting."""
+    """When Pawl gives up waiting for the model or tool to come back up."""
 
 
 class OutageExpired(Event):
@@ -642,7 +654,7 @@ class OutageExpired(Event):
 
 
 class RunSuspended(Event):
-    """The run has nothing to do before `until`, because of an outage. Any other activity ends the suspension."""
+    """The run sleeps until `until`, because a model or tool that it needs is down. Any other activity wakes it."""
 
     type = "run.suspended"
     until: datetime

@@ -17,10 +17,10 @@ from pawl.domain.errors import ExpressionError, suggest
 from pawl.domain.values import Json, JsonObject
 
 MAX_STEPS = 5_000_000
-"""The work limit of one macro, nested ones included. A step is one loop iteration or one item processed."""
+"""The most loop iterations and items that one CEL macro, such as `all()`, may process, nested macros included."""
 
 Scope: TypeAlias = dict[str, Any]
-"""Variables by name, and the caller's own functions under `_function_key`."""
+"""What a CEL expression is evaluated in: variables by name, and custom functions under `_function_key`."""
 Program: TypeAlias = Callable[[Scope], Any]
 
 _MACROS = {"all": (3,), "exists": (3,), "exists_one": (3,), "filter": (3,), "map": (3, 4)}
@@ -28,7 +28,7 @@ _TYPES_BY_NAME = {kind.name: kind for kind in TYPES.values()}
 _SIZED = frozenset({str, bytes, dict, *LISTS})
 _STEPS_LEFT = "#steps"
 _CHEAP_PER_STEP = 32
-"""How many characters, or comparisons of texts, count as one step."""
+"""How many characters, or comparisons of texts, count as one step towards the evaluation limit `MAX_STEPS`."""
 _INSTANT = ("size", "[]", "type", "dyn", "startsWith", "endsWith")
 
 
@@ -61,9 +61,9 @@ class _Compiler:
     def __init__(self, variables: Collection[str], functions: Collection[str]) -> None:
         self._variables, self._functions = variables, functions
         self.reads: set[tuple[str, str | None]] = set()
-        """Each variable that is read, with the field that is selected from it, or None where it is used whole."""
+        """The (variable, field) pairs that the expression reads, as in `args.amount`. None means the whole variable."""
         self.calls: set[str] = set()
-        """The names of the caller's own functions that the expression calls."""
+        """The names of the custom functions, such as `trusted`, that the expression calls."""
         self._locals: list[str] = []
         self._constants: dict[Program, Any] = {}
 
@@ -231,7 +231,7 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _metered(name: str, function: Callable[..., Any], programs: Sequence[Program]) -> Program:
-    """Make a call's argument sizes count towards `MAX_STEPS`, or a loop could take quadratic time and memory."""
+    """Make a CEL function's argument sizes count towards the work limit, so that a loop cannot take quadratic time."""
 
     def metered(scope: Scope) -> Any:
         values = [program(scope) for program in programs]
@@ -263,7 +263,10 @@ def _truth(value: object) -> bool:
 
 
 def _decide(decisive: bool, operands: Iterable[tuple[Program, Scope]]) -> bool:
-    """Evaluate `||` if `decisive` is true, and `&&` if not. One decisive operand outweighs errors in the others."""
+    """Evaluate CEL's `||` if `decisive` is true, and `&&` if not.
+
+    An operand equal to `decisive` settles the result, even if other operands raise errors.
+    """
     failure = None
     for operand, scope in operands:
         try:
@@ -298,9 +301,10 @@ _FIELDS = {
 
 
 def scope(variables: JsonObject, only: Iterable[str] | None = None, **functions: Callable[[Json], Json]) -> Scope:
-    """Gather the variables and functions for any number of expressions. `only` names the functions that they use.
+    """Build the environment of variables and functions in which CEL expressions are evaluated.
 
-    A variable is JSON, or a datetime whose zone is then the default for `getHours()` and the like.
+    `only` limits the functions to those named. A variable is JSON, or a datetime whose zone is then the default for
+    `getHours()` and the like.
     """
     values = {name: Timestamp.of(value) if type(value) is datetime else value for name, value in variables.items()}
     for name in functions if only is None else only:
@@ -316,7 +320,7 @@ class Expression:
         self._program = compiler.compile(parse(source))
         self.source = source
         self.reads = frozenset(compiler.reads)
-        """Each variable with a field that is selected from it, or with None if it is used in another way."""
+        """The (variable, field) pairs that the expression reads, as in `args.amount`. None means the whole variable."""
         self.variables = frozenset(name for name, _ in self.reads)
         self.functions = frozenset(compiler.calls)
         self.reads_history = bool(self.reads & {("run", "calls"), ("run", None)})

@@ -1,4 +1,4 @@
-"""The contract with an embedding model, and who may read which documents."""
+"""The interface to an embedding model for document search, and the types that say who may read a document."""
 
 import threading
 from array import array
@@ -13,7 +13,10 @@ Vector: TypeAlias = bytes
 """An embedding of unit length, packed as 32-bit floats."""
 
 _SAME_MODEL = 0.99
-"""The lowest similarity at which two embeddings of a fixed sentence count as one model's. CPUs round differently."""
+"""The least similarity between two embeddings of one test sentence at which they count as the same model's.
+
+It is below 1 because CPUs round differently.
+"""
 
 
 class Signature(NamedTuple):
@@ -39,7 +42,7 @@ class Stopped(Exception):
 
 
 class Embedder(Protocol):
-    """An embedding model behind the gateway. Its methods block, and raise `PawlError`."""
+    """The interface to an embedding model, for document search. Its methods block, and raise `PawlError`."""
 
     def accepts(self, classification: Classification) -> bool: ...
 
@@ -55,7 +58,7 @@ class DocumentLabels(Frozen):
 
     collection: str = "default"
     roles: tuple[str, ...] = ()
-    """The roles of which a reader needs any one. If empty, everyone in the tenant may read."""
+    """The roles that may read the document, of which a reader needs one. If empty, the whole tenant may."""
     classification: Classification = "internal"
 
 
@@ -64,7 +67,7 @@ class Reader(NamedTuple):
 
     tenant: str
     roles: tuple[str, ...] | None
-    """The reader's roles, or None to ignore the roles that documents ask for."""
+    """The roles of the user who searches, or None to return documents whatever roles they require."""
     clearance: Classification
     collections: tuple[str, ...] = ()
-    """The collections to search. If empty, all are searched."""
+    """The document collections to search. If empty, all are searched."""

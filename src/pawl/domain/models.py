@@ -1,4 +1,4 @@
-"""The contract with a language model: a prompt goes in, and one turn comes out."""
+"""The interface to a language model: the types of a prompt and of the model's reply."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,11 +34,11 @@ class Turn(Frozen):
     calls: tuple[ProposedCall, ...] = ()
     answer: Json = None
     fault: str | None = None
-    """Why the reply is unusable, in words addressed to the model."""
+    """Why the model's reply is unusable, such as malformed JSON, worded as a correction to send to the model."""
     raw: str = ""
-    """The unusable reply, for the auditor."""
+    """The raw text of a model reply that is unusable, kept for auditors."""
     hint: str | None = None
-    """What the operator could change on the server, when the reply points to a setting."""
+    """Advice for the operator, if an unusable reply suggests that the model's server is misconfigured."""
     served_by: str = ""
     """The model's name according to its server."""
     input_tokens: int = 0
@@ -80,12 +80,12 @@ class Prompt:
     offers: tuple[ToolSpec, ...] = ()
     answer_schema: JsonObject | None = None
     examples: tuple[Message, ...] = ()
-    """Worked tasks, shown as earlier turns to a model that has no native tool calling."""
+    """Few-shot examples of solved tasks, shown as earlier turns to a model that has no native tool calling."""
     cache_salt: str | None = None
-    """A tenant's secret, which keeps a shared prefix cache from revealing what others have asked."""
+    """A per-tenant secret that partitions the model server's prefix cache, so that no tenant can probe another's."""
     asks_context: bool = False
     has_names: bool = False
-    """Whether the prompt shows a name's or address's placeholder, which a reply may use as a value."""
+    """Whether the prompt holds a placeholder for a name or address, which the model may then write as a value."""
 
 
 def estimate_tokens(text: str) -> int:
@@ -112,11 +112,14 @@ class ModelError(PawlError):
         self.cause: Cause | None = None
         """Why the model's server is down, if the failure shows that it is."""
         self.usage = (0, 0)
-        """The input and output tokens of a reply that was discarded."""
+        """The input and output tokens used, if the model did produce a reply but it had to be discarded."""
 
 
 Peek: TypeAlias = Callable[[float], str]
-"""A function that returns a streaming answer so far. Text no longer than its argument may precede a tool call."""
+"""A function that returns the answer that a model has streamed so far.
+
+Its argument is a length: text no longer than that may still turn out to be the preamble to a tool call.
+"""
 
 
 class Models(Protocol):

@@ -14,7 +14,7 @@ Cause: TypeAlias = Literal[
     "silence",  # either of those, but more likely an outage: a server gave no answer at all
     "breaker",  # Pawl did not send the request, because the service's circuit breaker is open
 ]
-"""Why an attempt failed, for a failure that may be temporary."""
+"""Why a request to a model or tool failed, for a failure that may be temporary."""
 
 OUTAGE_STATUSES = frozenset({429, 502, 503, 504, 529})
 """The HTTP statuses which mean that a service cannot take any request."""
@@ -44,6 +44,6 @@ class Outage(Frozen):
     service: Service
     since: datetime
     until: datetime
-    """When Pawl stops waiting. The request then gets one last attempt."""
+    """When Pawl gives up waiting for the model or tool to come back up. The request then gets one last attempt."""
     error: str = ""
-    """The service's last error. Empty if this run has not tried the service, or if a child run is the one waiting."""
+    """The last error from the model or tool that is down. Empty if the run did not try it, or a child run waits."""

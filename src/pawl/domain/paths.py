@@ -9,7 +9,7 @@ Paths: TypeAlias = Sequence[Sequence[str]]
 
 ANY = "*"
 ABSENT: Json = object()
-"""What `value_at` returns for a path that leads nowhere."""
+"""The sentinel that `value_at` returns if a JSON value has nothing at a path."""
 
 
 def parse_paths(paths: Iterable[str]) -> Paths:
@@ -18,7 +18,7 @@ def parse_paths(paths: Iterable[str]) -> Paths:
 
 
 def covered(value: Json, paths: Paths) -> Iterator[Json]:
-    """Yield each scalar, and each key, that lies at or below the paths."""
+    """Yield each scalar and each key of a JSON value that lies at or below one of the paths."""
     is_covered = any(not path for path in paths)
     if isinstance(value, list):
         for item in value:
@@ -34,7 +34,7 @@ def covered(value: Json, paths: Paths) -> Iterator[Json]:
 
 
 def cover_all(value: Json, paths: Paths) -> bool:
-    """Tell whether every part of a value lies under one of the paths. A key matched only by `*` does not count."""
+    """Tell whether every part of a JSON value lies under one of the paths. A key matched only by `*` does not count."""
     if value is None or any(not path for path in paths):
         return True
     if isinstance(value, list):

@@ -13,7 +13,7 @@ Listing: TypeAlias = dict[str, "Described"]
 """An MCP server's tool definitions, keyed by the server's own names for them."""
 
 UNUSABLE = "unusable"
-"""The only key of a tool definition that could not be stored. Its value is the reason."""
+"""The key of a stand-in for an MCP tool definition that could not be stored. Its value says why not."""
 
 
 def qualified(server: str, tool: str) -> str:
@@ -27,7 +27,7 @@ class Described:
 
     definition: JsonObject
     version: str
-    """The SHA-256 of the definition. The order of its keys does not count."""
+    """The SHA-256 of the MCP tool's definition, computed so that the order of its keys makes no difference."""
 
     @classmethod
     def of(cls, definition: JsonObject) -> Self:
@@ -36,7 +36,7 @@ class Described:
 
 @dataclass(frozen=True)
 class Pin:
-    """One MCP tool's accepted definition, beside the one that its server offers now."""
+    """The definition of an MCP tool that Pawl has accepted as trusted, and the one that its server currently lists."""
 
     server: str
     tool: str
@@ -58,7 +58,7 @@ class Pin:
 
     @property
     def revision(self) -> str | None:
-        """An id for the change that awaits an admin's acceptance, or None if there is none."""
+        """An id for the change to the MCP tool's definition that awaits an admin's acceptance, or None."""
         if self.state not in ("new", "changed"):
             return None
         return digest(json.dumps([self.server, self.tool, *(each and each.version for each in self._sides)]))[:24]

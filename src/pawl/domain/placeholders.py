@@ -26,14 +26,14 @@ _KIND, _NUMBER = r"[A-Z][A-Z0-9_]{0,31}", r"_[0-9]{1,9}(?:\.[0-9]{1,5})?"
 PLACEHOLDER = re.compile(rf"\[{_KIND}{_NUMBER}\]")
 _PART = r"[a-z_]{1,12}"
 PART = re.compile(rf"\[({_KIND}{_NUMBER})\.({_PART})\]")
-"""Matches [NAME_1.first]. Its groups are the whole value's placeholder, unbracketed, and the part."""
+"""Matches a placeholder for part of a value, as in [NAME_1.first]. Its groups are `NAME_1` and `first`."""
 _LOOKALIKE = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}(?:\.{_PART})?| blocked)\]")
 _OPEN = re.compile(r"\[~*+(?:[A-Z][A-Z0-9_.]{0,48}+(?: ?[a-z_]{0,12})?)?\Z")
 _BLOCKED = re.compile(rf"\[{_KIND} blocked\]")
 
 
 class PlaceholderId(NamedTuple):
-    """The kind, number and spelling that make up a placeholder such as [EMAIL_1.2]."""
+    """A parsed placeholder. [EMAIL_1.2] has the kind `email`, the number 1 and the spelling variant 2."""
 
     kind: str
     number: int
@@ -46,7 +46,7 @@ class Value(NamedTuple):
     typed: str | int | float
     normal: str
     unrestricted: bool = False
-    """Whether this is a name or address that tools may receive, as no custom masking rule of the workspace matches."""
+    """Whether any tool may get the value unmasked: it is a name or address that no custom masking rule matches."""
 
 
 Values: TypeAlias = Mapping[str, Value]
@@ -54,7 +54,10 @@ Values: TypeAlias = Mapping[str, Value]
 
 
 def treatment_of(kind: str, masking: Mapping[str, Treatment], unrestricted: Container[str]) -> Treatment:
-    """Return whether an agent masks, blocks or passes a kind of value. `all: block` only masks `unrestricted` kinds."""
+    """Return whether an agent masks a kind of value, such as `email`, blocks it, or passes it to the model.
+
+    Under the setting `all: block`, the kinds in `unrestricted` are masked instead of blocked.
+    """
     default = masking.get(ALL_KINDS, "mask")
     return masking.get(kind) or ("mask" if default == "block" and kind in unrestricted else default)
 
@@ -126,7 +129,7 @@ def escape(text: str) -> str:
 
 
 def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
-    """Return the names of the fields in which a value was blocked or has been erased."""
+    """Return the names of the JSON fields with a value that masking cannot restore, as it was blocked or erased."""
     lost, unread = set(), [(name, value)]
     while unread:
         field, item = unread.pop()
@@ -142,7 +145,7 @@ def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
 
 
 def adopt_placeholders(text: str, shown: Mapping[str, str]) -> str:
-    """Translate the placeholders in a model's reply to the journal's, escaping any that the model was never shown."""
+    """Map the placeholders in a model's reply back to the run's own, using `shown`. Escape any that it made up."""
 
     def adopted_part(found: re.Match[str]) -> str:
         whole = shown.get(f"[{found[1]}]")
@@ -160,7 +163,10 @@ def parts_of(placeholder: str, value: Value) -> dict[str, str]:
 
 
 def part_of(found: re.Match[str], values: Values) -> str | None:
-    """Return the real text for a match such as [NAME_1.first]. A one-word name is both first and last name."""
+    """Return the real text behind a part's placeholder, such as [NAME_1.first], or None if there is no such part.
+
+    A one-word name is both the first and the last name.
+    """
     placeholder, part = f"[{found[1]}]", found[2].removesuffix("_name")
     if (value := values.get(placeholder)) is None:
         return None
@@ -174,12 +180,12 @@ def without_open_placeholder(text: str) -> str:
 
 
 def fill(text: str, replacements: Mapping[str, str]) -> str:
-    """Replace placeholders in a text that stays inside Pawl, leaving escaped look-alikes escaped."""
+    """Replace placeholders in a text. Escaped ones, such as [~EMAIL_1], stay escaped, as the text stays in Pawl."""
     return PLACEHOLDER.sub(lambda found: replacements.get(found[0], found[0]), text)
 
 
 def with_values(value: Json, values: Values) -> Json:
-    """Put these values in place of their placeholders. Unlike `restore`, it leaves look-alikes escaped."""
+    """Put real values in place of their placeholders. Unlike `restore`, it leaves [~EMAIL_1] and the like escaped."""
     texts = {placeholder: escape(str(each.typed)) for placeholder, each in values.items()}
     return map_texts(value, lambda text: fill(text, texts)) if texts else value
 
@@ -221,10 +227,10 @@ def map_texts(value: Json, change: Callable[[str], Json]) -> Json:
 
 
 NAME_AND_ADDRESS = ("name", "address")
-"""The kinds that are masked for models and logs, but that tools and requesters get by default."""
+"""The kinds of personal data that are masked for models and logs, but that tools and a run's user get by default."""
 BUILT_IN_KINDS = ("email", "phone", "resident_id", "card", "iban", "ssn", "secret", *NAME_AND_ADDRESS)
 DERIVED = "derived"
-"""The kind of a value that a SQL statement computed from masked values of several kinds."""
+"""The placeholder kind, as in [DERIVED_1], of a value that SQL computed from masked values of several kinds."""
 
 
 class Finding(NamedTuple):

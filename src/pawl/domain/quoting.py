@@ -1,6 +1,6 @@
-"""Restoring values into code and structured text, so that no character of a value changes what the text means.
+"""Putting real values in place of placeholders in code, URLs and markup, escaped so that they inject nothing.
 
-A tool's kind says when its argument is Python or SQL. Any other text is judged by its shape.
+A tool's kind says when its argument is Python or SQL. The format of any other text is recognised by its shape.
 """
 
 import re
@@ -78,7 +78,10 @@ def restore_quoted(value: Json, values: Values, language: Language | None = None
 
 
 def restore_escaped(text: str, values: Values, regions: list[_Region], *, normal: bool) -> str:
-    """Restore a text, escaping the values that fall within the regions. Those are in order and do not overlap."""
+    """Put real values in place of a text's placeholders, escaping each with the function of the region it lies in.
+
+    The regions are in order and do not overlap.
+    """
     pieces, done = [], 0
     for start, end, escape in regions:
         for found in PLACEHOLDER.finditer(text, start, end):
@@ -93,7 +96,7 @@ def restore_escaped(text: str, values: Values, regions: list[_Region], *, normal
 
 
 def json_strings(text: str) -> list[_Region]:
-    """Return the regions of the strings in a JSON or GraphQL text. Any other text has none."""
+    """Return the spans of the string literals in a JSON or GraphQL text, with their escaper. Other text has none."""
     is_structured = _JSON_OR_GRAPHQL.match(text) and text.rstrip().endswith(("}", "]"))
     return [(*found.span(), _in_json) for found in _DOUBLE_QUOTED.finditer(text)] if is_structured else []
 
@@ -112,7 +115,7 @@ def without_sql_escapes(text: str, values: Values) -> Values:
 
 
 def _sql_strings(text: str) -> list[_Region]:
-    """Return the regions of the strings in a SQL statement or an OData filter. Any other text has none."""
+    """Return the spans of the string literals in SQL or an OData filter, with their escaper. Other text has none."""
     if "'" not in text:
         return []
     code = _STRING_OR_COMMENT.sub(lambda found: "''" if found[1] else " ", text).rstrip()

@@ -55,7 +55,7 @@ UNFINISHED: tuple[Status, ...] = tuple(status for status in get_args(Status) if 
 
 _WAITING = {"approval", "question", "delegated"}
 _WAITS: tuple[Status, ...] = ("running", "waiting_approval", "waiting_input", "paused")
-"""The statuses of a run that only waits, in order of precedence."""
+"""The statuses that a waiting run can have. If its open calls wait for different things, the first listed wins."""
 
 
 @dataclass(slots=True, eq=False)
@@ -66,11 +66,11 @@ class Call:
     step: int
     tool: str
     requested: JsonObject
-    """The arguments from the model, or from the approver who edited them."""
+    """The tool call's arguments as the model wrote them, or as an approver last edited them."""
     arguments: JsonObject
-    """The arguments as they are sent: masked, with defaults and bound arguments."""
+    """The tool call's complete arguments, still masked, including defaults and those taken from the user's identity."""
     proposed: JsonObject = field(default_factory=dict)
-    """The arguments that were first requested, before any edit."""
+    """The tool call's arguments as first proposed, before any approver edited them."""
     reveal: tuple[str, ...] = ()
     normalize: tuple[str, ...] = ()
     language: Language | None = None
@@ -83,15 +83,15 @@ class Call:
     question: str | None = None
 
     serves: "Call | None" = None
-    """The call that this one supports: as its fallback, or as a read that checks its outcome or its facts."""
+    """The call for which Pawl added this one: as its fallback, to check its outcome or to fetch data for approvers."""
     purpose: Literal["fallback", "lookup", "recheck"] | Purpose | None = None
-    """Why Pawl made the call. None for a call that the model chose."""
+    """Why Pawl itself made the tool call, such as `fallback` or `flow`. None for a call that the model chose."""
     subject: str = ""
     literal: tuple[str, ...] = ()
     follow_up: "Call | None" = None
     """The call that Pawl added as this one's fallback, or to find out whether this one took effect."""
     rechecks: "list[Call]" = field(default_factory=list)
-    """The reads that fetched facts for this call's approval since it was last sent or shown to approvers."""
+    """The calls that have fetched fresh data for this call's approvers, since it was last sent or shown to them."""
 
     not_before: datetime | None = None
     started: CallStarted | None = None
@@ -103,7 +103,7 @@ class Call:
     outage: Outage | None = None
     """The call's current wait for its tool to come back up, if it is waiting."""
     last_outage: Outage | None = None
-    """Like `outage`, but kept after the call ends, so that a fallback call can continue the same wait."""
+    """The call's latest wait for its tool to come back up. It outlasts the call, so a fallback can continue it."""
     waiting_since: datetime | None = None
     predates_guidance: bool = False
     """Whether the model chose the call before reading an operator's guidance, so that it must not be sent."""
@@ -113,16 +113,16 @@ class Call:
     unknown_attempts: dict[int, str | None] = field(default_factory=dict)
     """The errors of the attempts whose outcome is unknown, by attempt."""
     succeeded_late: bool = False
-    """Whether an abandoned attempt at a write reported success after the call already had its final verdict."""
+    """Whether an abandoned attempt with side effects reported success after the call had already been closed."""
     artifacts: list[str] = field(default_factory=list)
     child_update: ChildChanged | None = None
-    """The latest report from the child run that this call started."""
+    """The latest status report from the child run that this delegating call started."""
 
     verdict: Verdict | None = None
     evaluation: CallEvaluated | None = None
     judgement: ResultJudged | None = None
     remark: str = ""
-    """Why the call was denied, or which person intervened and what they said."""
+    """A note for the model about the call: why it was denied, or which person intervened and what they said."""
 
     @property
     def attempts(self) -> int:
@@ -153,12 +153,12 @@ class Call:
 
     @property
     def counts_towards_totals(self) -> bool:
-        """Whether the call counts towards rules' running totals: it has started, and may have taken effect."""
+        """Whether the call counts towards rules' sums, such as daily refunds: it started and may have taken effect."""
         return self.started is not None and (self.verdict in (None, "ok", "failed_checks") or self.succeeded_late)
 
     @property
     def waits_for(self) -> Status:
-        """The status that this call gives its run while it is open."""
+        """The run status, such as `waiting_approval`, that follows from what this unfinished call is waiting for."""
         if self.stage == "delegated" and self.child_update:
             return self.child_update.status
         if self.stage == "approval":
@@ -172,32 +172,38 @@ class Call:
 
     @property
     def is_lookup(self) -> bool:
-        """Whether the call needs fresh data: it checks another call's outcome or facts, or is a fallback of such."""
+        """Whether the call must get fresh data, because Pawl added it to check another call's outcome or approval data.
+
+        A fallback for such a call counts too.
+        """
         return self.purpose in ("lookup", "recheck") or (self.serves is not None and self.serves.is_lookup)
 
     @property
     def is_recheck(self) -> bool:
-        """Whether the call reads facts for another call's approval. Neither the model nor policy sees its result."""
+        """Whether Pawl added the call to fetch data for another call's approvers. The model and policy never see it."""
         return self.purpose == "recheck"
 
     @property
     def substitute(self) -> "Call":
-        """The last fallback that has taken this call's place, or else this call itself."""
+        """The call that finally stood in for this one, after any chain of fallback tools. Without fallbacks, itself."""
         return self.follow_up.substitute if self.follow_up and self.follow_up.purpose == "fallback" else self
 
     @property
     def predecessors(self) -> "list[Call]":
-        """The calls whose place this fallback has taken, the latest first."""
+        """The failed calls that this fallback call replaces, the latest first. Empty if it is not a fallback."""
         return [self.serves, *self.serves.predecessors] if self.serves and self.purpose == "fallback" else []
 
     @property
     def inherited_outage(self) -> Outage | None:
-        """The wait for an outage that began in a call which this fallback replaces. The whole chain shares one."""
+        """The wait for a tool's outage that an earlier call in this fallback chain began. They share its deadline."""
         return next((call.last_outage for call in self.predecessors if call.last_outage), None)
 
     @property
     def continued_outage(self) -> Outage | None:
-        """The wait for an outage, the call's own or an inherited one, that continues if the call is postponed."""
+        """The ongoing wait for a tool's outage, whose deadline applies if this call is postponed again.
+
+        It is the call's own, or else that of a call for which this one is the fallback.
+        """
         return self.outage or (None if self.last_outage else self.inherited_outage)
 
     @property
@@ -227,13 +233,13 @@ class ModelRequest:
 
     in_flight: bool = False
     failure: StepFailed | None = None
-    """The failure of the last attempt, until the kernel has reacted to it."""
+    """Why the last attempt at the model request failed. It is cleared once the agent loop has acted on it."""
     failed_at: datetime | None = None
     failures: int = 0
     own_failures: int = 0
-    """How many of the failures happened while the model's server was up."""
+    """How many attempts at the model request failed although the model's server was up."""
     unavailable_model: str | None = None
-    """The first model that was down, if a fallback has taken over since."""
+    """The first model that was down for this request, if a fallback model has taken over since."""
     outage: Outage | None = None
     retry_at: datetime | None = None
     """When to ask the model again, while its server is down."""
@@ -246,13 +252,13 @@ class PromptState:
     notes: list[str] = field(default_factory=list)
     """Corrections, guidance and plan instructions that the model has not been shown yet."""
     has_unread_guidance: bool = False
-    """An operator's guidance is among the notes."""
+    """Whether an operator has sent guidance that the model has not been shown yet."""
     corrections: int = 0
     """How many unusable replies the model has given in a row."""
     vetoes: int = 0
-    """How many answers the reviewer has vetoed."""
+    """How many of the run's answers a second, reviewing model has rejected."""
     cut: ContextCut | None = None
-    """The latest shortening of the transcript."""
+    """The latest event that dropped old steps or shortened results so that the prompt fits the model's context."""
     first_step_after_cut: int = 0
     summaries: dict[str, TextSummary] = field(default_factory=dict)
     """Summaries of long results, keyed by call id, and of old steps, keyed by the last summarised step's number."""
@@ -260,7 +266,7 @@ class PromptState:
     """The context length of each model whose server has reported it."""
     tool_group: GroupChosen | None = None
     transcript_version: int = 0
-    """Counts the events that can change what the model is told of an earlier step, and so void a cached transcript."""
+    """A counter that rises whenever the prompt's messages for earlier steps may change, invalidating their cache."""
 
 
 @dataclass(slots=True)
@@ -274,7 +280,7 @@ class PlaceholderHistory:
     revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)
     """When each actor was last shown each placeholder's value, or each unmasked artifact."""
     erased: set[str] = field(default_factory=set)
-    """The placeholders and artifacts whose content is gone."""
+    """The placeholders whose real values have been erased, and the ids of erased files."""
 
 
 @dataclass(slots=True)
@@ -283,11 +289,11 @@ class RunUsage:
 
     tokens: int = 0
     by_model: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """Input and output tokens."""
+    """The input and output tokens that the run has used, keyed by model name."""
     seconds: float = 0
-    """Time spent on models and tools, not on waiting for people or outages."""
+    """The seconds that the run has spent on models and tools, not counting waits for people or outages."""
     charged_until: datetime | None = None
-    """The end of the last request counted in `seconds`, so that concurrent requests are counted once."""
+    """When the last request that was added to the run's time used ended, so that overlapping ones count once."""
 
 
 @dataclass(slots=True)
@@ -301,7 +307,7 @@ class Stops:
     """Set while an operator's pause switch, which applies to many runs at once, pauses this run."""
     parent_paused: bool = False
     cut_off_request: bool = False
-    """A request to a model was in flight when the run ended."""
+    """Whether a request to a model was in flight when the run ended."""
     cut_off_calls: tuple[Call, ...] = ()
     """The calls that were in flight when the run ended."""
 
@@ -315,14 +321,14 @@ class Run:
     created_at: datetime
     updated_at: datetime
     model: str
-    """The agent's model, or the fallback that has replaced it."""
+    """The name of the model that the run uses: the agent's own, or the fallback that has replaced it."""
     classification: Classification
     """The highest classification of any data that the run has seen."""
     tainted: bool = False
-    """The run has read something untrusted."""
+    """Whether the run has read untrusted content, which could hold a prompt injection. Policy rules can test this."""
     model_version: str | None = None
     seq: int = 1
-    """The sequence number of the last event."""
+    """The sequence number of the last event that has been applied to the run."""
     ending: RunEnded | None = None
 
     steps: list[Step] = field(default_factory=list)
@@ -334,13 +340,13 @@ class Run:
 
     calls: dict[str, Call] = field(default_factory=dict)
     open_calls: dict[str, Call] = field(default_factory=dict)
-    """The calls that have no final verdict yet, kept apart so that long runs do not have to scan all calls."""
+    """The tool calls that have not ended, by id. They are kept apart so that long runs need not scan all calls."""
     children: list[Call] = field(default_factory=list)
     """The calls that have started a child run."""
     memory_calls: dict[str, Call] = field(default_factory=dict)
     """The calls to long-term memory that Pawl made without the model asking, keyed by purpose."""
     results: dict[str, Json] = field(default_factory=dict)
-    """Each tool's latest good result."""
+    """The result of the run's latest successful call to each tool, keyed by the tool's name."""
     approvals: dict[str, Approval] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
     acted_at: datetime | None = None
@@ -378,17 +384,17 @@ class Run:
 
     @property
     def asked_model(self) -> str:
-        """The model that the current request goes to. A side task, such as a review, may use a different one."""
+        """The model for the run's current request. A side task, such as a review, may use a different one."""
         return self.side_query.model if self.side_query else self.model
 
     @property
     def is_busy(self) -> bool:
-        """Whether a call or a child is at work, so that ending the run would cut it short."""
+        """Whether a tool call or a child run is executing, so that ending this run would interrupt it."""
         return any(call.waits_for == "running" for call in self.calls_at("running", "delegated"))
 
     @property
     def own_outage(self) -> Outage | None:
-        """The outage that the run's model request is waiting on, or else the one of its first waiting tool call."""
+        """The outage that the run itself, not a child, is waiting out: its model's, or else a tool's, or None."""
         if self.halted:
             return None
         waiting = (call.outage for call in self.live_calls() if call.stage in ("ready", "running", "finished"))
@@ -404,7 +410,7 @@ class Run:
 
     @property
     def waiting_for(self) -> str | None:
-        """The key of the service whose outage the run is waiting out."""
+        """The model or tool that is down and that the run is waiting for, such as `model:default`, or None."""
         return outage.service.key if (outage := self.outage) else None
 
     @property
@@ -426,7 +432,10 @@ class Run:
 
     @property
     def question_call(self) -> str | None:
-        """The id of the open question: the ids of the delegations that lead to it, then of the call that asks it."""
+        """The id of the question that awaits the user's reply, or None.
+
+        It joins with dots the ids of the delegating calls that lead to the asking run, and the id of the asking call.
+        """
         if (call := self.asking_call) is None:
             return None
         return f"{call.id}.{call.child_update.question_call}" if call.child_update else call.id
@@ -443,7 +452,7 @@ class Run:
         return plain_placeholder(placeholder) in self.placeholders.written or self._passes(placeholder)
 
     def open_values(self, values: Values, unrestricted: Collection[str]) -> Values:
-        """Select the values that any tool may receive: those the model knows, and those of `unrestricted` kinds."""
+        """Select the masked values that any tool may get: those the model knows, and those of `unrestricted` kinds."""
         if not (self.placeholders.written or unrestricted):
             return self.passed_values(values)
         released = unrestricted_values(values, unrestricted)
@@ -454,7 +463,7 @@ class Run:
         }
 
     def passed_values(self, values: Values) -> dict[str, Value]:
-        """Select the values of the kinds that the agent's `masking` lets pass to the model."""
+        """Select the masked values that the model sees in full, as the agent's `masking` says `pass` for their kind."""
         if "pass" not in self.created.masking.values():
             return {}
         return {placeholder: value for placeholder, value in values.items() if self._passes(placeholder)}
@@ -474,11 +483,11 @@ class Run:
         }
 
     def calls_at(self, *stages: Stage) -> list[Call]:
-        """List the open calls that are at any of these stages."""
+        """List the run's unfinished tool calls that are at any of these stages, such as `running`."""
         return [call for call in self.open_calls.values() if call.stage in stages]
 
     def live_calls(self) -> list[Call]:
-        """List the open calls that may proceed. While a call's outcome is unknown, only reads that check it may."""
+        """List the unfinished tool calls that may proceed. While one's outcome is unknown, only checks of it may."""
         if doubts := self.calls_at("in_doubt"):
             return [call for call in self.open_calls.values() if call.serves and call.origin in doubts]
         return list(self.open_calls.values())
@@ -516,7 +525,7 @@ class Run:
 
     @property
     def _has_work(self) -> bool:
-        """Whether the run has work of its own to do, if nothing stops it."""
+        """Whether the run could make progress if it is not paused, rather than only wait for people or child runs."""
         stages = {
             "ready" if call.predates_guidance and call.stage == "approval" else call.stage for call in self.live_calls()
         }

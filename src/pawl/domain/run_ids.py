@@ -10,7 +10,7 @@ from functools import lru_cache
 from pawl.domain.values import digest
 
 PARTLY_FAILED = "partly_failed"
-"""The metadata key of a delegation's result that lists what failed in a child run which still answered."""
+"""The metadata key under which a delegation's result lists the failures in a child run that answered anyway."""
 
 
 def child_id(parent: str, number: int) -> str:
@@ -45,7 +45,7 @@ def read_traceparent(header: str | None) -> str | None:
 
 @lru_cache(maxsize=1024)
 def trace_id(run_id: str, traceparent: str | None) -> str:
-    """Return a run's trace id: the caller's, or else one that all the runs of its tree share."""
+    """Return a run's W3C trace id: the one in `traceparent`, or else one derived from its top-level run's id."""
     return traceparent.split("-")[1] if traceparent else digest(f"trace {root_of(run_id)}")[:32]
 
 

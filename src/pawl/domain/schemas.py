@@ -34,7 +34,7 @@ _FORMATS: dict[str, Callable[[str], bool]] = {
         text[10:11] in ("T", "t") and _DATE.is_valid(text[:10]) and _FORMATS["time"](text[11:])
     ),
 }
-"""Checks of time formats by ISO 8601, as services do. RFC 3339 would refuse `09:00:00` and `PT1.5S`."""
+"""Validators for JSON Schema's time formats. They follow ISO 8601, as RFC 3339 refuses `09:00:00` and `PT1.5S`."""
 
 
 class SchemaError(ValueError):
@@ -70,7 +70,7 @@ class Schema:
         return [describe(error) for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS)]
 
     def masked_problems(self, real: Json, masked: Json) -> list[str]:
-        """List how the real value breaks the schema, quoting only what its masked form shows."""
+        """List how the unmasked value breaks the schema, in messages that quote nothing that masking hides."""
         problems = self.problems(real)
         if not problems or real == masked:
             return problems

@@ -16,7 +16,7 @@ from pawl.domain.placeholders import PLACEHOLDER, Values, parse_placeholder, res
 from pawl.domain.quoting import MAX_STATEMENT_CHARS, json_strings, restore_escaped, without_sql_escapes
 
 MAX_NODES = 20_000
-"""The most syntax nodes that parsing may try. A short statement can otherwise ask for billions."""
+"""The most syntax nodes that the SQL parser may create. A short statement can otherwise make it try billions."""
 TEXT = (TokenType.STRING, TokenType.HEREDOC_STRING)
 
 _NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?")
@@ -30,7 +30,7 @@ class Statement(str):
     """A SQL statement with real values in place of its placeholders."""
 
     revealed: Mapping[int, frozenset[str]]
-    """The kinds of the values in each literal that holds some, by the position at which the literal starts."""
+    """For each SQL literal that holds unmasked values, their kinds, such as `email`, keyed by the literal's offset."""
 
     @classmethod
     def of(cls, text: str, revealed: Mapping[int, frozenset[str]]) -> Self:
@@ -47,7 +47,7 @@ class _Edit(NamedTuple):
 
 
 def restore_in_sql(masked: str, values: Values, dialect: str, *, normal: bool = False) -> str:
-    """Put real values into a model's SQL as literals. A statement too long or malformed gets none."""
+    """Put real values in place of the placeholders in a model's SQL, as literals. Overlong or bad SQL stays masked."""
     if len(masked) > MAX_STATEMENT_CHARS or not any(each in values for each in PLACEHOLDER.findall(masked)):
         return str(restore(masked, {}))
     try:
@@ -61,11 +61,11 @@ class _Restoration:
         self._values, self._normal = values, normal
         self._is_sqlite, self._dialect = dialect == "sqlite", Dialect.get_or_raise(dialect)
         self._bare: set[int] = set()
-        """The positions of the placeholders that the model wrote without quotes."""
+        """The offsets in the SQL of the placeholders that the model wrote without quotes."""
         self._text = self._with_literals(masked)
         self._tokens = self._dialect.tokenize(self._text)
         self._escape_clauses: dict[int, str] = {}
-        """The escape character that a pattern needs, by the position at which the pattern ends."""
+        """The `ESCAPE` characters to add after the SQL's LIKE patterns, keyed by the offset where each ends."""
 
     def statement(self) -> Statement:
         literals = self._literals()
@@ -80,7 +80,7 @@ class _Restoration:
         return Statement.of(text + self._text[done:], revealed)
 
     def _with_literals(self, masked: str) -> str:
-        """Put quotes around each placeholder that stands outside them."""
+        """Return the SQL with each placeholder that is outside a string literal put in single quotes."""
         tokens = self._dialect.tokenize(masked)
         starts = {token.start for token in tokens if masked[token.start] == "["}
         text, done = "", 0
@@ -158,7 +158,7 @@ class _Restoration:
         return self._escape_clauses.setdefault(end, unused)
 
     def _end_of(self, like: exp.Expr) -> int | None:
-        """Return where the pattern after LIKE ends, or None for the function `like(pattern, text)`."""
+        """Return the offset in the SQL at which a LIKE's pattern ends, or None for the form `like(pattern, text)`."""
         subject, pattern = (
             [node.meta["start"] for node in side.walk() if "start" in node.meta]
             for side in (like.this, like.expression)

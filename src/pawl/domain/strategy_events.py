@@ -22,7 +22,10 @@ class SideQueryOpened(Event):
     model: str
     subject: str = ""
     prompt: str | None = None
-    """A flow step's prompt, if it was computed from a name or an address and cannot be rebuilt from masked results."""
+    """The prompt for a flow's step, stored only if it was computed from an unmasked name or address.
+
+    Any other prompt is rebuilt from the run's masked results.
+    """
 
 
 class TextSummarised(Event):
@@ -34,7 +37,7 @@ class TextSummarised(Event):
     through: int
     length: int
     kept: int = 0
-    """How many characters of the answer are used."""
+    """How many characters of the model's answer are kept as the summary."""
     outcome: Literal["answered", "overflowed", "failed"] = "answered"
 
 
@@ -73,7 +76,7 @@ class PlanDrafted(Event):
 
 
 class PlanAdvanced(Event):
-    """Work has moved on to a step of the plan."""
+    """The run has begun to work on step number `to` of its plan."""
 
     type = "plan.advanced"
     to: int
@@ -111,7 +114,7 @@ class CallProposed(Event):
     arguments: JsonObject
     purpose: Purpose
     subject: str = ""
-    """The step of the flow, or the team's task."""
+    """What the call is for: the id of a flow's step, or of a team's task."""
     literal: tuple[str, ...] = ()
     """The names of the arguments whose values are constants in the agent's file."""
 
@@ -139,7 +142,7 @@ class ChildChanged(Event):
     call: str
     status: Status
     approvals: tuple[str, ...] = ()
-    """The approvals that are pending in the child, or below it."""
+    """The ids of the approvals that are pending in the child run or its descendants."""
     question_call: str | None = None
     question: str | None = None
     """The child run's question for the user. Left out if `question_call` is unchanged since the last report."""
@@ -173,7 +176,7 @@ class MessageSent(Event):
     content: Json
     trace: str
     within: str | None = None
-    """For a request: the task that waits for its reply."""
+    """For a request between team members: the id of the sender's own task, which waits for the reply."""
 
 
 class BoardPosted(Event):

@@ -39,11 +39,11 @@ class Plan:
     steps: tuple[str, ...]
     draft: int
     at: int = 0
-    """The number of the step that is being worked on, or 0 before work begins."""
+    """The number of the plan's step that the run is working on, from 1, or 0 before work begins."""
     call: str | None = None
     """The id of the call that asks for the plan's approval."""
     dropped: str | None = None
-    """Why the plan was given up."""
+    """Why the model or an approver abandoned the plan. None while the plan is in use."""
 
 
 @dataclass(slots=True)
@@ -58,13 +58,13 @@ class FlowStepState:
 
 @dataclass(slots=True)
 class Task:
-    """A request to one member of a team."""
+    """A piece of work that one agent in a team has been asked to do, with its reply once there is one."""
 
     request: MessageSent
     call: str | None = None
-    """The id of the open call that runs the member's current turn, or escalates the task."""
+    """The id of the unfinished call that runs a team member's turn on this task, or hands the task to a supervisor."""
     awaiting: set[str] = field(default_factory=set)
-    """The tasks whose replies this one waits for."""
+    """The ids of the tasks that this task's owner has asked other agents to do, and whose replies it waits for."""
     reply: MessageSent | None = None
 
 

@@ -11,10 +11,10 @@ from pawl.domain.values import Frozen
 
 Scope: TypeAlias = Literal["all", "tenant", "agent", "tool", "model", "user"]
 Mode: TypeAlias = Literal["pause", "kill", "supervise"]
-"""What a switch does to runs. `supervise` stops nothing, but makes every call with side effects need approval."""
+"""What an operator's switch does to runs. `supervise` stops none, but makes calls with side effects need approval."""
 
 SWITCH_RULE = "switch:"
-"""The prefix of the id of the approval rule that a `supervise` switch adds. No rule in a file can use it."""
+"""The id prefix of the approval rule added when an operator supervises runs. No policy file's rule can use it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class Switch(Frozen):
     tenant: str
     scope: Scope
     target: str | None
-    """The name of the agent, tool, model or user that `scope` refers to."""
+    """The name of the agent, tool, model or user whose runs the switch applies to. None for wider scopes."""
     mode: Mode
     reason: str
     set_by: str
@@ -67,6 +67,6 @@ class Switch(Frozen):
 
 
 def strongest(switches: Iterable[Switch], run: RunScope) -> Switch | None:
-    """Return the switch that stops a run, if any: a kill before a pause, then the oldest."""
+    """Return the operator's kill or pause switch that applies to a run, or None. A kill wins, then the oldest."""
     reaching = (switch for switch in switches if switch.mode != "supervise" and switch.reaches(run))
     return min(reaching, key=lambda switch: (switch.mode != "kill", switch.id), default=None)

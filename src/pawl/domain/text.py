@@ -19,7 +19,7 @@ def shortened(line: str, limit: int) -> str:
 
 
 def _may_go_on(piece: str) -> bool:
-    """Tell whether a piece could be one group of a longer number, as in GB82 WEST 1234."""
+    """Tell whether a piece of text could be one group of a longer number, as in the IBAN GB82 WEST 1234."""
     return any(map(str.isdigit, piece)) or piece.isupper() or not any(map(str.isalpha, piece))
 
 

@@ -1,4 +1,4 @@
-"""The contract with a tool: one attempt goes out, and one outcome comes back."""
+"""The interface to a tool: the context that a call is given, and the outcome that each attempt returns."""
 
 import hashlib
 import threading
@@ -43,7 +43,7 @@ class ToolContext:
     """Set on a timeout or a kill. A thread cannot be interrupted, so long work should check it."""
     roles: tuple[str, ...] = ()
     inputs: Mapping[str, Json] = field(default_factory=dict)
-    """For a sandbox: the latest results of the tools that its file names, masked and selected as for the model."""
+    """For a code sandbox: the latest results of the tools that it is configured to read, as the model may see them."""
     traceparent: str | None = None
     """The W3C trace header to pass to services that the tool calls. None unless spans are exported."""
 
@@ -66,13 +66,13 @@ class Artifact(Frozen):
     media_type: str
     size: int
     digest: str
-    """The SHA-256 of the content."""
+    """The SHA-256 of the file's content."""
     unmasked: bool = False
     """Whether the file may show real values where the journal has placeholders."""
     for_requester: bool = False
     """Whether the user who started the run may open the file, although it is unmasked."""
     kinds: tuple[str, ...] = ()
-    """`name`, `address` or both, if the file is unmasked only because its tool received such values."""
+    """`name`, `address` or both, if those are the only kinds of real value that the file may show."""
     content: bytes = Field(b"", exclude=True, repr=False)
     """The file's bytes, present only on the way from the tool to storage."""
 
@@ -95,11 +95,14 @@ class Copy(Frozen):
     call: str
     time: datetime
     because: str | None = None
-    """Why the tool could not answer. Absent if the cached result was so fresh that the tool was not called."""
+    """Why the tool was unavailable, so that a cached result was used. Absent if the cache was simply fresh enough."""
 
 
 class Labels(Frozen):
-    """How sensitive and how trusted a run's data was when it wrote a text. Runs that read the text inherit both."""
+    """The data classification of the run that wrote a text, and whether that run had read untrusted content.
+
+    A run that reads the text, such as from memory, inherits both.
+    """
 
     tainted: bool
     classification: Classification
@@ -116,9 +119,9 @@ class RunContext(ToolContext):
     call: str
     labels: Labels
     supplied: Mapping[str, Collection[tuple[str, str]]] = field(default_factory=dict)
-    """The kind and normal form of each value that each actor typed."""
+    """For each user, the sensitive values that they typed in this run, as pairs of kind and normalised value."""
     via: str | None = None
-    """The service that acts for the user."""
+    """The name of the service account that started the run on the user's behalf, if any."""
     approval: str | None = None
     approvers: tuple[str, ...] = ()
 
@@ -127,7 +130,7 @@ class Outcome(Frozen):
     """How one attempt at a tool call ended."""
 
     status: Literal["ok", "failed", "unknown"]
-    """`failed` promises that nothing changed. Only a call with an effect can be `unknown`."""
+    """How the attempt ended. `failed` means that nothing changed, `unknown` that a side effect may have happened."""
     result: Json = None
     metadata: JsonObject | None = None
     """What came with the result: HTTP's `status` and `headers`, or the rest of MCP's `content`."""
@@ -136,12 +139,12 @@ class Outcome(Frozen):
     """Whether the error may be temporary. Whether the call is safe to repeat is a separate question."""
     retry_after: float | None = None
     cause: Cause | None = None
-    """Why a retryable error happened. A tool gives it where it can tell, and Pawl fills in the rest."""
+    """Why a retryable attempt failed, such as an outage. If the tool does not say, Pawl fills it in."""
     is_tool_error: bool = False
-    """An MCP tool answered with an error of its own, which does not say whether anything changed."""
+    """Whether an MCP tool itself reported the error, which leaves open whether the call changed anything."""
     stopped: bool = True
-    """False when the attempt was abandoned and its work may still be going on."""
+    """Whether the attempt's work is known to have ended. False if Pawl stopped waiting and the tool may be running."""
     artifacts: tuple[Artifact, ...] = ()
     copy_of: Copy | None = None
     labels: Labels | None = None
-    """The sensitivity and trust of a result that another run wrote."""
+    """For a result that another run wrote: that run's data classification, and whether it read untrusted content."""

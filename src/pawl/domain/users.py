@@ -15,7 +15,7 @@ PRIVILEGED_ROLES = frozenset({"approver", "operator", "auditor", "admin"})
 """The roles that a user never has while a service acts on their behalf."""
 
 KERNEL = "kernel"
-"""The actor of the events that no person caused."""
+"""The actor name recorded on the events that Pawl itself causes, as opposed to a person."""
 
 
 def person_id(name: str) -> str:
@@ -38,7 +38,7 @@ class User(Frozen):
 
     id: str
     actor: str
-    """The user's opaque id in event envelopes, which outlive erasure and so hold no names."""
+    """The user's opaque id, recorded on each event that they cause. It outlives erasure, so it holds no name."""
     tenant: str
     roles: tuple[str, ...]
     attributes: dict[str, str] = {}
@@ -51,7 +51,7 @@ class User(Frozen):
         return f"{self.id} via {self.via}" if self.via else self.id
 
     def seen_from(self, tenant: str) -> tuple[str, str]:
-        """Return the name and actor to record in a tenant's log. Other tenants do not learn who acted."""
+        """Return the user's name and actor id for a tenant's audit log. Another tenant's log gets `kernel` for both."""
         return (self.id, self.actor) if tenant == self.tenant else (KERNEL, KERNEL)
 
     def holds_any(self, roles: tuple[str, ...]) -> bool:

@@ -30,7 +30,7 @@ _MAY_BE_INEXACT = re.compile(rb"[0-9.]{17}|[0-9][eE][-+]?[0-9]")
 
 
 class Frozen(BaseModel):
-    """An immutable, validated value."""
+    """The base class of immutable pydantic models."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, json_schema_serialization_defaults_required=True)
 
@@ -152,7 +152,7 @@ def survives_parsing(text: str) -> bool:
 
 
 def protect_numbers(lines: bytes) -> bytes:
-    """Rewrite whole lines of JSON so that another library's parser reads them as `read_result_json` would."""
+    """Quote the numbers in JSON lines that a float would round, so that another library's parser loses no digits."""
 
     def rewrite(found: re.Match[bytes]) -> bytes:
         if found[0].startswith(b'"') or found[0].lstrip(b"-").isdigit():

@@ -1,4 +1,4 @@
-"""What people are shown: the same shapes in the API, the Python client and the CLI's --json."""
+"""The response models for runs, approvals and events, shared by the API, the Python client and the CLI's --json."""
 
 from datetime import datetime, timedelta
 from typing import Generic, Literal, Self, TypeAlias, TypeVar
@@ -40,9 +40,9 @@ class Progress(Frozen):
     """The model's last words and the tool results of a run that ended without an answer."""
 
     last_said: Json
-    """The model's last answer or thought, if it gave any."""
+    """The model's last answer or thought before the run ended, if it gave any."""
     results: list[CallResult]
-    """The calls that succeeded, with their results."""
+    """The run's tool calls that succeeded before it ended, with their results."""
 
 
 class WaitingCall(Frozen):
@@ -60,17 +60,17 @@ class Doubt(Frozen):
     """A tool call whose outcome is unknown: it may or may not have taken effect."""
 
     call: str
-    """The call's id."""
+    """The id of the tool call within its run."""
     attempt: int
-    """The number of the latest attempt. Give it when resolving the doubt."""
+    """The number of the call's latest attempt. Send it back when you report whether the call happened."""
     tool: str
     arguments: JsonObject
     idempotency_key: str
-    """The call's key, which is the same for every attempt."""
+    """The idempotency key of the tool call, which is the same for every attempt."""
     error: str | None
     """The error of the last attempt that may have taken effect."""
     may_land_until: datetime
-    """Until when the request may still take effect: its timeout and a minute more."""
+    """Until when the call's last attempt may still take effect: its start, plus its timeout, plus a minute."""
     is_tool_error: bool = False
     """Whether an MCP tool answered with an error. An operator can declare that its errors mean nothing changed."""
 
@@ -109,7 +109,10 @@ class InFlight(Frozen):
     stopped: bool
     """True once the request is confirmed to have ended without changing anything."""
     state: RequestState
-    """Model requests and reads end as `stopped`, other calls as `in_doubt`, `took_effect` or `did_not_take_effect`."""
+    """What is known of the request. It is `unconfirmed` until the request is known to have ended.
+
+    Model requests and reads end as `stopped`, other calls as `in_doubt`, `took_effect` or `did_not_take_effect`.
+    """
 
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:
@@ -142,19 +145,19 @@ class ArtifactView(Frozen):
 
     id: str
     call: str
-    """The id of the call that produced it."""
+    """The id of the tool call that produced the file."""
     name: str
     media_type: str
     size: int
-    """The size in bytes."""
+    """The file's size in bytes."""
     digest: str
-    """The SHA-256 of its content."""
+    """The SHA-256 of the file's content."""
     unmasked: bool
     """Whether the file may show real values, so that opening it is checked and audited like revealing them."""
     for_requester: bool = False
     """Whether the user who started the run may open the file, although it is unmasked."""
     kinds: tuple[str, ...] = ()
-    """`name`, `address` or both, if the file is unmasked only because its tool received such values."""
+    """`name`, `address` or both, if those are the only kinds of real value that the file may show."""
 
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:
@@ -167,7 +170,7 @@ class ChildView(Frozen):
 
     id: str
     call: str
-    """The id of the call that delegated."""
+    """The id of the parent run's tool call that started this child run."""
     agent: str
     status: Status
 
@@ -181,9 +184,9 @@ class RunSummary(Frozen):
     """`model:NAME` or `tool:NAME`, while the run or a descendant waits for that service to come back up."""
     agent: str
     user: str
-    """The user whose run it is."""
+    """The name of the user who started the run."""
     classification: Classification
-    """The highest class of data in the run. Reading the run takes clearance for it."""
+    """The highest classification of any data in the run. Only users cleared for it may read the run."""
     steps: int
     """How many steps the run has taken."""
     tokens: int
@@ -204,13 +207,13 @@ class RunView(RunSummary):
     via: str | None = None
     """The service that started the run on the user's behalf."""
     tainted: bool = False
-    """The model has read something untrusted."""
+    """Whether the run has read untrusted content, which could hold a prompt injection."""
     input: str
-    """The task."""
+    """The task that the run was given."""
     conversation: str | None
     """The name of the conversation that the run belongs to, if any."""
     output: Json
-    """The answer, once the run has succeeded."""
+    """The agent's final answer, once the run has succeeded."""
     hidden: list[str] = []
     """The placeholders in `output` or `question` whose values the user who started the run may not see."""
     detail: str
@@ -228,11 +231,11 @@ class RunView(RunSummary):
     question: str | None
     """The agent's question, while the run waits for a reply."""
     question_call: str | None = None
-    """The id of the call that asks `question`. Give it with the reply."""
+    """The id of the call that asks the agent's `question`. Send it with the reply, to say what is being answered."""
     waiting_calls: list[WaitingCall]
     doubts: list[Doubt]
     in_flight: list[InFlight]
-    """The requests that are under way or, once the run has ended, that were cut off."""
+    """The model and tool requests that are under way or, once the run has ended, that its end interrupted."""
     artifacts: list[ArtifactView] = []
     children: list[ChildView] = []
     withheld: bool = False
@@ -296,7 +299,10 @@ class RunView(RunSummary):
         return f"You may not see {shown}. {ASK_FOR_ACCESS}"
 
     def withhold(self) -> Self:
-        """Return the view without anything that people or models wrote. Enough remains to stop the run."""
+        """Return the view without any text from people or models, for a reader who lacks clearance for the run's data.
+
+        Enough remains for an operator to stop the run.
+        """
         blank = dict.fromkeys(("conversation", "output", "progress", "question"))
         doubts = [doubt.model_copy(update={"arguments": {}, "error": None}) for doubt in self.doubts]
         rest = {"input": "", "detail": "", "waiting_calls": [], "artifacts": [], "doubts": doubts, "withheld": True}
@@ -337,15 +343,15 @@ class RequirementView(Frozen):
     rule: str
     """The id of the rule that asks for the approval."""
     roles: list[str]
-    """The roles that may approve. Empty if the requester is to confirm, or if routing finds no approver."""
+    """The roles that may approve the call. Empty if the run's user is to confirm it, or if no approver was found."""
     route: Route | None = None
-    """How the first role is narrowed, such as to the requester's manager. Absent if all its holders are asked."""
+    """Which holders of the first approver role are asked, such as the requester's manager. Absent if all are."""
     asks: str = ""
     """A phrase that says who is asked to approve."""
     count: int
-    """How many people must approve."""
+    """How many people must approve the call to satisfy this rule."""
     approved: int
-    """How many have approved so far."""
+    """How many of the votes that this rule requires have been given so far."""
     expires_at: datetime
 
     @classmethod
@@ -362,15 +368,15 @@ class RequirementView(Frozen):
 
 
 class FactView(Frozen):
-    """One fact shown to approvers, which is read from a tool again just before the call starts."""
+    """One value read from a tool for approvers, such as an order's status. It is read again before the call starts."""
 
     tool: str
     field: str
     value: Json
     changed: bool
-    """Whether the value has changed since people last agreed to the call."""
+    """Whether this value, read from a tool for approvers, has changed since they last approved the call."""
     before: Json
-    """The value that people last agreed to. It equals `value` unless that has changed."""
+    """The value as it was when approvers last approved the call. It equals `value` unless that has changed."""
 
 
 class VoteView(Frozen):
@@ -386,7 +392,7 @@ class ApprovalView(Frozen):
     run_id: str
     status: ApprovalStatus
     revision: int
-    """The number of the version that is up for a vote. Give it with a decision."""
+    """The version of the approval request, which rises when the call changes. Send it back with a vote."""
     agent: str
     requester: str
     """The user whose run made the call."""
@@ -398,7 +404,7 @@ class ApprovalView(Frozen):
     """The agents that delegated down to this run, the top-level one first. If any, the last one wrote `input`."""
     tool: str
     arguments: JsonObject
-    """The arguments to be sent. Only those who may decide see the values behind placeholders."""
+    """The arguments of the call to approve. Only its approvers see the real values behind placeholders."""
     origins: list[Origin]
     """Where each value among the arguments came from."""
     edited: bool
@@ -409,7 +415,7 @@ class ApprovalView(Frozen):
     requirements: list[RequirementView]
     """Who must approve. Every requirement has to be met."""
     votes: list[VoteView]
-    """The votes on this revision."""
+    """The votes cast on the current revision of the approval."""
     created_at: datetime
     expires_at: datetime | None
     classification: Classification
@@ -468,7 +474,7 @@ def _facts(approval: Approval) -> list[FactView]:
 
 class EventView(Frozen):
     stream: str
-    """The id of the run or the administrative stream that holds the event."""
+    """The id of the event's stream, which is either a run or a log of administrative actions."""
     seq: int
     """The event's number in its stream, from 1."""
     time: datetime

@@ -27,7 +27,10 @@ _CHANGED = "The facts have changed since this was approved."
 
 @dataclass(frozen=True)
 class ApprovalTerms:
-    """The arguments, tool version and facts that approvers agree to. Any change makes a new approval revision."""
+    """What approvers agree to: a call's arguments, its tool's version and the data read for them from tools.
+
+    A change to any of these makes a new revision of the approval, which needs new votes.
+    """
 
     arguments: JsonObject
     tool_version: str = ""
@@ -35,7 +38,7 @@ class ApprovalTerms:
 
 
 def requirements_of(rules: Iterable[Rule], now: datetime) -> tuple[Requirement, ...]:
-    """Turn each rule that asks for approval into a requirement, without yet looking up the individual approvers."""
+    """Return who must approve, how many and by when, for each rule that asks for approval. No user is looked up yet."""
     quorums = {rule.id: rule.approval or Quorum() for rule in rules if rule.decision == "approve"}
     return tuple(
         Requirement(
@@ -102,7 +105,7 @@ def approval_needed(
 
 
 def has_new_facts(approval: Approval, readings: Iterable[Reading]) -> bool:
-    """Tell whether the facts just read for a call differ from, or add to, those that approvers were shown."""
+    """Tell whether the data just read from tools for a call's approval differs from what approvers were shown."""
     agreed = {reading.rule: reading.model_dump() for reading in approval.readings}
     return not all(same_json(reading.model_dump(), agreed.get(reading.rule)) for reading in readings)
 
@@ -132,7 +135,7 @@ def reroute(tx: KernelTransaction, approval: Approval) -> bool:
 
 
 def as_recorded(voter: Voter, needs: Iterable[Requirement]) -> Voter:
-    """Return a voter with only the attributes that approval routing uses, so that the journal stores no others."""
+    """Return a voter with only the attributes that decide who may approve, so that the journal stores no others."""
     asked = {need.route.same for need in needs if need.route}
     return replace(voter, attributes={name: value for name, value in voter.attributes.items() if name in asked})
 
@@ -152,7 +155,7 @@ def _with_new_deadlines(
 
 
 def _lapsed_votes(approval: Approval, voters: Iterable[Voter]) -> tuple[str, ...]:
-    """Name the voters whose roles or attributes have changed since they voted."""
+    """Return the ids of the voters whose roles or attributes have changed since they voted on the approval."""
     return tuple(voter.actor for voter in voters if voter != Voter.of(voter.actor, approval.votes[voter.actor]))
 
 
@@ -173,6 +176,6 @@ def expire(approval: Approval, now: datetime) -> ApprovalClosed | ApprovalEscala
 
 
 def remind(approval: Approval, now: datetime) -> ApprovalReminded | None:
-    """Return a reminder event if one is due. Reminders missed while no server was running are merged into one."""
+    """Return the event that reminds approvers, if one is due. Reminders missed during downtime become one."""
     due = approval.remind_at
     return ApprovalReminded(approval=approval.id) if due and due <= now else None

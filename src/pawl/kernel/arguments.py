@@ -12,13 +12,13 @@ from pawl.domain.values import Json, JsonObject, plain_digits, whole
 from pawl.workspace.tools import Tool
 
 _LISTED = 5
-"""How many placeholders a refusal names."""
+"""The most placeholders that are listed in the message which denies a call for holding unusable ones."""
 _NUMERIC = {"integer", "number"}
 _DIGITS = re.compile(r"[0-9]{1,100}")
 
 
 class Refused(Exception):
-    """The gate denies a call before policy is asked. The message is written for the model."""
+    """Raised to deny a tool call for a reason other than a policy rule. The message is written for the model."""
 
 
 def invalid_arguments(problems: Iterable[str]) -> Refused:
@@ -27,7 +27,10 @@ def invalid_arguments(problems: Iterable[str]) -> Refused:
 
 
 def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
-    """Add defaults and bound arguments, so that policy and approvers judge the real call. The result is masked."""
+    """Return a call's masked arguments with the defaults added, and those that the tool takes from the user's identity.
+
+    Policy and approvers then see the call as it will be sent.
+    """
     described = {name: schema for name, schema in tool.properties.items() if isinstance(schema, dict)}
     defaults = {name: schema["default"] for name, schema in described.items() if schema.get("default") is not None}
     arguments = requested | {name: value for name, value in defaults.items() if name not in requested}
@@ -76,7 +79,10 @@ def require_usable_placeholders(
 
 
 def as_sent(tool: Tool, arguments: JsonObject, values: Values, open_values: Values) -> JsonObject:
-    """Return the arguments to send: all real values in those the tool may `reveal`, only `open_values` elsewhere."""
+    """Return a call's arguments as the tool gets them, with real values in place of placeholders.
+
+    Arguments listed in the tool's `reveal` setting get any value. The others get only `open_values`.
+    """
     return {
         name: _restored(tool, name, argument, values if name in tool.reveal else open_values)
         for name, argument in arguments.items()
@@ -84,7 +90,7 @@ def as_sent(tool: Tool, arguments: JsonObject, values: Values, open_values: Valu
 
 
 def as_queried(tool: Tool, arguments: JsonObject, values: Values, open_values: Values) -> JsonObject:
-    """Restore values in a free-form SQL statement, and mark where they are so that they can be bound."""
+    """Return the arguments for a SQL tool: real values in place of placeholders, marked to be sent as parameters."""
     from pawl.domain.sql_quoting import restore_in_sql
 
     language = tool.config.language
@@ -99,7 +105,7 @@ def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
 
 
 def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
-    """Restore the values in one argument, quoted for the tool's language or converted to the schema's type."""
+    """Put real values in place of one argument's placeholders, quoted for the tool's language or typed by schema."""
     if isinstance(argument, (int, float)) or (isinstance(argument, str) and "[" not in argument):
         return argument
     if (language := tool.config.language) and isinstance(argument, str):
@@ -108,7 +114,7 @@ def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
 
 
 def _restored_by_schema(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json:
-    """Restore values as the types that the schema declares.
+    """Put real values in place of placeholders, converting each to the type that the JSON Schema declares.
 
     One service keeps a phone number as a number and the next wants text, and a model cannot convert a placeholder.
     """
@@ -124,7 +130,7 @@ def _restored_by_schema(masked: Json, schema: Json, values: Values, *, normal: b
 
 
 def _as_declared(value: str | int | float, schema: Json) -> Json:
-    """Convert between digits and a number if the schema allows only the other."""
+    """Convert "42" to 42, or 42 to "42", if the JSON Schema allows only the other type."""
     if isinstance(value, str) and not value.isdigit():
         return value
     types, text = _types(schema), str(value)
@@ -155,7 +161,7 @@ def _subschema(schema: Json, keyword: str) -> JsonObject:
 
 
 def last_page_call(run: Run, call: Call) -> Call | None:
-    """Find the call that last showed this browser's page to the model before it proposed `call`."""
+    """Find the latest browser call whose page the model had seen when it proposed `call`, or None."""
     prefix = _sibling(call, "")
     earlier = (each for each in reversed(run.calls.values()) if each.step < call.step and each.tool.startswith(prefix))
     return next(filter(_shows_a_page, earlier), None)

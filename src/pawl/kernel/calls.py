@@ -21,13 +21,19 @@ from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.tools import Tool
 
 RETRIES = 2
-"""How many quick retries a failed call gets."""
+"""How many times a failed tool call is retried after a short backoff, before its tool is treated as down."""
 MAX_INTERRUPTIONS = 12
-"""How many attempts crashes may cut short. They are not failures, but a call that causes the crash must not loop."""
+"""The most attempts at one tool call that a process crash may interrupt before the call is no longer retried.
+
+Such attempts do not count as failures, but a call that causes the crash must not loop.
+"""
 
 
 def bookkeeping(tx: KernelTransaction, ctx: StrategyContext) -> Event | None:
-    """Return the next event that starts no work, such as a result check or an expiry, even for a stopped run."""
+    """Return the next event due for the run's open calls that sends nothing, such as an approval's expiry, or None.
+
+    These events are recorded even for a run that is paused or has ended.
+    """
     for call in tx.run.open_calls.values():
         event = None
         if call.stage == "finished":
@@ -125,7 +131,10 @@ def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit 
 
 
 def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
-    """Handle a call of unknown outcome: add the tool's `lookup` read to find out, or else leave it to an operator."""
+    """Return the event for a call that may or may not have taken effect.
+
+    It adds a call to the tool's configured `lookup` to find out or, failing that, asks an operator to decide.
+    """
     if tool and tool.lookup and not tx.run.ending and not lost_fields(call.arguments, tx.values):
         variables = _variables(tx, call, tool)
         with suppress(ExpressionError, NotJson):  # then it is for a person, as if there were no lookup
@@ -146,7 +155,10 @@ def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdd
 
 
 def read_lookup(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallResolved | None:
-    """Return whether a call of unknown outcome happened, as an event, if the tool's `lookup` read proves it."""
+    """Return the event that says whether a call of unknown outcome took effect, if a follow-up read proves it.
+
+    The read is the tool's configured `lookup`. Return None if it is inconclusive.
+    """
     lookup = call.follow_up and call.follow_up.substitute
     if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
         return None

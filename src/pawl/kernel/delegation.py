@@ -17,7 +17,7 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 
 MAX_RUNS = 200
-"""How many runs one tree may have."""
+"""The most runs that a top-level run and all its descendants may number together."""
 
 
 def require_may_delegate(workspace: Workspace, tx: KernelTransaction, agent: Agent, call: Call) -> None:

@@ -1,4 +1,4 @@
-"""What policy is told about a call: its facts, and which of its values come from a trusted source.
+"""The data that policy rules read about a tool call, including which of its values come from a trusted source.
 
 All of it comes from the run's state, so a replay can work it out again. The journal records whether the input is
 trusted, and which fields of each result are. A value does not become trusted because a model repeats it.
@@ -32,7 +32,10 @@ _MASKED = ("args", "results", "run")
 MAX_ORIGINS = 40
 _JOINED = re.compile(r"[A-Za-z0-9_@-]|\.(?!0+\b)[A-Za-z0-9]")
 _SHORTEST_TRACED = 3
-"""The shortest value whose origin is found by substring. Shorter ones occur by chance, so must be whole words."""
+"""The fewest characters an argument needs for a substring match in earlier text to count as its origin.
+
+Shorter values occur by chance, so they must match a whole word.
+"""
 
 
 class _Source(NamedTuple):
@@ -42,7 +45,7 @@ class _Source(NamedTuple):
 
 
 class Trust:
-    """A set of trusted texts and fields, which answers a rule's `trusted(value)`."""
+    """A set of trusted texts and result fields. Calling it implements the policy function `trusted(value)`."""
 
     def __init__(self, texts: Iterable[RestoredText], fields: Iterable[Json]) -> None:
         self._texts = list(texts)
@@ -75,7 +78,7 @@ class Provenance:
         return any(trust(value) for _, trust in self._trusted_sources())
 
     def trusted_fields(self) -> Iterator[Json]:
-        """Yield the masked values that are trusted as fields of results, here or earlier in the conversation."""
+        """Yield the masked values of tool results' trusted fields, from this run and the chat's earlier ones."""
         if inherited := self._run.created.inherited:
             yield from inherited.trusted
         for source, _ in self._trusted_calls:
@@ -83,7 +86,10 @@ class Provenance:
                 yield from covered(source.masked, parse_paths(source.call.evaluation.trusted))
 
     def origins(self, call: Call, requested: JsonObject, masked: JsonObject, real: JsonObject) -> tuple[Origin, ...]:
-        """Return each argument value's origin: a trusted source that has it, or else where it first appeared."""
+        """Return where each value in a call's arguments came from, such as the user's input or a tool's result.
+
+        A trusted source that holds the value is preferred to the place where it first appeared.
+        """
         found = []
         for path, placeholder, value in islice(_leaves((), masked, real), MAX_ORIGINS):
             source = next((source for source, trust in self._trusted_sources() if trust(value)), None)
@@ -112,7 +118,7 @@ class Provenance:
         return [*self._inputs, *map(_source_of, calls), *(source for source in metadata if source.masked)]
 
     def _trusted_sources(self) -> Iterator[tuple[_Source, Trust]]:
-        """Yield the trusted sources, the input first, so that the calls are read only for values that are not in it."""
+        """Yield the run's trusted inputs, then its trusted tool results, which are prepared only when reached."""
         yield from self._trusted_inputs
         yield from self._trusted_calls
 
@@ -177,10 +183,10 @@ class CallFacts:
     arguments: JsonObject
     """The call's masked arguments, including defaults and those that the tool's file fixes."""
     user: User
-    """The requester, with the roles that they still hold."""
+    """The user who started the run, with the roles that they still hold."""
     values: Values
     now: datetime
-    """The time in the workspace's zone."""
+    """The current time, in the workspace's time zone."""
     spent: Callable[[Charge], Decimal]
     _variables: JsonObject = field(default_factory=dict)
     _lost: dict[str, set[str]] = field(default_factory=dict)
@@ -218,7 +224,7 @@ class CallFacts:
         return self._variables[name]
 
     def lost(self, name: str) -> Collection[str]:
-        """Name the fields of a variable whose values were blocked or erased."""
+        """Return the fields of a rule variable, such as `args`, whose real values were blocked by masking or erased."""
         self.variable(name)
         return self._lost.get(name, ())
 
@@ -227,13 +233,16 @@ class CallFacts:
         return self.provenance.trusted
 
     def normal(self, text: str) -> str:
-        """Return the normal form of a text that is one of the run's masked values, or else the text itself."""
+        """Return the standard spelling of a text that is one of the run's masked values, such as a phone number.
+
+        Any other text is returned unchanged.
+        """
         return next(
             (squashed(value.normal) for value in self.values.values() if squashed(str(value.typed)) == text), text
         )
 
     def sums_masked_value(self, rule: Rule) -> bool:
-        """Tell whether a rule's running total sums a masked field, so that recording it would leak the value."""
+        """Tell whether a rule limits the sum of a masked field, so that recording the sum would leak its value."""
         return bool(rule.total and rule.total.amount.names(self._masked_fields))
 
     @cached_property
@@ -265,7 +274,7 @@ class CallFacts:
 
 
 def _keys(field: Json) -> list[tuple[bool, Json]]:
-    """List the forms in which a trusted field matches. An id of 7 matches "7", but `true` does not match 1."""
+    """List the keys under which a trusted result value is indexed, so that 7 matches "7" but `true` is not 1."""
     if isinstance(field, str) and field.isascii() and field.isdigit() and len(field) < 20 and field == str(int(field)):
         return [(False, field), (False, int(field))]
     return [(False, field), (False, str(field))] if type(field) is int else [(isinstance(field, bool), field)]
@@ -281,9 +290,10 @@ def _source_of(call: Call) -> _Source:
 
 
 def _stands_alone(spelling: str, text: str) -> bool:
-    """Tell whether a spelling occurs in a text as a whole word.
+    """Tell whether a value's spelling occurs in a text as a whole word.
 
-    This is looser than `RestoredText`, and far quicker. It only chooses what approvers are told of an untrusted value.
+    This is looser than `RestoredText`, and far quicker. It only decides which origin approvers are shown for an
+    untrusted value.
     """
     return any(
         not _JOINED.match(text[max(0, start - 2) : start][::-1]) and not _JOINED.match(text[end : end + 8])
@@ -294,7 +304,10 @@ def _stands_alone(spelling: str, text: str) -> bool:
 def _leaves(
     path: tuple[str | int, ...], masked: Json, real: Json
 ) -> Iterator[tuple[tuple[str | int, ...], Json, Json]]:
-    """Yield the path, masked form and real form of each scalar. Paths use masked keys, because they are recorded."""
+    """Yield the path, masked form and real form of each scalar in a call's arguments.
+
+    Paths use the masked keys, because they are recorded in the journal.
+    """
     if isinstance(masked, dict):
         for (key, item), real_item in zip(masked.items(), real.values(), strict=True):
             yield from _leaves((*path, key), item, real_item)

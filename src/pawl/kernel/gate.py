@@ -1,4 +1,7 @@
-"""The gate: the permission, schema, policy and approval checks on every attempt at a call, in its start transaction."""
+"""The gate: the permission, schema, policy and approval checks on every attempt at a tool call.
+
+They run in the same transaction that records the attempt's start.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,13 +37,13 @@ REPEATED_CALL = "The run for another message of this chat has this same call, so
 
 @dataclass(frozen=True)
 class Judgement:
-    """What the gate has decided about a call, before any of it is recorded."""
+    """The result of checking a tool call (allow, deny or ask approvers), as events that are not recorded yet."""
 
     decision: CallDecided
     request: ApprovalRequested | None = None
     charges: tuple[Charge, ...] = ()
     masked_totals: tuple[str, ...] = ()
-    """The ids of the rules to whose running totals the call adds a masked amount."""
+    """The ids of the rules that limit a sum over calls, where this call's amount comes from a masked field."""
 
 
 class Gate:
@@ -50,7 +53,7 @@ class Gate:
         self.policy = policy
         self.workspace = workspace
         self.version = WorkspaceVersion.of(workspace)
-        """The version of the workspace and the policy.
+        """The version of the agents, tools and policy that this gate checks calls against.
 
         A reload updates this field last. Calls start only while the database names this version as current.
         """
@@ -59,9 +62,9 @@ class Gate:
     def admit(
         self, tx: KernelTransaction, agent: Agent, call: Call, external_decision: ExternalPolicyDecision | None = None
     ) -> ExternalPolicyQuery | None:
-        """Check a call, then record a denial, an approval request, a read of facts it needs first, or its start.
+        """Check a tool call, and record its denial, its start, a request for approval or a read of data for approvers.
 
-        If the external policy has to be asked first, record nothing and return the question.
+        If the external policy server has to be asked first, record nothing and return the query for it.
         """
         workspace, policy = self.workspace, self.policy
         facts = self._facts(workspace, tx, agent, call, call.requested)
@@ -102,7 +105,7 @@ class Gate:
     def _facts(
         self, workspace: Workspace, tx: KernelTransaction, agent: Agent, call: Call, requested: JsonObject
     ) -> CallFacts | CallDecided:
-        """Collect the facts that policy needs. Return a denial instead if the call fails an earlier check."""
+        """Collect what policy rules read about a tool call, or a denial if it fails a permission or schema check."""
         user = tx.requester()
         try:
             tool = _permitted_tool(workspace, tx.run, agent, user, call)
@@ -130,7 +133,7 @@ class Gate:
         policy_version: str,
         readings: tuple[Reading, ...],
     ) -> Judgement:
-        """Combine policy's decision with operators' `supervise` switches and the approval votes so far."""
+        """Decide a tool call from policy's ruling, the votes so far and any operator's order to approve writes."""
         call, arguments, tool = facts.call, facts.arguments, facts.definition
         version = workspace.tool_snapshots[tool.name].version
         decision, reason, request = ruling.decision, tx.mask(ruling.reason), None
@@ -184,9 +187,10 @@ class Gate:
 def _rechecked(
     tx: KernelTransaction, facts: CallFacts, ruling: Ruling, policy: Policy
 ) -> tuple[Reading, ...] | CallAdded | CallDecided:
-    """Return the facts that approval rules read from tools, or the next read to make, or a denial if one failed.
+    """Return the data that a call's approval rules want read from tools, such as an order's status.
 
-    Such a denial names no policy version, or a replay would mistake it for a change of the rules.
+    If a read is still needed, return the event that adds it. If one failed, return a denial, which names no policy
+    version, or a replay would mistake it for a change of the rules.
     """
     approval = facts.call.approval
     if ruling.decision == "deny" or (ruling.decision == "allow" and not approval):
@@ -232,7 +236,7 @@ def _kinds_of(values: Values) -> tuple[str, ...]:
 
 
 def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
-    """Return each rule's running total with this call, omitting any that is unknown or would leak a masked value."""
+    """Return, by rule id, the sums that rules limit, including this call. Omit those unknown or of a masked field."""
     return {
         trial.rule.id: float(trial.total)
         for trial in ruling.results
@@ -289,7 +293,7 @@ def _permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, ca
 
 
 def held_refusal(name: str, why: str) -> Refused:
-    """Return the denial for a tool that is defined but temporarily cannot be used."""
+    """Return the denial for a tool that is unusable for now, such as an MCP tool whose change awaits an admin."""
     return Refused(f"The tool '{name}' is held. {why}")
 
 
@@ -315,7 +319,7 @@ def require_cleared_model(models: Mapping[str, Model], model: str, tool: Tool, w
 
 
 def _relies_on_repeating(call: Call) -> bool:
-    """Tell whether this retry was scheduled only because the tool was read-only or idempotent at the last attempt."""
+    """Tell whether a call's pending retry is safe only because its tool was read-only or idempotent when last tried."""
     if not (call.not_before and call.started and call.started.repeatable):  # an operator's retry has no `not_before`
         return False
     return call.outcome_unknown or not call.sent_effect

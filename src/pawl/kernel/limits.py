@@ -54,7 +54,7 @@ def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:
 
 
 def _are_alike(steps: list[Step]) -> bool:
-    """Tell whether the steps all make the same calls. Numbers are compared first, as that is cheap."""
+    """Tell whether the steps all make the same tool calls. Numeric arguments are compared first, as that is cheap."""
     if _numeric_arguments(steps[-1]) != _numeric_arguments(steps[-2]):
         return False
     return len({_fingerprint(step) for step in steps}) == 1

@@ -30,7 +30,7 @@ _RELOAD_WAIT = timedelta(seconds=0.2)
 
 @dataclass(frozen=True)
 class AgentSnapshot:
-    """The agent and the tool specifications that a run keeps from its start, whatever happens to the files."""
+    """The agent and tool specifications as they were when a run began. Later edits to the files do not alter them."""
 
     agent: Agent
     tool_specs: tuple[ToolSpec, ...]
@@ -87,7 +87,10 @@ class Kernel:
         external_decision: ExternalPolicyDecision | None = None,
         breakers: Breakers | None = None,
     ) -> Wait:
-        """Append events until the run must wait. The driver sends each `step.observed` and `call.started`."""
+        """Record the run's next events until it must wait, and return what it waits for.
+
+        No I/O happens here: the runtime sends the request for each `step.observed` and `call.started` afterwards.
+        """
         if may_start and self._may_be_behind(tx):
             wait = self.advance(tx, may_start=False)
             return wait if tx.run.halted else Wait(tx.now + _RELOAD_WAIT)
@@ -118,7 +121,10 @@ class Kernel:
                     tx.append(event)
 
     def _may_be_behind(self, tx: KernelTransaction) -> bool:
-        """Tell whether the run may use a newer workspace version, and so a model, that this process lacks."""
+        """Tell whether the run may have begun under a newer configuration than this process has loaded.
+
+        Such a run may name a model that this process does not know.
+        """
         created, version = tx.run.created, self.gate.version
         known = self.gate.workspace.agent_snapshots.get(created.agent)
         return (known is None or known.version != created.agent_version) and not tx.is_in_force(version)
@@ -146,7 +152,10 @@ class Kernel:
 
 
 def _adjusted_for_outages(ctx: StrategyContext, breakers: Breakers | None, move: Move) -> Move:
-    """Postpone a request whose model or tool is still down, and suspend a run that has nothing else to do."""
+    """Return the loop's next action, changed to a postponement if the model or tool that it needs is still down.
+
+    A run that has nothing else to do is suspended.
+    """
     match move:
         case Wait():
             return outages.suspend(ctx.run, move, ctx.now)

@@ -16,7 +16,7 @@ _EFFECTS_NOTED = 5
 
 
 def recall_first(ctx: StrategyContext) -> CallProposed | None:
-    """Propose a search of memory for the task, if the agent asks for one and the run has only just begun."""
+    """Propose a search of long-term memory for the run's task, if the run has just begun and `recall_first` is set."""
     run = ctx.run
     if run.steps or run.plan or "recall" in run.memory_calls or ctx.agent.flow:
         return None

@@ -21,7 +21,7 @@ class NoTurn(NamedTuple):
 
 
 def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event | Wait | NoTurn:
-    """Return the next move towards a reply: a request, a wait before a retry, a change of model, or giving up."""
+    """Return the next action towards a model's reply: send the request, wait to retry, switch model or give up."""
     run, models, name = ctx.run, ctx.models, ctx.run.asked_model
     if name not in models:
         return NoTurn("model_error", f"The model '{name}' is no longer in pawl.yaml.")

@@ -16,10 +16,10 @@ _FRESH_FOR = timedelta(seconds=30)
 
 @dataclass(frozen=True)
 class ExternalPolicyQuery:
-    """A question about one call for an external policy server (OPA).
+    """A question about one tool call for an external policy server (OPA).
 
     No transaction may wait for the server. So the call's checks stop, the server is asked between transactions, and the
-    checks run again with its answer. The answer counts only if the call's facts are unchanged.
+    checks run again with its answer. The answer counts only if the data sent about the call is unchanged.
     """
 
     call: str
@@ -30,13 +30,13 @@ class ExternalPolicyQuery:
 
 @dataclass(frozen=True)
 class ExternalPolicyDecision:
-    """The external policy's answer, with the question that it was given."""
+    """An external policy server's answer about a tool call, with the query that it answers."""
 
     query: ExternalPolicyQuery
     answer: Rule
 
     def answers(self, query: ExternalPolicyQuery) -> bool:
-        """Tell whether this decision is recent, and about the same call with the same facts."""
+        """Tell whether this answer from OPA can be used for `query`: it is recent, and for the same call and input."""
         asked = self.query
         then, now = (to_json(each.document | {"now": None}) for each in (asked, query))
         is_same = asked.call == query.call and asked.consultant is query.consultant and then == now
@@ -62,10 +62,16 @@ Move: TypeAlias = Event | list[Event] | Admit | Wait
 
 
 def waiting(run: Run) -> RunWaiting | Wait:
-    """Return a wait, or first an event saying that all branches are blocked, so that the run is not woken again."""
+    """Return a `Wait`. If all branches of a flow or team have just become blocked, return `RunWaiting` instead.
+
+    That event keeps the run from being woken again with nothing to do.
+    """
     return RunWaiting() if run.may_branch and not run.calls_at("running", "ready") else Wait()
 
 
 def once_idle(run: Run, ending: RunEnded) -> Move:
-    """Return the ending, or a wait while a call or child is running: cutting it short could lose its outcome."""
+    """Return the event that ends the run, or a wait while a tool call or child run is executing.
+
+    Ending the run sooner could lose that work's outcome.
+    """
     return waiting(run) if run.is_busy else ending

@@ -17,11 +17,11 @@ from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.tools import Tool
 
 UNCLEAR_READ_WAIT = timedelta(seconds=90)
-"""How long to keep retrying a read that the model chose, when its error may be the request's own fault."""
+"""How long to retry a model's read-only call if its error could mean either an outage or bad arguments."""
 
 _JITTER = 0.5
 _FALLBACK_SHARE = 0.2
-"""The fraction of an outage's length that a fallback tool is waited for before the original is tried again."""
+"""How long to wait for a fallback tool before retrying the original, as a fraction of the outage's length so far."""
 
 BreakerScope: TypeAlias = tuple[str, ...]
 """What one circuit breaker covers: a service's kind and name, a tenant, and a user or the empty string."""
@@ -36,13 +36,13 @@ class ServiceRequest:
 
     scope: BreakerScope
     id: str
-    """Identifies the request across all of its attempts."""
+    """An id for the tool call or model request, which stays the same across all of its attempts."""
     failed_at: datetime | None = None
     """When the request's last attempt failed."""
     threshold: int = 5
-    """How many failures in a row open the breaker."""
+    """How many failures in a row open the circuit breaker of the request's model or tool."""
     pause: float | None = None
-    """The seconds between probes, if the tool's file fixes them."""
+    """The seconds between trial requests while the circuit breaker is open, if the tool's file sets them."""
 
     @classmethod
     def to_model(cls, name: str, tenant: str, run_id: str, failed_at: datetime | None) -> Self:
@@ -50,7 +50,7 @@ class ServiceRequest:
 
     @classmethod
     def to_tool(cls, tool: Tool, tenant: str, user: str, call_key: str, failed_at: datetime | None) -> Self:
-        """Describe a tool call for its breaker. Sandbox, browser and free-form SQL tools have one per user."""
+        """Describe a tool call for its circuit breaker. Sandbox, browser and free-form SQL tools have one per user."""
         scope = "tool", tool.name, tenant, user if tool.config.fails_per_user else ""
         pause = tool.rest.duration if "duration" in tool.rest.model_fields_set else None
         return cls(scope, call_key, failed_at, tool.rest.after, pause)
@@ -60,7 +60,7 @@ class Breakers(Protocol):
     """The circuit breakers of the workspace's models and tools."""
 
     def hold(self, request: ServiceRequest, waiting_since: datetime | None) -> float:
-        """Return the seconds for which a request must be held back, or 0 if it may be sent now."""
+        """Return the seconds for which the circuit breaker delays a request, or 0 if the request may be sent now."""
 
 
 def backoff(failures: int, retry_after: float | None) -> float:
@@ -100,7 +100,7 @@ def put_off(
 
 
 def hold_call(ctx: StrategyContext, breakers: Breakers, call: Call) -> OutageWaiting | None:
-    """Postpone a waiting call again, unless its tool's circuit breaker has closed or lets it through as a probe."""
+    """Return the event that postpones a call again while its tool's circuit breaker is open, or None to send it."""
     outage, tool = call.outage, ctx.tools.get(call.tool)
     if not (outage and tool) or call.rechecks:  # facts that have just been read for it would go stale
         return None
@@ -112,7 +112,10 @@ def hold_call(ctx: StrategyContext, breakers: Breakers, call: Call) -> OutageWai
 
 
 def return_to_first_source(ctx: StrategyContext, call: Call) -> CallAdded | None:
-    """Return a call that retries an earlier tool of a waiting read's fallback chain, in case that is back first."""
+    """Return the event that retries the original tool of a call whose fallback tool is down too, or None if not due.
+
+    The run then goes on with whichever tool comes back first.
+    """
     outage, now, earlier = call.outage, ctx.now, call.predecessors
     if not (outage and call.waiting_since and now < outage.until):
         return None
@@ -128,7 +131,7 @@ def return_to_first_source(ctx: StrategyContext, call: Call) -> CallAdded | None
 
 
 def hold_model_request(ctx: StrategyContext, breakers: Breakers, model: str) -> bool:
-    """Tell whether the model's circuit breaker keeps the run from asking it now."""
+    """Tell whether a model's circuit breaker is open, so that the run may not send it a request now."""
     run, outage = ctx.run, ctx.run.request.outage
     if not ctx.outage_wait or (outage and ctx.now >= outage.until):
         return False
@@ -149,7 +152,7 @@ def suspend(run: Run, wait: Wait, now: datetime) -> RunSuspended | Wait:
 
 
 def _delay(ctx: StrategyContext, since: datetime, at_least: float) -> float:
-    """Return a pause with jitter, so that runs which failed together do not come back together."""
+    """Return the seconds before the next attempt during an outage, with jitter so that runs do not retry together."""
     pause = pause_after((ctx.now - since).total_seconds())
     jitter = random.Random(f"{ctx.run.id} {ctx.run.seq}").uniform(0, _JITTER * pause)
     return round(max(pause * (1 - _JITTER), at_least) + jitter, 3)

@@ -23,13 +23,13 @@ class RunningTotals(Protocol):
     """The running totals, such as refunds per day, that policy rules limit, as one run reads and updates them."""
 
     def spent(self, call_id: str, charge: Charge) -> Decimal:
-        """Return the running total that `charge` adds to, leaving out this call's own amount."""
+        """Return the current sum that a rule limits, such as today's refunds to a payee, without this call's amount."""
 
     def reserve(self, call_id: str, charges: Iterable[Charge], masked_rules: Collection[str]) -> None:
         """Add the amounts of a call that is about to start to the rules' running totals."""
 
     def release(self, call_id: str) -> None:
-        """Remove a call's amounts from every running total."""
+        """Remove a tool call's amounts from every sum that policy rules limit, such as refunds per day."""
 
 
 class KernelTransaction(Protocol):
@@ -40,21 +40,21 @@ class KernelTransaction(Protocol):
     now: datetime
     access: Access
     admitted: dict[str, Tool]
-    """The tool definition that each call started in this transaction was checked against, keyed by call id."""
+    """For each call started in this transaction, by id, the tool definition that it was checked against."""
 
     # The journal
 
     def append(self, event: Event, actor: str = ...) -> None:
-        """Mask an event, record it and apply it to `run`."""
+        """Mask the sensitive values in an event, write it to the journal and apply it to the run's state."""
 
     def classify(self, classification: Classification, call_id: str) -> None:
         """Raise the run's classification to that of the data which a call is about to bring in."""
 
     def spawn(self, run_id: str, event: RunCreated, definitions: Iterable[Snapshot]) -> None:
-        """Create a child run in this transaction, and store the definitions that its first event names."""
+        """Create a child run in this transaction, and store the agent and tool definitions that it will use."""
 
     def definition(self, version: str) -> str:
-        """Return the stored JSON of an agent or a list of tool specifications."""
+        """Return the stored JSON of the agent, or the list of tool specifications, that has this version."""
 
     # Masked values
 
@@ -63,13 +63,13 @@ class KernelTransaction(Protocol):
         """The real value behind each of the run's placeholders."""
 
     def real(self, masked: Json) -> Json:
-        """Replace placeholders with real values, for policy and checks."""
+        """Return masked data with its real values, for evaluating policy rules and result checks."""
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
-        """Apply a function to data with the real values of `kinds`, such as names, put back. Mask the result."""
+        """Call a function on data with the values of `kinds`, such as names, unmasked. Return its result masked."""
 
     def carry(self, masked: Json) -> Json:
-        """Restore real values, each tagged with its kind, so that another run can mask them again."""
+        """Unmask data to hand to another run, tagging each real value with its kind so that the run masks it again."""
 
     def mask(self, text: str) -> str:
         """Replace the sensitive values in a text with placeholders."""
@@ -87,7 +87,7 @@ class KernelTransaction(Protocol):
     def totals(self) -> RunningTotals: ...
 
     def tokens_in_tree(self) -> dict[str, int]:
-        """Return the model tokens that each run in this run's tree has used."""
+        """Return the model tokens used by each run under the same top-level run, that one included, keyed by run id."""
 
     def over_budget(self) -> str | None:
         """Return the reason if a token quota forbids another request to a model."""
@@ -96,7 +96,7 @@ class KernelTransaction(Protocol):
         """Tell whether this version of the agents, tools and policy is still the current one."""
 
     def is_repeat(self, call: Call) -> bool:
-        """Tell whether an overlapping run of the same chat has made this call, or is waiting to."""
+        """Tell whether a concurrent run of the same chat has made an identical tool call, or is waiting to make it."""
 
     # People
 
@@ -107,7 +107,7 @@ class KernelTransaction(Protocol):
         """Tell whether the user directory's file can be read."""
 
     def resolve_route(self, route: Route) -> Route:
-        """Look up the approver or the attribute value that an approval route gives for the run's requester."""
+        """Look up who must approve for this run's user, such as their manager, and return the route with the answer."""
 
     def voter_identities(self, user: User) -> list[Voter]:
         """List the identities a user may vote under: their own, then each absent person whose deputy they are."""

@@ -1,7 +1,7 @@
-"""Rechecks: reading the facts that a call depends on, before approvers are asked and again before it starts.
+"""Reading the data that an approval depends on, such as an order's status, for approvers and again before the call.
 
 Each read is a tool call of its own, so it is checked, recorded and masked like any other, and a crash loses nothing.
-The call that needs the facts waits meanwhile, and is checked again when its reads have ended.
+The call that needs the data waits meanwhile, and is checked again when its reads have ended.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,21 +23,24 @@ from pawl.workspace.rules import Recheck, Rule
 
 FRESH_FOR = timedelta(minutes=1)
 MAX_READS = 5
-"""The most times that a fact is read for one decision. A read is repeated if it goes stale before the call starts."""
+"""The most reads of the data for one call's approval. A read is repeated if it goes stale before the call starts."""
 MAX_CHANGES = 3
-"""The most times that approvers are asked again about one call because its facts have changed."""
+"""The most times that approvers are asked again about one call because the data shown to them has changed."""
 
 _NEAR_MISS = 0.8
-"""How similar a configured field name and a result's key must be to count as a misspelling."""
+"""The least similarity, from 0 to 1, at which a field name in a rule is taken as a misspelling of a result's key."""
 
 
 def is_reading(call: Call) -> bool:
-    """Tell whether a call is waiting for a read of the facts that its approval depends on."""
+    """Tell whether a call is waiting for other tool calls that fetch the data which its approvers are shown."""
     return any(read.stage != "settled" for read in call.rechecks)
 
 
 def take_readings(tx: KernelTransaction, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
-    """Return the facts that the rules' `recheck` settings ask for, or the next read to make. Raises `Refused`."""
+    """Return the tool data that the rules' `recheck` settings want approvers to see, or the event for the next read.
+
+    Raises `Refused` if the data cannot be read, or keeps changing.
+    """
     call, readings = facts.call, []
     for rule, recheck in ((rule.id, rule.recheck) for rule in rules if rule.recheck):
         arguments = _arguments(tx, facts, rule, recheck)
@@ -62,7 +65,7 @@ def _refusal(rule: str, why: str) -> Refused:
 
 
 def _failure(read: Call) -> str:
-    """Describe a failed read without quoting the tool, so that no untrusted text reaches the model."""
+    """Say how a read of data for approvers failed, without quoting the tool's untrusted text to the model."""
     if read.verdict == "denied":
         return f"was denied. {read.remark}"
     return "gave a result that failed its checks" if read.verdict == "failed_checks" else "failed"
@@ -81,14 +84,17 @@ def _arguments(tx: KernelTransaction, facts: CallFacts, rule: str, recheck: Rech
 
 
 def _is_fresh(tx: KernelTransaction, read: Call) -> bool:
-    """Tell whether a read is recent, followed the run's last write, and came from the tool and not an operator."""
+    """Tell whether a read of data for approvers is still usable: recent, after the run's last write, and from the tool.
+
+    A result that an operator typed in does not count.
+    """
     if read.started_at is None or read.finished_at is None or read.remark:
         return False
     return tx.now - read.finished_at <= FRESH_FOR and read.started_at >= (tx.run.acted_at or read.started_at)
 
 
 def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> Reading:
-    """Extract the fields that a rule's `recheck` names from a read's result. They are compared in masked form."""
+    """Extract from a tool's result the fields that a rule wants approvers to see. They stay masked."""
     paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
     found = {field: value_at(read.result, path) for field, path in paths}
     if all(value is ABSENT for value in found.values()):
@@ -103,7 +109,7 @@ def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> 
 
 
 def _respelt(result: Json, path: Sequence[str]) -> list[str] | None:
-    """Return the path in a result that a missing path is probably a misspelling of, or None."""
+    """Return the path in a tool's result that `path`, which is not in it, probably misspells. None if none is close."""
     meant: list[str] = []
     for name in path:
         keys = {key.casefold(): key for key in _keys(value_at(result, meant), meant.count(ANY))}

@@ -15,7 +15,7 @@ from pawl.workspace.tools import Check, Result, Tool
 
 
 def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> CallEvaluated:
-    """Run a tool's checks on the real result, and choose the masked part of it that the model sees."""
+    """Check a tool's unmasked result against its schema and checks, and return the event with what the model sees."""
     assert call.outcome
     if call.outcome.status != "ok":
         return CallEvaluated(call=call.id, verdict="error")
@@ -40,14 +40,14 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
 
 
 def sandbox_inputs(run: Run, tool: Tool, tools: Mapping[str, Tool]) -> JsonObject:
-    """Collect the results that a sandbox gets as files: unclipped, but only the fields that the model may see."""
+    """Collect the tool results that a code sandbox gets as files: unclipped, but only fields the model may see."""
     wanted = tool.config.input_tools
     names = [name for name in run.results if name in tools and not names_of(name).isdisjoint(wanted)]
     return {name: selected(run.results[name], tools[name].result) for name in names}
 
 
 def selected(result: Json, rules: Result) -> Json:
-    """Return the part of a result that its tool's `select` keeps."""
+    """Return the fields of a tool's result that its `select` setting lets the model see, or all of it without one."""
     return result if rules.select is None else select(result, [path.split(".") for path in rules.select])
 
 
@@ -77,12 +77,12 @@ def clip(text: str, limit: int) -> str:
 
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]+|(?=[a-f]*[0-9])[0-9a-f]+|[a-f]{4}")
-"""A decimal or hexadecimal number, or a group of a UUID, which may have no digit."""
+"""Matches a word in a header that is only an id: a decimal or hex number, or a UUID group such as `beef`."""
 _PUNCTUATION = re.compile(r"""[\w/:.?&=,;"<> *-]*""", re.ASCII)
 
 
 def shown_metadata(metadata: JsonObject | None, result: Json, tool: Tool) -> JsonObject:
-    """Return the metadata to show beside `result`, which is the selected part of a call's result."""
+    """Return the metadata, such as HTTP status and headers, that the model sees beside a tool's `result`."""
     shown = dict(metadata or {})
     if tool.result.select is not None:  # an MCP tool's text may repeat the fields that `select` hides
         shown.pop("content", None)
@@ -92,7 +92,7 @@ def shown_metadata(metadata: JsonObject | None, result: Json, tool: Tool) -> Jso
 
 
 def taints(shown: JsonObject, tool: Tool) -> bool:
-    """Tell whether the metadata shown to the model may contain untrusted text."""
+    """Tell whether the metadata shown with a tool's result, such as HTTP headers, may contain untrusted text."""
     if ANY in tool.result.trusted:
         return False
     has_text = bool(shown.keys() - {"status", "headers"})
@@ -100,7 +100,11 @@ def taints(shown: JsonObject, tool: Tool) -> bool:
 
 
 def _shown_headers(headers: JsonObject, result: Json, tool: Tool) -> JsonObject:
-    """Return the response headers to show, dropping default ones that would make a trusted result untrusted."""
+    """Return the HTTP response headers that the model sees.
+
+    If the result is trusted and the tool's file chose no headers, those with free text are dropped, as they would make
+    the result untrusted.
+    """
     is_chosen = not isinstance(tool.config, Http) or tool.config.response_headers is not None
     if is_chosen or ANY in tool.result.trusted or not cover_all(result, parse_paths(tool.result.trusted)):
         return headers

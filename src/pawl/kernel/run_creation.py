@@ -51,7 +51,7 @@ def today_in(workspace: Workspace, now: datetime) -> str:
 def first_event(
     workspace: Workspace, user: User, agent: Agent, tool_specs: list[ToolSpec], today: str
 ) -> tuple[RunCreated, tuple[Snapshot, Snapshot]]:
-    """Build a run's `run.created` event without its task, and the definitions that must be stored with it."""
+    """Build a run's `run.created` event, still without its input, and the agent and tool snapshots to store with it."""
     tool_specs = tool_specs + group_chooser(agent, [spec.name for spec in tool_specs])
     if agent.plan and agent.plan.replans:
         tool_specs.append(REPLAN_TOOL)

@@ -1,4 +1,4 @@
-"""Applying the operators' switches to a run: kill, pause and supervise."""
+"""Applying to a run the operators' orders to kill or pause many runs, or to make their writes need approval."""
 
 from dataclasses import replace
 
@@ -30,7 +30,7 @@ def obey_switches(tx: KernelTransaction) -> None:
 
 
 def supervision(tx: KernelTransaction, call: Call, tool: Tool) -> tuple[Rule, ...]:
-    """Return a rule that requires approval, if the call is not a read and a `supervise` switch applies to it.
+    """Return a rule that requires approval, if an operator's `supervise` switch covers this call and it is not a read.
 
     The rule is named after the oldest such switch. Pawl's own save to memory at a run's end is exempt.
     """

@@ -10,7 +10,10 @@ from pawl.workspace.agents import USE_GROUP, Agent
 
 
 def group_chooser(agent: Agent, tools: Sequence[str]) -> list[ToolSpec]:
-    """Describe the built-in tool that picks a group, if any group holds one of the user's `tools`."""
+    """Return the specification of the built-in tool by which a model picks a group of tools to be shown.
+
+    The list is empty if none of the agent's groups holds any of `tools`.
+    """
     groups = {name: group for name, group in agent.groups.items() if _among(tools, group.tools)}
     lines = (f"{name}: {group.description}" for name, group in groups.items())
     description = "\n".join(["Get the tools of one group, in place of those of the group before. Groups:", *lines])

@@ -32,7 +32,7 @@ class Transcript:
         self._messages: list[Message] = []
 
     def of(self, run: Run) -> tuple[Message, ...]:
-        """Return all of the run's messages."""
+        """Return the prompt messages for the run's task and all its steps so far, reusing those that are cached."""
         if run is not self._run or run.prompt.transcript_version != self._version:
             self._run, self._version, self._messages = run, run.prompt.transcript_version, list(_opening_messages(run))
             self._steps = run.prompt.cut.dropped_steps if run.prompt.cut else 0
@@ -55,7 +55,7 @@ def build_prompt(run: Run, agent: Agent, tool_specs: tuple[ToolSpec, ...], trans
 
 
 def instructions_for(run: Run, instructions: str) -> str:
-    """Add the date on which the run began to some instructions."""
+    """Append the date on which the run began to a model's system instructions."""
     return f"{instructions.strip()}\n\nToday is {run.created.today}."
 
 
@@ -74,7 +74,7 @@ def conversation(run: Run) -> str:
 
 
 def step_text(run: Run, step: Step) -> str:
-    """Render one step, with its notes, calls and results, as plain text."""
+    """Render one step of a run as plain text: corrections and guidance, the model's reply, and its calls' results."""
     lines, longest = list(step.notes), run.prompt.cut and run.prompt.cut.max_chars
     if step.turn and not step.turn.fault:
         lines.append(step.turn.thought if step.calls else f"Answer: {to_text(step.turn.answer)}")
@@ -121,7 +121,10 @@ def _report(run: Run, call: Call) -> str:
 
 
 def _with_placeholders(run: Run, question: str, answer: str) -> str:
-    """Unescape the placeholders in a user's reply that the user was shown. This affects the prompt only, not trust."""
+    """Return a user's reply with the placeholders that they were shown, such as [EMAIL_1], unescaped for the model.
+
+    This affects only the prompt. Policy does not come to trust those values.
+    """
     for placeholder in placeholders_in([question, *(told for _, told in run.created.history)]):
         answer = answer.replace(escape(placeholder), placeholder)
     return answer
@@ -172,7 +175,10 @@ def _task(run: Run) -> str:
 
 
 def _recap(steps: list[Step]) -> Iterator[str]:
-    """Yield a recap of dropped steps: what people said and which calls were made, so that no write is repeated."""
+    """Yield a recap of the steps dropped from the prompt: what people said and which calls were made.
+
+    It keeps the model from repeating a write.
+    """
     if not steps:
         return
     calls = [call for step in steps for call in step.calls]

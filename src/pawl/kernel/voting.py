@@ -22,11 +22,11 @@ class Ballot:
     arguments: JsonObject | None = None
     comment: str = ""
     scanned_arguments: JsonObject | None = None
-    """The same arguments, if they were scanned for personal data ahead of the transaction."""
+    """The approver's edited arguments after a scan for personal data, if that was done ahead of the transaction."""
 
 
 def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user: User, ballot: Ballot) -> None:
-    """Record a vote, and close the approval if that decides it. `kernel` is needed only to judge an edit."""
+    """Record a vote, and close the approval if that decides it. `kernel` is needed only to check edited arguments."""
     if approval.status == "pending" and (expiry := expire(approval, tx.now)):
         tx.append(expiry)
     earlier = approval.votes.get(user.actor)
@@ -97,7 +97,7 @@ def _masked_edit(
 
 
 def _edit(tx: KernelTransaction, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
-    """Judge the edited call, and record it as a new revision of the approval."""
+    """Check a call with an approver's edited arguments against policy, and record it as the approval's new revision."""
     call = tx.run.calls[approval.call]
     if call.purpose == "approval":
         message = "This approval has nothing to edit. Reject it, and say in the comment what should change."

@@ -12,25 +12,25 @@ from pawl.domain.values import Json, JsonObject
 from pawl.workspace.rules import RULE_VARIABLES
 
 PARTS = 10**12
-"""The number of integer units in an amount of 1. Amounts are added as integers, so 3 × 0.1 is not above 0.3."""
+"""The fixed-point scale of the amounts that rules sum. They are added as integers, so 3 × 0.1 is not above 0.3."""
 
 UNKNOWN_TOTAL = Decimal("Infinity")
-"""Stands for a running total that is not known. It exceeds every limit, so limits fail closed."""
+"""Stands for an unknown sum over calls, such as refunds per day. It exceeds every limit, so rules fail closed."""
 
 _EXACT = Context(prec=60, rounding=ROUND_CEILING)
 
 BRIEF_RUN = "run, briefly"
-"""The name for the rule variable `run` without its `calls`, which grow with the run and which few rules read."""
+"""The key for requesting the rule variable `run` without its `calls`, which grow with the run and are rarely read."""
 
 
 @dataclass(frozen=True, slots=True)
 class Charge:
-    """The amount that a tool call adds to one rule's running total."""
+    """The amount that a tool call adds to a sum which a rule limits, such as refunds per payee per day."""
 
     rule: str
     measure: str
     parties: tuple[str, ...]
-    """The values that the running total is grouped by, such as a payee. With tenant and `measure`, they are its key."""
+    """The values that the rule's sum is grouped by, such as a payee. Each combination has a sum of its own."""
     amount: Decimal
     within: float | None
     per_run: bool
@@ -41,7 +41,7 @@ class Charge:
 
 
 def to_parts(amount: Decimal) -> int:
-    """Convert an amount to fixed-point integer units (see `PARTS`), rounding up."""
+    """Convert an amount to the fixed-point integer in which rules' sums are kept, rounding up."""
     return int(_EXACT.to_integral_value(_EXACT.multiply(amount, PARTS)))
 
 
@@ -57,7 +57,7 @@ class Facts(Protocol):
 
     @property
     def callers(self) -> tuple[str, ...]:
-        """Return the agents that delegated to the calling agent."""
+        """Return the names of the agents that delegated down to the one making the call, the top-level one first."""
 
     @property
     def tool(self) -> str: ...
@@ -66,19 +66,22 @@ class Facts(Protocol):
     def effect(self) -> Effect: ...
 
     def variable(self, name: str) -> Json:
-        """Return the unmasked value of one of `RULE_VARIABLES` or `BRIEF_RUN`. Unused variables are never read."""
+        """Return the unmasked value of a variable that rules read, such as `args`. Only those in use are requested."""
 
     def lost(self, name: str) -> Collection[str]:
-        """Return the fields of a variable whose values were blocked or have been erased."""
+        """Return the fields of a rule variable, such as `args`, whose real values were blocked by masking or erased."""
 
     @property
     def trusted(self) -> Callable[[Json], bool]: ...
 
     def normal(self, text: str) -> str:
-        """Return the canonical spelling of a text that is a known masked value. Both are as `squashed` writes them."""
+        """Return the standard spelling of a known masked value, such as a phone number. Other text is unchanged.
+
+        Both the argument and the result are in lower case, without spaces and punctuation.
+        """
 
     def spent(self, charge: Charge) -> Decimal:
-        """Return the running total so far, without this call, or `UNKNOWN_TOTAL`."""
+        """Return the current sum that `charge` would add to, without this call, or else `UNKNOWN_TOTAL`."""
 
 
 def squashed(text: str) -> str:
@@ -87,7 +90,7 @@ def squashed(text: str) -> str:
 
 
 def document(facts: Facts) -> JsonObject:
-    """Return the facts as plain JSON, which is the input of a Rego policy."""
+    """Return all that rules can read about a tool call as plain JSON, which is the `input` of a Rego policy."""
     variables = {name: facts.variable(name) for name in RULE_VARIABLES}
     return variables | {
         "now": variables["now"].isoformat(),
@@ -99,16 +102,16 @@ def document(facts: Facts) -> JsonObject:
 
 @dataclass(frozen=True)
 class GivenFacts:
-    """`Facts` that are stated outright, for testing rules without a run."""
+    """A description of a tool call that is written out by hand, for testing policy rules without a run."""
 
     agent: str
     tool: str
     effect: Effect
     variables: JsonObject
-    """The value of each rule variable except `agent` and `tool`."""
+    """The values of the variables that rules read, such as `args` and `user`, apart from `agent` and `tool`."""
     trusted: Callable[[Json], bool] = lambda _: False
     totals: Mapping[str, float] = field(default_factory=dict)
-    """The running totals so far, by rule id."""
+    """The sum that each limiting rule has reached before this call, such as today's refunds, keyed by rule id."""
     callers: tuple[str, ...] = ()
 
     def variable(self, name: str) -> Json:

@@ -1,4 +1,4 @@
-"""Parses a CEL condition into a Boolean formula of &&, || and ! over opaque parts."""
+"""Parses a CEL condition into a Boolean formula of &&, || and !, whose atoms are tests such as `a <= b`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,16 +18,16 @@ class Compound:
 
 
 Formula: TypeAlias = Compound | str
-"""A Boolean formula. A string is an opaque part, in CEL with normalised spacing so equal parts match."""
+"""A Boolean formula. A string is an atom, such as `a <= b`, with normalised spacing so that equal atoms match."""
 
 
 def parse(condition: str) -> Formula:
-    """Turn valid CEL into a formula. `a > b` becomes the negation of `a <= b`, so that the two share a part."""
+    """Turn valid CEL into a Boolean formula. `a > b` becomes the negation of `a <= b`, so that both use one atom."""
     return _formula(syntax.parse(condition), condition)
 
 
 def split(condition: str) -> tuple[Literal["&&", "||"] | None, list[str]]:
-    """Split valid CEL at its outermost operator, if that is && or ||. Each piece is as it was written."""
+    """Return a CEL condition's outermost operator and its operands' source, or (None, []) unless it is && or ||."""
     node = syntax.parse(condition)
     if node.kind != "operator" or node.value not in ("&&", "||"):
         return None, []

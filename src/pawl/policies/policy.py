@@ -16,7 +16,7 @@ from pawl.workspace.rules import Rule, Total
 MAX_AMOUNT = 10**15
 
 _WORDING: dict[Decision, str] = {"deny": "forbids this call", "approve": "asks for approval", "allow": ""}
-"""How a reason words each decision, from the strictest to the mildest."""
+"""The phrase for each decision in a message such as "Rule 'x' forbids this call", strictest decision first."""
 
 
 class RuleResult(NamedTuple):
@@ -26,20 +26,20 @@ class RuleResult(NamedTuple):
     matched: bool = False
     error: str | None = None
     charge: Charge | None = None
-    """What the call adds to the rule's running total, if the rule has one and its condition is true."""
+    """The amount that the call adds to the sum that the rule limits. None if it has no limit or does not apply."""
     total: Decimal | None = None
-    """The rule's running total, including this call."""
+    """The sum that the rule limits, such as today's refunds, including this call. None if none was computed."""
     inherited: bool = False
     """Whether the rule applies because of an agent that delegated the work, and not the one making the call."""
 
     @property
     def is_closed(self) -> bool:
-        """Tell whether the rule matches only because its running total is not known."""
+        """Tell whether the rule matches only because the sum that it limits, such as today's refunds, is not known."""
         return self.total == UNKNOWN_TOTAL
 
     @property
     def reservation(self) -> Charge | None:
-        """Return what to add to the rule's running total. After an evaluation error, that is an unknown amount."""
+        """Return the amount to add to the rule's limited sum if the call starts: unknown after an evaluation error."""
         if self.error and (total := self.rule.total):
             return Charge(self.rule.id, measure_of(self.rule), (), UNKNOWN_TOTAL, total.within, total.is_per_run)
         return self.charge
@@ -51,7 +51,7 @@ class Ruling(NamedTuple):
     decision: Decision
     reason: str
     rules: tuple[Rule, ...] = ()
-    """Every enforced rule that matched, in order of id."""
+    """The policy rules that matched the call, in order of id, without shadow (not enforced) rules."""
     results: tuple[RuleResult, ...] = ()
     """The result of each rule that was evaluated, including shadow rules."""
 
@@ -76,7 +76,7 @@ class ExternalPolicy(Protocol):
     """A second policy, such as Open Policy Agent, that is asked about a call after the rules."""
 
     async def ask(self, document: JsonObject) -> Rule:
-        """Return the policy's answer as a matching rule. Any failure is returned as a denial."""
+        """Ask the external policy about a tool call, and return its decision as a `Rule`. Any failure is a denial."""
 
 
 class Policy:
@@ -121,7 +121,7 @@ class _Needs(NamedTuple):
     """The variables and functions that a group of rules uses, so that only those are prepared for evaluation."""
 
     variables: dict[str, str]
-    """For each variable, the name under which `Facts` supplies it."""
+    """The variables that the rules read, each mapped to the key under which `Facts` supplies its value."""
     functions: frozenset[str]
 
     @classmethod
@@ -138,14 +138,17 @@ class _Plan(NamedTuple):
 
     rules: list[Rule]
     needs: dict[tuple[bool, str | None], _Needs]
-    """What each group of rules reads. Shadow (not enforced) rules are separate, so their errors fail no others."""
+    """The variables and functions that the rules use, grouped by (is a shadow rule, delegating agent).
+
+    Shadow (not enforced) rules are kept apart, so that their errors cannot fail an enforced rule.
+    """
     constant: Ruling | None
     inherited: dict[str, str]
-    """For each inherited rule's id, the nearest delegating agent that the rule covers."""
+    """For each rule that applies only because of an agent that delegated the work, by id: the nearest such agent."""
 
 
 def _constant_ruling(rules: list[Rule], tool: str) -> Ruling | None:
-    """Return the ruling that all calls get if no rule has an expression, or else None."""
+    """Return the decision that every call gets if none of the rules has a condition or a limit, or else None."""
     results = tuple(RuleResult(rule, True) for rule in rules)
     return None if any(rule.expressions for rule in rules) else _combine(_enforced(results), tool, results)
 
@@ -183,7 +186,7 @@ class _Evaluation:
         return Charge(rule.id, measure_of(rule), parties, Decimal(str(amount)), total.within, total.is_per_run)
 
     def _party(self, expression: Expression) -> str:
-        """Evaluate a key that a running total is grouped by. It is normalised, so a respelt payee is not a new one."""
+        """Evaluate a key that a rule's sum is grouped by, such as a payee, normalised so respelling evades no limit."""
         value = expression.value(self._scope_for(expression))
         if isinstance(value, list | dict | bytes) or not isinstance(value, str | int | float | None):
             raise ExpressionError("what it is counted per is not a text or a number")

@@ -1,7 +1,7 @@
-"""Works out whether the rules could allow any call to a tool, whatever its arguments.
+"""Works out whether the policy rules could allow any call to a tool, whatever its arguments.
 
-Each part of a condition may be true or false, unless the few known facts decide it. So the analysis may report that a
-call could be allowed when no real one would be, but never the reverse.
+Each test in a condition is tried as true and as false, unless the agent, the tool or the run's labels decide it. So the
+analysis may report that a call could be allowed when no real one would be, but never the reverse.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ from pawl.policies import logic
 from pawl.workspace.rules import RULE_FUNCTIONS, RULE_VARIABLES, Rule
 
 MAX_FREE_PARTS = 12
-"""The most unknown parts whose combinations are tried. With more, restricting rules are ignored."""
+"""The most undecided tests in rules' conditions for which every true/false combination is tried.
+
+With more, the analysis assumes that any rule which allows the call or asks for approval can match, and ignores denials.
+"""
 
 _KNOWN = {("agent", None), ("tool", None), ("run", "tainted"), ("run", "classification")}
 
@@ -28,7 +31,7 @@ class TaintedCall:
     agent: str
     tool: str
     classifications: Sequence[Classification]
-    """The data classifications that the run may have."""
+    """The data classifications that the run making the hypothetical call may have. Each one is tried."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,15 @@ class Reachability:
     """The circumstances in which the rules could let a tool call through."""
 
     unattended: bool
-    """Whether some call could start without a person's approval."""
+    """Whether the rules could let some call to the tool start without a person's approval."""
     rules: tuple[str, ...]
-    """The ids of the rules that could let a call through."""
+    """The ids of the rules that could allow a call to the tool, or send it for approval."""
     only_if: tuple[str, ...]
-    """The conditions that hold for every call that gets through."""
+    """The CEL conditions, such as `args.amount <= 100`, that every call must meet for the rules to let it through."""
 
 
 def find_reachability(rules: Sequence[Rule], situation: TaintedCall) -> Reachability | None:
-    """Find how a call could get through the `rules` that cover it. Return None if all are denied."""
+    """Find how `rules` could allow a call by a run that has read untrusted content. Return None if they never do."""
     certain = [rule for rule in rules if not rule.shadow and not rule.total]  # a total may not have been reached
     formulas = {rule.id: logic.parse(rule.when or "true") for rule in certain}
     parts = list(dict.fromkeys(part for formula in formulas.values() for part in logic.parts(formula)))
@@ -71,7 +74,10 @@ def find_reachability(rules: Sequence[Rule], situation: TaintedCall) -> Reachabi
 
 
 def _settle(parts: list[str], situation: TaintedCall, classification: Classification) -> dict[str, bool]:
-    """Evaluate the parts that read only known facts. A test for a field's existence is left unknown."""
+    """Evaluate the tests in rules' conditions that read only the agent, the tool or the run's taint and classification.
+
+    Return each one's truth, keyed by its source. A test for a field's existence is left out.
+    """
     run = {"tainted": True, "classification": classification}
     known, truths = scope({"agent": situation.agent, "tool": situation.tool, "run": run}), {}
     for part in parts:

@@ -1,4 +1,4 @@
-"""Identifies the running total that a rule limits, and simulates totals in memory for replays."""
+"""The sums over calls that rules limit, such as refunds per day: their keys, and an in-memory store for replays."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ CallKey: TypeAlias = tuple[str, str]
 
 
 def measure_of(rule: Rule) -> str:
-    """Return a key for which calls a rule sums, their amounts and grouping. Rules with equal keys share a total."""
+    """Return a hash of which calls a rule sums, what it adds up and how it groups them. Equal hashes share one sum."""
     assert rule.total
     filters = rule.tools, rule.agents, rule.effects
     return _measure(filters, (rule.when, rule.total.sum, *(party.source for party in rule.total.parties)))
@@ -33,7 +33,7 @@ def _measure(filters: tuple[tuple[str, ...] | None, ...], expressions: tuple[str
 @dataclass(slots=True)
 class _Meter:
     shares: OrderedDict[CallKey, tuple[datetime, int]] = field(default_factory=OrderedDict)
-    """The time and amount that each call added, oldest first."""
+    """For each tool call in a rule's sum, when it was added and its fixed-point amount, oldest first."""
     parts: int = 0
 
     def remove(self, call: CallKey) -> None:
@@ -48,7 +48,7 @@ class SimulatedTotals:
         self._meters: defaultdict[tuple[str, tuple[str, ...]], _Meter] = defaultdict(_Meter)
 
     def spent(self, call: CallKey, now: datetime, charge: Charge) -> Decimal:
-        """Return the total of all calls in the charge's window, except this call."""
+        """Return the sum that `charge` would add to, over the rule's time window and without this call's own amount."""
         if (meter := self._meters.get((charge.rule, charge.parties))) is None:
             return Decimal(0)
         if charge.within:
@@ -59,7 +59,7 @@ class SimulatedTotals:
         return from_parts(meter.parts - (own[1] if own else 0))
 
     def reserve(self, call: CallKey, now: datetime, charges: Iterable[Charge]) -> None:
-        """Add a call's amounts to the totals, replacing those of any earlier attempt at that call."""
+        """Add a call's amounts to the sums that rules limit, replacing those of any earlier attempt at that call."""
         for charge in charges:
             meter, parts = self._meters[charge.rule, charge.parties], charge.parts
             meter.remove(call)

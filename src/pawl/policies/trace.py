@@ -16,7 +16,7 @@ from pawl.workspace.rules import Rule
 class Part(Frozen):
     source: str
     holds: bool | None
-    """Whether this part of the condition is true. None if evaluating it alone fails, as it may when guarded."""
+    """Whether this operand of a rule's condition is true. None if it fails alone, such as without its `has()`."""
 
 
 class RuleAccount(Frozen):
@@ -26,19 +26,22 @@ class RuleAccount(Frozen):
     decision: Decision
     shadow: bool
     outcome: Literal["matched", "unmatched", "error", "erased", "filtered"]
-    """The rule's result. `erased` means that it needs an erased value, `filtered` that it did not apply."""
+    """How the rule's evaluation ended.
+
+    `erased` means that it needs an erased value, and `filtered` that it does not apply to this agent, tool or effect.
+    """
     stopped_by: dict[str, tuple[str, ...]] = {}
-    """The rule's filters that exclude the call."""
+    """The rule's filters on agents, tools or effects that this call does not pass, each with the values it lists."""
     when: str | None = None
     holds: bool | None = None
     joined_by: Literal["&&", "||"] | None = None
     parts: list[Part] = []
     error: str | None = None
     total: float | None = None
-    """The running total with this call. None if the call does not count, or it would reveal a masked value."""
+    """The sum that the rule limits, with this call. None if unknown, not added to, or made of masked values."""
     limit: float | None = None
     closed: bool = False
-    """Whether the rule matched because its running total was not known."""
+    """Whether the rule matched only because the sum that it limits, such as today's refunds, was not known."""
 
 
 def trace_rules(

@@ -30,7 +30,7 @@ MAX_PLACES = 30
 
 _LARGEST_EXACT_FLOAT = 2**53
 _MAX_BITS = 4096
-"""The most bits of a denominator. Past it a value is rounded to a float, so that none grows forever."""
+"""The most bits in an exact fraction's denominator. A longer one is rounded to a float, to bound its size."""
 _MAX_ROUNDING = Fraction(1, 10**6)
 _ON_DOUBLES: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -78,7 +78,7 @@ def is_finite(number: Number) -> bool:
 
 
 def comparable(left: Number, right: Number) -> tuple[Number, Number]:
-    """Return two numbers of different types in a form that Python compares by their decimal values."""
+    """Convert an int, float or Fraction pair so that Python compares the two by their exact decimal values."""
     if isinstance(left, int) != isinstance(right, int):
         whole, other = (left, right) if isinstance(left, int) else (right, left)
         if -_LARGEST_EXACT_FLOAT < whole < _LARGEST_EXACT_FLOAT:
@@ -130,7 +130,7 @@ def half_away_from_zero(number: Fraction) -> int:
 
 
 def to_json_number(number: Fraction) -> int | float:
-    """Convert an exact result to an int or a float for JSON. Raise if a finite decimal would be off by a millionth."""
+    """Convert an exact CEL number to a JSON int or float. Raise if a finite decimal would be off by a millionth."""
     nearest = float(number)
     error = abs(exact(nearest) - number)
     if error and number.denominator == 1:
@@ -172,7 +172,7 @@ def _on_floats(symbol: str, left: float, right: float) -> float:
 
 
 def _bounded(number: Fraction) -> Double:
-    """Overflow to infinity and underflow to zero, where a double would."""
+    """Limit an exact number to a double's range: one too large becomes infinity, and one too small becomes zero."""
     if number.numerator.bit_length() < 1000 and number.denominator.bit_length() < 1000:
         return number
     nearest = _nearest(number)
@@ -256,9 +256,9 @@ class Duration:
 @dataclass(frozen=True, order=True, slots=True)
 class Timestamp:
     nanoseconds: int
-    """The time since 1970."""
+    """The timestamp's value, in nanoseconds since the Unix epoch."""
     zone: tzinfo = field(default=UTC, compare=False)
-    """The default time zone. It is UTC, as CEL specifies, except in what is computed from `now`."""
+    """The zone that `getHours()` and the like use by default: UTC, except for times computed from `now`."""
 
     def __post_init__(self) -> None:
         if self.nanoseconds not in _YEARS_1_TO_9999:

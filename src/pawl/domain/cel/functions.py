@@ -1,6 +1,6 @@
 """CEL's operators and standard functions, and the functions that Pawl adds.
 
-Values are plain Python wherever Python has the type.
+A CEL value is represented by a built-in Python type, such as `list`, wherever one fits.
 """
 
 import math
@@ -34,7 +34,7 @@ from pawl.domain.errors import ExpressionError
 from pawl.domain.values import is_long_decimal
 
 MAX_LENGTH = 2**24
-"""The longest text or list that `+` may make. Repeated doubling would otherwise use up the memory."""
+"""The longest text or list that CEL's `+` may make. Repeated doubling would otherwise use up the memory."""
 
 LISTS = (list, tuple)
 _ORDERED = frozenset({*NUMBERS, bool, bytes, Duration, Timestamp})
@@ -205,7 +205,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "negate": negate,
     "[]": index,
 }
-"""The operators that evaluate all their operands, which leaves out `&&`, `||` and `?:`."""
+"""The function for each CEL operator, by symbol. `&&`, `||` and `?:` are absent, because they short-circuit."""
 
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
@@ -224,11 +224,11 @@ class CelFunction(NamedTuple):
     """A function that CEL expressions can call, with the ways in which it may be called."""
 
     call: Callable[..., Any]
-    """The implementation. It may raise `ValueError` or `OverflowError` for an unfit value."""
+    """The Python function behind the CEL function. It may raise `ValueError` or `OverflowError` for a bad argument."""
     arguments: Collection[int] = (1,)
-    """The numbers of arguments that the function accepts, counting a receiver."""
+    """How many arguments the CEL function accepts, counting the `x` of `x.f()` as one."""
     style: Literal["call", "method", None] = None
-    """The only allowed syntax, `f(x)` or `x.f()`, or None if both are allowed."""
+    """Whether the function must be written as a call, `f(x)`, or a method, `x.f()`. None allows both."""
 
 
 def _require(condition: object) -> None:

@@ -12,7 +12,7 @@ MAX_CHARS = 4000
 MAX_NESTING = 32
 """The deepest nesting of brackets in an expression."""
 MAX_DEPTH = 150
-"""The greatest depth of a syntax tree, in which `a + b + c` is two levels. Evaluation recurses."""
+"""The greatest depth of a CEL syntax tree, which keeps recursive evaluation from overflowing the stack."""
 
 RELATIONS = ("==", "!=", "<", "<=", ">", ">=", "in")
 _PRECEDENCE = {"||": 1, "&&": 2, **dict.fromkeys(RELATIONS, 3), "+": 4, "-": 4, "*": 5, "/": 5, "%": 5}
@@ -40,13 +40,13 @@ class Token(NamedTuple):
 
 
 class SyntaxNode(NamedTuple):
-    """A part of an expression, which is `source[start:end]`."""
+    """A node of a CEL expression's syntax tree, which covers the text `source[start:end]`."""
 
     kind: Literal["literal", "name", "select", "operator", "call", "method", "list", "map", "group"]
     value: Any
-    """The literal, or the name of the variable, field, operator or function."""
+    """The syntax node's literal value, or the name of its variable, field, operator or function."""
     children: tuple["SyntaxNode", ...]
-    """A method's receiver comes first. A map's keys and values alternate. `&&` and `||` take any number."""
+    """The node's operands. `x` comes first in `x.f(y)`, a map's keys and values alternate, and `&&` has any number."""
     start: int
     end: int
     depth: int
@@ -63,7 +63,7 @@ def comments(source: str) -> list[str]:
 
 
 def parse(source: str) -> SyntaxNode:
-    """Parse an expression. Raises `ExpressionError`."""
+    """Parse a CEL expression into its syntax tree. Raises `ExpressionError`."""
     if len(source) > MAX_CHARS:
         raise ExpressionError(f"it is longer than {MAX_CHARS} characters. Split it into several rules.")
     return _Parser(source).whole()

@@ -20,7 +20,7 @@ _PLAIN_STEP = {
     e.CallFinished,
     e.CallEvaluated,
 }
-"""The events that cannot change what the model is told of an earlier step."""
+"""The events that never alter the prompt's messages for earlier steps, so that cached messages stay valid."""
 
 
 def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:

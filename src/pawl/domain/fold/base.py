@@ -22,7 +22,7 @@ class Handlers(dict[type[e.Event], Callable[[Run, Any, str], None]]):
 
 
 def open_call(run: Run, call: Call) -> Call:
-    """Add a new call to the run."""
+    """Add a new tool call to the run's state, as one that has not ended yet."""
     call.proposed = call.requested
     run.calls[call.id] = run.open_calls[call.id] = call
     return call
@@ -37,7 +37,7 @@ def lapse(run: Run, call: Call) -> None:
 
 
 def make_ready(call: Call, not_before: datetime) -> None:
-    """Schedule a call's next attempt. Its approval stays valid, as the last attempt failed or is safe to repeat."""
+    """Schedule a tool call's next attempt. It needs no new approval, as it failed or is safe to repeat."""
     call.stage, call.not_before = "ready", not_before
     if call.approval:
         call.approval.spent = False
@@ -50,7 +50,7 @@ def close_model_request(run: Run) -> None:
 
 
 def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
-    """Give a call its final verdict. If it may have taken effect unconfirmed, mark it `in_doubt` instead."""
+    """End a tool call with a verdict, such as `ok` or `denied`. If its outcome is unknown, mark it `in_doubt`."""
     lapse(run, call)
     call.outage = None
     if call.outcome_unknown:
@@ -72,9 +72,9 @@ def charge(run: Run, seconds: float) -> None:
 
 
 def supply(run: Run, actor: str, *content: Json) -> None:
-    """Record that an actor typed the values behind the placeholders in some content.
+    """Record that a user typed the values behind the placeholders in some masked content.
 
-    A placeholder that a person types is escaped, so each real one stands for a value that they gave.
+    A placeholder that a person types literally is escaped, so each unescaped one stands for a value that they gave.
     """
     if placeholders := placeholders_in(content):
         run.placeholders.supplied.setdefault(actor, set()).update(map(plain_placeholder, placeholders))

@@ -18,7 +18,7 @@ LOOP_HANDLERS = Handlers()
 
 
 def _touch_approval(run: Run, approval_id: str) -> Approval:
-    """Return an approval, and record the current event's sequence number as its latest change."""
+    """Return one of the run's approvals, after marking it as last changed by the event being applied."""
     approval = run.approvals[approval_id]
     approval.changed_seq = run.seq
     return approval

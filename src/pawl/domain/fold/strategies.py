@@ -11,7 +11,7 @@ STRATEGY_HANDLERS = Handlers()
 
 
 def _close_side_query(run: Run) -> Json:
-    """Clear the run's one-off model request, such as for a summary, and return the model's answer."""
+    """Remove a finished one-off model request, such as for a summary, from the run's state, and return its answer."""
     side_query, run.side_query = run.side_query, None
     close_model_request(run)
     run.may_branch = bool(run.flow)

@@ -1,4 +1,4 @@
-"""The input to every strategy, and the events by which a strategy ends a run."""
+"""The input from which ReAct, a flow or a team chooses a run's next action, and the events that end a run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from pawl.workspace.tools import Tool
 
 @dataclass(frozen=True, slots=True)
 class StrategyContext:
-    """Everything that a strategy may read. Given the same context, a strategy makes the same decision."""
+    """All that ReAct, a flow or a team may read to choose a run's next action. Equal contexts give equal choices."""
 
     run: Run
     agent: Agent
@@ -26,9 +26,9 @@ class StrategyContext:
     tools: Mapping[str, Tool]
     now: datetime
     real: Callable[[Json], Json]
-    """Replaces placeholders with values, for conditions and checks. Nothing that comes of it is recorded."""
+    """A function that unmasks data, for evaluating conditions and checks. What it returns is never recorded."""
     compute: Callable[[Callable[[Json], Json], Json], Json]
-    """Applies a function to data with the values that any tool may get, such as names, put back. Masks the result."""
+    """Calls a function on masked data, unmasking only values that any tool may get, such as names. Masks the result."""
     switches: Sequence[Switch] = ()
     outage_wait: timedelta | None = None
     """How long a request may wait for a model or a tool that is down. None if it must fail instead."""
@@ -36,7 +36,7 @@ class StrategyContext:
     def propose(
         self, tool: str, arguments: JsonObject, purpose: Purpose, subject: str = "", literal: tuple[str, ...] = ()
     ) -> CallProposed:
-        """Return the event for a call that the agent's file asks for, and no model chose."""
+        """Return the event that proposes a tool call which the agent's configuration asks for, and no model chose."""
         [call] = self.run.next_call_ids(1)
         return CallProposed(
             call=call, tool=tool, arguments=arguments, purpose=purpose, subject=subject, literal=literal

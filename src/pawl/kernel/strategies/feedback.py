@@ -28,7 +28,10 @@ _REVIEWER = (
 
 
 def judge(ctx: StrategyContext) -> Event | None:
-    """Start a request for a second model to judge the last step's next unchecked result. None if there is none."""
+    """Return the event that asks a second model to judge a tool result of the last step that no check has covered.
+
+    Return None if no such result is left.
+    """
     settings, steps = ctx.agent.judge, ctx.run.steps
     if not (settings and steps):
         return None
@@ -40,7 +43,7 @@ def judge(ctx: StrategyContext) -> Event | None:
 
 
 def judge_question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
-    """Build the question that asks whether one result is good. If the judge fails, the run goes on."""
+    """Build the prompt that asks a second model whether a tool's result is good. If it fails, the run goes on."""
     run, call = ctx.run, ctx.run.calls[side_query.subject]
     text = (
         f"Task: {clip(run.created.input, _TASK_CHARS)}\n"
@@ -58,7 +61,11 @@ def judge_question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryProm
 
 
 def review(ctx: StrategyContext, step: Step) -> Event | None:
-    """Return the event that has a second model review the answer, or acts on its veto. None once it is accepted."""
+    """Return the event that has a second model review the run's answer, or that follows its rejection of the answer.
+
+    A rejection leads to a correction, or after too many to failure. Return None if the answer is accepted or needs no
+    review.
+    """
     settings = ctx.agent.review
     if not settings or (step.review and step.review.verdict == "accept"):
         return None

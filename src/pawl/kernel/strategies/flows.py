@@ -22,11 +22,11 @@ from pawl.workspace.flows import FlowStep, compiled, expressions_in, fill_in, un
 from pawl.workspace.tools import Tool
 
 CALLED_OFF = "The flow had already failed. "
-"""The start of the denial reason for a step's call that is cancelled because another branch has failed."""
+"""The prefix of the denial reason for a flow's tool call that is cancelled because a parallel branch has failed."""
 
 
 def next_move(ctx: StrategyContext) -> Event | Wait:
-    """Take the flow's next step, or end the run if there is none."""
+    """Return the flow's next event or a wait. Once every step has ended, return the event that ends the run."""
     return _next_in(ctx, ctx.agent.flow or ()) or _answer(ctx)
 
 
@@ -35,7 +35,7 @@ def step_named(ctx: StrategyContext, name: str) -> FlowStep:
 
 
 def question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
-    """Build the prompt that asks a model for the value of a flow's step."""
+    """Build the prompt for a flow's `model` step, in which a model produces a value that later steps use."""
     filling = step_named(ctx, side_query.subject).model
     assert filling
     examples: list[Message] = []
@@ -150,17 +150,23 @@ def _holds(ctx: StrategyContext, when: str | None) -> bool:
 
 
 def _filled(ctx: StrategyContext, template: Json) -> Json:
-    """Fill in a template from results' selected fields. Only values that any tool may get are unmasked for it."""
+    """Evaluate the expressions in a flow step's template against earlier steps' results, and mask the outcome.
+
+    The expressions see only the fields that a model may see, and only values that any tool may get are unmasked.
+    """
     return ctx.compute(lambda variables: fill_in(template, scope(variables)), _variables(ctx, whole=False))
 
 
 def _rebuilt(ctx: StrategyContext, prompt: Json) -> str:
-    """Fill a prompt in from masked results alone, which needs no transaction."""
+    """Render a flow step's prompt template from earlier steps' masked results, which needs no database transaction."""
     return to_text(fill_in(prompt, scope(_variables(ctx, whole=False))))
 
 
 def _variables(ctx: StrategyContext, *, whole: bool) -> JsonObject:
-    """Return the masked variables for a flow's expressions: complete results if `whole`, else the selected fields."""
+    """Return the masked variables that a flow's expressions read, such as `input` and `steps`.
+
+    Tool results are complete if `whole`, and otherwise limited to the fields that a model may see.
+    """
     run, steps, responses = ctx.run, {}, {}
     for name, state in run.flow.items():
         call = run.calls[state.call].substitute if state.call else None
@@ -183,7 +189,7 @@ def _variables(ctx: StrategyContext, *, whole: bool) -> JsonObject:
 
 
 def _response(call: Call, tool: Tool, *, whole: bool) -> JsonObject:
-    """Return the headers of a step's response, by their names in lower case."""
+    """Return the HTTP response headers of a flow step's call, as `{"headers": …}` with names in lower case."""
     metadata = (call.outcome and call.outcome.metadata) or {}
     if metadata and not whole:
         metadata = shown_metadata(metadata, selected(call.result, tool.result), tool)

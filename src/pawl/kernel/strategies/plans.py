@@ -23,7 +23,7 @@ _STEP = {"type": "string", "minLength": 1, "maxLength": 300}
 
 
 def before_work(ctx: StrategyContext) -> Event | None:
-    """Return the next step towards drafting and approving a plan, or None if an approved plan exists."""
+    """Return the next event towards drafting and approving the run's plan. None if it needs none or has begun one."""
     run, settings, plan = ctx.run, ctx.agent.plan, ctx.run.plan
     if settings is None or (plan and plan.at and plan.dropped is None):
         return None
@@ -39,7 +39,7 @@ def before_work(ctx: StrategyContext) -> Event | None:
 
 
 def may_replan(run: Run, agent: Agent) -> bool:
-    """Tell whether the current plan may be dropped for a new draft."""
+    """Tell whether the run may abandon its plan for a new one, within the agent's `replans` limit."""
     return bool(run.plan and agent.plan and run.plan.dropped is None and run.plan.draft <= agent.plan.replans)
 
 
@@ -53,7 +53,7 @@ def advance(plan: Plan) -> PlanAdvanced:
 
 
 def question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
-    """Build the question that asks for a plan, or for a new one in place of one that was dropped."""
+    """Build the prompt that asks a model to draft the run's plan, or to replace a plan that was abandoned."""
     run, plan = ctx.run, ctx.run.plan
     fewest = 1 if run.steps else MIN_STEPS  # part of the work has been done
     tools = [f"- {name}: {ctx.tools[name].description}" for name in run.created.tools if name in ctx.tools]

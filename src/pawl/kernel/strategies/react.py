@@ -43,7 +43,10 @@ def is_next_answer_final(ctx: StrategyContext) -> bool:
 
 
 def _react_to_answer(ctx: StrategyContext, step: Step, turn: Turn) -> Event | None:
-    """Correct, review or accept a reply without calls. Return None if the model has guidance to read first."""
+    """Return the event that corrects, reviews or accepts a model reply without tool calls.
+
+    Return None if the model has guidance to read first.
+    """
     run, is_final = ctx.run, is_last_part(ctx.run)
     objection = turn.fault or (_objection(ctx, turn) if is_final else "")
     if objection and run.prompt.corrections >= ctx.agent.limits.max_corrections:
@@ -62,7 +65,7 @@ def _react_to_answer(ctx: StrategyContext, step: Step, turn: Turn) -> Event | No
 
 
 def _objection(ctx: StrategyContext, turn: Turn) -> str:
-    """Say why an answer cannot be accepted, or return the empty string."""
+    """Tell the model why its answer is refused (a required call is missing, or it breaks the schema), or return ""."""
     missing = _missing_calls(ctx)
     if needed := [tool for tool in missing if tool not in ctx.run.created.earlier_effects]:
         return f"You may not answer yet. First call {' and '.join(needed)} successfully."
@@ -93,7 +96,7 @@ def _unmet_requirements(ctx: StrategyContext) -> list[str]:
 
 
 def _fatal_child_failures(ctx: StrategyContext) -> list[str]:
-    """List the failures of children that `answer.tolerates` does not excuse."""
+    """Describe the run's failed delegations that must fail it, as the agent's `answer.tolerates` does not list them."""
     failures = _failed_children(ctx.run)
     return [report for agent, report in failures.items() if agent not in ctx.agent.answer.tolerates]
 

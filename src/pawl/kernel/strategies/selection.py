@@ -43,7 +43,7 @@ def next_move(ctx: StrategyContext) -> Move:
 
 
 def _with_failures_below(run: Run, ending: RunEnded) -> RunEnded:
-    """Append the failures inside child runs to the ending's detail, since the run's answer may not mention them."""
+    """Add the failures that child runs reported to the run's final event, since its answer may not mention them."""
     below = [
         f"In '{call.tool}': {call.outcome.metadata[PARTLY_FAILED]}"
         for call in run.children
@@ -53,7 +53,7 @@ def _with_failures_below(run: Run, ending: RunEnded) -> RunEnded:
 
 
 def call_off(ctx: StrategyContext, call: Call) -> CallDecided | None:
-    """Deny a flow's call that has not been sent, if another branch has failed while it waited."""
+    """Return the event that denies a flow's unsent tool call if a parallel branch has failed the flow, or else None."""
     is_unsent = not call.started or (call.outage is not None and not call.outcome_unknown)
     if ctx.agent.flow and call.subject and is_unsent and isinstance(ending := _choose(ctx), RunEnded):
         return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=flows.CALLED_OFF + ending.detail)

@@ -27,7 +27,7 @@ class SideQueryPrompt:
     answered: Callable[[Json], Event]
     unanswered: Callable[[NoTurn], Event]
     overflowed: Event | None = None
-    """The event to record if the prompt does not fit, before another model is tried."""
+    """The event to record, instead of trying a fallback model, if the prompt is too long for the model's context."""
 
 
 def open_side_query(ctx: StrategyContext, topic: Topic, model: str | None, subject: str = "") -> SideQueryOpened:
@@ -59,7 +59,7 @@ def next_move(ctx: StrategyContext, side_query: SideQuery, question: SideQueryPr
 
 
 def prompt_of(side_query: SideQuery, question: SideQueryPrompt) -> Prompt:
-    """Return the question's prompt, followed by each rejected reply and the reason for rejecting it."""
+    """Return a one-off model request's prompt, followed by each rejected reply and the reason for rejecting it."""
     messages: list[Message] = list(question.prompt.messages)
     for turn, objection in side_query.corrections:
         shown = turn.model_copy(update={"fault": objection}) if turn.calls else turn

@@ -16,10 +16,14 @@ from pawl.kernel.strategies.side_queries import SideQueryPrompt, open_side_query
 from pawl.kernel.transcript import observe, step_text
 
 MAX_PIECES = 16
-"""How many pieces of one text are summarised. What lies beyond them is left out, and the model is told so."""
+"""The most chunks of one long text that are summarised. The rest is left out, and the model is told so."""
 
 _FULL, _KEPT, _LARGE = 0.85, 0.25, 0.25
-"""Fractions of the prompt's token budget: when to drop steps, how much to keep, and the most for one result."""
+"""Fractions of the prompt's token budget.
+
+Above the first, old steps are dropped. The second is how much the remaining steps may take. A tool result larger than
+the third is summarised.
+"""
 _ASSUMED_CONTEXT = 4096
 _MAX_OVERFLOWS = 3
 _SHORTEST_OBSERVATION = 200
@@ -59,7 +63,7 @@ def before_step(ctx: StrategyContext) -> Event | None:
 
 
 def resume_cut(ctx: StrategyContext) -> Event | None:
-    """Continue dropping old steps from the prompt, if summarising them was begun and not finished."""
+    """Return the next event of a summary of old steps that was begun and not finished, or None if there is none."""
     begun = max((int(subject) for subject in ctx.run.prompt.summaries if subject.isdigit()), default=0)
     return _cut(ctx, begun) if begun > _steps_dropped(ctx) else None
 
@@ -100,7 +104,10 @@ def question(ctx: StrategyContext, side_query: SideQuery) -> SideQueryPrompt:
 
 
 def _cut(ctx: StrategyContext, dropped: int) -> Event:
-    """Summarise the first `dropped` steps, then drop them. If the summary fails, the prompt still lists their calls."""
+    """Return the next event that summarises the run's first `dropped` steps or, once done, drops them from the prompt.
+
+    If the summary fails, the prompt still lists their calls.
+    """
     run = ctx.run
     if ctx.agent.summaries and (side_query := _summarise_next_piece(ctx, str(dropped))):
         return side_query
@@ -140,7 +147,7 @@ def _room(ctx: StrategyContext, name: str) -> int | None:
 
 
 def _summary_chars(ctx: StrategyContext) -> int:
-    """Return the greatest length of a summary, in characters."""
+    """Return the most characters that a summary of a tool result or of old steps may take in the prompt."""
     return min(max((_room(ctx, ctx.run.model) or _ASSUMED_CONTEXT) // 4, 200), 6000)
 
 

@@ -19,7 +19,7 @@ from pawl.kernel.transcript import observe
 from pawl.workspace.agents import ASK_USER, POST, SEND_MESSAGE, Agent
 
 USER = "(user)"
-"""The sender of the team's first task. No agent can have this name."""
+"""The sender name that stands for the user in a team's messages. No agent can have this name."""
 
 _FIRST = "task1"
 _ENTRY_CHARS, _EFFECT_CHARS = 4000, 300
@@ -28,7 +28,7 @@ _CLOSED = {"additionalProperties": False}
 
 
 def next_move(ctx: StrategyContext) -> Move:
-    """Pass on a finished turn's messages, start the next turn, escalate, or end with the team's answer."""
+    """Return what a team of agents does next: deliver a turn's messages, start a turn, escalate, wait or answer."""
     run, team = ctx.run, ctx.agent.team
     assert team
     if not run.team.tasks:
@@ -110,7 +110,7 @@ def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
 
 
 def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
-    """Return the board entries and messages from a member's finished turn, or escalate its task if it failed."""
+    """Return the events that publish a team member's posts and messages after its turn, or escalate a failed turn."""
     run, asker = ctx.run, task.request.sender
     if call.verdict != "ok":
         why = (call.outcome and call.outcome.error) or observe(run, call)

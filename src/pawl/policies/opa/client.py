@@ -1,4 +1,4 @@
-"""Adapts opa-python-client to make one attempt at one address."""
+"""An HTTP client for Open Policy Agent: opa-python-client, adapted so that it never retries or follows redirects."""
 
 import ssl
 from collections.abc import AsyncIterator
@@ -19,7 +19,7 @@ FAILURES = (aiohttp.ClientError, OSError, ValueError)
 
 
 class OpaHttpError(Exception):
-    """OPA answered with a status other than 200. The `errors` may quote a call's values."""
+    """OPA answered with a status other than 200. Its `errors` may quote sensitive values from a tool call."""
 
     def __init__(self, status: int, body: Json) -> None:
         super().__init__(status)

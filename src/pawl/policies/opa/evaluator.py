@@ -73,7 +73,7 @@ class OpaPolicy:
         self._process: OpaProcess | None = None
         self._client = None if self._program else OpaClient(self._settings, self._root)
         self._is_vetted = False
-        """Whether the Rego was checked for network access. No call is evaluated until it has been."""
+        """Whether the Rego has been checked for built-ins that reach the network. No call is evaluated until then."""
         self._failure: PawlError | None = None
 
     async def ask(self, document: JsonObject) -> Rule:

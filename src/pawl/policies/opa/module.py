@@ -14,7 +14,10 @@ from pawl.workspace.documents import ConfigError
 from pawl.workspace.sections.opa import Rego
 
 ANSWER = "pawl_answer"
-"""The Rego rule to query. It gives a list with the decision, an empty list if none, and is undefined if not loaded."""
+"""The name of the Rego rule that Pawl queries for a decision on a tool call.
+
+Its value is a list with the decision, or an empty list if there is none. It is undefined if the policy is not loaded.
+"""
 PRESENCE = "pawl_loaded"
 
 _IMPORT = re.compile(r"import[ \t]+[\w.]+(?:[ \t]+as[ \t]+\w+)?(?=[ \t]*(?:#|$))")
@@ -83,11 +86,17 @@ class Module:
         ours = [f"{PRESENCE} := true", f"{ANSWER} := [pawl_each | pawl_each := decision]"]
         self.text = "\n".join([f"package {self.package}", *(text for _, _, text in self._lines), *ours, ""])
         self.entry_package = f"{self.package}_exact"
-        """The package that is queried for decisions. It is uploaded last and removed first."""
+        """The Rego package that Pawl queries, which wraps the policy in exact arithmetic.
+
+        It is uploaded to OPA last and removed first.
+        """
         self.entry_text = _EXACT.substitute(package=self.package)
 
     def lost_field(self, lost: Iterable[str]) -> str | None:
-        """Return a blocked or erased field that the Rego mentions. None if the Rego handles them via `input.lost`."""
+        """Return one of the `lost` fields, whose values were blocked or erased, that the Rego source mentions.
+
+        Return None if it mentions none, or if it handles such fields itself by reading `input.lost`.
+        """
         code = "\n".join(text for _, _, text in self._lines if not text.lstrip().startswith("#"))
         named = (field for field in lost if re.search(rf"(?<!\w){re.escape(field)}(?!\w)", code))
         return None if _READS_LOST.search(code) else next(named, None)
@@ -100,7 +109,7 @@ class Module:
         return None
 
     def fault(self, error: Json) -> ConfigError:
-        """Convert a compile error from OPA to a `ConfigError`. Such an error holds no call's values."""
+        """Convert OPA's compile error to a `ConfigError`. It is safe to quote, as it holds no tool call's values."""
         message = " ".join(str(error.get("message")).replace(f"data.{self.package}.", "").split())
         if place := self.place(error):
             return ConfigError(*place, f"OPA refuses this: {message.replace(self.package, 'pawl')}.")
@@ -110,7 +119,7 @@ class Module:
         return ConfigError(*self._lines[-1][:2], f"OPA refuses this: {message}.{advice}")
 
     def refusals(self, tree: Json, *, has_data: bool) -> Iterator[ConfigError]:
-        """Yield an error for each forbidden function or data path, found in OPA's syntax tree however it is spelt."""
+        """Yield an error for each forbidden function, such as `http.send`, or data path in the Rego's syntax tree."""
         for path in set(_references(tree)):
             name = ".".join(path[:2])
             if why := _REFUSED.get(name):
@@ -121,14 +130,14 @@ class Module:
                 yield self._at(name, f"{name} is never defined in the OPA that Pawl starts. Put the data in a rule.")
 
     def _at(self, name: str, message: str) -> ConfigError:
-        """Make an error at the first line that mentions `name`, since the syntax tree has no line numbers."""
+        """Make an error at the first line of Rego that mentions `name`, since OPA's syntax tree has no line numbers."""
         written = re.compile(r"[^#]*\b" + r"\W+".join(map(re.escape, name.split("."))))
         file, line, _ = next((each for each in self._lines if written.match(each[2])), self._lines[0])
         return ConfigError(file, line, message)
 
 
 def _joined(files: Sequence[Rego]) -> Iterator[tuple[str, int, str]]:
-    """Yield each line with its file and number, blanking repeated imports, which OPA refuses."""
+    """Yield the file, number and text of each line of Rego, blanking repeated imports, which OPA refuses."""
     imported: set[tuple[str, ...]] = set()
     for rego in files:
         earlier = imported.copy()
