@@ -64,7 +64,7 @@ class Kernel:
         return self._snapshots[versions]
 
     def strategy_context(self, tx: KernelTransaction) -> StrategyContext:
-        """Gather what a strategy needs to choose the run's next move."""
+        """Gather the run's state, agent, models and tools, from which ReAct, a flow or a team picks its next action."""
         snapshot, switches = self.snapshot(tx), () if tx.run.ending else tx.switches
         return StrategyContext(
             tx.run,
