@@ -38,7 +38,7 @@ _ACTS = {
         "edition.proposed",
     ),
 }
-"""The event types that show someone using a role, by role."""
+"""For each role, the types of journal event that show that a user did something requiring the role."""
 _ROLE_FOR = {kind: role for role, kinds in _ACTS.items() for kind in kinds}
 IDLE_DAYS = 30
 
@@ -49,14 +49,14 @@ _COLUMNS = ("user", "role", "last_exercised", "credential", "key", "issued", "ex
 
 
 class Credential(Frozen):
-    """A key, a sign-in or access to the shell, with the roles that it gives."""
+    """One way in which a user can access Pawl (an API key, a sign-in or the shell), with the roles it grants."""
 
     kind: Literal["key", "sign_in", "shell"]
     """`shell` is someone who ran the CLI in the workspace without a key."""
     key: str | None = None
     """The key's id, if the credential is a key."""
     roles: tuple[str, ...]
-    """The roles that were granted, without those that they inherit."""
+    """The roles granted directly by this credential, without the roles that those inherit."""
     issued_at: datetime | None = None
     expires_at: datetime | None = None
     last_used_at: datetime | None
@@ -69,7 +69,7 @@ class Credential(Frozen):
 class HeldRole(Frozen):
     role: str
     inherited: bool
-    """Whether the user holds the role only through another role."""
+    """Whether the user has this role only because another of their roles inherits it."""
     last_used_at: datetime | None
     """When a credential that gives the role was last presented."""
     last_exercised_at: datetime | None
@@ -191,7 +191,10 @@ def _privileged_acts(connection: sa.Connection, tenant: str) -> Iterator[tuple[s
 
 
 def _proposal_decisions(connection: sa.Connection) -> Iterator[tuple[str, str, str]]:
-    """Yield each decision on another user's proposed change, as a use of the role that reviewers then needed."""
+    """Yield the time, actor and reviewer role of each acceptance or refusal of a proposed workspace change.
+
+    The access review counts each as a use of the role that reviewers needed at that time.
+    """
     role = None
     for row in EventQuery(DEFAULT_TENANT, [EditionAccepted.type, EditionDeclined.type]).entries(connection):
         decision = json.loads(row.payload or "")

@@ -40,7 +40,7 @@ class NamedUser(Body):
 
 class ProviderChange(Body):
     reason: str
-    """Why, for the audit log."""
+    """The reason for this change, which is recorded in the audit log."""
 
 
 class NewLink(Body):
@@ -101,13 +101,19 @@ def unblock_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserVi
 
 @users_router.post("/users/link", responses=documented(404))
 def link_account(gateway: GatewayDep, caller: Caller, body: NewLink) -> AccountLink:
-    """Link an identity provider account, refused because its name was taken, to a user and their runs and memory."""
+    """Let an identity provider account sign in as a given user, with that user's runs and memory.
+
+    This is for an account that was refused because another account already has its name.
+    """
     return service.link_account(gateway, caller, body.account, body.user, body.reason)
 
 
 @users_router.post("/users/change-provider")
 def change_provider(gateway: GatewayDep, caller: Caller, body: ProviderChange) -> ProviderChanged:
-    """Record a change of identity provider. For 30 days, each user's next new account is linked by their name."""
+    """Record a change of identity provider.
+
+    For 30 days, the first new account that signs in with an existing user's name is linked to that user.
+    """
     return service.change_provider(gateway, caller, body.reason)
 
 

@@ -181,7 +181,10 @@ def link_user(
 
 @command(users_app, without=["key"])
 def change_provider(ctx: CommandContext, reason: Reason) -> None:
-    """Record a change of `issuer` or `user_claim`. For 30 days, each user's next new account is linked by its name."""
+    """Record a change of the identity provider's `issuer` or `user_claim`.
+
+    For 30 days, the first new account that signs in with an existing user's name is linked to that user.
+    """
     from pawl.features.access import service
 
     change = service.change_provider(ctx.gateway, ctx.caller, reason)

@@ -12,14 +12,17 @@ from pawl.workspace.sections.quotas import MEASURES, Measure, Per
 
 class QuotaView(Frozen):
     per: Per
-    """What the quota is counted for. `name` says which one."""
+    """Whether the quota applies to a user, an agent or the tenant. `name` identifies that user, agent or tenant."""
     name: str
     measure: Measure
     limit: int
     window: str | None
     """The period over which use is counted, such as 1h. Null for a limit on concurrent runs."""
     used: int | None
-    """How much has been used. Null for requests unless a server is asked, since only servers count those."""
+    """How much of the quota has been used.
+
+    For a quota on requests, this is null outside a server, since only servers count requests.
+    """
 
 
 def list_quotas(

@@ -148,7 +148,7 @@ class UserView(Frozen):
     user: str
     tenant: str
     roles: list[str]
-    """The roles in the user's newest token."""
+    """The roles in the latest token that the user presented from the identity provider."""
     roles_until: datetime
     blocked_at: datetime | None
     waiting_accounts: list[str] = []
@@ -170,7 +170,7 @@ def list_users(
 
 
 def link_account(gateway: Gateway, caller: User, account: str, user_id: str, reason: str) -> AccountLink:
-    """Link an identity provider account, refused because its name was taken, to that name's user or another."""
+    """Let an identity provider account, refused because its name was taken, sign in as the user `user_id`."""
     gateway.access.require(caller, "manage keys")
     name, tenant, reason = person_id(user_id), caller.tenant, inputs.text("reason", reason, required=True)
 
@@ -190,7 +190,10 @@ def link_account(gateway: Gateway, caller: User, account: str, user_id: str, rea
 
 
 def change_provider(gateway: Gateway, caller: User, reason: str) -> ProviderChanged:
-    """Record a change of identity provider. For 30 days, the first new account with a user's name becomes theirs."""
+    """Record a change of identity provider.
+
+    For 30 days, the first new account that signs in with an existing user's name is linked to that user.
+    """
     gateway.access.require(caller, "manage keys")
     reason = inputs.text("reason", reason, required=True)
     change = ProviderChanged(until=gateway.journal.clock() + RELINKING_PERIOD, reason=reason, by=caller.id)

@@ -22,7 +22,7 @@ Back = Annotated[str, Query(alias="next")]
 _ATTEMPT = "pawl_attempt"
 _ATTEMPT_SECONDS = 15 * 60
 _MAX_BACK_CHARS = 1_000
-"""The longest address to return to after signing in. It has to fit in a cookie."""
+"""The maximum length of the URL that a user is sent back to after signing in. It has to fit in a cookie."""
 
 _PROBLEMS = {
     "key": (

@@ -36,7 +36,7 @@ class Backup(Frozen):
     path: Path
     bytes: int
     keys: list[str]
-    """The names of the keys that the file holds unencrypted."""
+    """The names of the secret keys (for signing and for the vault) that the backup file contains unencrypted."""
     recorded: bool = True
     """False if the database refused writes, so that its audit log does not show this backup."""
 
@@ -60,9 +60,10 @@ def back_up(root: Path, path: Path) -> Backup:
 
 
 def make_backup(system: System, path: Path) -> Backup:
-    """Write a consistent snapshot of the database, with the keys not stored externally. A server may keep running.
+    """Write a consistent snapshot of the database to a file, even while a server is running.
 
-    A database that refuses writes is still backed up, as that is when a backup is needed most.
+    The file includes the signing and vault keys, unless they are stored externally. A database that refuses writes is
+    still backed up, as that is when a backup is needed most.
     """
     _check_destination(path)
     backup_id = new_id("bak")

@@ -14,7 +14,10 @@ from pawl.cli.commands import CommandContext, command
 app = typer.Typer()
 
 _STARTING_OBJECTS = 100_000
-"""The garbage collector's threshold while a server starts. Imports leave little garbage, and collecting delays it."""
+"""The garbage collector's threshold while a server starts.
+
+It is high because imports leave little garbage, and collecting would slow the start.
+"""
 
 _NOT_RECORDED = "The database takes no writes, so its audit log does not show this backup."
 _RETIRED_KEY = "The signing key was rotated after this backup. Rotate it again, and give auditors the new one."
@@ -138,7 +141,7 @@ def serve(
     ] = "127.0.0.1",
     no_worker: Annotated[bool, Option("--no-worker", help="Leave runs to `pawl worker`. It needs PostgreSQL.")] = False,
 ) -> None:
-    """Serve the HTTP API and the console, and advance runs."""
+    """Serve the HTTP API and the console, and execute agent runs."""
     _serve(ctx.workspace, host, port, api=True, worker=not no_worker)
 
 
@@ -148,7 +151,7 @@ def worker(
     port: Annotated[int, Option(min=0, max=65535, help="The port for probes and metrics. 0 takes a free one.")] = 8081,
     host: Annotated[str, Option(help="The address for probes and metrics.")] = "127.0.0.1",
 ) -> None:
-    """Advance runs alongside other workers, without serving the API. It needs PostgreSQL."""
+    """Execute agent runs alongside other workers, without serving the API. It needs PostgreSQL."""
     _serve(ctx.workspace, host, port, api=False, worker=True)
 
 

@@ -18,5 +18,5 @@ class DatabaseMoved(AdminEvent):
     move: str
     size: int
     root: str | None
-    """The Merkle root over the `size` events that were verified after the move. An empty log has none."""
+    """The Merkle root hash of the `size` audit events verified after the move to PostgreSQL. Null for an empty log."""
     by: str

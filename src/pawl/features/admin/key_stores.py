@@ -86,7 +86,10 @@ def _whereabouts(store: KeyStore, transit_key: str | None) -> str:
 
 
 def _move_signing(system: System, folder: Path | None) -> str:
-    """Take the next step in moving the signing key. A move to or from a transit (remote key) server rotates it."""
+    """Take the next step in moving the audit log's signing key to the store that pawl.yaml names, and describe it.
+
+    A move to or from a remote key server (a transit key) replaces the key with a new one.
+    """
     keyring = signing_key.keyring(system.gateway)
     store = keyring.store
     if not store.mounted:

@@ -105,11 +105,11 @@ def move_to_postgres(root: Path, url: str) -> CompletedMove:
 
 @dataclass
 class _DatabaseCopy:
-    """Copies and verifies every table, inside the destination's transaction."""
+    """Copies every table from SQLite to PostgreSQL and verifies the audit log, in one PostgreSQL transaction."""
 
     departure: MoveRecord
     journal: Journal
-    """The journal in the destination."""
+    """The audit journal of the PostgreSQL database being filled."""
     caller: User
     checkpoints: dict[str, Checkpoint]
     trust: TrustedKeys
@@ -154,7 +154,7 @@ def _transaction_here(target: Database) -> Iterator[Transaction]:
 
 
 def _occupy(transaction: Transaction, destination: str) -> None:
-    """Lock servers and commands out of the destination until the transaction ends, and check that it is unused."""
+    """Lock the PostgreSQL database being filled until the transaction ends, and check that it has no events yet."""
     connection = transaction.connection
     if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(locks.LEASE.number()))):
         message = f"{destination} is being served, or moved into. Stop that process, or give another database."
@@ -167,7 +167,10 @@ def _occupy(transaction: Transaction, destination: str) -> None:
 def _resume(
     source: sa.Connection, target: Database, begun: MoveRecord, destination: str, file: Path
 ) -> CompletedMove | None:
-    """Finish an interrupted move. Return None, and free the SQLite file, if the destination never committed."""
+    """Finish an interrupted move to PostgreSQL.
+
+    If PostgreSQL never committed the copy, make the SQLite file usable again and return None.
+    """
     if begun.arrived or begun.destination != destination:
         raise MovedAway(begun)
 

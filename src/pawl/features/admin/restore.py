@@ -73,7 +73,10 @@ class Gap(Frozen):
     tenant: str
     restored: int
     lost_through: int
-    """The log's size in the newest signed checkpoint found. Any later events are lost too, but cannot be counted."""
+    """How many events the log had before the restore, according to the newest signed tree head found.
+
+    Any later events are lost too, but cannot be counted.
+    """
 
 
 class RestoreReport(Frozen):
@@ -86,13 +89,16 @@ class RestoreReport(Frozen):
     runs_held: int
     keys_revoked: int
     limits_closed: list[str]
-    """The rules whose cumulative amounts are unknown, until an operator enters what was spent since the backup."""
+    """The ids of the policy rules that limit a sum across runs, such as refunds per day.
+
+    After a restore those sums are unknown, until an operator enters what was spent since the backup.
+    """
     erasures: RepeatedErasures
     gaps: list[Gap]
     signing_key_retired: bool
-    """Whether a checkpoint signed after the backup shows that the restored signing key had been replaced."""
+    """Whether the restored signing key had been replaced after the backup, as a later signed tree head shows."""
     replaced: Path | None
-    """Where the database that was there before is kept."""
+    """The path of the saved copy of the database that the restore overwrote, if there was one."""
 
 
 def restore(
@@ -135,7 +141,7 @@ class _Restore:
     system: System
     caller: User
     archive: Database
-    """A temporary copy of the backup."""
+    """The database in the backup file, opened as a temporary copy."""
     manifest: Manifest
     keep_keys: bool
     undo_erasures: bool
@@ -313,7 +319,7 @@ def _move_if_damaged(root: Path, replace: bool) -> Path | None:
 
 
 def _pause_everything(gateway: Gateway, undo: ExitStack) -> None:
-    """Pause everything, and let the calls in flight finish."""
+    """Pause all runs before a restore, and wait briefly for calls in progress. `undo` lifts the pause on failure."""
     caller = local_user(gateway)
 
     def commit(event: AdminEvent) -> None:
@@ -335,7 +341,10 @@ def _pause_everything(gateway: Gateway, undo: ExitStack) -> None:
 
 
 def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
-    """Install the backup's signing key if none is here. An externally stored key must be it or its successor."""
+    """Install the backup's signing key if the workspace has no usable one.
+
+    If the key is stored externally, raise unless it is the backup's key or one that replaced it by rotation.
+    """
     theirs = identity_in(signing_key)
     if keyring.store.mounted or keyring.parse(signing_key) is None:
         if not ((present := keyring.load()) and present.identity.descends_from(theirs)):
@@ -374,7 +383,10 @@ def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> VaultKeys
 
 
 def _adopt_key(keyring: Keyring, signing_key: str, undo: ExitStack) -> None:
-    """Install the backup's signing key, unless the current key is its successor and may have signed the log since."""
+    """Install the backup's signing key, unless the current key is the same or replaced it by rotation.
+
+    Such a later key may have signed the log since the backup.
+    """
     before = keyring.store.read()
     if not identity_in(before).descends_from(identity_in(signing_key)):
         write_atomically(keyring.path.with_name(new_id("replaced")), [before.encode()])

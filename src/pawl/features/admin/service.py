@@ -158,13 +158,13 @@ def describe(workspace: Workspace) -> str:
 
 
 NOTICE = timedelta(days=14)
-"""How long before its expiry a certificate gets a warning."""
+"""How long before a TLS certificate expires `pawl check` starts to warn about it."""
 
 
 def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[ConfigError]]:
     """Return the errors and the warnings about the workspace's certificates and mounted keys.
 
-    Neither keeps a server from starting, because one tool's certificate must not stop the others.
+    Even the errors do not keep a server from starting, because one tool's bad certificate must not stop other tools.
     """
     root, issuing, company_ca = workspace.root, workspace.settings.issuer, workspace.settings.network.ca_file
     found = [

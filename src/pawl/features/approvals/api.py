@@ -20,7 +20,7 @@ cover_router = APIRouter(prefix="/covers", tags=["Cover"])
 class Decision(Body):
     decision: Literal["approve", "reject"]
     revision: int | None = None
-    """The revision of the approval that the voter read. It may be omitted only while the approval is at its first."""
+    """The revision number of the approval that the voter read. It may be omitted only for the first revision."""
     arguments: JsonObject | None = None
     """Approve the call with these arguments instead. Policy checks them again, and earlier votes are discarded."""
     comment: str = ""
@@ -29,7 +29,7 @@ class Decision(Body):
 
 class NewCover(Body):
     deputy: str
-    """The user who will vote."""
+    """The user who will vote on approvals in place of the absent approver."""
     until: str
     """The time at which the absence ends, or its last day, in the workspace's time zone."""
     since: str | None = None

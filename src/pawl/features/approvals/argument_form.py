@@ -16,13 +16,16 @@ from pawl.features.approvals.service import ApprovalDetails
 
 _LONG_TEXT = 60
 _LONGEST_COMPARED = 1000
-"""The most words that are compared one by one. That takes quadratic time, so longer texts are shown side by side."""
+"""The most words in an edited argument for which a word-by-word diff is shown.
+
+A diff takes quadratic time, so longer texts are shown side by side.
+"""
 _WORDS = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9]+(?:[.,][0-9]+)*|\s+|.", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class ArgumentField:
-    """One input of the form, for one argument."""
+    """One input in the form for editing a tool call's arguments before approving it."""
 
     name: str
     control: Literal["line", "text", "number", "choice", "json"]
@@ -41,9 +44,9 @@ class ArgumentField:
 
 @dataclass(frozen=True)
 class ArgumentChange:
-    """An argument before and after an edit, as pieces of text that each say whether they differ.
+    """A tool call's argument before and after an approver's edit.
 
-    A side is None where the argument is absent.
+    Each side is a list of (text, is changed) pairs, or None where the argument is absent.
     """
 
     name: str

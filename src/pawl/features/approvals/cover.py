@@ -29,7 +29,10 @@ MAX_COVERS = 10
 """The most current or planned deputy assignments that one person may have as deputy, and likewise as absentee."""
 
 _REPEAT = timedelta(minutes=1)
-"""How far two requests' dates may differ for the second to count as a duplicate, since both may default to now."""
+"""Two deputy assignments whose start and end times differ by less than this are duplicates.
+
+Equal times cannot be required, since the start defaults to the time of the request.
+"""
 
 
 class CoverView(Frozen):
@@ -157,7 +160,10 @@ def _dates(
 
 
 def _roles(gateway: Gateway, connection: sa.Connection, tenant: str, name: str) -> tuple[str, ...]:
-    """Return a user's roles, or raise if they have none: a misspelt name must not give a later user a vote."""
+    """Return the roles of a user named in a deputy assignment, or raise if they have none.
+
+    Otherwise a misspelt name could give a vote to a user who is later created with that name.
+    """
     actor = find_actor(connection, tenant, name)
     if actor and (held := roles_held(connection, gateway.access, tenant, actor, name, gateway.journal.clock())):
         return held

@@ -38,7 +38,7 @@ class InboxItem(Frozen):
     since: datetime
     expires_at: datetime | None
     yours: bool
-    """Whether the caller can act on the item, rather than only watch it."""
+    """Whether the current user can act on this inbox item, for example by voting, rather than only watch it."""
     withheld: bool
     """Whether the caller lacks clearance for the run, so that `arguments` and `about` are empty."""
 
@@ -47,7 +47,7 @@ class Inbox(Frozen):
     items: list[InboxItem]
     more: bool
     to_review: bool
-    """Whether runs sampled for human review wait for the caller. They block nothing, so they are not counted."""
+    """Whether finished runs picked for a spot check await the user's review. The inbox's counter leaves them out."""
 
 
 def read(system: System, caller: User) -> Inbox:
@@ -84,7 +84,7 @@ def count(system: System, caller: User) -> int:
 
 
 def _asking(tenant: str) -> RunQuery:
-    """Build a query for the runs that have asked their user a question, except those only relaying a child run's."""
+    """Build a query for the runs that wait for their user's answer, except parents passing on a child's question."""
     return RunQuery(tenant, statuses=("waiting_input", "running"), calling=ASK_USER.name)
 
 

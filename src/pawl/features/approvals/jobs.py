@@ -39,7 +39,10 @@ async def follow_directory(system: System) -> None:
 
 
 async def _reroute_all(system: System) -> None:
-    """Update every pending approval's approvers. A group of alike approvals is skipped if its first is unchanged."""
+    """Recompute each pending approval's approvers from the user directory.
+
+    Approvals with the same requester and approvers form a group, which is skipped if its first needs no change.
+    """
     for first, *others in await asyncio.to_thread(_pending_alike, system.database):
         if await _reroute(system.recorder, first.run_id, first.id) is not False:
             for other in others:
@@ -52,7 +55,10 @@ def _pending_alike(database: Database) -> list[list[ApprovalRecord]]:
 
 
 async def _reroute(recorder: Recorder, run_id: str, approval_id: str) -> bool | None:
-    """Reroute one approval, and return whether its approvers changed. Return None if it has been closed meanwhile."""
+    """Recompute one approval's approvers from the user directory, and return whether they changed.
+
+    Return None if the approval is no longer pending.
+    """
 
     def move(tx: RunTransaction) -> bool | None:
         approval = tx.run.approvals[approval_id]

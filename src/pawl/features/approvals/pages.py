@@ -71,7 +71,11 @@ async def _form_values(request: Request) -> dict[str, str]:
 
 @router.get("/approvals/{approval_id}")
 def show_approval(ctx: PageDep, approval_id: str, seen: int | None = None) -> Response:
-    """Show an approval. If it has changed since revision `seen`, a poll says so without replacing the call shown."""
+    """Show an approval's page.
+
+    If the approval has changed since revision `seen`, the page's automatic refresh shows a notice and does not swap the
+    call that the approver is reading.
+    """
     case = service.explain(ctx.system, ctx.user, approval_id)
     timeline = None if case.approval.withheld else read_timeline(ctx.system, ctx.user, case.approval.run_id)
     seen = seen if ctx.is_script and seen else case.approval.revision

@@ -29,17 +29,17 @@ from pawl.runtime.transaction import RunTransaction
 
 
 class ApprovalDetails(Frozen):
-    """An approval with what its console page needs: the rules that ask, the tool, and what the caller may do."""
+    """An approval with what its console page needs: the rules that require it, the tool, and what the user may do."""
 
     approval: ApprovalView
     call: str
     conditions: dict[str, str | None]
-    """The condition of each rule that asks for the approval, by rule id, as it was when it asked."""
+    """The condition of each policy rule that requires this approval, by rule id, as written when the rule fired."""
     effect: Effect | None
-    """The tool's effect, or None if the tool has been removed since."""
+    """The tool's declared kind of side effect, such as `read`, or None if the workspace no longer has the tool."""
     description: str
     parameters: JsonObject
-    """The schema of each argument that can be edited."""
+    """The JSON Schema of each tool argument that an approver can edit."""
     required: list[str]
     bound: list[str]
     may_decide: bool
@@ -50,7 +50,7 @@ class ApprovalDetails(Frozen):
     """Why the run is paused, if it is."""
     voted: Literal["approve", "reject"] | None
     screenshot: str | None
-    """The artifact that shows the page which the call would act on, if the caller may open it."""
+    """The id of a screenshot of the web page that the tool call would act on, if the user may open it."""
 
 
 def list_approvals(
@@ -147,7 +147,10 @@ def decide(
 
 
 def _reroute(system: System, run_id: str, approval_id: str) -> None:
-    """Update an approval's approvers from the user directory, in its own commit so that a failed vote keeps it."""
+    """Recompute an approval's approvers from the user directory before a vote.
+
+    This is committed separately, so the update is kept even if the vote is refused.
+    """
     directory = system.gateway.directory
     if fault := directory.listing.error:
         message = f"Nobody can decide this until an operator has mended the directory. {fault}"

@@ -34,7 +34,7 @@ class VerificationRequest(Body):
 
 class PagedSearch(Search):
     cursor: str | None = None
-    """The `next` of the page before."""
+    """Where to continue the search: the `next` value from the previous page of results."""
     limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = DEFAULT_PAGE
     """The most items to return."""
 
@@ -50,7 +50,7 @@ class Erasure(Body):
     older_than: str | None = None
     """Instead of `run`: erase everything older than this duration, such as 90d."""
     reason: str = ""
-    """Why, for the audit log. Required, except in a dry run."""
+    """The reason for the erasure, which is recorded in the audit log. Required, except in a dry run."""
     dry_run: bool = False
     """Only report what would be erased."""
 
@@ -58,9 +58,9 @@ class Erasure(Body):
 class NewHold(Body):
     scope: HoldScope
     target: str | None = None
-    """The id of the run or the user."""
+    """The id of the run or the user whose data the legal hold protects from erasure."""
     reason: str
-    """Why, such as a case number."""
+    """The reason for the legal hold, such as a case number."""
 
 
 @router.post("/verify")

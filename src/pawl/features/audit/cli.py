@@ -105,7 +105,7 @@ def evidence(
 
 @command(app, "checkpoint", without=["as_json"])
 def take_checkpoint(ctx: CommandContext, file: Output = None, _: AlwaysJson = False) -> None:
-    """Sign the log up to its newest event, and print the checkpoint. Save it to verify later logs against."""
+    """Sign the log up to its newest event, and print the signed tree head. Save it to verify later logs against."""
     from pawl.features.audit import sealing
 
     _write_json(sealing.take_checkpoint(ctx.system, ctx.caller), file)

@@ -30,7 +30,7 @@ class AuditSettings(SettingsPart):
 
     audit: AuditConfig = AuditConfig()
     retention: Duration | None = None
-    """How long after a run has ended its payloads are erased. It needs a unit. By default, never."""
+    """How long after a run ends its content is erased from the log, with a unit, such as 90d. By default, never."""
 
     @field_validator("retention", mode="before")
     @classmethod

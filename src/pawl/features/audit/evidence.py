@@ -34,7 +34,7 @@ class InclusionProof(Frozen):
     leaf: int
     """The event's position in the tenant's Merkle log."""
     proof: list[str]
-    """The hashes that lead from the event to the checkpoint's root."""
+    """The Merkle inclusion proof: the hashes that lead from the event to the root of the signed tree head."""
     checkpoint: Checkpoint
 
 
@@ -43,9 +43,9 @@ class ConsistencyProof(Consistency):
 
 
 def gather_evidence(system: System, caller: User, run_id: str, since: int | None = None) -> Bundle:
-    """Build the evidence bundle of a run, even an erased one.
+    """Bundle a run's events with Merkle proofs that can be verified offline, even if the run is erased.
 
-    With `since`, it also proves that the log extends its first `since` events.
+    With `since`, the bundle also proves that the log has only been appended to since it had that many events.
     """
     system.access.require(caller, "read the audit log")
     _require_event(system.database, caller, inputs.known_id("run", run_id), 1)
@@ -86,7 +86,7 @@ def _require_event(database: Database, caller: User, stream: str, seq: int) -> N
 
 
 def export_journal(system: System, caller: User) -> Generator[bytes, None, None]:
-    """Record an export, and yield the tenant's log as JSON Lines. A refusal is raised on reading the first chunk."""
+    """Record an export, and yield the tenant's log as JSON Lines. Access is checked when the first chunk is read."""
     system.access.require(caller, "read the audit log")
     record_reading(system.gateway, caller, "export", {"format": "jsonl"})
     return _export_chunks(system, caller)
@@ -108,7 +108,7 @@ def _export_chunks(system: System, caller: User) -> Generator[bytes, None, None]
 
 
 def in_chunks(lines: Iterable[bytes]) -> Generator[bytes, None, None]:
-    """Join lines into large chunks, because the server switches threads for each chunk."""
+    """Join an export's lines into large chunks, because the server switches threads for each chunk that it streams."""
     chunk = bytearray()
     for line in lines:
         chunk += line

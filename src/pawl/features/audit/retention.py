@@ -41,15 +41,15 @@ class ErasureReport(Frozen):
     runs: list[str]
     """The ids of the first hundred erased runs."""
     searches: int = 0
-    """How many recorded searches had their text erased, or would have. Only erasing by age does that."""
+    """How many past audit log searches had their search text erased, or would have. Only erasing by age does that."""
     held: int
-    """How many runs were due, but are under a legal hold."""
+    """How many runs selected for erasure were kept because they are under a legal hold."""
     unsettled: int
-    """How many runs were due, but are unfinished or have a call in progress or of unknown outcome."""
+    """How many runs selected for erasure were kept, being unfinished or having a call of unknown outcome."""
     unreadable: int
-    """How many runs were due, but are damaged. They are left for `pawl audit verify`."""
+    """How many runs selected for erasure were kept because their events are damaged. See `pawl audit verify`."""
     copies_in: list[str] = []
-    """The runs that still hold the erased run's text, from its conversation or from memory."""
+    """The ids of other runs that still contain the erased run's text, as conversation history or recalled memory."""
     purged: bool
     """False if a long read or a full disk kept the old text in SQLite's files. Erasing again finishes the job."""
 
@@ -94,9 +94,9 @@ def erase_older(gateway: Gateway, caller: User, age: str, reason: str, *, dry_ru
 
 
 def is_suspended(database: Database) -> bool:
-    """Tell whether retention must wait because all runs are stopped, as after a restore.
+    """Tell whether automatic erasure of old runs must wait, because a kill switch applies to all runs.
 
-    A restore may have lost a legal hold.
+    A restore sets such a switch, and may have lost a legal hold.
     """
     with database.read() as connection:
         return any(switch.scope == "all" for switch in active_switches(connection))
@@ -193,7 +193,7 @@ class _Sweep:
         )
 
     def erase_if_possible(self, tenant: str, run_id: str) -> bool:
-        """Erase a run and return True, or else add to the counter for what prevents that and return False."""
+        """Erase a run and return True, or else count it as on legal hold, unfinished or damaged, and return False."""
         try:
             self.erase(tenant, run_id)
         except erasure.UnderLegalHold:
@@ -220,7 +220,7 @@ def _ago(journal: Journal, seconds: float) -> datetime:
 
 
 def _searches_made_by(database: Database, cutoff: datetime, tenant: str | None = None) -> list[tuple[str, str]]:
-    """List the tenant and id of each stored search text made by `cutoff`. Without `tenant`, in every tenant."""
+    """List the tenant and id of the stored text of each audit log search up to `cutoff`. By default, in all tenants."""
     with database.read() as connection:
         tenants = [tenant] if tenant else known_tenants(connection)
         return [(each, note_id) for each in tenants for note_id in notes.notes_of_searches(connection, each, cutoff)]

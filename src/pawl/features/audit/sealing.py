@@ -48,9 +48,9 @@ def witnesses(settings: Settings, root: Path) -> Witnesses:
 
 
 def _publish(system: System, checkpoints: list[Checkpoint]) -> None:
-    """Give checkpoints to the witnesses. A broken `audit` section is only logged, like a witness that is down.
+    """Copy signed tree heads to the configured folders and URLs. A failure, even of configuration, is only logged.
 
-    The caller has already recorded its backup, export or new key, and must not fail after that.
+    The calling code has already recorded its backup, export or new key, and must not fail after that.
     """
     try:
         witnesses(system.settings, system.root).publish(checkpoints)
@@ -81,9 +81,9 @@ def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
 
 @contextmanager
 def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Checkpoint]]:
-    """Sign a tenant's log up to date, and open a snapshot whose last signed tree head covers every erasure.
+    """Sign a tenant's new events, and yield a database snapshot with its latest signed tree head.
 
-    Otherwise erased payloads would look as if they were missing.
+    The head covers every erasure event in the snapshot, or a verifier would take erased payloads for missing ones.
     """
     erasing = EventQuery(tenant, [RunErased.type], unsealed=True)
     for _ in range(_VIEW_ATTEMPTS):
@@ -156,7 +156,10 @@ def _seal_tenant(gateway: Gateway, tenant: str) -> None:
 
 
 def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
-    """Record the rotations of a signing key mounted as a file, which Pawl learns of when the new key first signs."""
+    """Add an event for each rotation of a mounted signing key file that the tenant's log does not show yet.
+
+    An operator swaps the file, so Pawl learns of the rotation only when the new key first signs.
+    """
     rotations = EventQuery(tenant, [SigningKeyRotated.type])
 
     def unrecorded(connection: sa.Connection) -> list[Endorsement]:

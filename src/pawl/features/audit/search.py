@@ -31,7 +31,7 @@ _CURSOR = re.compile(r"([0-9T:.-]{26}Z)~([A-Za-z0-9_.:-]{0,80})~([0-9]{1,9})")
 
 
 class Search(Frozen):
-    """What to look for, as a person typed it. An event must meet all that is given."""
+    """The filters of an audit log search, as a person typed them. An event must match every filter that is set."""
 
     model_config = ConfigDict(extra="forbid", defer_build=False, use_attribute_docstrings=True)
 
@@ -57,7 +57,7 @@ class Search(Frozen):
 
 class Results(Page[Hit]):
     searched_to: datetime | None = None
-    """How far back the search got, if time ran out before the page was full. `next` continues from there."""
+    """The time of the oldest event examined, if the search timed out before filling the page. `next` resumes there."""
 
 
 def search_events(
@@ -91,7 +91,7 @@ def search_events(
 def export_events(
     gateway: Gateway, settings: Settings, caller: User, search: Search, form: ExportFormat
 ) -> Iterator[bytes]:
-    """Stream every matching event. A refusal is raised by this call, not by the first chunk."""
+    """Stream every event that matches a search. Access and input errors are raised at once, before streaming starts."""
     criteria = _criteria(gateway, settings, caller, search)
     _record(gateway, caller, "export", search, format=form)
     hits = find(gateway.database, criteria)

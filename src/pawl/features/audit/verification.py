@@ -83,7 +83,10 @@ def _verify(system: System, tenant: object, held: Sequence[Claim], trust: Truste
 
 
 def _with_totals_checked(system: System, connection: sa.Connection, report: LogReport) -> LogReport:
-    """Add a check of policy's running totals to an intact log's report. It is skipped without the vault's key."""
+    """Extend a clean verification report by checking the sums that policy limits use against the log's events.
+
+    The check is skipped without the vault's key.
+    """
     if not has_running_totals(connection):
         return report
     try:
@@ -101,15 +104,15 @@ log = structlog.get_logger()
 class Witness(Frozen):
     name: str
     holds_checkpoint: bool | None
-    """Whether this outside store has the last signed tree head. None for a URL, which is only written to."""
+    """Whether this folder has a copy of the log's latest signed tree head. None for a URL, which is never read."""
 
 
 class Seal(Frozen):
     checkpoint: Checkpoint | None
     problem: str | None
-    """Why the database's last signed tree head cannot be trusted. It is then omitted."""
+    """Why the log's latest signed tree head cannot be trusted, if it cannot. `checkpoint` is then None."""
     unsealed: int
-    """How many events no checkpoint covers yet."""
+    """How many of the tenant's events are not yet covered by a signed Merkle tree head."""
     witnesses: list[Witness]
 
     @property
@@ -124,7 +127,7 @@ class Verification(Frozen):
     ended_at: datetime | None = None
     report: LogReport | None = None
     error: str | None = None
-    """Why the verification did not finish, which says nothing about the log."""
+    """The error that kept the audit log's verification from finishing. It does not mean that the log is damaged."""
     previous: "Verification | None" = None
     """The last completed verification, shown until this one completes, so that starting anew hides no failure."""
 
@@ -152,7 +155,7 @@ def get_seal(system: System, caller: User) -> Seal:
 
 
 def last_verification(system: System, caller: User) -> Verification | None:
-    """Return the tenant's latest verification since this process started, or in its cluster."""
+    """Return the latest verification of the tenant's audit log by this process or another in its cluster, if any."""
     system.access.require(caller, "read the audit log")
     ours, shared = _LATEST.get(system, {}).get(caller.tenant), _shared(system.gateway, caller.tenant)
     if ours and shared and ours.state != "running":

@@ -24,7 +24,10 @@ _ALREADY_THERE = 412
 
 
 def file_name(checkpoint: Checkpoint) -> str:
-    """Return a signed tree head's file name. Names sort by log size, and differ when a restore repeats a size."""
+    """Return the file name for a copy of a signed tree head.
+
+    Names sort by log size, and stay unique even if the log reaches the same size again after a restore.
+    """
     return f"{checkpoint.size:016}-{re.sub('[-:.]', '', checkpoint.time)}-{checkpoint.root[:8]}.json"
 
 

@@ -1,4 +1,4 @@
-"""Turning the detector's alarms into alerts: which measures moved, which runs show it, and what changed then.
+"""Raising alerts when an agent departs from its baseline, with the changed measures, example runs and recent edits.
 
 There is one alert for each cause. Only runs that ended recently notify webhooks, or pause or supervise the agent.
 """
@@ -53,7 +53,11 @@ class Alerter:
     baseline: str
 
     def report(self, finding: AlertFinding, *, follows: bool) -> None:
-        """Raise an alert or, with `follows`, add to the last one unless that is acknowledged or over."""
+        """Raise an alert about a change in the agent's behaviour.
+
+        With `follows`, add the finding to the previous alert instead, unless that alert is acknowledged or has
+        recovered.
+        """
         alert = queries.last_alert(self.transaction.connection, **self._columns()) if follows else None
         is_recent = self._is_recent(finding.until)
         if alert and not (alert.acknowledged_at or alert.recovered_at or alert.kind == "drift"):
@@ -65,7 +69,10 @@ class Alerter:
             self._notify("alert.raised", event)
 
     def follow_up(self, detector: ShiftDetector, sample: RunSample) -> None:
-        """Close the alerts whose measures are back to normal, and notify webhooks of unannounced ones that persist."""
+        """Close the alerts whose measures are back to normal.
+
+        If an alert came from old runs and so notified no webhook, notify them once a recent run shows that it persists.
+        """
         for alert in self._lasting():
             finding = AlertFinding.model_validate_json(alert.finding)
             if not any(detector.is_shifted(measures.measure_of(move), move.rose) for move in finding.moves):
@@ -114,7 +121,10 @@ class Alerter:
 
 
 def apply_alert_actions(journal: Journal, recorder: Recorder) -> None:
-    """Pause or supervise the agents whose alerts call for it. It is idempotent, so a crash halfway does no harm."""
+    """Pause an agent, or require approval of its side effects, wherever an open alert is configured to do so.
+
+    It is idempotent, so a crash halfway does no harm.
+    """
     with journal.database.read() as connection:
         rows = queries.alerts_to_act_on(connection)
 
@@ -132,9 +142,9 @@ def apply_alert_actions(journal: Journal, recorder: Recorder) -> None:
 def build_finding(
     connection: sa.Connection, kind: AlertKind, signals: Sequence[Signal], profile: Profile, recent: Sequence[RunSample]
 ) -> AlertFinding:
-    """Describe an alarm: how far each measure moved, example runs, and what changed near that time.
+    """Build an alert's details: how far each measure left its baseline, example runs, and edits near that time.
 
-    `recent` ends with the run that set off the alarm, and reaches back to well before the signals began.
+    `recent` ends with the run that set off the alarm, and reaches back to well before the measures began to change.
     """
     moves, examples = [], []
     for measure, rose, span in signals:
@@ -162,7 +172,7 @@ def build_finding(
 
 
 def _merged(earlier: AlertFinding, later: AlertFinding) -> AlertFinding:
-    """Combine two findings with one cause. A lasting shift's figures replace those of a single outlying run."""
+    """Combine the details of two alarms into one alert. Figures of a lasting change replace those of an outlier."""
     kept = earlier.moves if earlier.kind == later.kind else ()
     moves = {(move.measure, move.tool): move for move in (*kept, *later.moves)}
     return later.model_copy(
@@ -176,9 +186,9 @@ def _merged(earlier: AlertFinding, later: AlertFinding) -> AlertFinding:
 
 
 def _levels(profile: Profile, measure: str, values: list[float], rose: bool) -> tuple[float | None, float]:
-    """Return a measure's typical value before and after a shift.
+    """Return a measure's typical value in the baseline and in the recent runs that departed from it.
 
-    If runs fall into two groups, the median can jump between them against the shift. Geometric means are used then.
+    If runs form two clusters, the median can move opposite to the detected change. Geometric means are used then.
     """
     before, after = normal_level(profile, measure), level(measure, values)
     if measure in SIZES and before and (after <= before if rose else after >= before):
@@ -225,7 +235,7 @@ def _revision(connection: sa.Connection, part: str, before: str, after: str, sam
 
 
 def _definition(connection: sa.Connection, version: str) -> JsonObject:
-    """Return a stored version of a definition as a dict, by key or, for a policy, by rule."""
+    """Load a stored agent, tool, model or policy definition as a dict for diffing. A policy is keyed by rule id."""
     row = find_definition(connection, version)
     body: JsonObject = json.loads(row.body) if row else {}
     if row and row.kind == "policy":

@@ -19,16 +19,16 @@ alerts_router = APIRouter(prefix="/alerts", tags=["Alerts"])
 
 class NewPin(Body):
     since: str
-    """The start of the period: a time, a day, or an age such as 7d."""
+    """The start of the period whose runs become the baseline: a time, a day, or an age such as 7d."""
     until: str = "now"
-    """The end of the period."""
+    """The end of the period whose runs become the baseline."""
     reason: str = ""
-    """Why, for the audit log."""
+    """The reason for choosing this baseline, which is recorded in the audit log."""
 
 
 class Acknowledgement(Body):
     reason: str = ""
-    """What the caller found."""
+    """A note on what the person acknowledging the alert found when they looked into it."""
 
 
 @router.get("")
@@ -39,7 +39,7 @@ def list_baselines(system: SystemDep, caller: Caller) -> Page[Outline]:
 
 @router.get("/{agent}", responses=documented(404))
 def get_baseline(system: SystemDep, caller: Caller, agent: str) -> Standing:
-    """Show each measure over the agent's last runs, with its normal band."""
+    """Show each measure, such as steps or success rate, over the agent's recent runs, with its normal range."""
     return service.get_standing(system, caller, agent)
 
 

@@ -13,8 +13,10 @@ from pawl.workspace.settings import SettingsPart
 MeasureKind: TypeAlias = Literal[
     "steps", "seconds", "tokens", "cost", "success", "denials", "rejections", "mix", "errors"
 ]
-"""The kinds of measure that a baseline tracks. `mix` and `errors` are measured for each tool, as in
-`errors:refund`."""
+"""The kinds of per-run measure that a baseline tracks.
+
+`mix` (a tool's share of the calls) and `errors` are measured for each tool, as in `errors:refund`.
+"""
 AlertKind: TypeAlias = Literal["outlier", "shift", "drift"]
 Action: TypeAlias = Literal["pause", "supervise"]
 
@@ -23,25 +25,25 @@ MOST_RUNS = 2000
 
 
 class Reaction(Definition):
-    """A rule that pauses or supervises an agent when it has an alert. A pause takes precedence."""
+    """A rule that pauses an agent, or requires approval of its side effects, on an alert. A pause takes precedence."""
 
     action: Annotated[Action, Lower]
     """What to do. `pause` pauses the agent's runs, and `supervise` makes each call with side effects need approval."""
     agents: Annotated[Names, Field(min_length=1)] | None = None
-    """The agents to which this applies. By default, all."""
+    """The agents whose alerts trigger this rule's action. By default, all."""
     measures: Annotated[tuple[MeasureKind, ...], OneOrMany, Field(min_length=1)] | None = None
-    """Apply this only if one of these measures has changed. By default, any measure."""
+    """Take the action only if the alert is about one of these measures, such as `steps`. By default, any measure."""
     kinds: Annotated[tuple[AlertKind, ...], OneOrMany, Field(min_length=1)] = ("shift",)
-    """The kinds of alert to which this applies."""
+    """The kinds of alert that trigger this rule's action: `outlier`, `shift` or `drift`."""
 
 
 class Baselines(Definition):
-    """How each agent's normal behaviour is learnt, and what an alert sets off."""
+    """How each agent's normal behaviour is learnt, and what happens to an agent that departs from it."""
 
     runs: Annotated[int, Field(ge=FEWEST_RUNS, le=MOST_RUNS)] = 200
     """How many runs of an agent's version its baseline is learnt from. Fewer give more false alerts."""
     on_alert: tuple[Reaction, ...] = ()
-    """The rules by which an alert pauses or supervises its agent."""
+    """The rules by which an alert pauses its agent, or makes the agent's side effects need approval."""
 
     def reactions(self, agent: str) -> list[Reaction]:
         return [each for each in self.on_alert if each.agents is None or agent in each.agents]

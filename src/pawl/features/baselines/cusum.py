@@ -25,7 +25,7 @@ _RATE_SHIFTS: dict[MeasureKind, float] = {
     "errors": 0.25,
     "mix": 0.3,
 }
-"""The change that each kind of rate is tested for."""
+"""For each rate, such as the success rate, the absolute change from the baseline that its CUSUM test looks for."""
 _THRESHOLDS: dict[MeasureKind, dict[bool, float]] = {
     "steps": {True: 7.5, False: 11.0},
     "seconds": {True: 11.0},
@@ -37,33 +37,39 @@ _THRESHOLDS: dict[MeasureKind, dict[bool, float]] = {
     "errors": {True: 9.5},
     "mix": {True: 7.0, False: 9.5},
 }
-"""The evidence needed for an alarm, by kind of measure and by whether it rises.
+"""The summed log likelihood ratio at which a CUSUM test alarms, by measure and direction (True for a rise).
 
-The success rate gets most of the false alarm budget, as one run says least about it. All tools share one budget for
+The success rate is allowed the most false alarms, as one run says least about it. All tools share one allowance for
 each kind of measure, so that an agent with many tools has no more false alarms.
 """
 
 _MOST_FROM_ONE_RUN = 2.0
 _LEAST_ROOM = 0.1
-"""A rate that is nearer than this to 0 or 1 is not watched in that direction."""
+"""A baseline rate within this distance of 1 is not tested for a rise, nor one this close to 0 for a fall."""
 _BINS = 8
-"""The number of histogram bins for each doubling of a size."""
+"""How many logarithmic histogram bins cover each doubling of an amount, such as steps per run."""
 _BLUR = 2.0
-"""The distance, in histogram bins, within which two values count as about equal."""
+"""The width, in bins, of the Gaussian kernel that smooths a baseline's histogram of an amount such as steps."""
 _SLOW = 12
-"""If scoring by magnitude would take more runs than this to detect a doubling, a histogram score is used too."""
+"""The most runs that a CUSUM test should need to detect that an amount, such as steps per run, has doubled.
+
+If scoring values by magnitude would be slower, scoring them by their rarity in the baseline is tried too.
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class Scale:
-    """One way to turn a run's value for a measure into evidence of a shift."""
+    """Converts one run's value, such as its steps, into a log likelihood ratio that the agent has left its baseline.
+
+    The value is scored from 0 to 1, and the ratio is linear in that score. A CUSUM test sums the ratios over runs.
+    """
 
     score: Callable[[float], float]
     slope: float
     neutral: float
-    """The score that is evidence neither for nor against a shift."""
+    """The score (0 to 1) at which a run's value is as likely under the baseline as under the change tested for."""
     pace: float
-    """The evidence that an average run gives once the shift has happened."""
+    """The average log likelihood ratio that each run adds to the CUSUM once the measure has really changed."""
 
     def evidence(self, reading: float) -> float:
         return min(self.slope * (self.score(reading) - self.neutral), _MOST_FROM_ONE_RUN)
@@ -71,12 +77,15 @@ class Scale:
 
 @dataclass(frozen=True, slots=True)
 class CusumTest:
-    """A CUSUM test for a rise or a fall in one measure. Any one of its scoring methods can raise the alarm."""
+    """A CUSUM test for a rise or a fall of one measure, such as steps per run, from an agent's baseline.
+
+    It keeps a sum for each of its `scales`, and alarms when any sum reaches `threshold`.
+    """
 
     rises: bool
     threshold: float
     scales: list[Scale]
-    """The scoring methods: one by magnitude and, for some measures, a second by the baseline's histogram."""
+    """The ways in which the test scores a run's value: by magnitude and, sometimes, by rarity in the baseline."""
 
 
 class CusumModel:
@@ -121,7 +130,7 @@ class CusumModel:
 def _scale(
     score: Callable[[float], float], normal: list[tuple[float, int]], target: float, rises: bool, *, is_size: bool
 ) -> Scale:
-    """Fit a scale to the baseline's scores (`normal`), and to the mean expected after a shift (`target`)."""
+    """Build the `Scale` that best tells the baseline's scores (`normal`) from scores whose mean is `target`."""
     scores = _hedged(normal)
     slope = _slope(scores, target, rises)
     neutral = _tilted(scores, slope)[1] / slope
@@ -131,9 +140,9 @@ def _scale(
 
 
 def _by_shape(tally: Tally, height: Callable[[float], float]) -> Scale:
-    """Build a scoring method for values that form clusters: where tasks take 3 steps or 12, one of 6 is rare.
+    """Build a `Scale` that detects doubling among clustered values: where tasks take 3 steps or 12, 6 is suspicious.
 
-    A value's score compares how many of the baseline's runs had about half of it with how many had about as much.
+    A value's score compares how many baseline runs had about half that value with how many had about the same.
     """
     bins: Counter[int] = Counter()
     for value, count in tally:
@@ -144,7 +153,10 @@ def _by_shape(tally: Tally, height: Callable[[float], float]) -> Scale:
         return sum(count * math.exp(-(((each - centre) / _BLUR) ** 2) / 2) for each, count in bins.items())
 
     def score(size: float, own: int = 0, own_half: int = 0) -> float:
-        """Score a value by how likely it is a doubling. A baseline run omits itself, or it would seem too usual."""
+        """Score from 0 to 1 how likely a value is to be twice a normal one, rather than normal itself.
+
+        `own` and `own_half` leave a baseline run out of the counts when it is scored, or it would seem too usual.
+        """
         same, half = near(_bin(size)) - own, near(_bin(size / _FACTOR)) - own_half
         doubled = (half + 2 * height(size)) / (same + half + 2)  # where it has seen few, height decides
         return (2 * doubled + height(size)) / 3
@@ -158,12 +170,12 @@ def _bin(size: float) -> int:
 
 
 def _squashed(median: float, size: float) -> float:
-    """Map a size to a score from 0 to 1: 0.5 at the median, and 0.8 at twice the median."""
+    """Map an amount, such as a run's steps, to a score from 0 to 1: 0.5 at the median, and 0.8 at twice the median."""
     return 1 / (1 + (median / size) ** 2)
 
 
 def _hedged(scores: list[tuple[float, int]]) -> list[tuple[float, int]]:
-    """Add a pseudo-observation at each extreme, so that a score the baseline never saw is rare, not impossible."""
+    """Add one count at 0 and one at 1 to a histogram of scores, so that an unseen extreme is rare, not impossible."""
     return [(0.0, 1), (1.0, 1), *scores]
 
 

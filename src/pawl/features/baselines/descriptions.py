@@ -1,4 +1,4 @@
-"""Describing measures and alerts' findings in English."""
+"""Putting an agent's measures, such as steps per run, and the alerts about them into English sentences."""
 
 from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import AlertFinding, Move, Revision

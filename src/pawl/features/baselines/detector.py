@@ -1,4 +1,4 @@
-"""Summing evidence run by run, and raising an alarm when a measure shifts or worsens."""
+"""Detecting, run by run with CUSUM tests, that a measure such as steps per run has left an agent's baseline."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,55 +9,67 @@ from pawl.features.baselines.cusum import CusumModel, CusumTest
 from pawl.features.baselines.measures import SIZES, RunSample, level
 
 EPISODE = 50
-"""The number of runs within which a second alarm is taken to have the same cause."""
+"""Two alarms about an agent's behaviour within this many runs are taken to have one cause, and share an alert."""
 
 _REPORTED_ALONG = 0.6
-"""The fraction of its threshold at which a measure is reported along with another."""
+"""When one measure raises an alarm, others are reported too if their CUSUM has reached this share of its threshold."""
 _CEILING = 3.0
-"""The cap on summed evidence, as a multiple of the threshold, so that a shift's end shows soon without flapping."""
+"""The cap on a CUSUM, as a multiple of its alarm threshold.
+
+It lets the sum fall soon after the agent is back to normal, yet is high enough that alerts do not flap.
+"""
 _KEPT = 50
 _THRESHOLD = 6.0
 _FURTHER = 1.5
-"""The factor by which most runs must exceed an already shifted median for the measure to count as worse."""
+"""After an amount such as steps has left its baseline, the further factor of change that raises another alarm."""
 _SLACK, _POINTS = 0.1, 0.25
-"""For an already shifted rate: the error allowed in its new level, and the further change tested for."""
+"""The two margins that apply to a rate, such as the success rate, after it has left its baseline.
+
+`_SLACK` is the error allowed in its new level, and `_POINTS` the further change that raises another alarm.
+"""
 
 
 class Signal(NamedTuple):
-    """A measure that has moved, and in which direction."""
+    """A measure, such as steps per run, that has departed from the agent's baseline, and whether it rose or fell."""
 
     measure: str
     rose: bool
     span: int
-    """How many runs ago the move probably began."""
+    """How many runs ago the measure probably began to depart from the baseline."""
 
 
 class Alarm(NamedTuple):
-    """The detector's report of a shift, or of one outlying run."""
+    """A detected departure from an agent's baseline: a lasting change in some measures, or one outlying run."""
 
     kind: AlertKind
     signals: list[Signal]
     follows: bool
-    """Whether the previous alarm was recent enough to have the same cause."""
+    """Whether this alarm came so soon after the agent's previous one that both belong in the same alert."""
 
 
 @dataclass(slots=True)
 class ShiftedLevel:
-    """The level at which a shifted measure has settled, with a CUSUM of the evidence that it has worsened."""
+    """Tracks the new level of a measure that has left its baseline, to detect when it moves further still."""
 
     readings: list[float] = field(default_factory=list)
-    """The first values since the shift began. Later ones are not added, so that slow worsening shows."""
+    """The measure's first values after it left the baseline, which define its new level.
+
+    Later values are not added, so that slow worsening shows.
+    """
     suspects: list[float] = field(default_factory=list)
-    """The values since the evidence was last zero."""
+    """The measure's values since the CUSUM for worsening was last zero. On an alarm they become the new level."""
     evidence: float = 0
 
     def note(self, reading: float) -> None:
-        """Remember a value from before the shift is reported."""
+        """Remember a run's value while a change is only suspected, to estimate the new level if it is confirmed."""
         self.readings.append(reading)
         del self.readings[:-_KEPT]
 
     def has_worsened(self, measure: str, rises: bool, reading: float) -> bool:
-        """Add a value, and tell whether the measure has moved much further. If so, record the new level."""
+        """Add a run's value, and tell whether the measure has moved well beyond the level that was last reported.
+
+        If so, the recent values become its new level.
+        """
         self.evidence = max(0, self.evidence + self._weigh(measure, rises, reading))
         self.suspects = [*self.suspects, reading][-_KEPT:]
         if self.evidence >= _THRESHOLD:
@@ -68,7 +80,10 @@ class ShiftedLevel:
         return False
 
     def _weigh(self, measure: str, rises: bool, reading: float) -> float:
-        """Return a value's Bernoulli log-likelihood ratio, which is conservative for any score from 0 to 1."""
+        """Return the log likelihood ratio, from one run's value, that an already changed measure has worsened further.
+
+        It uses the Bernoulli ratio, which is conservative for any score from 0 to 1.
+        """
         settled = level(measure, self.readings)
         if measure in SIZES:
             score = float(reading > settled * _FURTHER if rises else reading < settled / _FURTHER)
@@ -86,7 +101,7 @@ class CusumSum:
     """The running state of one CUSUM test. It is stored as JSON, so the field names are fixed."""
 
     evidence: list[float]
-    """The evidence summed for each of the test's scoring methods."""
+    """The cumulative log likelihood ratio that the measure has left its baseline, for each scoring method."""
     span: int = 1
     told: bool = False
     plateau: ShiftedLevel = field(default_factory=ShiftedLevel)
@@ -97,11 +112,14 @@ class ShiftDetector:
     """The state of all CUSUM tests against one baseline, which is stored between runs."""
 
     gauges: dict[str, CusumSum] = field(default_factory=dict)
-    """The sums that are above zero, by direction and measure, such as "+steps"."""
+    """The state of each CUSUM test whose sum is above zero, keyed by direction and measure, such as "+steps"."""
     since_alarm: int = EPISODE
 
     def observe(self, model: CusumModel, sample: RunSample) -> Alarm | None:
-        """Take in one run, and return an alarm if it shows a shift or is an outlier."""
+        """Update the CUSUM tests with a finished run.
+
+        Return an alarm if the agent has changed or the run is an outlier.
+        """
         self.since_alarm += 1
         for gauge in self.gauges.values():
             gauge.span += 1
@@ -129,11 +147,11 @@ class ShiftDetector:
 
     @property
     def shifts(self) -> set[tuple[str, bool]]:
-        """Return the reported shifts that still last, each as its measure and whether it rose."""
+        """Return the measures that were reported as off their baseline and still are, each with whether it rose."""
         return {(key[1:], key[0] == "+") for key, gauge in self.gauges.items() if gauge.told}
 
     def _weigh(self, key: str, test: CusumTest, reading: float) -> CusumSum | None:
-        """Add a value's evidence to the CUSUM named by `key`, and return that sum, or None if it is zero."""
+        """Add a run's log likelihood ratio to the CUSUM named by `key`. Return its state, or None if it is zero."""
         evidence = [scale.evidence(reading) for scale in test.scales]
         if max(evidence) <= 0 and key not in self.gauges:
             return None
@@ -145,7 +163,10 @@ class ShiftDetector:
         return self.gauges.get(key)
 
     def _shifted(self, model: CusumModel) -> list[Signal]:
-        """Mark the measures with enough evidence as reported, and return them, strongest first."""
+        """Return the unreported measures whose CUSUM is near or above its alarm threshold, and mark them reported.
+
+        Those that are highest relative to their threshold come first.
+        """
         found = []
         for key, gauge in self.gauges.items():
             measure, rose = key[1:], key[0] == "+"
@@ -156,7 +177,10 @@ class ShiftDetector:
         return [signal for _, signal in sorted(found, reverse=True)]
 
     def _outlying(self, model: CusumModel, sample: RunSample) -> list[Signal]:
-        """Return the measures in which a run is an outlier, except those already shifted. Empty soon after an alarm."""
+        """Return the measures in which a run exceeds the baseline's outlier threshold, unless known to have risen.
+
+        Nothing is returned within `EPISODE` runs of an alarm.
+        """
         if self.since_alarm <= EPISODE:
             return []
         beyond = (size for size, fence in model.profile.fences.items() if sample.sizes.get(size, 0) > fence)

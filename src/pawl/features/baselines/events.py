@@ -21,15 +21,15 @@ class Profile(Frozen):
     since: datetime
     until: datetime
     tallies: dict[str, Tally]
-    """The histogram of each measure."""
+    """For each measure, such as steps, the histogram of its values over the baseline's runs."""
     fences: dict[str, float]
     """For each amount, such as steps or tokens, the value above which a single run is an outlier."""
     makeup: dict[str, str]
-    """The latest versions of the agent, policy, model and tools that the runs used."""
+    """The latest versions of the agent, policy, model and tools that the baseline's runs used."""
 
 
 class Move(Frozen):
-    """How one measure changed from its baseline."""
+    """How one measure, such as steps per run, changed from the agent's baseline."""
 
     measure: MeasureKind
     tool: str | None = None
@@ -38,7 +38,7 @@ class Move(Frozen):
     after: float
     rose: bool
     runs: int
-    """The number of runs that `after` is computed from."""
+    """The number of recent runs from which the measure's new value, `after`, is computed."""
 
 
 class Revision(Frozen):
@@ -49,13 +49,13 @@ class Revision(Frozen):
     before: str
     after: str
     parts: tuple[str, ...] = ()
-    """The keys or rules that differ."""
+    """The definition's top-level keys, or the policy's rule ids, that differ between the two versions."""
     at: datetime
-    """When the first run with the change ended."""
+    """When the first run that used the changed prompt, policy, model or tool ended."""
 
 
 class AlertFinding(Frozen):
-    """What an alert reports: the measures that moved, example runs, and recent changes."""
+    """An alert's details: the measures that left the baseline, example runs, and recent edits to the agent's setup."""
 
     kind: AlertKind
     version: str
@@ -154,7 +154,10 @@ class AlertRaised(AdminEvent):
 
 
 class AlertUpdated(AdminEvent):
-    """An alert changed: more measures moved, an outlier became a shift, or a shift found in old runs persists."""
+    """An alert about an agent's behaviour was updated.
+
+    More measures changed, a single outlier turned into a lasting change, or a change found in old runs still persists.
+    """
 
     type = "alert.updated"
     table = tables.alerts

@@ -42,7 +42,7 @@ _NAME = "baselines"
 _PASS_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
 _SPAN = 250
-"""The most events handled in one transaction, which a kill may have to wait for."""
+"""The most events processed in one transaction. It is small because stopping an agent may wait for the transaction."""
 
 
 class _EndedRun(NamedTuple):
@@ -63,7 +63,10 @@ async def measure_runs(system: System) -> None:
 
 
 def catch_up(system: System) -> None:
-    """Measure and compare every run that has ended. It blocks, and is safe while a server does the same."""
+    """Measure every finished run not yet measured, and compare it with its agent's baseline.
+
+    It blocks, and is safe while a server does the same.
+    """
     while _advance(system):
         pass
 
@@ -164,7 +167,10 @@ class _Comparer:
         return build_finding(connection, alarm.kind, alarm.signals, baseline.profile, [*earlier, sample])
 
     def _learn(self, version: str, predecessor: Baseline | None) -> None:
-        """Learn a version's baseline, if it has enough runs and the previous one has no unacknowledged shift alert."""
+        """Learn a baseline for an agent version, once it has enough runs.
+
+        This waits while the previous baseline has an unacknowledged alert about a lasting change.
+        """
         connection, wanted = self.transaction.connection, self.settings.of(BaselineSettings).baselines.runs
         if queries.count_samples(connection, wanted, tenant=self.tenant, agent=self.agent, version=version) < wanted:
             return

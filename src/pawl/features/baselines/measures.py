@@ -19,14 +19,17 @@ from pawl.features.baselines.config import MeasureKind
 from pawl.features.baselines.events import Move, Profile, Tally
 
 SIZES: tuple[MeasureKind, ...] = ("steps", "seconds", "tokens", "cost")
-"""The measures that are amounts. All others are rates."""
+"""The per-run measures that are amounts, summarised by their median. The others, such as success, are rates."""
 _FAILED = {"ok": False, "error": True, "failed_checks": True}
 FEWEST_SIZES = 20
 """An amount, such as tokens per run, is monitored only if at least this many of the baseline's runs report it."""
 _BEYOND_THE_FENCE = 6e-7
-"""The probability, under a Pareto tail, that sets the outlier threshold. It is low because real tails are heavier."""
+"""The chance that a normal run exceeds the outlier threshold, if amounts such as steps have a Pareto tail.
+
+It is set low because real tails are heavier.
+"""
 _LEAST_OUTLIER = 4.0
-"""The least multiple of the median that is an outlier, however alike the runs are."""
+"""A run is an outlier only if an amount, such as its steps, exceeds at least this multiple of the baseline's median."""
 
 
 @dataclass(slots=True)
@@ -49,7 +52,11 @@ class RunSample:
     """The versions of the agent, policy, model and tools that the run used."""
 
     def readings(self, tools: Iterable[str] = ()) -> dict[str, float]:
-        """Return the run's value for each measure. Amounts count only on success; unused `tools` get a zero share."""
+        """Return the run's value for each measure, by name.
+
+        Amounts such as steps are included only if the run succeeded. Each of `tools` that the run did not call gets a
+        zero share of its calls.
+        """
         readings = dict(self.sizes) if self.succeeded else {}
         readings |= {"success": self.succeeded, "denials": self.denied, "rejections": self.rejected}
         if total := sum(self.calls.values()):
@@ -83,7 +90,10 @@ def level(measure: str, values: Sequence[float]) -> float:
 
 
 def sample_of(run: Run, entries: Sequence[Entry], ending: Entry, cost: float | None) -> RunSample:
-    """Measure a finished run. Only tools that it was offered are named, since a model can write any name."""
+    """Measure a finished run's steps, time, tokens, cost and tool calls.
+
+    Only tools that the run was offered are counted by name, since a model can write any name.
+    """
     calls = [call for call in run.calls.values() if call.tool in run.created.tools]
     failures = defaultdict(list)
     for call in calls:
@@ -105,7 +115,7 @@ def sample_of(run: Run, entries: Sequence[Entry], ending: Entry, cost: float | N
 
 
 def is_representative(run: Run, actions: Sequence[Switch]) -> bool:
-    """Tell whether a run shows its agent's own behaviour: not killed, taken over, or restricted by an alert."""
+    """Tell whether a run should count towards baselines: it was not killed, taken over, or restricted by an alert."""
     if run.ending and (run.ending.status == "killed" or run.ending.reason == "taken_over"):
         return False
     if any(call.child_update and call.child_update.status == "killed" for call in run.children):
@@ -130,7 +140,7 @@ def _makeup(run: Run, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
 
 
 def learn(samples: Sequence[RunSample]) -> Profile:
-    """Compute the statistics of one or more runs, given oldest first."""
+    """Compute a baseline's histograms and outlier thresholds from the measurements of runs, given oldest first."""
     tools = sorted({tool for sample in samples for tool in sample.calls})
     counts: dict[str, Counter[float]] = defaultdict(Counter)
     for sample in samples:
@@ -148,7 +158,7 @@ def learn(samples: Sequence[RunSample]) -> Profile:
 
 
 def tally_of(profile: Profile, measure: str) -> Tally:
-    """Return a baseline's histogram for a measure. A tool that it never saw had a zero share in each run."""
+    """Return a baseline's histogram for a measure. For a tool that its runs never called, every share of calls is 0."""
     return profile.tallies.get(measure, ((0.0, profile.runs),) if measure.startswith("mix:") else ())
 
 

@@ -14,7 +14,7 @@ from pawl.features.baselines.measures import SIZES, RunSample
 
 _PEERS = 2000
 _LARGE = 2.0
-"""The multiple of the median from which a run counts as large."""
+"""A run is unusually large if its steps, time, tokens or cost reach this multiple of the agent's median."""
 _RARE = 0.1
 
 
@@ -41,7 +41,10 @@ class _Peers:
         self._traits = Counter(trait for peer in peers for trait, _ in _traits(peer))
 
     def oddities(self, sample: RunSample) -> Iterator[tuple[float, str]]:
-        """Yield what is unusual about a run, with a surprise score. Amounts correlate, so only one is reported."""
+        """Yield a surprise score and a description for each way in which a run differs from the agent's other runs.
+
+        Steps, time, tokens and cost correlate, so only the most surprising of them is yielded.
+        """
         yield from sorted(self._large(sample))[-1:]
         for trait, is_trouble in _traits(sample):
             share = (self._traits[trait] + 1) / (self._count + 2)

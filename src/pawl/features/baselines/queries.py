@@ -58,7 +58,10 @@ class BaselineStore:
     agent: str
 
     def in_force(self, version: str) -> Baseline | None:
-        """Return the baseline for a version: the manually chosen one, its own, or else the latest learnt."""
+        """Return the baseline that an agent version's runs are compared with.
+
+        That is the manually chosen one, or else the version's own, or else the agent's newest.
+        """
         return self.pin() or self._newest(baselines.c.version == version) or self._newest()
 
     def pin(self) -> Baseline | None:

@@ -34,7 +34,7 @@ from pawl.storage.database import Transaction
 from pawl.workspace.settings import Settings
 
 GROUP = 25
-"""The number of runs in each point of a chart."""
+"""How many consecutive runs are summarised by each point in the chart of an agent's measure."""
 
 _GROUPS = 24
 _SIGMAS = 3
@@ -65,21 +65,28 @@ class Outline(Frozen):
     version: str | None
     """The agent's version in its last run."""
     status: Literal["learning", "borrowed", "learnt", "pinned"]
-    """`learning` has no baseline yet. `borrowed` uses an earlier version's while it learns its own."""
+    """Where the agent's baseline comes from.
+
+    `learning`: it has none yet. `borrowed`: an earlier version's. `learnt`: this version's runs. `pinned`: a period
+    that a person chose.
+    """
     runs: int
-    """The number of measured runs of this version, up to `needed`."""
+    """How many runs of the agent's version have been measured for learning its baseline, up to `needed`."""
     needed: int
     """The number of runs that it takes to learn a baseline."""
     baseline: Basis | None
     open_alerts: int
     actions: list[Action]
-    """What an alert is configured to do to the agent."""
+    """What an alert is configured to do to the agent: `pause` it, or `supervise` it (side effects need approval)."""
     switch: str | None
-    """The pause or supervision that an alert has set, if any. While it is in force, runs are not compared."""
+    """The id of the kill switch with which an alert has paused or supervised the agent, if any.
+
+    While it is in force, runs are not compared with the baseline.
+    """
 
 
 class Point(Frozen):
-    """One measure over a group of runs. `low` and `high` bound its value if nothing has changed."""
+    """One point in a chart: a measure, such as steps, over a group of runs. `low` to `high` is its normal range."""
 
     until: datetime
     runs: int
@@ -94,9 +101,9 @@ class Trend(Frozen):
     measure: MeasureKind
     tool: str | None
     normal: float | None
-    """The baseline's level of the measure."""
+    """The measure's value in the baseline: the median of an amount such as steps, or the mean of a rate."""
     outlier_above: float | None
-    """The value above which a single run counts as an outlier."""
+    """The value of this measure, such as steps, above which a single run counts as an outlier."""
     shifted: Literal["up", "down"] | None
     """The direction in which the measure has shifted from the baseline, if it has."""
     points: list[Point]
@@ -191,7 +198,10 @@ def _trend(
 
 
 def _band(measure: str, ascending: Sequence[float], runs: int) -> tuple[float, float]:
-    """Return a measure's normal range for a group of runs: three standard errors, taken over ranks for a median."""
+    """Return the range in which a measure's median or mean over `runs` runs should fall if the agent is unchanged.
+
+    It spans three standard errors each way, which for a median are taken over ranks.
+    """
     error, centre = _SIGMAS * math.sqrt(1 / runs + 1 / len(ascending)), level(measure, ascending)
     if measure in SIZES:
         beyond = max(0, math.floor(len(ascending) * (1 - error) / 2))
@@ -202,7 +212,7 @@ def _band(measure: str, ascending: Sequence[float], runs: int) -> tuple[float, f
 
 
 def pin(system: System, caller: User, agent: str, since: str, until: str = "now", reason: str = "") -> Standing:
-    """Make a period of good runs the baseline for all of an agent's versions. It outlasts their erasure."""
+    """Make a period's runs the baseline for all of an agent's versions. The baseline stays if those runs are erased."""
     system.access.require(caller, "manage baselines")
     get_standing(system, caller, agent)
     now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
@@ -254,7 +264,10 @@ class Alert(AlertFinding):
     baseline: str
     raised_at: datetime
     announced: bool
-    """Whether webhooks were notified and actions taken. False if the runs were long past."""
+    """Whether the alert notified webhooks and took its configured action.
+
+    False if it is about runs that ended long ago.
+    """
     action: Action | None
     switch: str | None
     switch_on: bool
@@ -262,7 +275,7 @@ class Alert(AlertFinding):
     acknowledged_at: datetime | None
     reason: str | None
     recovered_at: datetime | None
-    """When every measure that had shifted was back to normal."""
+    """When every measure that the alert reported was back in line with the agent's baseline."""
 
 
 def list_alerts(

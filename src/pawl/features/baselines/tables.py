@@ -37,7 +37,7 @@ class BaselineRow(Row, table=True):
     version: str | None = column(Key)
     """The agent version, or None for a manually chosen baseline, which applies to every version."""
     anchor: str | None = column(Key)
-    """The id of the older baseline that this one was found to agree with."""
+    """The id of an older baseline that this one matches. Later versions are compared with it to find slow drift."""
     profile: str = column(Text)
     reason: str = column(Text)
     set_by: str = column(Key)
@@ -63,9 +63,9 @@ class AlertRow(Row, table=True):
     agent: str = column(Key)
     baseline: str = column(Key)
     kind: str = column(Key)
-    """The kind of alert: outlier, shift or drift."""
+    """The kind of alert: `outlier` (one extreme run), `shift` (a lasting change) or `drift` (across versions)."""
     summary: str = column(Text)
-    """What moved, in plain words."""
+    """A plain sentence that says which of the agent's measures departed from its baseline."""
     finding: str = column(Text)
     """The alert's details as JSON, with example runs and what changed near that time."""
     raised_at: str = column(Key)

@@ -121,7 +121,7 @@ async def complete_chat(
 
 
 def _background(gateway: Gateway, caller: User, body: ChatRequest, task_header: str | None, chat_id: str) -> str | None:
-    """Return the reply to a front end's background request, or None for a message from the user."""
+    """Answer a chat front end's automatic request, such as for a title. Return None for a message from the user."""
     chat = ChatInput(body.model, [], "", body.seat, chat_id)
     messages = [message.read() for message in body.messages[:3]]
     if not (task := background_task(messages, task_header, partial(has_sent, gateway, caller, chat))):
@@ -130,7 +130,7 @@ def _background(gateway: Gateway, caller: User, body: ChatRequest, task_header: 
 
 
 def _holder_check(gateway: Gateway, secret: str) -> Callable[[], User]:
-    """Return a function that looks up the secret's user again, and raises once that user has lost access.
+    """Return a function that re-authenticates an API key or token, and raises once its user has lost access.
 
     A token that expires during a reply does not end the reply, because the run continues and the user needs its result.
     """
@@ -157,7 +157,7 @@ class _Exchange:
     turn: ChatTurn
     envelope: ReplyFormatter
     is_bare: bool
-    """Whether the agent answers in JSON, so that Pawl's own remarks must stay out of the content."""
+    """Whether the agent answers in JSON, so that Pawl must not append notes, such as on denied calls, to the text."""
 
     async def wait(self) -> ChatCompletion | None:
         """Wait for the reply and return it whole. Return None if the client has gone."""
@@ -172,10 +172,10 @@ class _Exchange:
         return None
 
     async def stream(self) -> AsyncIterator[str]:
-        """Yield the reply as server-sent events.
+        """Yield the chat reply as server-sent events.
 
-        A stream that ends without an error has sent exactly the reply. To keep that true, a repeated request is not
-        sent partial text.
+        In a stream that ends without an error, the chunks add up to exactly the final reply. To keep that true, a
+        retried request gets no text until the reply is final.
         """
         envelope, sent, last_sent = self.envelope, "", time.monotonic()
         yield envelope.delta(role="assistant", content="")
@@ -222,7 +222,10 @@ class _Exchange:
         return act_for(self.system.gateway, user, self.caller.id) if self.caller.via else user
 
     async def _hand_over(self, reply: ChatReply, sent: str) -> None:
-        """Record that the reply was delivered. Raise if the run failed, or the text already `sent` contradicts it."""
+        """Record the final reply as delivered.
+
+        Raise if the run failed, or the reply does not begin with the text `sent`.
+        """
         run = reply.run
         is_lost = run.status in ("failed", "killed")
         if not is_lost and not reply.text.startswith(sent):

@@ -23,12 +23,15 @@ class ChatConfig(Definition):
     """How many characters of a client's system prompts and earlier messages an agent is given. The
     newest are kept."""
     repeat_after: Duration = 60.0
-    """How long after its answer the same request counts as a retry, and starts no new run. A retry
-    that an OpenAI SDK marks as such counts for 15 minutes."""
-    lead_in: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = 160
-    """How many streamed characters are buffered while they may still be a remark before a native tool call.
+    """For how long after a chat request was answered an identical one counts as a retry, and starts no new run.
 
-    A shorter answer arrives whole. `all` buffers everything, which prevents the error `answer_withdrawn`.
+    A retry that an OpenAI SDK marks as such counts for 15 minutes.
+    """
+    lead_in: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = 160
+    """How many characters of a model's text are buffered before streaming, in case a native tool call follows.
+
+    Text before a tool call is not the answer, and must not be sent. A shorter answer arrives whole. `all` buffers
+    everything, which prevents the error `answer_withdrawn`.
     """
     client_tools: Annotated[Literal["refuse", "ignore"], Lower] = "ignore"
     """What happens to a request that offers tools of its own without forcing a call. An agent never

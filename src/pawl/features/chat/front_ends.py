@@ -28,10 +28,13 @@ _PROMPTS = {
         r"(?s).{0,250}?concise(?:, 5-word-or-less title for the conversation| title in the detected language)"
     ),
 }
-"""Patterns for front ends' default prompts for titles, tags and so on, by Open WebUI's task name, then LibreChat's."""
+"""Patterns for the prompts that Open WebUI and LibreChat send automatically, such as for a chat title, by task name."""
 _FIRST_TAG = re.compile(r"<(context|chat_history)>")
 _TRANSCRIPT = re.compile(r"<chat_history>\s*+(?:USER|ASSISTANT|SYSTEM): |\nASSISTANT: ?(?:\n\n|\n</|\Z)")
-"""Matches a quoted chat inside a customised prompt. A title is asked for early, so its prompt quotes an empty reply."""
+"""Matches a chat transcript quoted in a front end's customised prompt for a title or summary.
+
+A title is requested before the assistant has answered, so the transcript may end in an empty reply.
+"""
 _QUOTED_USER = re.compile(r"USER: (.+?)(?=\n(?:ASSISTANT|USER): |\n</|\Z)", re.DOTALL)
 _MAX_QUOTES = 20
 _FIRST_WORDS = re.compile(r"^(?:\|\|>)?user:\s*+\"?(.+)", re.IGNORECASE | re.MULTILINE)
@@ -41,7 +44,7 @@ _REASONING = re.compile(r'<think>.*?</think>|<details type="reasoning".*?</detai
 
 
 def header_value(header: str | None) -> str | None:
-    """Return None for a header that is missing, or whose variable an older Open WebUI has left unfilled."""
+    """Return an HTTP header's value, or None if it is missing or is an unfilled `{{...}}` template from Open WebUI."""
     return None if header is None or header.strip().startswith("{{") else header.strip()
 
 
@@ -94,7 +97,7 @@ def split_attachments(text: str) -> tuple[list[Message], str]:
 
 
 def without_additions(messages: Sequence[Message]) -> list[Message]:
-    """Undo what a front end does to earlier messages, so that Pawl can recognise them."""
+    """Strip what a chat front end adds to earlier messages, such as attachments, so that they match Pawl's records."""
     summaries, rest = [], []
     for role, text in messages:
         if role == "user":

@@ -1,8 +1,8 @@
-"""Recognises the part of a chat's history that Pawl itself wrote, for this user and this agent.
+"""Matching the history in a chat request with the turns that Pawl has stored for this user and agent.
 
-The protocol has no id for a chat, so turns are found by keyed digests of their words. Each turn knows the one before
-it. Finding the newest one therefore gives the whole chat, even if the client has trimmed or compacted its history,
-and an edit or a regeneration is simply another branch. Recognition only picks runs: what a model is then shown of
+The protocol has no id for a chat, so turns are found by keyed digests of their words. Each turn points to the one
+before it. Finding the newest one therefore gives the whole chat, even if the client has trimmed or compacted its
+history, and an edit or a regeneration is simply another branch. Matching only picks runs: what a model is then shown of
 them comes from the journal, never from the request.
 """
 
@@ -25,23 +25,23 @@ from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 
 MAX_TURNS = 2500
-"""The most earlier turns of a chat that are followed back."""
+"""The most stored turns that are loaded when a chat's history is traced back from its newest turn."""
 _MAX_LINKS = 50
 _HIDDEN_NOTE = re.compile(rf"---\s+You may not see [^\n]{{1,200}}{re.escape(ASK_FOR_ACCESS)}\s*\Z")
 
 
 @dataclass(frozen=True)
 class ChatHistory:
-    """What Pawl recognised in the earlier messages of a request."""
+    """The result of matching a chat request's earlier messages with the turns and runs that Pawl has stored."""
 
     thread: str
-    """The keyed digest of the chat up to and including the new message."""
+    """A keyed hash of the chat's messages up to and including the new one, by which later requests find this turn."""
     parent: str | None
-    """The newest turn that was recognised."""
+    """The id of the newest stored turn that matches a message in the request's history, if any."""
     follows_parent: bool
-    """Whether the new message directly follows the turn `parent`."""
+    """Whether the new message directly follows the stored turn `parent`, with no unmatched user message between."""
     run_ids: Sequence[str]
-    """The runs of the turn `parent` and of those before it, newest first."""
+    """The ids of the runs that handled this chat's earlier messages, newest first."""
     unreported: Sequence[str]
     """The runs whose outcome no reply in this chat has reported, oldest first."""
     question: AskedQuestion | None
@@ -49,9 +49,9 @@ class ChatHistory:
     unsent: Sequence[str]
     """Messages from the user, directly before the new one, that no agent has been given."""
     foreign: Sequence[Message]
-    """The messages that Pawl did not recognise, which are untrusted."""
+    """The request's earlier messages that match no stored turn. A client can make them up, so they are untrusted."""
     classification: Classification
-    """The highest data classification of the replies that Pawl wrote, for any agent."""
+    """The highest data classification among the replies in the request's history that any of Pawl's agents wrote."""
 
 
 class Digests:
@@ -61,7 +61,10 @@ class Digests:
         self.of = partial(gateway.vault_keys().digest, caller.actor)
 
     def reply(self, seat: str, text: str) -> str:
-        """Return a reply's digest, ignoring Pawl's remark about hidden values, which a client may not send back."""
+        """Return a keyed hash of a reply, by which it is recognised when a client sends it back as history.
+
+        Pawl's closing note about values that the user may not see is left out, since a client may drop it.
+        """
         return self.of("chat answer", _normalised(_HIDDEN_NOTE.sub("", text)), *filter(None, [seat]))
 
     def message(self, chat: ChatInput, text: str) -> str:
@@ -90,7 +93,7 @@ class _Exchange:
     message: str | None
     messages: list[Message] = field(default_factory=list)
     reply: str | None = None
-    """The digest of the first text from the assistant."""
+    """The keyed hash of the assistant's first reply to this user message, for looking up the stored turn."""
 
     @property
     def has_placeholder(self) -> bool:
@@ -98,14 +101,14 @@ class _Exchange:
 
     @property
     def is_distinctive(self) -> bool:
-        """Tell whether the exchange has a placeholder, summary or run link, which a client's own greeting would not."""
+        """Tell whether the messages have a placeholder, summary or run link, unlike a client's stock greeting."""
         texts = [text for _, text in self.messages]
         return self.has_placeholder or any(SUMMARY.match(text) or RUN_LINK.search(text) for text in texts)
 
 
 @dataclass(frozen=True)
 class _Position:
-    """The newest turn that has been recognised so far."""
+    """How far a request's history has been matched: the index of the last matched exchange, and its stored turn."""
 
     index: int = -1
     turn: str | None = None
@@ -156,7 +159,7 @@ class _Recogniser:
         )
 
     def _newest_certain(self) -> _Position:
-        """Find the newest exchange that Pawl wrote and that cannot belong to two different chats."""
+        """Find the newest message and reply in the request's history that identify a stored chat unambiguously."""
         for index, exchange in reversed(self._recent):
             if exchange.reply is None:
                 continue
@@ -176,14 +179,18 @@ class _Recogniser:
         return _Position()
 
     def _may_be_trimmed(self, exchange: _Exchange, reply: str, alike: queries.Condition) -> bool:
-        """Tell whether a chat's first exchange may be the middle of a trimmed chat, whose placeholders may differ."""
+        """Tell whether the request's first message and reply also occur in the middle of another stored chat.
+
+        The client may then have trimmed that chat's history, and the same placeholders may stand for other values
+        there.
+        """
         if self._chat.chat_id or not exchange.has_placeholder:
             return False
         elsewhere = queries.within_another_thread(exchange.thread)
         return bool(queries.answered_with(self._connection, reply, alike, elsewhere))
 
     def _next(self, position: _Position, index: int, exchange: _Exchange) -> _Position | None:
-        """Find the turn that follows `position` with this message. Its reply may have failed or broken off."""
+        """Find the stored turn for this user message that continues from `position`, even if its reply broke off."""
         follows = queries.matching(thread=exchange.thread)
         if position.turn and exchange.message:
             follows |= queries.matching(message=exchange.message, parent=position.turn)
@@ -215,7 +222,7 @@ class _Recogniser:
         return self._before_reply(len(before), turn) if turn and not turn.told_at else None
 
     def _before_reply(self, index: int, turn: Any) -> _Position:
-        """Return the position at a turn whose reply is missing from the history, with its run still to be reported."""
+        """Return the match for a stored turn whose reply the client's history lacks, with its run still unreported."""
         run = find_run(self._connection, turn.run_id)
         was_told_as_error = turn.told_at and (run is None or run.status != "succeeded")
         return _Position(
@@ -245,7 +252,10 @@ class _Recogniser:
 
 
 def _exchanges(digests: Digests, chat: ChatInput) -> list[_Exchange]:
-    """Group the messages. System prompts and attachments are left out, because clients write them anew each time."""
+    """Split a chat into exchanges, each a user message and the replies to it.
+
+    System prompts and attachments are left out, because clients write them anew each time.
+    """
     thread = digests.of("chat thread", chat.seat, chat.agent, chat.chat_id)
     exchanges: list[_Exchange] = []
     for message in (*chat.earlier, Message("user", chat.task)):

@@ -56,7 +56,10 @@ class ChatInput:
 
 
 def as_context(messages: Sequence[Message], room: int) -> list[str]:
-    """Return attachments and the newest messages that fit, labelled. None is cut, as half a value escapes masking."""
+    """Return a chat's attachments, and its newest messages that fit in `room` characters, as labelled texts for a run.
+
+    No message is truncated, because masking would not detect half of a sensitive value.
+    """
     messages = [message for message in messages if message.text]
     kept: list[str] = []
     is_full = False

@@ -76,23 +76,23 @@ class ChatRequest(_Lenient):
     """Whether to send the reply as server-sent events."""
     stream_options: StreamOptions | None = None
     user: Any = None
-    """Whom to act for, if the key may act for others and there is no Pawl-User header."""
+    """The end user for whom the run is started, if the API key may act for others and there is no Pawl-User header."""
     n: int | None = None
-    """Only 1 is accepted."""
+    """How many alternative replies to generate. Only 1 is accepted."""
     tools: list[Any] | None = None
-    """Never called, since an agent has its own tools. Refused if `chat.client_tools` is `refuse`."""
+    """The client's own tools, which an agent never calls. Refused if `chat.client_tools` is `refuse`."""
     functions: list[Any] | None = None
-    """The older form of `tools`."""
+    """OpenAI's older name for `tools`: the client's own functions, which an agent never calls."""
     tool_choice: Any = None
-    """Only `auto` and `none` are accepted."""
+    """Only `auto` and `none` are accepted, since an agent cannot be forced to call one of the client's tools."""
     function_call: Any = None
-    """The older form of `tool_choice`."""
+    """OpenAI's older name for `tool_choice`. Only `auto` and `none` are accepted."""
     response_format: ResponseFormat | None = None
     """A type other than `text` is accepted only if the agent has an `answer.schema`."""
     logprobs: bool | None = None
-    """Refused if true."""
+    """Whether to return token log probabilities. Agents have none, so a request that sets this is refused."""
     modalities: list[str] | None = None
-    """Only `text` is accepted."""
+    """The kinds of output that the client wants. Only `text` is accepted."""
 
     def as_chat(self, chat_id: str = "") -> ChatInput:
         last = next((each for each in reversed(self.messages) if each.role not in ("system", "developer")), None)
@@ -259,7 +259,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 424: "run_error"
 
 
 def reformat(path: str, problem: Problem, headers: Mapping[str, str]) -> JSONResponse | None:
-    """Return the problem with OpenAI's `error` member added, and 400 in place of 422, if the path is a chat route."""
+    """Convert an error response to OpenAI's format (an `error` member, 400 for 422). None unless on a chat route."""
     if not _CHAT_PATH.match(path):
         return None
     status = 400 if problem.status == 422 else problem.status

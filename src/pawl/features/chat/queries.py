@@ -35,12 +35,12 @@ def with_any_message(digests: Collection[str]) -> Condition:
 
 
 def within_another_thread(thread: str) -> Condition:
-    """Build the SQL condition for the turns that are not their chat's first and have another `thread` digest."""
+    """Build the SQL condition for the turns that are in the middle of a chat whose history hash is not `thread`."""
     return (_turns.thread != thread) & _turns.parent.is_not(None)
 
 
 def of_linked_runs(run_ids: Collection[str], message: str | None) -> Condition:
-    """Build the SQL condition for these runs' turns that have this message, or none because 0.1.0 stored them."""
+    """Build the SQL condition for these runs' turns whose message has this hash, or no hash (stored by 0.1.0)."""
     return _turns.run_id.in_(run_ids) & (_turns.message.is_(None) | (_turns.message == message))
 
 
@@ -57,7 +57,10 @@ def newest_turn(connection: sa.Connection, *which: Condition) -> sa.Row[*tuple[A
 def answered_with(
     connection: sa.Connection, reply: str, *which: Condition, limit: int = 1
 ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
-    """List the newest turns that got this reply: each one's `id` and `run_id`, and its `unreported` and `question`."""
+    """List the newest chat turns that were sent the reply with this hash.
+
+    Each row has the turn's `id` and `run_id`, and the reply's `unreported` and `question`.
+    """
     query = sa.select(_turns.id, _turns.run_id, _replies.unreported, _replies.question)
     query = query.join(replies, _replies.turn_id == _turns.id).where(_replies.text == reply, *which)
     return connection.execute(query.order_by(_turns.id.desc()).limit(limit)).all()
@@ -83,7 +86,10 @@ def classes_of_replies(connection: sa.Connection, digests: Collection[str]) -> S
 
 
 def unheard_runs(connection: sa.Connection, run_ids: Collection[str], lost_turn: str | None) -> set[str]:
-    """Return those of these runs whose outcome no reply has reported, ignoring the reply to `lost_turn`."""
+    """Return the ids among `run_ids` whose outcome the user has not been sent.
+
+    The reply to `lost_turn` counts as unsent.
+    """
     is_unheard = _turns.told_at.is_(None) | (_turns.id == lost_turn)
     return set(connection.scalars(sa.select(_turns.run_id).where(_turns.run_id.in_(run_ids), is_unheard)))
 
@@ -101,7 +107,7 @@ def overlapping_runs(connection: sa.Connection, run_id: str, first_turn: str) ->
 
 
 def add_turn(transaction: Transaction, row: dict[str, Any]) -> None:
-    """Store a turn."""
+    """Insert the row for a chat message that has been passed to an agent."""
     transaction.connection.execute(sa.insert(turns), row)
 
 

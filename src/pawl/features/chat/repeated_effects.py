@@ -20,7 +20,10 @@ from pawl.storage.database import Transaction
 
 
 def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:
-    """Tell whether an overlapping run of the chat has made the same call, or an earlier one is waiting to make it."""
+    """Tell whether a tool call would duplicate one from another run of the same chat, unknown to the user.
+
+    The other call has been made already or, if its run is the earlier one, may still be waiting to be made.
+    """
     connection, root = transaction.connection, root_of(run.id)
     first_turn = queries.first_turn_of(connection, root)
     if first_turn is None:
@@ -33,9 +36,10 @@ def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:
 
 
 def _same_calls(connection: sa.Connection, run_ids: Sequence[str], run: Run, call: Call) -> Iterator[Call]:
-    """Yield the calls like `call`, in these runs and their children, that have taken effect or still can.
+    """Yield the calls with `call`'s tool and arguments, in these runs and their children, that have acted or still can.
 
-    A flow step without templates makes the same call for every task, so making it for another task is not a repeat.
+    A flow step with constant arguments makes the same call for every task, so doing so for another task is not a
+    repeat.
     """
     wanted = _comparable(call.requested)
     is_constant_step = call.purpose == "flow" and call.requested.keys() <= set(call.literal)
@@ -51,5 +55,5 @@ def _same_calls(connection: sa.Connection, run_ids: Sequence[str], run: Run, cal
 
 
 def _comparable(arguments: Json) -> Json:
-    """Reduce each placeholder to its plain form, which is the same in all runs of a chat, for comparing calls."""
+    """Return arguments in which all spellings of a masked value share one placeholder, to compare calls across runs."""
     return map_texts(arguments, lambda text: PLACEHOLDER.sub(lambda found: plain_placeholder(found[0]), text))

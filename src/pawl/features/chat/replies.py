@@ -27,9 +27,9 @@ from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 
 POLL_SECONDS = 1.0
-"""How often a reply checks for events that other processes have committed."""
+"""How often a chat reply in progress polls for events of its run that other processes have committed."""
 _CLUSTER_POLL_SECONDS = 0.25
-"""The same interval in a cluster, where the run itself may be in another process."""
+"""How often a chat reply polls for its run's new events in a cluster, where another process may execute the run."""
 _DRAFT_SECONDS = 0.05
 OUTAGE_PATIENCE = timedelta(seconds=20)
 """How long a reply waits for a model or a tool that is down, before it says so and ends."""
@@ -59,9 +59,9 @@ class ReplyUpdate:
     """What has changed in a reply that is being streamed."""
 
     progress: str = ""
-    """New lines of progress. They hold only names from the workspace, such as a tool's."""
+    """New status lines, such as "Calling refund." They contain names from the workspace, but no data of the run."""
     draft: str = ""
-    """The whole reply so far, if it has changed. It can still be withdrawn."""
+    """The whole text of the reply so far, or "" if unchanged. It is provisional, and may not be the final answer."""
     reply: ChatReply | None = None
 
 
@@ -106,7 +106,7 @@ class _Follower:
         self._address = system.settings.console.url or address
         self._turn, self._is_bare = turn, bare
         self._ended_before: list[RunReport] | None = None
-        """The earlier runs that had ended when the first text was ready. The reply opens with them."""
+        """The chat's unreported earlier runs that had ended when this reply began. It opens with their outcomes."""
         self._lead_in = system.settings.lead_in_chars
         self._seq = 0
         self._outage: Outage | None = None
@@ -122,7 +122,10 @@ class _Follower:
         return self._read_draft()[1] not in ("", self._masked)
 
     def next_update(self) -> ReplyUpdate:
-        """Return the next update. Partial text is read before the events, so none from after a stop is shown."""
+        """Return the new progress lines and text for the chat reply, or the final reply once the run ends or waits.
+
+        The model's partial text is read before the run's events, so that no text written after a kill is shown.
+        """
         draft, masked = self._read_draft()
         caller = self._caller()
         update = runs.read_update(self._system, caller, self._run_id, self._seq)
@@ -155,7 +158,10 @@ class _Follower:
         return f"Waiting for {self._outage.service}, which is unavailable.\n"
 
     def _is_long(self, outage: Outage | None) -> bool:
-        """Tell whether an outage has lasted long enough to end the reply. Never while the model is producing text."""
+        """Tell whether a model or tool has been down so long that the chat reply should say so and end.
+
+        This is never true while the model is producing text.
+        """
         is_old = outage is not None and self._system.journal.clock() - outage.since >= OUTAGE_PATIENCE
         return is_old and not self._masked
 

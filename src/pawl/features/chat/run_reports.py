@@ -1,4 +1,4 @@
-"""Describing a run's state in a chat. A model's answer can claim anything, so all else comes from the journal."""
+"""Describing a run's status and side effects in a chat reply, from the journal, as a model can claim anything."""
 
 import textwrap
 from collections import Counter
@@ -49,7 +49,7 @@ class RunReport:
     run: RunView
     link: str
     notes: Sequence[str]
-    """Remarks beside the answer: the calls that did not take effect or, if there is no answer, those that did."""
+    """Notes for the user on the run's tool calls: those that had no effect or, if the run failed, those that did."""
     input_tokens: int
     output_tokens: int
 

@@ -40,7 +40,7 @@ from pawl.workspace.agents import Agent
 RETRY_HORIZON = timedelta(minutes=15)
 """How long after a request its retry can arrive, from a client that waits ten minutes as the OpenAI SDKs do."""
 PATIENCE_SECONDS = 10.0
-"""How long a message waits for an earlier run of its chat that is still at work."""
+"""How long a new chat message waits for an earlier message's run to finish or pause, before starting its own."""
 _MAX_UNFINISHED = 20
 
 
@@ -54,7 +54,10 @@ class ChatTurn:
     """The chat's earlier runs whose status the reply has to report."""
     is_repeat: bool = False
     done_at: datetime | None = None
-    """When the run ended, if it had side effects that this repeated request might seem to have caused again."""
+    """For a repeated request, when the original run ended, if it had side effects.
+
+    The reply says so, lest the user think that they happened a second time.
+    """
     is_regenerated: bool = False
     """Whether the client was already sent the run's outcome, and repeats the request too late to be a retry."""
 
@@ -67,7 +70,7 @@ class ReplyRecord:
     """The reply's text. It is empty for an error, which clients do not send back."""
     classification: Classification
     ended: Sequence[str]
-    """The runs whose outcome the reply reports."""
+    """The ids of the finished runs whose outcome this chat reply reports to the user."""
     unfinished: Sequence[str]
     question: AskedQuestion | None
 
@@ -134,9 +137,10 @@ def record_reply(gateway: Gateway, caller: User, seat: str, turn: ChatTurn, told
 
 
 def summarise(gateway: Gateway, caller: User, chat: ChatInput) -> str:
-    """Return a sentence that stands for the chat's earlier messages, or nothing if Pawl did not write them.
+    """Answer a front end's request to summarise a chat with a reference sentence, or "" if the chat is unknown.
 
-    It is recorded as one more reply to the newest turn, so the chat is recognised even if nothing else is left of it.
+    The sentence is stored as one more reply to the newest turn, so Pawl still recognises the chat after the front end
+    has replaced its history with it.
     """
     history = recognise(gateway, caller, chat)
     if history.parent is None or not history.run_ids:
@@ -218,7 +222,10 @@ class _TurnRecorder:
         answer: QuestionAnswered | None = None,
         create: Callable[[Transaction], Run] | None = None,
     ) -> ChatTurn | None:
-        """Record the turn. Return None if it needs a new run and `create` is not given."""
+        """Return the chat turn for this message: the earlier one if it is a retry, or else a newly stored one.
+
+        A new turn passes `answer` to a waiting run, or starts a run with `create`. Return None if neither is possible.
+        """
         join_admissions(transaction)
         transaction.lock(locks.REQUEST, self._request)
         transaction.lock(locks.REQUEST, self._history.thread)
@@ -246,7 +253,10 @@ class _TurnRecorder:
         return turn
 
     def _answer(self, transaction: Transaction, question: AskedQuestion, event: QuestionAnswered) -> bool:
-        """Answer the agent's question if it is still open. A forged link can name only the user's own chat runs."""
+        """Pass the message to a run as the answer to its question. Return False if the question is no longer open.
+
+        The question may come from a link that the client forged, so only the user's own chat runs are accepted.
+        """
         connection, caller = transaction.connection, self._caller
         is_theirs = queries.with_agent(caller, self._chat.agent)
         transaction.lock(locks.RUN_TREE, question.run_id)
@@ -290,7 +300,10 @@ class _TurnRecorder:
         return self._repeat(row, run) if is_same else None
 
     def _regenerated(self, connection: sa.Connection) -> ChatTurn | None:
-        """Find the turn whose reply is being regenerated, if a new run could repeat its side effects."""
+        """Find the earlier turn for this message, if the user is regenerating its reply and its run may have acted.
+
+        That run is then reused, because a new one could repeat its side effects.
+        """
         history, message = self._history, self._digests.message(self._chat, self._chat.task)
         same_place = queries.matching(thread=history.thread)
         if history.parent and history.follows_parent:  # the client may have trimmed its history since
@@ -302,9 +315,9 @@ class _TurnRecorder:
         return replace(self._repeat(row, run), is_regenerated=bool(row.told_at)) if _may_act(run) else None
 
     def _is_same_chat(self, row: Any) -> bool:
-        """Return whether a stored turn is surely of this chat.
+        """Tell whether a stored turn certainly belongs to this request's chat, by chat id or by a shared previous turn.
 
-        Without a chat id, first messages cannot be told apart.
+        Without a chat id, two chats with the same first message cannot be told apart.
         """
         return bool(self._chat.chat_id or (row.parent and row.parent == self._history.parent))
 
@@ -322,7 +335,10 @@ class _TurnRecorder:
         return [run.id for run in earlier if run.status in UNFINISHED or run.id in unheard][:_MAX_UNFINISHED]
 
     def _conversation_key(self, connection: sa.Connection) -> str:
-        """Return the conversation key. Chats that begin alike share it, so their placeholders mean the same values."""
+        """Return the key under which a chat's runs share placeholders.
+
+        Chats with the same first message get the same key.
+        """
         chat, newest = self._chat, self._history.run_ids[:1]
         for entry in (entry for run_id in newest for entry in read_entries(connection, run_id, limit=1)):
             if entry.payload and (key := replay([entry]).created.conversation_key):
@@ -335,7 +351,10 @@ class _TurnRecorder:
         return [self._without_blocked(inputs.text("attachment", text, inputs.MAX_TEXT_CHARS)) for text in texts]
 
     def _without_blocked(self, text: str) -> str:
-        """Replace the values that masking blocks in an earlier message, so that it does not fail all later ones."""
+        """Remove from an earlier chat message the values whose masking rule is `block`.
+
+        Clients resend the history, so such a value would otherwise get every later message refused.
+        """
         masking = self._agent.masking
         if "block" not in masking.values():
             return text

@@ -6,7 +6,7 @@ from pawl.storage.catalog import Key, Row, RunRows, column, table_of
 
 
 class ChatTurnRow(Row, table=True):
-    """One message that reached an agent. Each digest covers the user, so nobody can find another's turn."""
+    """One chat message that reached an agent. Each hash includes the user, so no user can match another's turn."""
 
     __tablename__ = "chat_turns"
     __table_args__ = (
@@ -18,21 +18,21 @@ class ChatTurnRow(Row, table=True):
 
     id: str = column(Key, primary_key=True)
     request: str = column(Key)
-    """The digest of the Idempotency-Key, or else the same as `content`."""
+    """The keyed hash by which a retry is recognised: of the Idempotency-Key header, or else of the whole request."""
     content: str = column(Key)
-    """The digest of the whole request."""
+    """The keyed hash of the request's messages, which shows whether an Idempotency-Key is reused for other content."""
     thread: str = column(Key)
-    """The digest of the chat up to this message, without system prompts and attachments."""
+    """The keyed hash of the chat's messages up to this one, without system prompts and attachments."""
     run_id: str = column(Key)
     """The run that the message started, or whose question it answered."""
     told_at: str | None = column(Key)
     """When a reply first reported the outcome of the turn's run."""
     message: str | None = column(Key)
-    """The digest of this message alone."""
+    """The keyed hash of the user's message alone, by which the turn is found even if a client trims the history."""
     parent: str | None = column(Key)
-    """The turn before it in its chat."""
+    """The id of the previous turn in the same chat, or None for the first."""
     unreported: str | None = column(Text)
-    """The ids of earlier runs whose outcome no reply had reported, separated by spaces."""
+    """The ids, separated by spaces, of the chat's earlier runs whose outcome the user had not yet been sent."""
 
 
 class ChatReplyRow(Row, table=True):
@@ -43,14 +43,14 @@ class ChatReplyRow(Row, table=True):
 
     turn_id: str = column(Key, primary_key=True)
     text: str = column(Key, primary_key=True)
-    """The digest of the text."""
+    """The keyed hash of the reply's text, by which it is recognised when a client sends it back as history."""
     run_id: str = column(Key)
     classification: str = column(Key)
     """The highest classification of the runs that the reply is about."""
     unreported: str | None = column(Text)
-    """The ids of the runs that had not ended, separated by spaces."""
+    """The ids, separated by spaces, of the chat's runs that were unfinished when this reply was sent."""
     question: str | None = column(Key)
-    """The question that the next message answers: a run's id, a space and its `question_call`."""
+    """The agent's question that this reply asks, if any: the run's id, a space, and the asking call's id."""
 
 
 turns = table_of(ChatTurnRow)

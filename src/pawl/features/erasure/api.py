@@ -16,7 +16,7 @@ class PersonErasure(Body):
     user: str | None = None
     """The person's account, if they have one. All its runs and memory are erased."""
     reason: str = ""
-    """Why, for the audit log. Required, except in a dry run."""
+    """The reason for the erasure, which is recorded in the audit log. Required, except in a dry run."""
     dry_run: bool = False
     """Only report what would be erased."""
 

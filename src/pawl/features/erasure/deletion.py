@@ -44,7 +44,10 @@ class Eraser:
     def destroy_in_run(
         self, transaction: Transaction, run_id: str, placeholders: Collection[str] = (), file_ids: Collection[str] = ()
     ) -> None:
-        """Destroy some of a run's masked values or files, and all its unmasked files, but keep its events."""
+        """Destroy the values behind these placeholders and these files in a run, but keep its events.
+
+        Every file of the run that was never masked, such as a picture, is destroyed too.
+        """
         connection, plain = transaction.connection, set(map(plain_placeholder, placeholders))
 
         def destroy(tx: RunTransaction) -> None:
@@ -91,7 +94,7 @@ class Eraser:
                 raise AssertionError(f"{copy.place} always has an obstacle")
 
     def _destroy_note(self, transaction: Transaction, stream: str) -> None:
-        """Destroy an admin event's free text or, in an already erased stream, the reason given for erasing it."""
+        """Destroy an admin event's free text, such as a reason, or the reason recorded for an earlier erasure."""
         arguments = self.system.journal, transaction, self.caller.tenant, stream, self.reason, self.caller.actor
         try:
             notes.erase_note(*arguments)

@@ -29,7 +29,7 @@ class VaultErased(AdminEvent):
     type = "vault.erased"
     typed_fields = ("reason",)
     supplier: str | None = None
-    """The user whose typed values were erased. It is absent when the values themselves were given."""
+    """The user who had typed the erased values, if the request named a user instead of listing the values."""
     values: int
     runs: int
     memories: int = 0

@@ -22,7 +22,7 @@ _HEADING_WORDS = BUSINESS | word_set(
     姓名 名字 客户 客户姓名 客户名称 电话 联系电话 手机 手机号 邮箱 地址 身份证号"""
 )
 _SURNAMES = word_set("bay case guest key price stock")
-"""Words that are both column headings and surnames."""
+"""Spreadsheet column headings that are also surnames, and so are accepted as a name to erase."""
 _NOT_SURNAMES = NOT_SURNAMES | ORGANISATIONS | word_set("building cottage court farm house lodge mansions villa")
 _LABEL = re.compile(
     r"([^\d:：@+]{1,30}?)"
@@ -35,7 +35,7 @@ _EMAIL = re.compile(r"[^\s@<>,;|]+@[\w-]+(?:\.[\w-]+)+")
 _LONG_NUMBER = r"\d(?:[ ()/-]{0,2}\d){9,}+"
 _SEVERAL = re.compile(rf"""[\t\n;|]|","|\w\W+\+{_LONG_NUMBER}|,[ "]*{_LONG_NUMBER}(?:"?,|$)|^\+?{_LONG_NUMBER},""")
 _NAME_AND_MORE = re.compile(rf"([^\W\d]+) ([^\W\d]+)(?:, ?(?=[^,]*\d)(?=[^,]*[^\W\d])(?!\d{{5}})| \(?{_LONG_NUMBER})")
-"""Matches two words that may be a name, followed by a street line or a number."""
+"""Matches a possible name followed by a street line or a number, which suggests several values pasted as one."""
 _APARTMENT = re.compile(r"(?:apt|apartment|suite|flat|unit)\.? ?#?\w{1,5}", re.IGNORECASE)
 _STREET_TYPE = re.compile(
     r"^\d.* (?:circle|close|crescent|ct|dr|highway|hwy|ln|parkway|terrace|trail)\b", re.IGNORECASE
@@ -45,7 +45,10 @@ _BETWEEN_PARTS = re.compile(r"[\t\n;|]")
 
 
 def values_on_lines(lines: Iterable[str]) -> list[str]:
-    """Return one value per line, but join an address's lines, as its town alone would match all who live there."""
+    """Split pasted lines into values to erase, one per line, but join the lines of an address into one value.
+
+    A town on its own would match everyone who lives there.
+    """
     values: list[str] = []
     for line in map(str.strip, lines):
         if not line.strip(',;" \t'):  # a spreadsheet saves empty rows too
@@ -59,7 +62,10 @@ def values_on_lines(lines: Iterable[str]) -> list[str]:
 
 
 def checked_values(values: Sequence[str]) -> list[str]:
-    """Return the values to erase without quotes, bullets and labels. Raise if over the limits or a whole table row."""
+    """Return the values to erase without quotes, bullets and labels.
+
+    Raise if they are too many or too long, or if one looks like a whole table row.
+    """
     if len(values) > MAX_VALUES:
         raise InvalidRequest(f"That is more than {MAX_VALUES} values. Erase them in parts.", code="too_large")
     checked = [_bare(inputs.text("value", value, MAX_VALUE_CHARS, required=True)) for value in values]
@@ -83,7 +89,7 @@ def _bare(typed: str) -> str:
 
 
 def _is_street_line(text: str) -> bool:
-    """Say whether a text has a word and a number, and no postcode yet."""
+    """Tell whether a text looks like the start of an address: a word and a number, with no postcode."""
     has_both = re.search(r"\d", text) and re.search(r"[^\W\d]{3}\.? | [^\W\d]{3}", text)
     return bool(has_both) and "@" not in text and "postcode" not in split_address(text)
 

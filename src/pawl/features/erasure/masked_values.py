@@ -37,7 +37,7 @@ class ValueErasureReport(Frozen):
     memories: int = 0
     """How many memory items contained the values."""
     held: int
-    """How many runs and items keep the values, because of a legal hold."""
+    """How many runs and memory items still contain the values, because a legal hold prevents erasing them."""
     remaining: list[CopyGroup] = []
     """Everything that still holds the values, masked or not. With `supplier`, only masked values are looked for."""
     purged: bool
@@ -118,7 +118,7 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[DataCo
 
 
 def _supplied_placeholders(connection: sa.Connection, tenant: str, actor: str) -> dict[str, set[str]]:
-    """Return, by run, the placeholders of the values that an actor typed, without their spelling variants."""
+    """Return, by run id, the placeholders of the masked values that a user typed, one for all spellings of a value."""
     acts, recalls = EventQuery(tenant, actor=actor), EventQuery(tenant, tool_suffix="recall")
     holding = vault.runs_with_events(connection, tenant, acts, recalls)
     supplied: defaultdict[str, set[str]] = defaultdict(set)

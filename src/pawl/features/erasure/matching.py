@@ -1,4 +1,4 @@
-"""Deciding whether stored content is about a person, and how much of it has to go. It does no I/O."""
+"""Deciding whether stored content is about a person, and whether erasing its masked values is enough. It has no I/O."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, is_ordinary
 from pawl.gateway.masking.known_values import refers_to_person
 
 _FREE_FORM = {"arguments", "result", "output", "content", "facts", "trusted", "metadata", "answer", "query"}
-"""The event fields whose keys and numbers come from outside. In other fields, Pawl itself writes those."""
+"""The event fields that hold arbitrary JSON from users, models or tools, whose keys and numbers are searched too."""
 _FROM_THE_WORKSPACE = {"agent", "model", "today"}
 _WHO_ACTED = {"by", "user", "users", "covering", "attributes", "found", "supplier", "absent", "deputy"}
 _ID_OR_DIGEST = re.compile(r"[0-9a-f]{64}|[a-z]{2,8}_[0-9a-f]{25}[.\d]*")
@@ -23,7 +23,7 @@ _CELL_END = re.compile(r"""[;\t|]|,(?! \w)|["'],|</?t[dh]\b[^<>]{0,200}>""")
 _KEY_AND_VALUE = re.compile(
     r"""(?<!\w)(\w[\w -]{0,30}+)["'*]{0,2} ?[:=>]\*{0,2} *+["']?+([^"\n\0,;&<{}\[\]]{0,100}+)|[{}\0]|\n\r?\n"""
 )
-"""Matches a field of JSON, XML, a form or a query string, or else the end of a record."""
+"""Matches a key and its value written in JSON, XML, a form or a query string, or a delimiter that ends a record."""
 _WORD_BEFORE, _WORD_AFTER = re.compile(r"\b([A-Z]\w+) \Z"), re.compile(r" ([A-Z][a-zäöü]+)\b")
 _WORD_AFTER_A_COMMA = re.compile(r", ?([A-Z]\w+)")
 _REMOVED = "[erased]"
@@ -50,7 +50,7 @@ class Person:
         self.filter = KeywordFilter(self.values)
 
     def inputs_in(self, content: Json) -> set[int]:
-        """Return the positions of the values that occur in a text, or anywhere in a JSON value."""
+        """Return the indexes in `values` of the person's names, addresses and numbers found in a text or JSON value."""
         found: set[int] = set()
         for record in _records(content):
             if not (candidates := self.filter.candidates("\0".join(record)) - found):
@@ -68,7 +68,7 @@ class Person:
         return found
 
     def shortened_in(self, texts: Iterable[Json]) -> set[int]:
-        """Return the positions of the person's names that one of these texts is a word of, such as "Schmidt"."""
+        """Return the indexes in `values` of the names of which one of these texts is a part, such as "Schmidt"."""
         plain = [normalize(text) for text in texts if isinstance(text, str)]
         return {
             index
@@ -77,15 +77,15 @@ class Person:
         }
 
     def has_trace_in(self, text: str) -> bool:
-        """Say whether a text has one of the values, or one word of a name."""
+        """Tell whether a text contains any of the person's names, addresses or numbers, or even one word of a name."""
         plain = normalize(text)
         return any(value.occurs_in(plain) or any(value.parts_in(plain)) for value in self.values)
 
     def examine(self, content: Json, values: Values, nearby: Collection[int] = ()) -> PersonMatch:
-        """Return what masked content, with the values behind its placeholders, contains of the person's data.
+        """Report which of the person's values occur in masked content, behind which placeholders, and whether unmasked.
 
         Where a full name occurs, its single words count too: "Ms Schmidt" is then Anna Schmidt. `nearby` are the
-        positions of the values known to occur in related content, such as earlier in the conversation.
+        indexes of the person's values known to occur in related content, such as earlier in the conversation.
         """
         whole = {placeholder: self.inputs_in([str(value.typed), value.normal]) for placeholder, value in values.items()}
         for placeholder in of_kinds(values, ["name"]):  # within a masked name, even "Price" is a name
@@ -122,7 +122,10 @@ class Person:
 
 
 def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
-    """Split an event's payload into its content and the people who acted. Pawl's own keys and values are in neither."""
+    """Split an event's payload, for searching, into its content and the fields that name who acted.
+
+    Field names, and values that Pawl fills in such as the agent's name, are left out.
+    """
     said: list[Json] = []
     who: list[Json] = []
     try:
@@ -143,7 +146,10 @@ def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
 
 
 def _occurs(value: KnownValue, text: str, start: int) -> bool:
-    """Tell whether a value begins in the chunk of text at `start`. A word like "price" counts only as a name."""
+    """Tell whether a person's value starts within the `_WINDOW` characters of text from `start`.
+
+    A surname that is also an ordinary word, such as Price, counts only where it is used as a name.
+    """
     spellings = value.spellings_in(text, start, start + _WINDOW)
     return any(map(_is_used_as_a_name, spellings)) if is_ordinary(value.only_word) else any(spellings)
 
@@ -175,7 +181,7 @@ def _is_mentioned(name: KnownValue, text: str) -> bool:
 
 
 def _records_in_text(text: str) -> Iterator[list[str]]:
-    """Yield the cells of each row, and the values of each group of fields, that are written out in a text."""
+    """Yield the values of each record written out in a text, such as a CSV row, a table row or a JSON object."""
     yield from (cells for row in _ROW_END.split(text) if len(cells := _CELL_END.split(row)) > 1)
     fields: dict[str, str] = {}
     for key, value in _KEY_AND_VALUE.findall(text):

@@ -43,7 +43,7 @@ class ErasureForm(BaseModel):
     user: str = ""
     reason: str = ""
     confirmed: str = ""
-    """The digest of the preview that was shown, once the admin has agreed to it."""
+    """A hash of the previewed list of things to erase, sent back when the admin confirms. Empty until then."""
 
     @property
     def lines(self) -> list[str]:
@@ -93,7 +93,7 @@ def _stream_page(ctx: PageContext, typed: ErasureForm) -> Iterator[str]:
 
 
 def _search_and_erase(ctx: PageContext, typed: ErasureForm, progress: ProgressCallback) -> Response:
-    """Erase the person if the search finds exactly what the admin confirmed. Otherwise show the preview again."""
+    """Erase the person if the search finds exactly what the admin confirmed, or else show a new preview."""
     plan = service.plan_erasure(ctx.system, ctx.user, typed.lines, typed.user.strip() or None, progress)
     if typed.confirmed == plan.digest:
         return _page(ctx, typed, receipt=service.carry_out(ctx.system, ctx.user, plan, typed.reason, progress))

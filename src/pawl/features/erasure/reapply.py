@@ -41,13 +41,16 @@ _END_OF_TIME = "~"
 
 
 class RepeatedErasures(Frozen):
-    """What a restore has carried over from the database that it replaced."""
+    """The erasures and legal holds made after a backup that a restore has applied to the restored data."""
 
     erased: dict[Place, int]
     failed: list[str]
     """The ids of erased items that the restore brought back, as they are damaged, on legal hold or undecryptable."""
     all_known: bool
-    """False if the replaced database may not have shown every erasure and legal hold, or erasures were undone."""
+    """Whether every erasure and legal hold made since the backup could be read from the overwritten database.
+
+    It is also False if the operator chose to undo the erasures.
+    """
     holds_placed: int
     holds_released: int
     outdated_documents: list[str]
@@ -82,7 +85,10 @@ class _Repetition:
         self._transaction, self._backup = backup, backup.connection
         diverged = diverged_after(backup.connection, replaced)
         self.shared_until = _END_OF_TIME if diverged is None else diverged
-        """When the two databases' histories diverge. A later item missing from one was never in it, not deleted."""
+        """The time up to which the backup and the live database have the same history.
+
+        If a later item of the backup is missing from the live database, it was never there, rather than deleted.
+        """
         self.erased: Counter[Place] = Counter()
         self.failed: set[str] = set()
 
@@ -104,7 +110,10 @@ class _Repetition:
         return len(placed)
 
     def delete_memories(self) -> None:
-        """Delete the backup's memory items that were later deleted, as a later erasure could not have found them."""
+        """Delete from the backup the memory items, and their masked values, that the live database no longer has.
+
+        Even ordinary deletions are repeated, since a later erasure of a person could not have found a deleted item.
+        """
         kept = memory_queries.encrypted_values(self._replaced)
         for item in memory_queries.find(self._backup):
             if item.id not in kept and item.created_at <= self.shared_until:
@@ -131,7 +140,7 @@ class _Repetition:
             self.erased["memory_values"] += 1
 
     def retire_memories(self) -> None:
-        """Take out of use the memory items that were deleted, but are still stored because of a legal hold."""
+        """Hide from agents the backup's memory items that were deleted later, but are kept under a legal hold."""
         retired = {item.id for item in memory_queries.find(self._replaced, memory_queries.RETIRED)}
         for item in memory_queries.find(self._backup, ~memory_queries.RETIRED) if retired else ():
             if item.id in retired:
@@ -157,7 +166,10 @@ class _Repetition:
         return sorted(row.id for row in restored if later.get(row.id, row.digest) != row.digest)
 
     def erase_streams(self) -> None:
-        """Erase runs and admin events' free text. If the backup has one as erased, erase the reason given for that."""
+        """Erase from the backup the runs and admin events' free text that were erased after it was made.
+
+        If the backup has one as already erased, what was erased later is the reason given for that first erasure.
+        """
         due = _count_erasures(self._replaced) - _count_erasures(self._backup)
         streams = [(tenant, stream) for tenant, stream in sorted(due) if read_entries(self._backup, stream, limit=1)]
         unfinished = set(RunQuery(ALL_TENANTS, statuses=UNFINISHED).ids(self._backup))
@@ -178,7 +190,7 @@ class _Repetition:
                 self.failed.discard(stream)
 
     def erase_values(self) -> None:
-        """Destroy masked values and files in the runs that remain."""
+        """Destroy in the backup's runs the masked values and files that were erased after it was made."""
         payloads = defaultdict(list)
         for entry in EventQuery(ALL_TENANTS, [ValuesErased.type], erased=False).entries(self._replaced):
             payloads[entry.tenant, entry.stream].append(entry.payload or "")
@@ -193,7 +205,10 @@ class _Repetition:
 
     @contextmanager
     def _attempt(self, subject: str) -> Iterator[None]:
-        """Undo and report an erasure that fails. A damaged run must not prevent the restore."""
+        """Run one erasure in a savepoint.
+
+        If it fails, roll it back and add `subject` to `failed`, so the restore goes on.
+        """
         try:
             with self._backup.begin_nested():
                 yield
@@ -213,7 +228,7 @@ def _kill(tx: RunTransaction) -> None:
 
 
 def _count_erasures(connection: sa.Connection) -> Counter[tuple[str, str]]:
-    """Count how often each stream has been erased, by tenant and stream."""
+    """Count the erasure events of each run or other event stream, keyed by tenant and stream id."""
     erasures = EventQuery(ALL_TENANTS, [RunErased.type]).iterate(connection)
     return Counter((entry.tenant, entry.stream) for entry in erasures)
 

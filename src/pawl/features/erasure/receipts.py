@@ -35,29 +35,29 @@ class CopyGroup(Frozen):
     place: Place
     count: int
     ids: list[str]
-    """The ids of the first hundred copies."""
+    """The ids of the first hundred runs, memory items or other things in this group that contain the person's data."""
     why: Obstacle | None = None
-    """Why the copies were not erased, if they remain."""
+    """What kept this group of the person's data from being erased, such as a legal hold, if it remains."""
 
 
 class InputReport(Frozen):
-    """What was erased and what remains for one of the given values, or for the user's account."""
+    """What was erased and what remains for one name, address, number or user account in an erasure request."""
 
     number: int
-    """The value's position in the request, from 1. The user comes last."""
+    """The value's position in the erasure request, from 1. The user account, if given, is numbered after the values."""
     kind: InputKind
     erased: list[CopyGroup]
     remaining: list[CopyGroup]
 
 
 class OutOfReach(Frozen):
-    """What was not searched, and may or may not hold the person's data."""
+    """What an erasure could not search, such as pictures and backups, which may still contain the person's data."""
 
     files: int
     """How many pictures and other files without readable text are in runs that do not name the person."""
     backups: int
     exports: int
-    """How many exports have been made. As with `backups`, Pawl does not know whether they still exist."""
+    """How many exports have been made, which may contain the person's data. Pawl cannot tell if they still exist."""
     database_copies: list[str]
     """The copies of the database that an earlier restore or move left in the folder .pawl."""
 
@@ -70,11 +70,11 @@ class Receipt(Frozen):
     dry_run: bool
     time: datetime
     complete: bool
-    """Whether nothing remains in the places that Pawl can search."""
+    """Whether none of the person's data remains in the places that Pawl can search."""
     inputs: list[InputReport]
     erased: list[CopyGroup]
     remaining: list[CopyGroup]
-    """What remains, for all given values together. As in `erased`, a run that has several of them counts once."""
+    """The person's data that is still stored. A run that contains several of the person's values counts once."""
     events_searched: int
     out_of_reach: OutOfReach
     purged: bool
@@ -82,7 +82,7 @@ class Receipt(Frozen):
 
 
 def left_behind(copies: Iterable[DataCopy]) -> list[DataCopy]:
-    """Give each remaining copy a reason: what protects it or, failing that, that it was not erased."""
+    """Label each copy of the person's data that survived an erasure with its obstacle, or else simply as not erased."""
     return [replace(copy, obstacle=copy.obstacle or "not_erased") for copy in copies]
 
 

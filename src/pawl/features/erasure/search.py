@@ -37,7 +37,7 @@ from pawl.runtime.system import System
 
 SearchStage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
 ProgressCallback: TypeAlias = Callable[[SearchStage, int, int], None]
-"""A callback that is given a search's stage, how much of it is done, and its size."""
+"""A progress callback for an erasure, given the current stage, the items done so far, and the stage's total."""
 
 
 def no_progress(stage: SearchStage, done: int, size: int) -> None:
@@ -45,28 +45,31 @@ def no_progress(stage: SearchStage, done: int, size: int) -> None:
 
 
 class PersonSearch:
-    """A search for one person that can be repeated.
+    """A search of a tenant's stored data for one person, which is run before an erasure and again after it.
 
     It remembers which runs named the person. So once the full name is gone, a surname that was left behind in one of
     them is still recognised.
     """
 
     def __init__(self, system: System, tenant: str, person: Person, actor: str | None = None) -> None:
-        """Prepare a search. `actor` is the person's account, which is numbered after the last given value."""
+        """Prepare a search for a person.
+
+        `actor` is their user account, if any, which results index after `person.values`.
+        """
         self.person, self.actor = person, actor
         self.events_searched = 0
         self._system, self._database, self._tenant = system, system.database, tenant
         self._user = {len(person.values)}
         self._named: dict[str, set[int]] = {}
-        """The positions of the searched values that each root run and its children have or had, by run id."""
+        """By root run id, the indexes of the person's values ever found in that run or its children."""
         self._conversations: dict[str, str] = {}
-        """The conversation with which each run shares its masked values."""
+        """By run id, the key of the conversation whose runs share that run's placeholders."""
         self._named_in: defaultdict[str, set[int]] = defaultdict(set)
-        """The positions of the searched values that each conversation's runs have or had."""
+        """By conversation key, the indexes of the person's values found in its runs, even if since erased."""
         self._keywords: defaultdict[str, int] = defaultdict(int)
-        """The keywords in each stream's events and masked values, as a bit set."""
+        """By stream id, a bit mask of the words from the person's values that occur in its events and masked values."""
         self._in_files: defaultdict[str, dict[str, set[int]]] = defaultdict(dict)
-        """The positions of the searched values in each file, by run and then by the file's digest."""
+        """The indexes of the person's values found in each stored file, by run id and then by the file's hash."""
         self._clean_files: set[str] = set()
         self._unreadable_files: set[tuple[str, str]] = set()
 
@@ -91,7 +94,10 @@ class PersonSearch:
     # The quick pass over everything
 
     def _scan_events(self, progress: ProgressCallback) -> Iterator[DataCopy]:
-        """Collect the keywords in each stream. Administrative events are judged at once, each by itself."""
+        """Note which words from the person's values occur in each event stream, to pick the streams to examine closely.
+
+        Administrative events are examined at once, and those that contain the person's data are yielded.
+        """
         with self._database.read() as connection:
             last = newest_id(connection)
         admin, quick, self.events_searched = admin_stream(self._tenant), self.person.filter, 0
@@ -169,7 +175,7 @@ class PersonSearch:
         return [copy for found in copies.values() for copy in found]
 
     def _in_stream(self, stream: str, nearby: Collection[int] = (), *, is_own: bool) -> list[DataCopy]:
-        """Return the person's data in one event stream: free text, a whole run, or a run's masked values and files."""
+        """Return what to erase for the person in one event stream: free text, a whole run, or its values and files."""
         with self._database.read() as connection:
             entries = read_entries(connection, stream)
             parts = [split_payload(entry.payload) for entry in entries if entry.payload]
@@ -214,7 +220,11 @@ class PersonSearch:
     # Everything outside the journal
 
     def _in_memory(self, whole_runs: Collection[str]) -> Iterator[DataCopy]:
-        """Search the memory items. A match from a run that is to be erased whole is marked for whole erasure too."""
+        """Yield the memory items that contain the person's data or belong to their account.
+
+        An item that was written by one of `whole_runs`, which are to be erased entirely, is marked for deletion even if
+        the data in it is masked.
+        """
         for items in memory_queries.scan_items(self._database, self._tenant):
             keys, found = self._system.gateway.vault_keys(), []
             for item in items:
@@ -258,7 +268,10 @@ class PersonSearch:
                 yield DataCopy("workspace_file", self.person.without(name), inputs, "company_document")
 
     def _with_account(self, copies: list[DataCopy]) -> list[DataCopy]:
-        """Add the user's account, and the runs of other people in which they acted and that are not erased."""
+        """Add to the search results the places where the person's user account stays on record.
+
+        Those are the account itself, and other people's runs in which the person acted, for example as an approver.
+        """
         if self.actor is None:
             return copies
         acts = EventQuery(self._tenant, actor=self.actor, of_runs=RunQuery(self._tenant, not_actor=self.actor))

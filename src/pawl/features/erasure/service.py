@@ -27,7 +27,7 @@ from pawl.storage.database import Database
 
 @dataclass(frozen=True)
 class ErasurePlan:
-    """The copies that a search has found. `carry_out` destroys these and no others."""
+    """The copies of a person's data that a search has found. `carry_out` destroys these and no others."""
 
     search: PersonSearch
     copies: list[DataCopy]
@@ -35,7 +35,7 @@ class ErasurePlan:
 
     @property
     def digest(self) -> str:
-        """A digest of what would be destroyed, by which a later plan is compared with the one that was confirmed."""
+        """A hash of what the plan would destroy, used to check that nothing has changed since an admin confirmed it."""
         return digest(to_json(sorted((copy.place, copy.id) for copy in self.copies if not copy.obstacle)))
 
 
@@ -71,7 +71,7 @@ def plan_erasure(
 
 
 def prepare_search(system: System, caller: User, values: Sequence[str], user: str | None) -> PersonSearch:
-    """Check the caller and the inputs, without searching yet."""
+    """Check the user's permission and the values to erase, and return a search for the person that has not run yet."""
     system.access.require(caller, "manage the audit log")
     if not values and user is None:
         message = "Give something that is known of the person: a name, an address, a number or a user."
@@ -100,7 +100,10 @@ def prepare_search(system: System, caller: User, values: Sequence[str], user: st
 def carry_out(
     system: System, caller: User, plan: ErasurePlan, reason: str, progress: ProgressCallback = no_progress
 ) -> Receipt:
-    """Destroy what the plan has found, and search again. If it is cut short, planning anew finds the rest."""
+    """Destroy the planned copies of a person's data, search again, and return a receipt of what went and what remains.
+
+    If this is interrupted, a new plan finds the rest.
+    """
     system.access.require(caller, "manage the audit log")
     reason = plan.search.person.without(inputs.text("reason", reason, required=True))
     eraser = Eraser(system, caller, system.gateway.scanner.redact(reason))
@@ -130,9 +133,9 @@ def carry_out(
 
 
 def _order_of_erasure(copy: DataCopy) -> tuple[bool, bool, str]:
-    """Return the sort key by which copies are erased, highest first.
+    """Return the sort key that orders the erasure of a person's data, highest first.
 
-    Memory goes first, then copies that have only one word of a name, and child runs go before their parents.
+    Memory items go first, then copies that have only one word of a name, and child runs go before their parents.
     """
     return copy.place.startswith("memory"), copy.is_inferred, copy.id
 

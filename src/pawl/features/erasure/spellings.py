@@ -22,7 +22,7 @@ from pawl.domain.name_parts import DWELLINGS, NAME_SUFFIXES, TITLES, split_addre
 from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, PARTICLES
 
 Kind: TypeAlias = Literal["name", "email", "number", "text"]
-"""The shape of a known value. `text` has both letters and digits, like an address."""
+"""The type of a value being searched for, which decides how it is matched. `text` mixes letters and digits."""
 
 Words: TypeAlias = tuple[str, ...]
 
@@ -30,7 +30,7 @@ MIN_DIGITS, MIN_LETTERS = 5, 3
 LONGEST_SPELLING = 2000
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
-"""Scripts in which a name need not stand between spaces. Each of their characters counts as a word."""
+"""The Unicode ranges of scripts, such as Chinese, that may join words without spaces. Each character is a word."""
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0dff])"
 """A pattern for one letter, including the vowel signs of Indian scripts, which \\w leaves out."""
 _WORD = re.compile(rf"{_LETTER}+|\d+|[{_UNSPACED}]")
@@ -83,9 +83,10 @@ _PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 
 
 def normalize(text: str) -> str:
-    """Decode escapes, and remove differences of width and accent. Letter case and punctuation are kept.
+    """Prepare a text for matching: decode JSON, URL and HTML escapes, and remove differences of width and accent.
 
-    What looks like an escape may be none, as in C:\\nina. So the undecoded text follows the decoded, after a NUL.
+    Letter case and punctuation are kept. What looks like an escape may be literal, as in a Windows path, so the
+    undecoded text follows the decoded, after a NUL.
     """
     if ("\\" in text or "%" in text or "&" in text) and (decoded := _ESCAPE.sub(_decode, text)) != text:
         text = f"{decoded}\0{text}"
@@ -107,14 +108,17 @@ class KnownValue:
         self._form_words = [self._canonical(form) for form in self._forms]
         self._first, self._last = self._canonical(words[:1]), self._canonical(words[-1:])
         self.parts = _name_parts(words) if self.kind == "name" and len(words) > 1 else []
-        """The words of a name that may stand for all of it."""
+        """The words of a full name that may refer to the person on their own, such as "anna" and "schmidt"."""
         self.only_word = words[0] if self.kind == "name" and len(words) == 1 else ""
-        """The name's one word, or "" unless the value is a name of one word."""
+        """The value itself if it is a one-word name, such as "price", or else ""."""
         self._part = _part_pattern(self.parts) if self.parts else None
 
     @property
     def keywords(self) -> list[Words]:
-        """List the words that every spelling must contain, once for each form of the value."""
+        """List the words that a text must contain to match this value, for quickly ruling texts out.
+
+        There is one tuple for each form of the value, such as a full address and its street line alone.
+        """
         return [_keywords(form, abbreviations=self.kind == "text") for form in self._forms]
 
     def occurs_in(self, text: str, start: int = 0, end: int | None = None) -> bool:
@@ -167,7 +171,7 @@ class KnownValue:
         return set() if others else words & self._words
 
     def _has_more_given_names(self, text: str, words: Words) -> bool:
-        """Say whether a field holds this name, or its first name, with middle names that were not known."""
+        """Tell whether a field has the person's full or first name plus extra given names ("Anna Maria Schmidt")."""
         if len(words) > _MAX_GIVEN_NAMES + 1 or " ".join(words) != text.lower() or not self.is_first_name(words[0]):
             return False
         is_whole = self._canonical(words[-1:]) == self._last and (text.istitle() or text.isupper())
@@ -180,9 +184,10 @@ class KnownValue:
 
 
 class KeywordFilter:
-    """A quick test that rules out most texts, so that only the rest need to be matched properly.
+    """A quick test that rules out texts lacking the keywords of a person's values, before the slow patterns are run.
 
-    Keywords are bits. Those of several texts can be combined with `|`, for a value that is spread over them.
+    Each keyword, such as a surname, has a bit in an integer mask. The masks of several texts can be combined with `|`,
+    for a value that is spread over them.
     """
 
     def __init__(self, values: Sequence[KnownValue]) -> None:
@@ -195,14 +200,17 @@ class KeywordFilter:
         self._automaton = BytesAhoCorasick([spelling for spelling, _ in spellings])
 
     def keywords_in(self, text: str) -> int:
-        """Return the bits of the keywords that a text contains. The text need not be normalized."""
+        """Return a bit mask with one bit set for each searched-for keyword, such as a surname, that the text contains.
+
+        The text need not be normalized.
+        """
         found = 0
         for index, _, _ in self._automaton.find_matches_as_indexes(_squeezed(normalize(text)), overlapping=True):
             found |= self._bits[index]
         return found
 
     def keywords_in_each(self, texts: Iterable[str]) -> dict[int, int]:
-        """Return the keywords of those texts that have any, by position.
+        """Map the index of each text that contains searched-for keywords to a bit mask with one bit per keyword found.
 
         The texts are searched in one call, because each call releases the GIL and a busy server is slow to return it.
         """
@@ -214,11 +222,11 @@ class KeywordFilter:
         return found
 
     def passes(self, keywords: int) -> bool:
-        """Tell whether a text with these keywords could contain one of the values searched for."""
+        """Tell whether a text could contain a searched-for value, given its bit mask from `keywords_in`."""
         return any(keywords & form == form for _, form in self._forms)
 
     def candidates(self, text: str) -> set[int]:
-        """Return the positions of the values that a text may contain."""
+        """Return the indexes of the searched-for values that a text may contain, as it has all their keywords."""
         keywords = self.keywords_in(text)
         return {index for index, form in self._forms if keywords & form == form}
 
@@ -298,7 +306,10 @@ def _kind_of(text: str) -> Kind:
 
 
 def _is_distinctive(kind: Kind, characters: str) -> bool:
-    """Tell whether a value is long enough not to match by chance. Two Chinese characters, a full name, are."""
+    """Tell whether a value is long enough not to match by chance.
+
+    Two Chinese characters suffice, as they can be a name.
+    """
     if kind == "number":
         return len(characters) >= MIN_DIGITS
     return len(characters) > 1 and len(characters.encode()) >= MIN_LETTERS
@@ -308,7 +319,10 @@ def _is_distinctive(kind: Kind, characters: str) -> bool:
 
 
 def _spellings(kind: Kind, text: str, words: Words) -> tuple[str, list[Words]]:
-    """Return a pattern for every spelling of a value, and the value's forms, such as an address's street line alone."""
+    """Return a regex for every spelling of a value, and the word sequences that identify it by themselves.
+
+    For an address, those are the whole address and its street line alone.
+    """
     if kind == "number":
         return _number_pattern(text)
     if kind == "email":
@@ -323,7 +337,7 @@ def _spellings(kind: Kind, text: str, words: Words) -> tuple[str, list[Words]]:
 
 
 def _has_middle_name(words: Words) -> bool:
-    """Say whether the first and the last word are a name by themselves. Wang Ming is not Wang Xiao Ming."""
+    """Tell whether a name has middle names that can be left out. In Chinese, Wang Ming is not Wang Xiao Ming."""
     is_chinese = all(map(_PINYIN.fullmatch, words))
     return 2 < len(words) <= _MAX_GIVEN_NAMES + 1 and not (is_chinese or GIVEN_NAMES.isdisjoint(words[:-1]))
 
@@ -337,7 +351,7 @@ def _street_line(address: str) -> Words:
 
 
 def _no_other_address(address: str) -> str:
-    """Return a pattern that keeps a street line from matching where another apartment or postcode follows it."""
+    """Return a regex lookahead that rejects this address's street line if a different apartment or town follows it."""
     pattern = ""
     if unit := _UNIT_NUMBER.search(address):
         pattern += rf"(?!\.?,? (?:{_UNIT_WORD})\b\.? ?#?(?!{re.escape(unit[1])}\b)\d)"
@@ -355,7 +369,10 @@ def _whole_text(text: str, words: Words) -> tuple[str, list[Words]]:
 
 
 def _word_patterns(words: Words, *, abbreviations: bool = False) -> Iterator[str]:
-    """Yield a pattern for each word. Only a long value may have spaces within words, or "I an" would match "Ian"."""
+    """Yield a regex for each word of a value, which matches its umlaut variants and, optionally, its abbreviations.
+
+    Only a long value may have spaces within words, or "I an" would match "Ian".
+    """
     within = r"[\s'.-]{0,2}" if sum(map(len, words)) >= 8 else ""
     for word in words:
         if abbreviations and word in _SYNONYMS:
@@ -375,7 +392,7 @@ def _unit_pattern(unit: str) -> str:
 
 
 def _bounded(words: Words, pattern: str) -> str:
-    """Keep a pattern from matching inside a longer word or number. Chinese has no boundaries to go by."""
+    """Add boundaries to a regex so that it does not match inside a longer word or number. Chinese text gets none."""
     before = after = ""
     if words[0].isdigit():
         before = r"(?<!\d)"
@@ -431,7 +448,10 @@ def _number_pattern(text: str) -> tuple[str, list[Words]]:
 
 
 def _dialling_prefixes(text: str, digits: str) -> tuple[list[str], str]:
-    """Return what may be dialled before a phone number, and its national part. Other numbers have no prefixes."""
+    """Return the country and trunk prefixes that may precede a phone number, and its digits without them.
+
+    A number that cannot be a phone number has no prefixes.
+    """
     import phonenumbers
 
     def parsed(international: str) -> phonenumbers.PhoneNumber | None:
@@ -463,7 +483,10 @@ def _dialling_prefixes(text: str, digits: str) -> tuple[list[str], str]:
 
 
 def _keywords(words: Words, *, abbreviations: bool) -> Words:
-    """Choose a value's two longest words for the prefilter. Short and abbreviated ones would rule out little."""
+    """Choose a value's two longest words, by which `KeywordFilter` rules out texts.
+
+    Words with abbreviations are skipped.
+    """
     fixed = [word for word in words if not (abbreviations and word in _SYNONYMS)] or [word[0] for word in words]
     return tuple(word[:_KEYWORD_CHARS] for word in sorted(fixed, key=lambda word: -len(word.encode()))[:2])
 

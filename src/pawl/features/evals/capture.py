@@ -1,4 +1,4 @@
-"""Turning a recorded run into a test case. Cases go into git, so masked values become made-up ones."""
+"""Turning a recorded run into a test case. Cases go into git, so real sensitive values are replaced with fake ones."""
 
 import io
 import re
@@ -98,7 +98,7 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
 
 
 def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
-    """Build a masked test case from a run. Every key is set, so that the set's defaults cannot alter the case."""
+    """Build a test case, still with placeholders, from a recorded run. Every key is set, so no default can alter it."""
     run, calls = recording.run, [chosen.call for chosen in recording.calls]
     created, every_call = run.created, [call for _, call in recording.every_call()]
     admitted = [call for call in calls if call.verdict != "denied"]
@@ -159,7 +159,7 @@ def _declared(call: Call) -> JsonObject | None:
 
 
 def _facts(answer: str, results: list[JsonObject], task: str) -> list[str]:
-    """List the numbers and placeholders that the answer took from a tool's result."""
+    """List the numbers and placeholders that a run's answer took from tool results, for a test case to expect."""
     given = to_text([declared.get("result") for declared in results])
     numbers = [each for each in _NUMBER.findall(answer) if states(given, each) and not states(task, each)]
     return list(dict.fromkeys([*numbers, *sorted(placeholders_in(answer) & placeholders_in(given))]))[:_MAX_FACTS]
@@ -186,7 +186,7 @@ def _appended(text: str, case: JsonObject) -> bytes:
 
 
 def _is_detected(detector: Detector, placeholder: str, value: Value) -> bool:
-    """Tell whether masking will find a made-up value. Names are found by field or context."""
+    """Tell whether masking will detect a test case's fake value. Names always pass, being found by field or context."""
     return parse_placeholder(placeholder).kind == "name" or bool(detector.find(value.normal))
 
 

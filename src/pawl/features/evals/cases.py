@@ -1,4 +1,4 @@
-"""The keys of a golden set's files: evaluation cases, and what they expect of an agent."""
+"""The schema of test case files (golden sets): tasks, stubbed tool results, and what is expected of the agent."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -55,7 +55,7 @@ def _check_patterns(arguments: JsonObject) -> JsonObject:
 
 Text = Annotated[str, BeforeValidator(_written_out, json_schema_input_type=str | float), AfterValidator(_not_blank)]
 Fact = Annotated[tuple[Text, ...], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=Any)]
-"""Something that an answer has to say, as a list of spellings of which any will do."""
+"""Something that an agent's answer must contain to pass a test case, as a list of alternative wordings."""
 Facts = Annotated[tuple[Fact, ...], BeforeValidator(_listed, json_schema_input_type=Any)]
 Pattern = Annotated[JsonObject, AfterValidator(_check_patterns)]
 Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(_listed, json_schema_input_type=Pattern | list[Pattern])]
@@ -66,13 +66,13 @@ class StubResult(Definition):
     """The result that a tool call gets during an evaluation. It has either a `result` or an `error`."""
 
     tool: Name
-    """The tool whose calls get this result."""
+    """The name of the tool whose calls get this stubbed result."""
     arguments: Pattern = {}
-    """The arguments that a call must have. By default, any call of the tool fits."""
+    """The arguments that a call must have to get this stubbed result. By default, any call of the tool gets it."""
     result: Json = None
-    """What the call returns."""
+    """The value that the stubbed tool call returns to the agent."""
     error: str | None = None
-    """The message with which the call fails."""
+    """The error message with which the stubbed tool call fails."""
     retryable: bool = False
     """Whether the error is a temporary one, after which the call may be retried."""
 
@@ -87,7 +87,7 @@ class EvalUser(Definition):
     """The user who starts the run in an evaluation."""
 
     id: Text = "tester"
-    """The user's name."""
+    """The name of the simulated user who starts the test case's run."""
     roles: Names | None = None
     """The user's roles. By default, those that may start the agent."""
     attributes: dict[str, Text] = {}
@@ -98,31 +98,33 @@ class HistoryTurn(Definition):
     """An earlier turn of the conversation."""
 
     input: str
-    """What the user asked."""
+    """What the user asked in this earlier turn of the test case's conversation."""
     answer: str
-    """What the agent answered."""
+    """What the agent answered in this earlier turn of the test case's conversation."""
 
 
 class CaseOptions(Definition):
-    """The keys that a case can take from its set's `defaults`."""
+    """The settings and expectations of a test case that can also be given once for a whole set, under `defaults`."""
 
     agent: Names = ()
-    """The agents to evaluate. By default the one that is named like the set, or the only one."""
+    """The agents to run the test case on. By default the agent with the set's name, or the workspace's only agent."""
     context: Strings = ()
-    """Documents that are pasted with the task."""
+    """Texts that the agent is given along with the test case's task, as if the user had pasted them."""
     history: tuple[HistoryTurn, ...] = ()
     """The earlier turns of the conversation."""
     user: EvalUser = EvalUser()
     now: Annotated[datetime, BeforeValidator(_moment, json_schema_input_type=str)] | None = None
-    """The time for the model and for policy. Without an offset, it is in the workspace's time zone.
-    By default, 2026-01-07 10:00."""
+    """The current time that the model and policy see in the test case.
+
+    Without an offset, it is in the workspace's time zone. By default, 2026-01-07 10:00.
+    """
     offered: Names | None = None
     """The tools that the model is offered, to narrow the agent's whitelist."""
     results: tuple[StubResult, ...] = ()
     """What tool calls return. The first entry that fits a call is used, the case's before the
     defaults'. Entries with the same arguments are used in turn."""
     reject: Names = ()
-    """The tools whose approval is rejected. All others are approved."""
+    """The tools whose calls the simulated approver rejects, if they need approval. All others are approved."""
     replies: Annotated[tuple[Text, ...], BeforeValidator(_listed, json_schema_input_type=Any)] = ()
     """The user's replies to the agent's questions, in turn."""
 
@@ -141,18 +143,18 @@ class CaseOptions(Definition):
     forbidden_facts: Facts = ()
     """What the answer must not contain, written like `facts`."""
     max_steps: Count | None = None
-    """The most turns of the model, over the run and its children."""
+    """The most model calls that the run and its children may make together, for the test case to pass."""
     status: Annotated[Literal["succeeded", "failed", "any"], Lower] = "succeeded"
-    """How the run must end."""
+    """The status with which the run must end for the test case to pass."""
     rubric: Text | None = None
-    """What a model must find true of the answer, once all other checks have passed."""
+    """A statement that a grading model must find true of the agent's answer, once all other checks have passed."""
     judge: Name = "default"
-    """The name of the model that applies the rubric."""
+    """The name of the model that grades the agent's answer against `rubric`."""
 
     def mismatches(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
-        """Yield a message and a key path for each name that the workspace lacks.
+        """Yield an error message and key path for each name in a test case, such as a tool's, that the workspace lacks.
 
-        A typo would make a check that cannot fail.
+        A misspelt name could make a check that never fails.
         """
         for index, name in enumerate(self.agent):
             if name not in workspace.agents:
@@ -176,7 +178,7 @@ class EvalCase(CaseOptions):
     name: Annotated[Text, Field(max_length=200)] | None = None
     """The case's name in reports. By default, the beginning of the input."""
     input: Annotated[Text, Field(max_length=MAX_INPUT_CHARS)]
-    """The task."""
+    """The task that the simulated user gives the agent."""
     notes: Text | None = None
     """Notes for people. Pawl does not use them."""
 
@@ -191,12 +193,12 @@ class EvalCase(CaseOptions):
 
 
 class SetFile(Definition):
-    """A golden set. CSV and JSON Lines files of the same name add their cases to it."""
+    """A YAML file of test cases for agents (a golden set). CSV and JSON Lines files of the same name add more cases."""
 
     defaults: CaseOptions = CaseOptions()
     tolerance: Share = 0
-    """The share of the cases that may get worse without failing the evaluation."""
+    """The share of test cases that may do worse than in the accepted evaluation without failing this one."""
     min_score: Share = 0
     """The score below which the evaluation fails, regardless of the accepted evaluation that it is compared with."""
     cases: tuple[EvalCase, ...] = ()
-    """The cases."""
+    """The test cases, each a task and what the agent is expected to do with it."""

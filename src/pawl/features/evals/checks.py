@@ -53,7 +53,7 @@ _VERDICT = object_schema(reason={"type": "string"}, meets_rubric={"type": "boole
 
 
 def scenario_for(case: EvalCase, agent: str, tenant: str, timezone: str) -> Scenario:
-    """Build the scenario for one run of a test case. It is single-use: a run consumes its results and replies."""
+    """Build the scripted user, tool results and votes for one simulated run of a test case. It is single-use."""
     now, replies, used = case.now or A_WEDNESDAY_MORNING, iter(case.replies), Counter[int]()
 
     def result(request: ScriptedCall) -> Outcome | None:
@@ -143,7 +143,7 @@ def _too_few_calls(case: EvalCase, simulation: SimulationResult) -> Iterator[Mis
 
 
 def _most_pairs(fitting: Sequence[Sequence[int]]) -> int:
-    """Count how many patterns can each have a call of their own (a maximum bipartite matching)."""
+    """Count how many expected calls can each be paired with a different actual call (a maximum bipartite matching)."""
     holders: dict[int, int] = {}
 
     def place(pattern: int, tried: set[int]) -> bool:
@@ -197,9 +197,9 @@ def states(text: str, fact: str) -> bool:
 
 
 def fits(value: Json, pattern: Json) -> bool:
-    """Tell whether a value matches a case's pattern for it.
+    """Tell whether a value, such as a tool call's arguments, matches what a test case expects.
 
-    A mapping may have more keys than its pattern. A number equals its text, since a spreadsheet has no types.
+    A mapping may have more keys than expected. A number equals its text, since a spreadsheet has no types.
     """
     if isinstance(pattern, dict) and CONTAINS in pattern:
         facts = pattern[CONTAINS] if isinstance(pattern[CONTAINS], list) else [pattern[CONTAINS]]
@@ -220,7 +220,7 @@ def _normalized(text: str) -> str:
 
 
 def _is_latin(character: str) -> bool:
-    """Tell whether a character needs a word boundary. Chinese has no spaces between words."""
+    """Tell whether a character is an ASCII letter, and so needs a word boundary when matched, unlike Chinese."""
     return character.isascii() and character.isalpha()
 
 
@@ -252,7 +252,7 @@ class JudgeVerdict(NamedTuple):
 
 
 def with_placeholders(rubric: str, simulation: SimulationResult) -> str:
-    """Mask the run's values in a rubric as the run did, so that the judge can compare them with the answer."""
+    """Replace sensitive values in a grading rubric with the run's placeholders, to match the masked answer."""
     values = simulation.values.get(simulation.run.id, {})
     placeholders = {
         (parse_placeholder(placeholder).kind, value.normal): plain_placeholder(placeholder)
@@ -292,7 +292,7 @@ async def ask_judge(
 
 
 def _as_the_agent_saw(call: Call) -> JsonObject:
-    """Describe a tool call for the grading model, without the fields that `select` hides from models."""
+    """Describe a tool call for the grading model, without the result fields that the tool's `select` setting hides."""
     shown = call.evaluation and call.evaluation.shown
     result = call.result if call.evaluation and shown is None else shown
     return {"tool": call.tool, "arguments": call.requested, "outcome": call.verdict, "result": result}

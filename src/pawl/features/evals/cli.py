@@ -177,7 +177,7 @@ def accept(
     evaluation: EvaluationId,
     reason: Annotated[str, Option(help="Why. Required if any case did worse than expected.")] = "",
 ) -> None:
-    """Make an evaluation the reference for its set and agent. Later evaluations are compared with it."""
+    """Accept an evaluation's results as the standard that later ones of its set and agent must match."""
     from pawl.features.evals import service
 
     path = service.accept(ctx.system, ctx.caller, evaluation, reason)

@@ -1,4 +1,4 @@
-"""The events of evaluations. They hold no task and no answer."""
+"""The journal events of agent evaluations. They contain scores, but no test case's task and no agent's answer."""
 
 from typing import Literal, TypeAlias
 
@@ -32,10 +32,10 @@ class CaseScore(Frozen):
     """How often one test case passed in an evaluation."""
 
     id: str
-    """A digest of the case's name, since the name itself may have been masked."""
+    """A hash of the test case's name. It identifies the case across evaluations, as the stored name may be masked."""
     name: str
     passes: int
-    """How many of the evaluation's `repeats` passed."""
+    """How many of this test case's runs passed, out of the evaluation's `repeats`."""
     misses: tuple[Miss, ...] = ()
     """What went wrong in the case's first failed run, the likeliest cause first."""
     expected: float = 1.0
@@ -43,7 +43,7 @@ class CaseScore(Frozen):
 
 
 class EvaluationRecorded(AdminEvent):
-    """Every case of a golden set was run and graded. A partial evaluation is not recorded."""
+    """An agent was run and graded on every test case of a golden set. A partial evaluation is not recorded."""
 
     type = "evaluation.recorded"
     table = tables.evaluations
@@ -89,7 +89,7 @@ class EvaluationRecorded(AdminEvent):
 
 
 class EvaluationAccepted(AdminEvent):
-    """An evaluation became the reference that later ones of its set and agent must match."""
+    """Someone accepted an evaluation's results as the standard that later ones of the same set and agent must match."""
 
     type = "evaluation.accepted"
     table = tables.evaluations

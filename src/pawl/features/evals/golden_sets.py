@@ -88,7 +88,7 @@ def find_sets(root: Path, errors: list[ConfigError]) -> dict[str, Path]:
 
 
 def files_of(stem: Path) -> list[Path]:
-    """List the case files that have this path, whatever their format."""
+    """List the YAML, CSV and JSON Lines files of test cases whose path without its suffix is `stem`."""
     beside = sorted(stem.parent.iterdir()) if stem.parent.is_dir() else []
     return [path for path in beside if path.stem == stem.name and path.suffix.lower() in _FORMATS]
 
@@ -100,7 +100,10 @@ def load_sets(workspace: Workspace, errors: list[ConfigError]) -> list[GoldenSet
 def load_set(
     workspace: Workspace, name: str, stem: Path, errors: list[ConfigError], agent: str | None = None
 ) -> GoldenSet:
-    """Load a set's valid cases, and add to `errors`. `agent` is for cases that name none."""
+    """Load a set's valid test cases, and append its problems to `errors`.
+
+    `agent` is the default for cases that name none.
+    """
     known = len(errors)
     files = [
         Source(document, ()) for path in files_of(stem) for document in _read_documents(workspace.root, path, errors)
@@ -156,7 +159,7 @@ def _label(root: Path, path: Path) -> str:
 
 
 def _set_settings(workspace: Workspace, files: Sequence[Source], errors: list[ConfigError]) -> SetFile:
-    """Parse a set's defaults and thresholds, which only one of its documents may give."""
+    """Parse a test set's defaults and score thresholds, which only one of its YAML documents may define."""
     heads: list[SetFile] = []
     for file in (file for file in files if not isinstance(file.value, list)):
         listed = isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)
@@ -175,7 +178,7 @@ def _case_sources(file: Source) -> Iterator[Source]:
 
 
 def _parse_case(source: Source, workspace: Workspace, errors: list[ConfigError]) -> EvalCase | None:
-    """Validate one case. A null or "" counts as absent, since programs write those for no value."""
+    """Validate one test case. A key that is null or "" counts as absent, since programs write those for no value."""
     value = source.value
     given = {key: item for key, item in value.items() if item not in (None, "")} if isinstance(value, dict) else value
     if (case := source.parse(EvalCase, errors, given)) is None:
@@ -242,7 +245,7 @@ def _rows(text: str, delimiter: str, above: int) -> Iterator[tuple[int, list[str
 
 
 def _column_key(heading: str) -> str:
-    """Turn a CSV heading such as `Forbidden tools` into a key. What follows a dot keeps its letter case."""
+    """Turn a CSV heading such as `Forbidden tools` into a test case's key. Text after a dot is left unchanged."""
     first, dot, rest = heading.strip().partition(".")
     return re.sub(r"[\s-]+", "_", first.lower()) + dot + rest
 

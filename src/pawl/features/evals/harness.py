@@ -44,7 +44,7 @@ _OPA_IS_DOWN = re.compile(
     r"Open Policy Agent (?:cannot be reached|did not answer|has lost|has not loaded|answered with HTTP"
     r"|refuses Pawl's token|sent a malformed reply|has a certificate)[^\n]*"
 )
-"""Matches the denials that mean OPA is unavailable. The others come from the Rego itself."""
+"""Matches the reasons for a policy denial that mean the OPA server is unavailable, rather than that a rule denied."""
 
 
 @asynccontextmanager
@@ -115,7 +115,7 @@ class Harness:
 
 
 class _InMemoryKeys(KeyFile):
-    """Vault keys that are never written, so a folder left by a crash reveals no value."""
+    """A simulation's vault keys, kept only in memory, so that a database left by a crash cannot be decrypted."""
 
     _keys: VaultKeys | None = None
 
@@ -150,7 +150,10 @@ def find_outage(streams: Sequence[Sequence[e.Event]]) -> str | None:
 
 
 def _failures(events: Sequence[e.Event]) -> Iterator[str]:
-    """Describe a run's outages, except those that a retry overcame and prompts that were too long."""
+    """Describe each outage of a model or other service in a simulated run, except those that a retry overcame.
+
+    A prompt that was too long is not an outage.
+    """
     model, error = "", None
     for event in events:
         match event:
@@ -171,7 +174,7 @@ def _failures(events: Sequence[e.Event]) -> Iterator[str]:
 
 
 def _silence(events: Sequence[e.Event]) -> str | None:
-    """Describe a model server that hung until the run's time limit, and so raised no error."""
+    """Return an error message if the model never replied before the run's time limit, which raises no error itself."""
     asked = [event.model for event in events if isinstance(event, e.StepObserved)]
     is_late = any(isinstance(event, e.RunEnded) and event.reason == "time_limit" for event in events)
     if asked and is_late and not any(isinstance(event, e.StepThought) for event in events):

@@ -1,4 +1,4 @@
-"""Reading a recorded run, and turning its results, votes and replies into a scenario."""
+"""Reading a recorded run, and turning its tool results, votes and user replies into a script for simulating it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Recording:
     runs: dict[str, Run]
     """The masked runs by id, the root run first. A placeholder means the same value in all of them."""
     values: Mapping[str, Values]
-    """Each run's real values by placeholder. Empty unless they were asked for."""
+    """By run id, the real values behind that run's placeholders. Empty unless read with `real=True`."""
 
     @property
     def run(self) -> Run:
@@ -44,12 +44,12 @@ class Recording:
 
     @property
     def calls(self) -> list[ChosenCall]:
-        """The calls that a model, a flow or a team asked for, in order."""
+        """The tool calls that the agents themselves chose, in order, without Pawl's own, such as fallbacks."""
         return list(calls_in_tree(self.runs, self.values, self.run.id))
 
     @cached_property
     def supervised(self) -> bool:
-        """Whether some call needed approval because an operator had put the agent under supervision."""
+        """Whether an operator or an alert had put the agent under supervision, so that a call needed approval."""
         needs = (need for _, call in self.every_call() if call.approval for need in call.approval.requirements)
         return any(need.rule.startswith(SWITCH_RULE) for need in needs)
 
@@ -57,9 +57,9 @@ class Recording:
         return ((run, call) for run in self.runs.values() for call in run.calls.values())
 
     def scenario(self) -> Scenario:
-        """Build a scenario that gives a new run the same input, results, votes and replies.
+        """Build the script that gives a simulated run this run's input, tool results, approval votes and user replies.
 
-        This needs the real values. Each stays tagged with its kind, so it is masked again as it was.
+        This needs the real values. Each stays tagged with its kind, such as email, so it is masked again as it was.
         """
         created, values = self.run.created, self.values[self.run.id]
         results, votes = _Answers[Outcome](), _Answers[Ballot | Literal["expire"]]()
@@ -105,7 +105,7 @@ class Recording:
 
 
 def _from_conversation(created: RunCreated, values: Values) -> JsonObject:
-    """Copy to the replay the fields of a chat run that decide which of its values are trusted."""
+    """Return the fields of a recorded chat run that say which of its values are trusted, for use in its replay."""
     inherited = created.inherited and Inherited.model_construct(**unmask_for_transfer(dict(created.inherited), values))
     return {"inherited": inherited, "last_message": unmask_for_transfer(created.last_message, values)}
 
@@ -169,7 +169,10 @@ def _question(text: Json) -> ScriptedCall:
 
 
 class _Answers(list[tuple[ScriptedCall, _T]]):
-    """Recorded answers to replay. Identical requests get their answers in order, and then the last one again."""
+    """Recorded tool results, votes or user replies, to be handed to a replay of the run.
+
+    Identical requests get their recorded answers in order, and then the last one again.
+    """
 
     def add(self, request: ScriptedCall, answer: _T | None) -> None:
         if answer is not None:

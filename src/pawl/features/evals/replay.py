@@ -43,12 +43,12 @@ class _RunTree(NamedTuple):
 
 
 class StepDiff(Frozen):
-    """One call, or a run's ending, as recorded and as replayed, with the record's placeholders."""
+    """One tool call, or the run's ending, described as recorded and as replayed, using the original placeholders."""
 
     run: str
     agent: str
     step: str
-    """The step's number, a flow's name for it, or `end`."""
+    """Which step is compared: its number, its name if the agent is a flow, or `end` for the run's ending."""
     before: str
     now: str
     differs: Difference | None
@@ -69,7 +69,7 @@ class RunReplay(Frozen):
 
 
 async def replay_run(system: System, caller: User, run_id: str, *, model: str | None = None) -> RunReplay:
-    """Replay a run: the model is asked afresh, and results and votes come from the journal."""
+    """Simulate a recorded run and compare the two. The model is called afresh; tool results and votes are reused."""
     require_replayer(system.access, caller)
     recording = await asyncio.to_thread(read_recording, system.gateway, caller, run_id, real=True)
     if (agent := recording.run.created.agent) not in system.workspace.agents:
@@ -106,7 +106,7 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
 def _circumstances(
     gateway: Gateway, workspace: Workspace, recording: Recording
 ) -> tuple[list[str], list[str], tuple[str, ...] | None]:
-    """Return what has changed since a run, the caveats of its replay, and the tools to offer."""
+    """Return the definitions changed since a run, what its replay cannot reproduce, and the tools to offer in it."""
     changed = defaultdict[str, bool](bool)
     is_guided = is_settled = has_totals = False
     with gateway.database.read() as connection:
@@ -208,9 +208,10 @@ class _Comparison:
 
 
 def _by_place(run: Run) -> dict[tuple[str, int], Call]:
-    """Key a run's calls by flow step and position, since parallel branches finish in any order.
+    """Key a run's tool calls by flow step and position within it, to pair them with another run's calls.
 
-    Approvals of a step or a plan are included, so that a flow which has lost one counts as different.
+    Overall order would not do, since parallel branches finish in any order. Approvals of a step or a plan are included,
+    so that a flow which has lost one counts as different.
     """
     seen, places, chosen = Counter[str](), {}, set(chosen_calls(run))
     for call in (call for call in run.calls.values() if call in chosen or call.purpose == "approval"):

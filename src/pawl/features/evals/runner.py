@@ -48,9 +48,9 @@ class EvalOptions:
     jobs: int = 1
     against: str | None = None
     against_model: str | None = None
-    """The model of the comparison version, which runs first. `against` names that version's agent."""
+    """Another model to evaluate first, whose results the main evaluation is then compared with."""
     reference: str | None = None
-    """The id of an earlier evaluation to use in place of the set's reference file."""
+    """The id of an earlier evaluation to compare with, instead of the accepted results stored beside the test cases."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class CaseAttempt:
 
     misses: tuple[Miss, ...] = ()
     error: str | None = None
-    """Why the attempt could not be graded, such as a model's outage."""
+    """Why this run of a test case could not be graded, such as a model's outage."""
     answer: str = ""
     classification: Classification = "public"
     usages: tuple[dict[str, tuple[int, int]], ...] = ()
@@ -84,9 +84,9 @@ class EvalReport:
 
     target: EvalTarget
     attempts: dict[str, list[CaseAttempt]] = field(default_factory=dict)
-    """Each case's attempts, by case id."""
+    """The graded runs of each test case, by case id."""
     evaluation: Evaluation | None = None
-    """The scores. Absent if any attempt has an error, since a partial score would mislead."""
+    """The evaluation's scores. None if any test case could not be graded, since a partial score would mislead."""
     recorded: bool = False
     is_rival: bool = False
     comparison: Comparison | None = None
@@ -103,7 +103,7 @@ class EvalReport:
 
 
 Progress: TypeAlias = Callable[[EvalTarget, str, CaseAttempt], None]
-"""A callback for each finished attempt, which also gets the case's masked name."""
+"""A callback that is called after each run of a test case, with its graded result and the case's masked name."""
 
 
 def _plan(system: System, caller: User, options: EvalOptions) -> list[EvalTarget]:
@@ -148,7 +148,10 @@ def _rival(database: Database, workspace: Workspace, target: EvalTarget, options
 async def evaluate(
     system: System, caller: User, options: EvalOptions, progress: Progress = lambda *_: None
 ) -> AsyncIterator[EvalReport]:
-    """Yield a report for each golden set and agent, preceded by the comparison version's report if there is one."""
+    """Run the test cases, and yield a report for each golden set and agent.
+
+    If another agent version or model is given to compare against, its report comes first.
+    """
     for target in await asyncio.to_thread(_plan, system, caller, options):
         before = None
         if target.rival:
@@ -274,7 +277,10 @@ def _evaluation_event(
 def _record(
     gateway: Gateway, caller: User, workspace: Workspace, event: EvaluationRecorded, transaction: Transaction
 ) -> None:
-    """Record an evaluation, and store the definitions that it names, which no run may have used."""
+    """Record an evaluation in the journal, and store the versions of the agent and other definitions that it tested.
+
+    Those versions may not be stored yet, as no real run may have used them.
+    """
     named = workspace.agent_snapshots[event.agent], workspace.model_snapshots[event.model], workspace.policy_snapshot
     store_definitions(transaction, named)
     gateway.administer(transaction, caller, event)

@@ -40,27 +40,27 @@ class Scenario:
     now: datetime | None = None
     """When the run begins: the date that the model is told, and `now` in policy."""
     created: JsonObject = field(default_factory=dict)
-    """Further fields for the run's `run.created` event."""
+    """Extra fields for the simulated run's `run.created` event, such as those copied from a run being replayed."""
     classification: Classification = "public"
-    """The lowest classification with which the run begins, whatever the agent's."""
+    """The minimum data classification of the simulated run. The agent's own applies if that is higher."""
     supervised: bool = False
     """Whether the agent is under supervision, which makes every call with side effects need approval."""
 
     result: Callable[[ScriptedCall], Outcome | None]
-    """Gives each allowed call's outcome. None ends the run, except for a call to memory."""
+    """A function that returns the stubbed outcome of a tool call. None ends the run, except for a memory tool."""
     vote: Callable[[ScriptedCall], Literal["approve", "reject", "expire"] | Ballot | None] = lambda _: "approve"
-    """Decides each approval for all of its approvers. None ends the run."""
+    """A function that decides each approval request on behalf of all its approvers. Returning None ends the run."""
     reply: Callable[[str], str | None] = lambda _: None
-    """Answers a question that the agent asks the user. None ends the run."""
+    """A function that answers the agent's questions as the simulated user. Returning None ends the run."""
 
 
 class ChosenCall(NamedTuple):
-    """A call that a model, a flow or a team asked for."""
+    """A tool call that an agent itself chose, as opposed to one that Pawl adds, such as a fallback."""
 
     run: Run
     call: Call
     arguments: JsonObject
-    """The arguments that policy judged, with real values in place of placeholders."""
+    """The tool call's arguments as policy checked them, with real values in place of placeholders."""
 
 
 def chosen_calls(run: Run) -> list[Call]:
@@ -87,14 +87,14 @@ class SimulationResult:
     """What a simulated run and its children did."""
 
     runs: list[Run]
-    """The top run, then its children. They hold placeholders, as in any journal."""
+    """The simulated root run, then its child runs. Sensitive values in them are still placeholders."""
     calls: list[ChosenCall]
     output: Json
-    """The top run's answer, with real values."""
+    """The simulated root run's final answer, with real values in place of placeholders."""
     unscripted: str | None
     """The call, approval or question that the scenario had no answer for, which ended the run."""
     outage: str | None
-    """The outage, if any, that makes this result say nothing about the agent."""
+    """The model or service outage, if any, that spoiled the simulation, so that the agent cannot be graded on it."""
     seconds: float
     values: Mapping[str, Values] = field(repr=False, default_factory=dict)
     """Each run's real values by placeholder, keyed by run id."""

@@ -1,6 +1,6 @@
-"""Scores with their confidence intervals, and the accepted results below which a score is a regression.
+"""Evaluation scores with their confidence intervals, and detecting regressions against accepted results.
 
-The unit is the case: its repeats are not independent, so they narrow no interval. A set's accepted results (its
+Intervals count test cases, not runs, because repeats of one case are not independent. A set's accepted results (its
 reference) are in a file beside it, so that CI needs no database and a change to them is reviewed.
 """
 
@@ -23,7 +23,7 @@ from pawl.workspace.documents import UnreadableFile
 _Z = NormalDist().inv_cdf(0.975)
 
 SLACK = 1e-4
-"""The tolerance when shares of passes are compared, since the reference file rounds them."""
+"""The error allowed when a test case's pass rate is compared with the accepted one, which is stored rounded."""
 
 
 class Estimate(NamedTuple):
@@ -35,7 +35,10 @@ class Estimate(NamedTuple):
 
 
 def score(shares: Sequence[float]) -> Estimate:
-    """Estimate the mean pass rate, with Wilson's interval, which is too wide if cases pass only some repeats."""
+    """Estimate the mean pass rate over test cases, with Wilson's confidence interval.
+
+    The interval is wider than needed if cases pass only some of their repeats.
+    """
     mean, pull = fmean(shares), _Z**2 / len(shares)
     centre = (mean + pull / 2) / (1 + pull)
     reach = sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
@@ -43,7 +46,7 @@ def score(shares: Sequence[float]) -> Estimate:
 
 
 def difference(changes: Sequence[float]) -> Estimate:
-    """Estimate the mean change per case, with Agresti and Min's interval for paired samples."""
+    """Estimate the mean change in pass rate between two evaluations, with Agresti and Min's paired interval."""
     count = len(changes) + 2
     centre = sum(changes) / count
     reach = _Z * sqrt((sum(change**2 for change in changes) + 1) / count - centre**2) / sqrt(count)
@@ -51,7 +54,7 @@ def difference(changes: Sequence[float]) -> Estimate:
 
 
 def sign_test(better: int, worse: int) -> float:
-    """Return the two-sided p-value of so uneven a split between two equally good versions."""
+    """Return the two-sided sign test's p-value, given how many test cases got better and how many got worse."""
     changed = better + worse
     return min(1.0, 2 * sum(comb(changed, count) for count in range(min(better, worse) + 1)) / (1 << changed))
 
@@ -65,7 +68,7 @@ class Reference(NamedTuple):
 
     evaluation: str | None
     shares: Mapping[str, float]
-    """Each case's share of passes, by case id. A case that is absent must always pass."""
+    """The accepted pass rate of each test case, by case id. A case that is absent must always pass."""
 
     @classmethod
     def of(cls, event: EvaluationRecorded) -> Self:
@@ -118,7 +121,7 @@ def loss(case: CaseScore, repeats: int) -> float:
 
 
 def regression(golden: GoldenSet, results: Sequence[CaseScore], repeats: int) -> str | None:
-    """Say why results are a regression, if they are. Better cases do not offset worse ones."""
+    """Return why an evaluation is a regression, or None if it is not. Improved cases do not offset worsened ones."""
     losses = [lost for case in results if (lost := loss(case, repeats))]
     if losses and sum(losses) > golden.tolerance * len(results) + SLACK:
         beyond = f", beyond the tolerance of {golden.tolerance:.0%}" if golden.tolerance else ""

@@ -32,7 +32,10 @@ def choose_sets(workspace: Workspace, names: Sequence[str], agent: str | None = 
 
 
 def _locate(name: str, stems: dict[str, Path]) -> tuple[str, Path]:
-    """Return a set's name and path. A file outside evals/ is a set too, named by its path."""
+    """Resolve a test set's name or file to its name and its path without a suffix.
+
+    Outside evals/, the path is the name.
+    """
     if name in stems:
         return name, stems[name]
     path = Path(name).absolute()
@@ -99,7 +102,10 @@ def _stored_version(database: Database, version: str, agent: str) -> Source:
 
 
 def _with_agent(workspace: Workspace, source: Source) -> Workspace:
-    """Put an agent into a copy of the workspace, if that has the tools and models that it names."""
+    """Return a copy of the workspace with this agent definition.
+
+    Raise if the tools or models that it names are missing.
+    """
     errors: list[ConfigError] = []
     if agent := source.parse(Agent, errors):
         agents = DefinitionSet("agent", "name", {agent.name: source}, {agent.name: agent})

@@ -49,7 +49,7 @@ class EvaluationSummary(Frozen):
     repeats: int
     """How many times each case was run."""
     score: float
-    """The share of runs that passed, from 0 to 1."""
+    """The share of the test cases' runs that passed, from 0 to 1."""
     low: float
     """The lower end of the score's 95% confidence interval."""
     high: float
@@ -76,9 +76,9 @@ class Evaluation(EvaluationSummary):
     """Why the result is a regression, if it is."""
     by: str
     causes: dict[Cause, int]
-    """How many cases failed for each cause."""
+    """How many test cases failed, by cause of failure."""
     results: list[CaseScore]
-    """The cases: first those that did worse than expected, then the other failures."""
+    """Each test case's result: first those that did worse than in the accepted evaluation, then the other failures."""
     withheld: bool = False
     """True if the cases are left out because the reader is not cleared for their data."""
 
@@ -101,16 +101,16 @@ class Comparison(Frozen):
     after: str
     cases: int
     same_set: bool
-    """Whether the golden set was the same. If not, cases of the same name may differ."""
+    """Whether both evaluations used identical test cases. If not, cases of the same name may differ."""
     difference: float
     """The mean change in the share of a case's runs that passed. Positive if `after` is better."""
     low: float
     """The lower end of the difference's 95% confidence interval. `high` is the upper end."""
     high: float
     p: float
-    """The p-value of the difference, by the exact two-sided sign test."""
+    """The p-value of the difference between the two evaluations' results, by the exact two-sided sign test."""
     better: list[str]
-    """The names of the cases that passed more often. `worse` has those that passed less often."""
+    """The names of the test cases that passed more often in the `after` evaluation than in `before`."""
     worse: list[str]
 
     @property

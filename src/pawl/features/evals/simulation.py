@@ -49,18 +49,24 @@ class SimulatedDirectory(UserDirectory):
 
 
 class SimulatedUsers:
-    """Starts a simulated run, votes and replies, and ends it if the scenario has no answer."""
+    """Acts as the user and the approvers of a simulated run: starts it, votes and replies as the scenario says.
+
+    It ends the run if the scenario has no answer to a request.
+    """
 
     def __init__(self, scenario: Scenario, kernel: Kernel, recorder: Recorder) -> None:
         self.unscripted: str | None = None
         self._scenario, self._kernel, self._recorder = scenario, kernel, recorder
         self._top = new_id("run")
         self._replies: list[tuple[str, str, str]] = []
-        """The run, the question's call and the text of each reply that is still to be scanned and recorded."""
+        """The simulated user's replies that are still to be scanned and recorded, as (run id, call id, text)."""
         self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
 
     def halt(self, why: str) -> None:
-        """End the run because the scenario has no answer for it. Any thread may call this."""
+        """End the simulated run, because its script has no answer to a call, approval or question.
+
+        Any thread may call this.
+        """
         self.unscripted = self.unscripted or why
         self._wake()
 
@@ -160,9 +166,9 @@ class SimulatedUsers:
         return None
 
     def _approver(self, tx: RunTransaction, approval: Approval, ask: ApproverGroup) -> User:
-        """Create an approver, who also has the requester's roles and so is cleared for the run.
+        """Create a simulated user to vote on this approval, who also has the requester's roles and so may see the run.
 
-        An approver whom rules name personally votes only once, so gets the role of every such rule.
+        A person whom several rules name votes only once, and so is given the role of every such rule.
         """
         attribute, value = ask.trait or (NAME, new_id("approver"))
         alike = (

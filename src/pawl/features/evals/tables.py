@@ -1,4 +1,4 @@
-"""The table of evaluations. The score of each case is only in the event."""
+"""The table of evaluations and their overall scores. Each test case's score is only in the journal event."""
 
 from sqlalchemy import Double, Index, Text
 
@@ -24,7 +24,7 @@ class EvaluationRow(Row, table=True):
     score: float = column(Double)
     low: float = column(Double)
     high: float = column(Double)
-    """The upper end of the 95% interval. Like `score` and `low`, it is from 0 to 1."""
+    """The upper end of the score's 95% confidence interval, from 0 to 1."""
     cost: float | None = column(Double)
     currency: str = column(Text)
     regressed: bool
