@@ -27,12 +27,12 @@ _public = APIRouter()
 
 class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
-        """Put CORS outermost. `add_middleware` would put it inside the crash handler, and a 500 would lack it."""
+        """Make CORS the outermost middleware, so that even the 500 response after a crash has CORS headers."""
         return CorsMiddleware(super().build_middleware_stack())
 
 
 def create_probes(system: System) -> FastAPI:
-    """Build the application of a worker, which serves only the probes."""
+    """Build the web application of a worker process, which serves only /healthz and /readyz."""
     return _create_base(system, None)
 
 
@@ -84,7 +84,7 @@ def create_app(system: System) -> FastAPI:
 
 @_public.get(ROOT, include_in_schema=False)
 async def console() -> RedirectResponse:
-    """Add the trailing slash. The router's own redirect is absolute, and would name plain HTTP behind a proxy."""
+    """Redirect /console to /console/. The router's own redirect would name plain HTTP behind a proxy."""
     return RedirectResponse(f"{ROOT}/")
 
 

@@ -27,7 +27,7 @@ _SUBJECT = re.compile(r"/(?:v1|console)/(?:[a-z]+/){1,2}((?:run|apr)_[0-9a-f]{25
 
 
 def is_stop(method: str, path: str) -> bool:
-    """Return whether a route stops something, such as a run. Those skip rate limits, which an incident may exhaust."""
+    """Return whether a route stops something, such as a run. Such routes work even when a quota is used up."""
     return bool(_STOPS.fullmatch(f"{method.upper()} {path}"))
 
 
@@ -39,7 +39,7 @@ def secret_of(credentials: HTTPAuthorizationCredentials | None) -> str:
 
 
 async def admit(request: Request) -> User:
-    """Return the caller. A request is authenticated and counted only once, however often this is called."""
+    """Authenticate a request, count it towards the request quota, and return its user. Later calls reuse the user."""
     if not hasattr(request.state, "caller"):
         system, secret = request.app.state.system, secret_of(await bearer(request))
         user = await run_in_threadpool(
@@ -60,7 +60,7 @@ def _authenticate(gateway: Gateway, secret: str, is_exempt: bool) -> User:
 
 
 def _acting_user(request: Request) -> str | None:
-    """Return the name of the user whom the caller acts for, or None if the header is absent.
+    """Return the user for whom a service acts, from the Pawl-User header, or None without the header.
 
     An empty name is returned, and refused later, so that a front end that lost the name does not act as itself.
     """

@@ -1,4 +1,4 @@
-"""Limits on a body's size, depth, values and numbers, which hold before any parser sees it."""
+"""Limits on a request body's size, nesting, number of values and digits, checked before the body is parsed."""
 
 import re
 from array import array
@@ -15,7 +15,7 @@ from pawl.api.problems import MAX_BODY_BYTES, problem
 from pawl.domain.values import MAX_DEPTH, survives_parsing
 
 MAX_VALUES = 120_000
-"""The most values in a JSON body: more than fit in the longest supplied result, or in the longest chat."""
+"""The most values in a JSON request body: more than in the largest tool result or chat that a client may send."""
 MAX_FIELDS = 1000
 
 _FORM = "application/x-www-form-urlencoded"
@@ -29,7 +29,7 @@ _LONG_DECIMAL = re.compile(rb"(?<![\d.])(?=[\d.]{17}|[\d.]++[eE][-+]?\d{3})\d++(
 
 
 class BodyLimitMiddleware:
-    """Middleware that enforces the limits. It replaces Starlette's plain-text 413 with a problem document."""
+    """Middleware that refuses a request body that is too large or too complex, with an RFC 9457 error."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -77,7 +77,10 @@ def _check_form(body: bytes) -> JSONResponse | None:
 
 
 def _check_json(body: bytes) -> JSONResponse | None:
-    """Return an error if a JSON body breaks a limit. This takes linear time, and leaves bad syntax to the parser."""
+    """Return an error if a JSON body is too deep, or has too many values or an unusable number.
+
+    This takes linear time, and leaves bad syntax to the parser.
+    """
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     outside_strings = b" ".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2])  # a value and its key have four quotes
     depths = accumulate(array("b", outside_strings.translate(_STEPS, _NOT_BRACKETS)))

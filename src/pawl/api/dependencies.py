@@ -19,7 +19,7 @@ _MAX_FAULTS = 100
 
 
 class Bounded(BaseModel):
-    """A body whose long lists and maps are refused before validation, as each bad item costs a kilobyte to report."""
+    """A request body whose overlong lists and maps are refused unread: each invalid item costs a kilobyte to report."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -68,7 +68,7 @@ Secret = Annotated[str, Depends(_secret)]
 
 
 async def _caller(request: Request, _: Secret) -> User:
-    """Return the caller. This depends on the secret only so that OpenAPI marks the route as needing one."""
+    """Return the authenticated user. The unused parameter makes OpenAPI mark the route as needing a key."""
     return await admit(request)
 
 

@@ -61,7 +61,7 @@ class Problem(BaseModel):
 
 
 class _ProblemResponse(JSONResponse):
-    """An error response, which a feature may reformat for its routes. The path is known only when it is sent."""
+    """An error response that, as it is sent, lets the feature that owns the request's path change its format."""
 
     def __init__(self, document: Problem, headers: Mapping[str, str]) -> None:
         super().__init__(document.model_dump(), document.status, headers, MEDIA_TYPE)
@@ -91,7 +91,7 @@ def install(app: FastAPI) -> None:
 
 
 def handle(request: Request, error: Exception) -> JSONResponse:
-    """Return the response for any exception. The message of an unexpected one is never sent."""
+    """Turn any exception into an HTTP error response. An unexpected exception's message is never sent."""
     if isinstance(error, RequestValidationError):
         return problem(422, "invalid_request", _describe_invalid(request, error))
     if isinstance(error, HTTPException):

@@ -27,7 +27,7 @@ _YOUNG_OBJECTS = 700
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Leave signals to `serve`, so the API stays up during shutdown and an operator can still kill runs."""
+        """Install no signal handlers, so the API stays up during shutdown and an operator can still kill runs."""
         yield
 
 

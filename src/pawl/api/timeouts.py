@@ -9,7 +9,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 HEADER_SECONDS = 15
 BODY_SECONDS = 15
-"""The longest pause within a request body, and the extra time that a body gets beyond `MIN_BYTES_PER_SECOND`."""
+"""The longest pause in an upload. A whole upload may take this plus its size over `MIN_BYTES_PER_SECOND`."""
 MIN_BYTES_PER_SECOND = 4096
 READING_SECONDS = 30
 """How long a client may read nothing of a reply that is waiting for it."""
@@ -19,9 +19,9 @@ _UNSENT_BYTES = 2**16
 
 
 class GuardedConnection(H11Protocol):
-    """An HTTP connection that is closed when its client stalls.
+    """An HTTP connection that is closed when its client is too slow to send a request or to read the reply.
 
-    Time is counted in ticks of the event loop, so that a server that was busy does not blame its clients.
+    Time is counted in ticks of the event loop, so that a busy server does not mistake its own delay for the client's.
     """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]

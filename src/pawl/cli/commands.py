@@ -77,6 +77,7 @@ class CommandContext:
         """Open the workspace and yield it with the caller: the key's user, or the local admin if there is no key.
 
         Commands work on the database directly, so they need no server. With `founding`, the tenant need not exist yet.
+        With `as_written`, edited files are loaded even if no admin has accepted them.
         """
         from pawl.cli.logs import configure_logs
         from pawl.domain.users import DEFAULT_TENANT

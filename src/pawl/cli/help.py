@@ -9,7 +9,7 @@ from pawl import registry
 
 
 class RootGroup(TyperGroup):
-    """The `pawl` command itself. Typer can group commands only through Rich, which would double the time of --help."""
+    """The top-level `pawl` command, whose --help groups commands by audience without Rich, which is slow to load."""
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         command = super().get_command(ctx, cmd_name)
@@ -26,7 +26,7 @@ class RootGroup(TyperGroup):
 
 
 def _keep_summaries_whole(command: Any) -> None:
-    """Make the first sentence of the help the summary of a command and its subcommands. Typer clips any other."""
+    """Use the whole first sentence of each command's help as its summary in --help, which Typer would clip."""
     command.short_help = command.get_short_help_str(limit=sys.maxsize)
     if isinstance(command, TyperGroup):
         for subcommand in command.commands.values():

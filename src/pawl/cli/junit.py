@@ -12,7 +12,7 @@ _ILLEGAL_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff
 
 
 class Case(TestCase):
-    """A test case, with the place where it is defined. It passes unless it is given a result."""
+    """A JUnit test case, with the file and line that define it. It passes unless `set_result` is called."""
 
     file = Attr()
     line = Attr()
@@ -34,7 +34,7 @@ class Case(TestCase):
 
 
 def error_cases(suite: str, messages: Iterable[str]) -> list[Case]:
-    """Return a failing case for each problem outside the tests, so that a failed command has no green report."""
+    """Return a failing JUnit case for each error outside the tests, so that a failed command's report is not green."""
     cases = []
     for message in messages:
         case = Case(suite, message)

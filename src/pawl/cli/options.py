@@ -1,4 +1,4 @@
-"""Arguments and options that several commands have, and reading and writing what they name."""
+"""Arguments and options that several commands share, and helpers that parse input and write output files."""
 
 import sys
 from collections.abc import Iterable

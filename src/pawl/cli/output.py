@@ -22,7 +22,7 @@ _PIPE_WIDTH = 200
 
 
 def visible(text: str) -> str:
-    """Escape whatever could move the cursor, hide a character or reverse the direction of reading."""
+    """Escape the characters that could move the terminal's cursor, hide text or reverse its direction."""
     if text.isprintable():
         return text
     return "".join(ascii(character)[1:-1] if _is_hidden(character) else character for character in text)

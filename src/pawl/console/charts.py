@@ -20,7 +20,7 @@ class Mark:
     value: float
     x: float
     y: float
-    """Measured from the top."""
+    """The vertical position, as a percentage of the chart's height from the top."""
     height: float = 0
 
 
@@ -29,12 +29,12 @@ class Chart:
     """The positions of everything that the macros in charts.html draw."""
 
     ticks: list[tuple[float, float]]
-    """Each value on the axis, with its position."""
+    """Each value marked on the vertical axis, with its position as a percentage from the top."""
     centres: list[float]
     bar_width: float
     marks: list[Mark]
     bands: list[Mark] = field(default_factory=list)
-    """The normal range of each interval, drawn at the interval's full width."""
+    """The shaded rectangles that show the range of expected values in each time interval."""
 
     @property
     def links(self) -> list[tuple[Mark, Mark]]:
@@ -72,7 +72,7 @@ def durations(rows: Sequence[Sequence[float | None]]) -> Chart:
 
 
 def banded(rows: Sequence[tuple[float | None, float | None, float | None]]) -> Chart:
-    """Lay out each (value, low, high) row as a point on a band. A point outside its band is in series 1."""
+    """Lay out each (value, low, high) row as a point over a shaded range. Points outside the range form series 1."""
     highest = max(value or 0 for row in rows for value in row) or 1
     unit = 10.0 ** (math.floor(math.log10(highest)) - 1)
     chart = _empty_chart(len(rows), highest, _round_step(highest / unit, lines=5) * unit)

@@ -35,7 +35,7 @@ _SHARED_NOTICES = {
 }
 
 _MAX_FORM_CHARS = 3 * inputs.MAX_TEXT_CHARS
-"""Room for a task and its context, or for indented JSON. A larger form is refused without being shown again."""
+"""The most characters in a posted form: room for a task and its context. A larger form is refused, and not refilled."""
 
 
 class UserChanged(Forbidden):
@@ -113,7 +113,7 @@ class PageContext(PublicPageContext):
     csrf: str
 
     def may(self, permission: Permission) -> bool:
-        """Return whether the user has a permission. Use it to choose what to show: each operation checks for itself."""
+        """Return whether the user has a permission, to decide what a page shows. Each action checks it again."""
         return self.system.access.permits(self.user, permission)
 
     def _user_values(self) -> dict[str, Any]:
@@ -145,7 +145,10 @@ def within_console(address: str) -> str:
 
 
 async def _public_context(request: Request) -> PublicPageContext:
-    """Refuse cross-site form posts by their headers. This also guards the sign-in form, which has no CSRF token."""
+    """Return a page's context without requiring sign-in, after refusing a form that another site posted.
+
+    The check reads the request's headers, so it also guards the sign-in form, which has no CSRF token.
+    """
     if request.method != "GET":
         site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
         if site:

@@ -46,14 +46,14 @@ class Spreadsheet(Response):
 
 
 class JsonLines(StreamingResponse):
-    """An export, which holds a view of the database open for as long as it is being sent."""
+    """A streamed JSON Lines download, which ends its database read when the response finishes or breaks off."""
 
     media_type = "application/jsonl"
 
     def __init__(
         self, chunks: Generator[bytes, None, None], status_code: int = 200, headers: Mapping[str, str] | None = None
     ) -> None:
-        """Read the first chunk at once, so that an early failure can still get an error status."""
+        """Read the download's first chunk before any header is sent, so that an early failure gets an error status."""
         self._chunks = chunks
         super().__init__(chain([next(chunks)], chunks), status_code, headers)
 

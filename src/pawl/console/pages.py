@@ -21,7 +21,7 @@ def home(ctx: PageDep) -> Response:
 
 @router.get("/status")
 def status(ctx: PageDep) -> Response:
-    """Render an empty page. Pages with no live content of their own poll it for the banners and the menu."""
+    """Render an empty page, which pages without live content poll to refresh their banners and menu counts."""
     return ctx.render("base.html")
 
 

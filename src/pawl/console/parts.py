@@ -27,17 +27,17 @@ class MenuEntry:
     name: str
     label: str
     position: int
-    """The lowest comes first, and is the console's home page."""
+    """The entry's place in the menu. The lowest number comes first, and is the console's home page."""
     icon: str
     """SVG path data, in a box of 24 by 24."""
     permission: Permission | None = None
-    """Shows the entry only to those who have it. The page still has to check for itself."""
+    """The permission that a user needs to see this menu entry. The page must still check it."""
     condition: Callable[[System, User], bool] | None = None
-    """Shows the entry only when this returns true."""
+    """A function that says whether to show this menu entry to a user."""
     count: Callable[[System, User], int] | None = None
-    """Returns a number to show beside the label. It is called for every page and every poll."""
+    """A function that returns the number shown beside this menu entry. It runs for every page and every poll."""
     key: str | None = None
-    """The keyboard shortcut."""
+    """The keyboard shortcut that opens this menu entry's page."""
 
     def is_shown(self, system: System, user: User) -> bool:
         if self.permission and not system.access.permits(user, self.permission):
@@ -47,11 +47,11 @@ class MenuEntry:
 
 @dataclass(frozen=True)
 class ConsoleParts:
-    """One feature's additions to what every page shares. Mark each text with `N_`, so that it gets translated."""
+    """A feature's menu entries, labels and other additions to the console. Mark texts with `N_` to translate."""
 
     menu: tuple[MenuEntry, ...] = ()
     labels: Labels = field(default_factory=dict)
-    """What the template filters `word` and `badge` show."""
+    """The display text and colour of enum values, such as run statuses, for the template filters `word` and `badge`."""
     notices: Mapping[str, str] = field(default_factory=dict)
     """Messages to show after a redirect, by name. The URL holds only the name, so a link cannot forge a message."""
     shortcuts: Mapping[str, str] = field(default_factory=dict)
@@ -61,11 +61,11 @@ class ConsoleParts:
     banner: str | None = None
     """A template to include at the top of every page."""
     page_values: Callable[[System, User], Mapping[str, Any]] | None = None
-    """Returns the values that the `sidebar` and `banner` templates need. It is called for every page and poll."""
+    """A function that returns the variables for the `sidebar` and `banner` templates, on every page and poll."""
     stop_paths: tuple[str, ...] = ()
     """Regular expressions for the ends of paths that stop something, such as a run. No quota applies to them."""
     paths_to_stops: tuple[str, ...] = ()
-    """Path patterns for pages with a stop button. Opening such a page is exempt from quota, but its polls count."""
+    """Path patterns for pages with a stop button. Opening one uses no request quota, though its polling does."""
 
 
 def declared() -> tuple[ConsoleParts, ...]:

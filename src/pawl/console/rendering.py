@@ -65,7 +65,7 @@ def environment(language: Language, timezone: str) -> Environment:
 
 @cache
 def _asset_url(name: str) -> str:
-    """Return the URL of a static file. It changes with the content, so that an upgrade never meets a cached copy."""
+    """Return a static file's URL with a hash of its content, so that no browser uses a stale copy after an upgrade."""
     candidates = [resources.files(package) / "static" / name for package in parts.packages_with("static")]
     [content] = [file.read_bytes() for file in candidates if file.is_file()]
     return f"{ROOT}/static/{name}?v={hashlib.sha256(content).hexdigest()[:10]}"
@@ -73,7 +73,7 @@ def _asset_url(name: str) -> str:
 
 @cache
 def _labels(enumeration: str) -> Mapping[str, tuple[str, parts.Tone]]:
-    """Return an enumeration's labels. Features are imported only until one has them, to keep `pawl report` quick."""
+    """Return the display text and colour of each value of an enum, importing as few features as possible, for speed."""
     if enumeration in _SHARED_LABELS:
         return _SHARED_LABELS[enumeration]
     for feature in registry.iter_parts("console"):
@@ -101,7 +101,7 @@ def _badge(language: Language, value: str, enumeration: str) -> Markup:
 
 
 def _moment(zone: ZoneInfo, moment: datetime, relative: bool = False, form: str = "%Y-%m-%d %H:%M:%S") -> Markup:
-    """Format a time in the workspace's zone. The browser shows a relative one as "in 4 hours", and updates it."""
+    """Render a time as HTML in the workspace's zone. With `relative`, the browser shows it like "in 4 hours"."""
     local = moment.astimezone(zone)
     return Markup('<time datetime="{}" title="{}"{}>{}</time>').format(
         local.isoformat(timespec="seconds"),

@@ -21,8 +21,8 @@ _UNSEEN_LETTERS = re.compile(
 def safe_text(value: Json, run: str | None = None, limit: int | None = None) -> Markup:
     """Return a value as HTML, with invisible and direction-changing characters replaced by their code points.
 
-    Placeholders become chips, which can be revealed if their `run` is given.
-    Anything but a string is shown as JSON.
+    Placeholders become badges or, if their `run` is given, buttons that reveal the real value. Anything but a string is
+    shown as JSON.
     """
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
     if limit is not None and len(text) > limit:
@@ -37,7 +37,7 @@ def safe_text(value: Json, run: str | None = None, limit: int | None = None) -> 
 
 
 def unambiguous(value: Json) -> str:
-    """Format a call's argument. A string is quoted if it looks like another JSON type, or has a space at an end."""
+    """Format a tool call's argument for display. A string is quoted if it looks like JSON, or has a space at an end."""
     if isinstance(value, str) and value == value.strip() and not _LIKE_JSON.match(value):
         return value
     return f'"{value}"' if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)

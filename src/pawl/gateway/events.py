@@ -80,12 +80,12 @@ class AccountRefused(AdminEvent):
 
     @property
     def account(self) -> str:
-        """A short id by which people can refer to the refused account."""
+        """A short id of the identity provider account whose sign-in was refused, for use with `pawl users link`."""
         return self.subjects[0][:12]
 
 
 class ProviderChanged(AdminEvent):
-    """An admin has declared a new identity provider, so each user's next account is linked by name."""
+    """An admin has declared a new identity provider, so each user's next account there is linked by user name."""
 
     type = "user.provider_changed"
     typed_fields = ("reason",)
@@ -95,7 +95,7 @@ class ProviderChanged(AdminEvent):
 
 
 class UserSeen(AdminEvent):
-    """A user's roles were recorded at sign-in, because they were new, had changed or were about to expire."""
+    """A user's roles were recorded at sign-in, as they were new or changed, or their record was about to expire."""
 
     type = "user.seen"
     table = tables.sign_ins

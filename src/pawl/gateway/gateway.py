@@ -14,7 +14,7 @@ from pawl.storage.database import Transaction
 
 
 class Gateway:
-    """Holds the parts that identify callers, check their rights, count their use and mask their text."""
+    """The services that identify callers, check their permissions, enforce their quotas and mask their text."""
 
     def __init__(
         self,

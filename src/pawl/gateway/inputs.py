@@ -33,7 +33,7 @@ def text(label: str, value: str, limit: int = MAX_COMMENT_CHARS, *, required: bo
 
 
 def cleaned(value: str) -> str:
-    """Replace the characters that the databases cannot store."""
+    """Return a text with the characters that SQLite or PostgreSQL cannot store, such as NUL, replaced."""
     return str(storable(value.replace("\0", "\ufffd")))  # PostgreSQL's text cannot hold a NUL
 
 
@@ -75,7 +75,7 @@ def known_id(label: str, value: str) -> str:
 
 
 def page(cursor: str | None, limit: int) -> PageRequest:
-    """Check the cursor and the limit with which someone asks for a page."""
+    """Validate the cursor and page size of a request for a list, and return them as a `PageRequest`."""
     if not 1 <= limit <= MAX_PAGE:
         raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.", code="invalid_limit")
     return PageRequest(name("cursor", cursor) if cursor else None, limit)

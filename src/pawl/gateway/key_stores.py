@@ -1,4 +1,4 @@
-"""Locating the signing key and the vault's key, as the `keys` section of pawl.yaml says.
+"""Locates the audit log's signing key and the key that encrypts masked values, from `keys` in pawl.yaml.
 
 This joins `audit.key_store` with `net.transit`, which may not import each other, for the vault's key file.
 """
@@ -12,10 +12,10 @@ from pawl.workspace.sections.keys import KeyLocation, KeyStores
 
 
 class Stores:
-    """The stores of the signing key and the vault's key. Settings are read on first use; invalid ones raise."""
+    """Where the audit signing key and the key for masked values are stored. Invalid settings raise on first use."""
 
     def __init__(self, folder: Path, root: Path | None) -> None:
-        """Remember where the keys are. If there is no workspace at `root`, both keys are in `folder`."""
+        """Remember the default key folder, and the workspace whose settings may put the keys elsewhere, if any."""
         self._folder, self._root = folder, root
 
     @property

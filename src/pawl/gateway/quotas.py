@@ -29,10 +29,10 @@ from pawl.workspace.fields import BrokenSection
 from pawl.workspace.sections.quotas import MEASURES, Measure, Per, Quota, Rate
 
 POLL_SECONDS = 5.0
-"""How long to tell a caller to wait when too many runs are unfinished. Nobody knows when one ends."""
+"""The Retry-After, in seconds, for a caller who is over the limit on unfinished runs. The true wait is unknown."""
 
 _SLICES = 60
-"""How many rows a quota window's usage is split into. Usage may expire a sixtieth late, but never early."""
+"""How many time buckets a quota's window has. Usage may so stay counted a sixtieth of the window too long."""
 _SWEEP_SECONDS = 60
 
 _usage = tables.usage.c
@@ -52,20 +52,20 @@ class Limit:
     per: Per
     name: str
     subject: str
-    """The name of the agent or tenant, or the user's opaque id."""
+    """Whom the quota limits: the name of an agent or a tenant, or a user's opaque id."""
     measure: Measure
     amount: int
     seconds: float = 0
 
     @property
     def meter(self) -> str:
-        """The key under which this limit's use is stored."""
+        """The key under which usage against this quota is counted, in memory or in the usage table."""
         return f"{self.tenant} {self.per} {self.subject} {self.measure} {self.seconds:.0f}"
 
 
 @dataclass(frozen=True)
 class QuotaUse:
-    """How much of a limit is used."""
+    """How much of a quota, such as tokens per hour, has been used."""
 
     limit: Limit
     used: int
@@ -88,7 +88,7 @@ class Quotas:
         self._clock = clock
         self._requests = _RecentRequests()
         self._missed: dict[str, list[Slice]] = {}
-        """Per limit, past usage missing from the usage table. It is read once, as quotas change only at restart."""
+        """For each limit, the usage from before it was configured. It is read once: quotas change only at restart."""
 
     @cached_property
     def _quotas(self) -> dict[Measure, list[Quota]]:
@@ -97,7 +97,7 @@ class Quotas:
         return {measure: [quota for quota in self._section if getattr(quota, measure)] for measure in MEASURES}
 
     def admit_request(self, user: User, database: Database) -> None:
-        """Count an API request, or raise `OverQuota` without counting it. This blocks."""
+        """Count a request towards its user's and tenant's rate limits, or raise `OverQuota` instead. This blocks."""
         limits = self._limits_on(user, None, "requests")
         shared = [limit for limit in limits if database.is_shared and not _is_default(limit)]
 
@@ -120,7 +120,7 @@ class Quotas:
             count_here()
 
     def admit_run(self, transaction: Transaction, user: User, agent: str) -> None:
-        """Count a new run in the transaction that creates it, or raise `OverQuota`."""
+        """Count a new run towards its user's, agent's and tenant's quotas as it is created, or raise `OverQuota`."""
         rates = self._limits_on(user, agent, "runs")
         exact = rates + self._limits_on(user, agent, "concurrent_runs")
         _lock(transaction, exact)
@@ -130,7 +130,7 @@ class Quotas:
             _add_use(transaction, limit, 1, self._clock())
 
     def charge(self, transaction: Transaction, run: Run, tokens: int) -> None:
-        """Count a run's model tokens, in the transaction that records the model's reply."""
+        """Count model tokens towards a run's token quotas, in the transaction that records the model's reply."""
         budgets = self._budgets(run) if tokens > 0 else []
         _lock(transaction, budgets)
         for limit in budgets:
@@ -142,7 +142,7 @@ class Quotas:
         return str(_refusal(full)) if full else None
 
     def limits(self, tenant: str, per: Per, name: str, subject: str, measure: Measure) -> list[Limit]:
-        """List the limits on one subject: from the most specific quotas, the lowest for each window."""
+        """List the limits on one user, agent or tenant: from the most specific quotas, the lowest per time window."""
         covering = [quota for quota in self._quotas[measure] if quota.per == per and quota.covers(tenant, name)]
         narrowest = max((quota.narrowness for quota in covering), default=None)
         values = [getattr(quota, measure) for quota in covering if quota.narrowness == narrowest]
@@ -153,7 +153,7 @@ class Quotas:
         return list({limit.meter: limit for limit in limits}.values())
 
     def read(self, connection: sa.Connection, limit: Limit) -> QuotaUse:
-        """Return how much of a limit is used."""
+        """Return how much of a quota is used, and how long to wait if it is used up."""
         if limit.measure == "requests" and (not is_shared(connection) or _is_default(limit)):
             return self._requests.read(limit, self._clock().timestamp())
         if limit.meter not in self._missed:
@@ -161,7 +161,7 @@ class Quotas:
         return _read_use(connection, limit, self._clock(), self._missed[limit.meter])
 
     def _budgets(self, run: Run) -> list[Limit]:
-        """List a run's token limits. A child also spends from those of the agents above it."""
+        """List the token quotas that a run counts towards. For a child run, they include its parent agents' quotas."""
         if not self._quotas["tokens"]:
             return []
         limits = (
@@ -184,7 +184,7 @@ class Quotas:
 
 
 def _read_use(connection: sa.Connection, limit: Limit, now: datetime, missed: Sequence[Slice] = ()) -> QuotaUse:
-    """Read how much of a limit is used. `missed` is the uncounted earlier usage from `_find_missed`."""
+    """Read a quota's current usage from the database, adding `missed`: usage from before the quota was configured."""
     if limit.measure == "concurrent_runs":
         return QuotaUse(limit, replace(_runs_of(limit), statuses=UNFINISHED).count(connection), POLL_SECONDS)
     start = stamp(now)
@@ -235,7 +235,7 @@ def _lock(transaction: Transaction, limits: Sequence[Limit]) -> None:
 
 
 def _add_use(transaction: Transaction, limit: Limit, amount: int, now: datetime) -> None:
-    """Count an amount against a limit. The caller must hold the limit's lock."""
+    """Add requests, runs or tokens to a quota's stored usage. The transaction must hold that quota's lock."""
     connection, width = transaction.connection, limit.seconds / _SLICES
     until = stamp(datetime.fromtimestamp(math.ceil(now.timestamp() / width) * width + limit.seconds, UTC))
     raised = sa.update(tables.usage).filter_by(meter=limit.meter, until=until).values(amount=_usage.amount + amount)
@@ -258,16 +258,16 @@ def keeping_use(connection: sa.Connection) -> Iterator[None]:
 
 
 class _RecentRequests:
-    """Counts this process's recent requests in memory. A commit would cost more than most requests do."""
+    """Counts requests towards rate limits in memory, because a database commit would cost more than most requests."""
 
     def __init__(self) -> None:
         self._counting: dict[str, deque[float]] = defaultdict(deque)
-        """For each limit's key, the times at which its recent requests stop counting."""
+        """For each rate limit, the times at which its recent requests leave the limit's time window."""
         self._swept_at = 0.0
         self._lock = threading.Lock()
 
     def take(self, limits: Sequence[Limit], now: float) -> list[QuotaUse]:
-        """Count a request against all `limits`. If any is used up, count nothing and return those that are."""
+        """Count a request towards all these rate limits, unless any is used up. Return those that are used up."""
         with self._lock:
             if abs(now - self._swept_at) > _SWEEP_SECONDS:
                 self._swept_at = now
@@ -290,7 +290,7 @@ class _RecentRequests:
 
 
 def _is_default(limit: Limit) -> bool:
-    """Tell whether a limit is the default request rate, which each process counts without a commit."""
+    """Tell whether a limit is the default request rate, which each process counts in memory, even in a cluster."""
     return limit.per == "user" and (limit.amount, limit.seconds) == DEFAULT_REQUESTS
 
 

@@ -43,7 +43,7 @@ class SignInRow(Row, table=True):
     until: str = column(Key)
     blocked_at: str | None = column(Key)
     newest_token: str | None = column(Key)
-    """When the user's newest token was issued. No event records this."""
+    """When the newest OIDC token seen for this user was issued. It cannot be rebuilt from the audit log."""
     attributes: str | None = column(Text)
     """The user's attributes as JSON, if the token had any."""
 
@@ -92,7 +92,7 @@ class CoverRow(Row, table=True):
 
 
 class UsageRow(Row, table=True):
-    """A count of runs or tokens that apply to a quota until one expiry time. Erasing the runs leaves it."""
+    """The requests, runs or tokens that count towards one quota until one moment. Erasing runs does not reduce it."""
 
     __tablename__ = "usage"
 

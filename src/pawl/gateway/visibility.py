@@ -36,7 +36,7 @@ def visible_approvals(gateway: Gateway, connection: sa.Connection, caller: User)
 
 
 def as_participant(gateway: Gateway, connection: sa.Connection, caller: User) -> Participant:
-    """Return the caller as a voter, plus each absent person whose deputy they are, with that person's clearance."""
+    """Return the identities that decide which approvals a caller sees: their own, and those they are a deputy for."""
     own, *covered = voter_identities(gateway, connection, caller)
     covering = []
     for voter in covered:

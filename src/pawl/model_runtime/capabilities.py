@@ -15,7 +15,7 @@ _REPLY_TOKENS, _THINKING_TOKENS = 4096, 8192
 _THINKING_SECONDS = 300.0
 
 Ask: TypeAlias = Callable[[Prompt], Awaitable[Completion]]
-"""A function that sends a prompt to the model and asks for a single token."""
+"""A function that probes a model: it sends a prompt and asks for a reply of only one token."""
 
 NO_CACHE_SALT = (
     "The server refuses 'cache_salt', so it is left out, and tenants share any prefix cache that the server has. "
@@ -68,7 +68,7 @@ _UNKNOWN = ModelFamily("")
 
 
 def family_of(model: Model, listed: JsonObject) -> ModelFamily:
-    """Find the model's family by name. `listed` is the server's entry for it, whose `root` resolves an alias."""
+    """Return the defaults for a model's family, such as Qwen 3, by its name or the real name in the server's list."""
     embedded = (model.embedded.source, model.embedded.file) if model.embedded else ()
     names = " ".join(str(name) for name in (model.model, listed.get("root"), *embedded) if name)
     return next((family for family in _FAMILIES if re.search(family.pattern, names, re.IGNORECASE)), _UNKNOWN)
@@ -101,18 +101,18 @@ class ModelProbe:
     """The server's URL, without credentials."""
     served_by: str
     calling: Style
-    """The tool calling style that works, whatever the settings ask for."""
+    """How the model can call tools, natively or through a JSON reply, as found by probing and not from the settings."""
     context: int | None
     """The context length in tokens, if the server reports it."""
     seconds: float
     advice: tuple[str, ...] = ()
     ok: bool = True
-    """False if the server cannot keep tenants' prompt caches apart as the settings ask."""
+    """False if the server refuses `cache_salt`, which keeps one tenant's cached prompts from another's."""
 
 
 @dataclass(frozen=True, slots=True)
 class DetectedStyle:
-    """The tool calling style that a probe found to work."""
+    """Whether a model was found to call tools natively or through a JSON reply and, if not natively, why."""
 
     style: Style
     served_by: str
@@ -145,7 +145,7 @@ async def find_style(ask: Ask, cache_salt: str | None = None) -> DetectedStyle:
 
 
 async def reads_reasoning(ask: Ask) -> bool:
-    """Tell whether the chat template keeps the reasoning sent with earlier calls, by comparing prompt lengths."""
+    """Tell whether the model sees its earlier reasoning when that is sent back, by comparing prompt token counts."""
     counts = []
     for reasoning in ("", "The user wants to know the time, so I will look at the clock."):
         turn = Turn(reasoning=reasoning, calls=(ProposedCall(tool=_CLOCK.name, arguments={"city": "Oslo"}),))

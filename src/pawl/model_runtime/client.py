@@ -50,7 +50,7 @@ class RawCall:
     id: str = ""
 
     def is_followed_by(self, name: str, id: str) -> bool:
-        """Tell whether a streamed fragment at this call's index starts a new call. Some servers number all 0."""
+        """Tell whether a streamed fragment starts a new tool call, as some servers give every call the index 0."""
         if not (name and self.name):
             return False
         return bool(id and self.id and id != self.id) or (name != self.name and bool(self.arguments))
@@ -130,7 +130,7 @@ def _count(value: Json) -> int | None:
 
 
 def classify(status: int, error: str) -> tuple[ModelFailure, str]:
-    """Return the kind of failure that an HTTP error means, and the remedy."""
+    """Classify a model server's HTTP error as overflow, unavailable or refused, and return that with a remedy."""
     if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(error)):
         return "overflow", "Shorten the task or the tools' results, or give the model a longer context."
     if status in (400, 422, 500) and _NO_TOOLS.search(error):
@@ -158,7 +158,7 @@ def explanation(body: str) -> str:
 
 
 class ModelHttpError(ModelError):
-    """An error that the server itself reported. `body` may echo credentials, so it is for matching only."""
+    """An HTTP error from a model server. Its `body` may echo credentials, so search it but never show it."""
 
     def __init__(self, failure: ModelFailure, message: str, retry_after: float | None, status: int, body: str) -> None:
         super().__init__(failure, message, retry_after)

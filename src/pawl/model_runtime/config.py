@@ -43,8 +43,10 @@ class Embeddings(Remote):
     passage_prefix: str = ""
     """The text to put before each passage, if the model's card asks for one."""
     min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.3
-    """The cosine similarity below which a passage is found only if it has the query's words. Set it
-    anew for another model."""
+    """The cosine similarity to a query below which a passage is found only if it has the query's words.
+
+    Retune it if the model changes.
+    """
     ceiling: Class | None = None
     """The most sensitive data that the model may be shown. By default `internal` for a server, and any when embedded.
 

@@ -110,5 +110,5 @@ def _add_tensors(writer: gguf.GGUFWriter, config: JsonObject, weights: Path) -> 
 
 
 def _interleave(projection: NDArray[Any], heads: int) -> NDArray[Any]:
-    """Reorder attention weights for llama.cpp, which rotates neighbouring pairs and not a head's halves."""
+    """Reorder attention weights for llama.cpp, whose rotary embedding pairs adjacent dimensions, not two halves."""
     return projection.reshape(heads, 2, -1, projection.shape[1]).swapaxes(1, 2).reshape(projection.shape)

@@ -44,7 +44,7 @@ class EmbeddedServer:
         return self._process is not None and self._process.returncode is None
 
     async def _restart(self) -> ModelClient | ModelError:
-        """Start the server anew. A failure is returned, not raised, as nobody may be waiting any more."""
+        """Restart the embedded model's server, and return a client, or the error, since nobody may await the task."""
         await self._stop()
         key = secrets.token_urlsafe(32)
         try:

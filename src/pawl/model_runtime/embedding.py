@@ -1,4 +1,4 @@
-"""The interface of embedding models, and one behind a server. Calls block, so run them in a thread."""
+"""The interface of embedding models, and a client for a remote one. Calls block, so run them in a thread."""
 
 import asyncio
 import json

@@ -40,7 +40,7 @@ log = structlog.get_logger()
 _SMALLEST_CONTEXT = 512
 _NEARLY_FULL = 0.85
 _SPARE_TOKENS = 16
-"""A server may stop this many tokens before the end of its context."""
+"""How many tokens short of the context length a reply may stop and still count as having filled the context."""
 _PIECE = re.compile(r"[^\w\s]?[A-Za-z]+|\d{1,3}|[^\W\d_]{1,4}|[^\w\s]+")
 """Matches the pieces into which tokenizers first split a text. Each takes at least one token."""
 
@@ -90,7 +90,7 @@ class Endpoint:
         self.context = context_length(self._configured, listed) or self.context
 
     async def _prepare(self, client: ModelClient, prompt: Prompt) -> Style:
-        """Return the tool calling style, first probing the server for whatever is not yet known."""
+        """Return whether to call tools natively or through JSON, after probing the server for anything unknown."""
         async with self._learning:
             if not self._is_described and (listed := listed_entry(self._configured, await client.listing())):
                 self._describe(listed)
@@ -197,7 +197,7 @@ def ran_out_of_context(completion: Completion, cap: int, context: int | None) ->
 
 
 class PromptCounts:
-    """Spots, from token counts, prompts that the server may have truncated. Confirming one costs a request."""
+    """Uses a server's token counts to spot prompts that it may have silently truncated. Confirming costs a request."""
 
     def __init__(self) -> None:
         self._last = self._largest = 0
@@ -232,13 +232,13 @@ def was_truncated(prompt: Prompt, count: int, count_when_padded: int | None) -> 
 
 
 def padded(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Return the messages with a few tokens added to the first."""
+    """Return the messages with a few tokens added to the first, to test whether the server drops that message."""
     first, *rest = messages
     return (UserMessage(f"{first.text}\n1 2 3 4") if isinstance(first, UserMessage) else first, *rest)
 
 
 def _since_last_turn(messages: tuple[Message, ...]) -> tuple[int, tuple[Message, ...]]:
-    """Return the length of the prompt before this one, in tokens, and the messages that have been added to it."""
+    """Return the token count of the conversation's previous prompt, and the messages that have been added since."""
     for index in reversed(range(len(messages))):
         if isinstance(message := messages[index], ModelMessage) and message.turn.input_tokens:
             return message.turn.input_tokens, messages[index:]

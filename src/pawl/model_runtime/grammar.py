@@ -12,7 +12,7 @@ from pawl.domain.models import Prompt
 from pawl.domain.values import Json, JsonObject
 
 FINISH = "finish"
-"""The pseudo-tool that a model calls to answer. With a separate answer format, small models answer too early."""
+"""The pseudo-tool that a model calls to give its final answer. With a separate format, small models answer early."""
 
 _MAX_THOUGHT_CHARS = 300
 _MAX_REPEATS = 500  # llama.cpp unrolls a bounded repetition, and refuses a long one
@@ -56,7 +56,7 @@ def _record(**properties: Json) -> JsonObject:
 
 
 class _Simplifier:
-    """Simplifies one schema, and moves what it refers to into `definitions` under names that no other schema has."""
+    """Reduces a JSON Schema to keywords that model servers can enforce, and copies `$ref` targets to `definitions`."""
 
     def __init__(self, root: JsonObject, definitions: JsonObject, has_names: bool) -> None:
         self._root = root
@@ -111,7 +111,10 @@ def _excludes_placeholders(schema: JsonObject) -> bool:
 
 
 def _string_shape(schema: JsonObject) -> JsonObject | None:
-    """Reduce a string's schema to its format or plain pattern, which no grammar can combine with a length."""
+    """Return a string's schema with only its format or simple regular expression, or None if it has neither.
+
+    Length limits are dropped, because model servers cannot enforce them together with a format or a pattern.
+    """
     if schema.get("type") != "string" or "enum" in schema or "const" in schema:
         return None
     if schema.get("format") in _FORMATS:

@@ -49,7 +49,7 @@ _PARAMETER = re.compile(rf"\s*<parameter=({_NAME})>\n?(.*?)\n?</parameter>", re.
 
 
 class UnusableReply(Exception):
-    """A model's reply has no single clear meaning. The message is for the model, `hint` for the operator."""
+    """A model's reply is malformed or ambiguous. The message tells the model what to fix; `hint` is for operators."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -144,7 +144,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=exact_number,
 
 
 def split_thinking(content: str, *, is_open: bool = False) -> tuple[str, str]:
-    """Split a reply into the reasoning and the rest. `is_open` says that this model's replies begin within thinking."""
+    """Split a reply into its reasoning and the rest. `is_open` says that the reasoning has no opening <think> tag."""
     if found := _THINKING.match(content):
         thinking, rest = found[1], found[2]
     elif (end := _end_of_thinking(content, is_open)) >= 0:
@@ -182,9 +182,10 @@ def flatten(values: list[Json]) -> list[Json]:
 
 
 def recover_marked(content: str) -> tuple[list[ProposedCall], str] | None:
-    """Return the tool calls in text that is all call markup, with a hint for the operator.
+    """Parse tool calls that a server left in a reply's text as markup, such as <tool_call>.
 
-    Return None if there is no markup, and raise `UnusableReply` if it is mixed with other text.
+    Return them with advice for the operator, or None if there is no markup. Raise `UnusableReply` if it is mixed with
+    other text.
     """
     if re.match(_OPENER, content):
         hint = PARSER_HINT.format(_likely_parser(content))
@@ -204,9 +205,10 @@ def recover_marked(content: str) -> tuple[list[ProposedCall], str] | None:
 
 
 def recover_bare(content: str, offered: Collection[str]) -> tuple[list[ProposedCall], str] | None:
-    """Return the tool calls in text that is all plain JSON calls, with a hint for the operator.
+    """Parse tool calls that a model wrote in its reply's text as plain JSON.
 
-    Return None for ordinary text, and raise `UnusableReply` if it only starts or ends as a call.
+    Return them with advice for the operator, or None for ordinary text. Raise `UnusableReply` if only part of it is a
+    call.
     """
     text, hint = unfence(content), PARSER_HINT.format("")
     start = re.match(rf'\[?\s*\{{\s*"(?:name|tool)"\s*:\s*"({_NAME})"\s*,\s*"(?:arguments|parameters)"', text)

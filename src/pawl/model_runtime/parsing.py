@@ -26,7 +26,7 @@ _MAX_RAW_CHARS = 8000
 _MAX_NAME_CHARS = 128
 
 _FINISHED = (None, "stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "stop_sequence")
-"""The finish reasons of a reply that the model itself ended."""
+"""The `finish_reason` values that mean that the model completed its reply, and was not cut off."""
 _EMPTY = "The reply is empty. Call a tool or give your answer, outside your thinking."
 _NOT_AN_ACTION = 'Reply with one JSON object: {"tool": NAME, "arguments": {...}} or {"tool": "finish", "answer": ...}.'
 _UNCONSTRAINED = "The server did not hold the reply to 'response_format'. Check that it supports JSON Schema there."
@@ -45,7 +45,7 @@ _MARKUP = re.compile(
 
 
 def parse(completion: Completion, prompt: Prompt, request: JsonObject, *, opens_thinking: bool = False) -> Turn:
-    """Interpret a complete reply. If any part is ambiguous, the turn holds an error and no calls."""
+    """Parse a model's complete reply into tool calls or an answer. If any part is ambiguous, return an error turn."""
     is_open = opens_thinking and not completion.reasoning
     thinking, content = split_thinking(storable(completion.content), is_open=is_open)
     try:
@@ -116,7 +116,7 @@ def _read(raw: RawCall, finished: bool) -> list[ProposedCall]:
 
 
 def _are_distinct_objects(values: list[Json]) -> bool:
-    """Tell whether all values are distinct, non-empty objects. Others may be the server's padding or echo."""
+    """Tell whether JSON values sent as one call's arguments can be separate calls: distinct, non-empty objects."""
     return all(value and isinstance(value, dict) for value in values) and len(set(map(to_json, values))) == len(values)
 
 

@@ -49,7 +49,7 @@ class RequestDialect:
     """The form in which a server and its chat template accept requests."""
 
     strict: bool = False
-    """Whether a message holds only one call and no text, and tool names only letters, digits, _ and -."""
+    """Whether the server allows only one tool call and no text per message, and only [A-Za-z0-9_-] in tool names."""
     returns_reasoning: bool = False
     """Whether the model's reasoning is sent back to it with its earlier calls."""
     refused: frozenset[str] = frozenset()
@@ -70,7 +70,7 @@ DEFAULT_DIALECT = RequestDialect()
 
 
 def is_template_error(status: int, error: str) -> bool:
-    """Tell whether a 500 is a chat template's objection, which llama.cpp reports as its own failure."""
+    """Tell whether a 500 means that the model's chat template rejected the request, as it can with llama.cpp."""
     return status == 500 and _TEMPLATE_ERROR.search(error) is not None
 
 
@@ -222,5 +222,5 @@ def _json_turn(message: ModelMessage, thinks_aloud: bool) -> Iterator[JsonObject
 
 
 def _wants_thought(prompt: Prompt) -> bool:
-    """Tell whether to ask for a `thought` field. A small model rambles unless the examples show one."""
+    """Tell whether the model's JSON reply gets a `thought` field: only if examples show one, or it may ramble."""
     return any(isinstance(message, ModelMessage) and message.turn.thought for message in prompt.examples)

@@ -28,7 +28,7 @@ class RequestQueue:
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         self._since: dict[object, float] = {}
-        """When each open request's timeout last started, in the order in which they were sent."""
+        """For each request in flight, in the order sent, the time from which its timeout is counted."""
 
     @asynccontextmanager
     async def place(self, tenant: str) -> AsyncIterator[None]:
@@ -49,7 +49,7 @@ class RequestQueue:
 
     @asynccontextmanager
     async def deadline(self, seconds: float) -> AsyncIterator[None]:
-        """Raise `TimeoutError` after `seconds`, counted anew whenever the server answers an earlier request."""
+        """Time out a model request after `seconds`. The clock restarts when a request queued ahead of it finishes."""
         loop, request = asyncio.get_running_loop(), object()
         async with asyncio.timeout(None) as timeout:
             timer: asyncio.TimerHandle
@@ -157,9 +157,9 @@ async def _deadline(name: str, model: Model, queue: RequestQueue) -> AsyncIterat
 
 
 class ReloadingModels:
-    """The workspace's models, following changes to their settings.
+    """Sends prompts to the workspace's models, and picks up changes to their settings without a restart.
 
-    A changed model gets a new runtime, and its old one closes after its last request.
+    A changed model gets a new `ModelRuntime`, and its old one closes after its last request.
     """
 
     def __init__(self, settings: Callable[[], Mapping[str, Model]], root: Path) -> None:
@@ -169,7 +169,7 @@ class ReloadingModels:
         self._first = ModelRuntime(self._models, root)
         self._runtimes = dict.fromkeys(self._models, self._first)
         self._requests = Counter({self._first: 0})
-        """The number of requests in flight in each open runtime."""
+        """The number of requests in flight in each `ModelRuntime`, so that a replaced one is closed only when idle."""
 
     async def start(self) -> None:
         await self._first.start()

@@ -71,7 +71,7 @@ def require_extra(*modules: str) -> None:
 
 
 def _needed(files: Iterable[str], embedded: Embedded) -> list[str]:
-    """Choose, from the files in a model's source, those that make up the model."""
+    """Choose the files to load from a model's folder or repository: one GGUF model, or the files to convert to one."""
     files = set(files)
     ggufs = sorted(name for name in files if name.endswith(".gguf") and "mmproj" not in name)
     models = [name for name in ggufs if _shards(name)[0] == name]

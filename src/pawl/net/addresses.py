@@ -40,9 +40,9 @@ class EgressPolicy:
     hosts: frozenset[tuple[str, int | None]]
     """The allowed hosts, each with its port. None stands for the scheme's default port."""
     networks: tuple[IpNetwork, ...] = ()
-    """The networks within which host names must resolve. Empty means any that is not reserved."""
+    """The IP ranges to which host names must resolve. Empty allows all but loopback, link-local and the like."""
     section: str = "http"
-    """The section of the tool's file that an error tells the operator to change."""
+    """The section of the tool's file, such as `http`, that a denied connection's error tells the operator to edit."""
 
     @classmethod
     def listing(cls, section: str, hosts: tuple[str, ...], networks: tuple[str, ...] = ()) -> "EgressPolicy":
@@ -118,7 +118,7 @@ def _plain(host: str) -> str:
 
 
 def _equivalent_addresses(address: Address) -> Iterator[Address]:
-    """Yield the address, and any IPv4 address to which a translator or a tunnel would take it."""
+    """Yield an IP address, and any IPv4 address embedded in it for NAT64, 6to4 or Teredo, which must be checked too."""
     yield address
     if isinstance(address, IPv6Address) and int(address) > 1:
         yield from filter(None, (address.sixtofour, *(address.teredo or ())))

@@ -46,7 +46,7 @@ class JwtKey:
 
     @property
     def id(self) -> str:
-        """Return the key's id. Its prefix makes all JWTs begin alike, so `credentials.SIGNED` recognises them."""
+        """Return the key's `kid`. Its prefix makes Pawl's JWTs begin alike, so they can be hidden in tool results."""
         return f"pawl-{self.jwk.thumbprint()}"
 
     @property
@@ -83,13 +83,13 @@ class _KeyFile(Frozen):
 
 
 class ManagedKeys:
-    """The signing keys that Pawl generates. They share one file, so a rotation is a single rename."""
+    """The JWT signing keys that Pawl generates itself. They share one file, so a rotation is a single atomic rename."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "issuer.json"
 
     def load(self) -> list[JwtKey]:
-        """Return the keys, the signing one first, creating them if need be. In a race, the first writer wins."""
+        """Return the JWT keys, the one in use first, creating them if need be. Racing processes get the same keys."""
         if not version_of(self.path):
             self._save(_KeyFile.new(), replace=False)
         return _read_own(self.path, version_of(self.path))[1]
@@ -194,7 +194,7 @@ class Issuer:
         return list(by_id.values())
 
     def rotate(self, record: Callable[[JwtKey], None], *, revoke: bool = False) -> None:
-        """Rotate the signing key. `record` is called with the new key before that signs anything."""
+        """Replace the JWT signing key. `record` is called with the new key before it is used, to log the change."""
         self._require_a_name()
         if self.settings.key_file:
             raise Conflict(

@@ -1,4 +1,4 @@
-"""Access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4). They are kept in memory only."""
+"""Fetches access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4), and caches them in memory."""
 
 import asyncio
 import re
@@ -43,7 +43,7 @@ _REMEDIES = {
 
 
 class NoToken(Exception):
-    """No access token could be had, so the call is not sent. The message never quotes the server."""
+    """A tool's access token could not be obtained, so the call is not sent. The message never quotes the server."""
 
     def __init__(self, cause: str, *, is_transient: bool = False) -> None:
         super().__init__(cause)
@@ -71,7 +71,7 @@ class AccessTokens:
         """The latest tokens, for hiding in results: an API may echo one that is replaced but still valid."""
 
     async def get(self) -> tuple[str, bool]:
-        """Return a token, and whether it was just fetched. An ageing one is renewed in the background."""
+        """Return an OAuth token, and whether it was just fetched. One near expiry is renewed in the background."""
         now, grant = self._clock(), self._grant
         if not grant or now >= grant.usable_until:
             return await asyncio.shield(self._renew()), True
@@ -114,7 +114,7 @@ class AccessTokens:
 
 
 def _explain(error: Exception) -> NoToken:
-    """Say why the token endpoint gave no answer, and whether trying again may help."""
+    """Turn a failed request for an OAuth token into a `NoToken` error that says why, and whether a retry may help."""
     if isinstance(error, TimeoutError):
         return NoToken(f"It did not answer within {FETCH_SECONDS:g}s.", is_transient=True)
     if isinstance(error, TlsFileError):

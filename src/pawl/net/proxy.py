@@ -44,7 +44,7 @@ class Proxy:
         return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
     def shut(self) -> None:
-        """Close all connections and refuse new ones. The port stays bound, so no other proxy inherits the client."""
+        """Close all connections and refuse new ones. The port is kept, so the client cannot reach a new proxy on it."""
         self._shut = True
         for tunnel in self._tunnels:
             tunnel.cancel()

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from pawl.domain.values import utc_now
 
 _LONGEST_SECONDS = 1e9
-"""The cap on a parsed wait: far beyond any that Pawl accepts, yet small enough to add to a date."""
+"""The longest Retry-After that is returned: far more than Pawl ever waits, yet small enough to add to a date."""
 
 
 def parse_retry_after(value: str | None, *, if_negative: float | None = None) -> float | None:

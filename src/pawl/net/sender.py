@@ -59,7 +59,7 @@ class NoAnswer(Exception):
         self._timeout = timeout
 
     def describe(self, server: str, *, if_slow: str = "Check it.", if_down: str | None = None) -> str:
-        """Return a message with the cause and a remedy, `if_slow` or `if_down`. It begins with `server`."""
+        """Return an error message about `server`, advising `if_slow` after a timeout, or else `if_down`."""
         if isinstance(self.error, TimeoutError):
             return f"{server} did not answer within {self._timeout:g}s. {if_slow}"
         if if_down is None or permanent_failure(self.error, sent=False):
@@ -70,7 +70,7 @@ class NoAnswer(Exception):
 
 
 class BatchRejected(PawlError):
-    """A receiver objects to the content of a batch, so sending the same again would not help."""
+    """A collector rejected the content of a batch of log events or spans, so sending it again would not help."""
 
     code = "receiver_rejected"
 
@@ -92,11 +92,11 @@ class HttpSender:
 
     @classmethod
     def configured(cls, tls: Tls, network: Network, timeout: float, max_bytes: int = 0) -> Self:
-        """Make a sender for a server that pawl.yaml names, whose address therefore needs no check."""
+        """Make a sender for a server named in pawl.yaml. The operator chose its address, so no egress check applies."""
         return cls(lambda url: transport_for(tls.context(url), network), timeout, max_bytes)
 
     async def send(self, build_request: Callable[[], httpx2.Request]) -> HttpAnswer:
-        """Send a request, or raise `NoAnswer`. It is built here, so that a malformed URL is not quoted either."""
+        """Build and send a request, or raise `NoAnswer`. Building it here keeps a malformed URL out of errors."""
         try:
             request = build_request()
             request.headers.setdefault("User-Agent", "Pawl")  # firewalls often refuse a request without one

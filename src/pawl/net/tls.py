@@ -99,7 +99,7 @@ def out_of_date(certificate: "Certificate", now: datetime) -> str | None:
 
 
 def handshake_failure(error: BaseException, *, sent: bool) -> str | None:
-    """Explain a TLS handshake failure that a retry would not cure, or return None.
+    """Explain a TLS handshake failure that a retry would not cure, or return None for any other error.
 
     After such a failure the server has read no request. That is also true when it refuses Pawl's certificate, though
     under TLS 1.3 the refusal arrives after the request was sent.

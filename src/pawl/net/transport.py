@@ -34,7 +34,7 @@ dying halfway through, and would leave a write's outcome unknown.
 """
 
 _SECONDS_PER_ADDRESS = 1.5
-"""The connect timeout while other addresses remain, so a dead IPv6 route cannot use up the call."""
+"""The connect timeout for each of a host's IP addresses but the last, so a dead IPv6 route cannot use all the time."""
 
 
 async def resolve(name: str) -> list[str]:
@@ -89,7 +89,7 @@ class _Transport(httpx2.AsyncHTTPTransport):
 
     @property
     def _pool(self) -> httpcore2.AsyncConnectionPool:  # type: ignore[override]
-        """Return the shared pool, or else a new one, since a pool scans all its connections for each request."""
+        """Return the shared connection pool or, if reuse is off, a new one, since a large pool slows each request."""
         return self._shared or self._new_pool()
 
 
@@ -140,9 +140,9 @@ class GuardedBackend(_Backend):
         self._egress = egress
 
     async def _targets(self, host: str, proxy: ForwardProxy | None) -> list[str]:
-        """Return the checked addresses of a host, or its name if the proxy is to resolve it.
+        """Return a host's IP addresses after the egress check, or its name if the company's proxy is to resolve it.
 
-        A tool with `networks` needs its addresses checked, so `by_name` does not apply to it.
+        A tool with `networks` must connect to a checked address, so it never leaves resolving to the proxy.
         """
         proxy = None if self._egress.networks else proxy
         by_name = proxy is not None and proxy.resolves(host)

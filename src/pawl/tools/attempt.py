@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _Service = TypeVar("_Service")
 
 GRACE_SECONDS = 0.08
-"""How long an interrupted attempt has to report its outcome. It bounds the time that a kill takes."""
+"""How long an interrupted tool call has to report its outcome. It bounds the time that killing a run takes."""
 
 KILLED = "The call was stopped."
 
@@ -36,10 +36,10 @@ class ToolAttempt(Protocol):
     """One try at a tool call, which can be interrupted."""
 
     def start(self) -> asyncio.Future[Outcome]:
-        """Begin the call. The future reports failures as outcomes and never raises, but may be cancelled."""
+        """Begin the tool call, and return a future of its outcome. The future never raises, but may be cancelled."""
 
     def interrupt(self) -> None:
-        """Ask the work to stop, without blocking. After this, the outcome that `cut_short` reports stays true."""
+        """Ask the call to stop, without blocking. From then on it must do nothing that contradicts `cut_short`."""
 
     def cut_short(self, why: str) -> Outcome:
         """Return the best known outcome of an attempt that was stopped before it finished."""
@@ -56,11 +56,11 @@ class Resources:
     """Objects from higher layers, such as the `System`, which a backend looks up by type."""
 
     def find(self, kind: type[_Service]) -> _Service | None:
-        """Return the service of this type, or None if this process provides none."""
+        """Return the shared object of this type, such as the `System`, or None if this process provides none."""
         return next((service for service in self.services if isinstance(service, kind)), None)
 
     def require(self, kind: type[_Service]) -> _Service:
-        """Return the service of this type, for a backend that cannot work without it."""
+        """Return the shared object of this type, such as the `System`, and fail if this process provides none."""
         service = self.find(kind)
         assert service is not None, f"the toolbox was given no {kind.__name__}"
         return service
@@ -87,7 +87,7 @@ class Backend(ABC):
 
     @abstractmethod
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:
-        """Make an attempt at a call, without starting it or blocking. Raises `CannotSend`."""
+        """Return one try at a tool call, ready to be started. This must not block. Raises `CannotSend`."""
 
     def release(self, run_id: str) -> None:  # noqa: B027 (most keep nothing)
         """Free the resources, such as a browser page, of a run that has ended. This must not block."""
@@ -97,12 +97,12 @@ class Backend(ABC):
 
 
 def failed(error: str, *, retryable: bool = False) -> Outcome:
-    """Make the outcome of a call that surely changed nothing. `retryable` marks an outage of the service."""
+    """Make the outcome of a failed tool call that surely changed nothing. `retryable` says that the service is down."""
     return Outcome(status="failed", error=error, retryable=retryable, cause="outage" if retryable else None)
 
 
 def doubtful(tool: Tool, error: str, *, retryable: bool = False, stopped: bool = True) -> Outcome:
-    """Make the outcome of a sent call that went wrong: failed for a read, and otherwise unknown."""
+    """Make the outcome of a tool call that failed after it was sent: `failed` for a read, `unknown` for a write."""
     is_read = tool.effect == "read"
     return Outcome(status="failed" if is_read else "unknown", error=error, retryable=retryable, stopped=stopped)
 
@@ -116,7 +116,7 @@ def unanswered(tool: Tool, error: str) -> Outcome:
 async def supervise(
     attempt: ToolAttempt, deadline: float, stop: StopSignal, on_late: Callable[[Outcome], None]
 ) -> Outcome:
-    """Run an attempt until it ends, the deadline passes or `stop` is set."""
+    """Run a tool call and return its outcome, interrupting it if the deadline passes or `stop` is set."""
     work = attempt.start()
     why = "The call was cancelled."
 

@@ -38,7 +38,7 @@ class SentToken:
     is_new: bool = False
 
     def may_recover_from(self, status: int) -> bool:
-        """Discard the token after a 401, and say whether a new one may succeed."""
+        """Discard the OAuth token after a 401, and return whether to retry: only if the token came from the cache."""
         if self.tokens is None or status != httpx2.codes.UNAUTHORIZED:
             return False
         self.tokens.discard(self.token)
@@ -115,7 +115,7 @@ class Connections:
         return self._tokens[client, tls]
 
     def recent_tokens(self, section: Authenticated) -> tuple[str, ...]:
-        """Return the access tokens that a tool's server may echo. Signed JWTs are recognised by their form."""
+        """Return a tool's recent OAuth tokens, so that they can be hidden if its server echoes them."""
         return tuple(tokens.recent) if (tokens := self.access_tokens(section)) else ()
 
     async def close(self) -> None:
@@ -146,7 +146,7 @@ def call_claims(tool: str, context: ToolContext) -> JsonObject:
 
 
 def _request_claims(http: Http, request: httpx2.Request) -> JsonObject:
-    """Return claims that bind a JWT to a request's exact bytes, so an API needs no canonical JSON."""
+    """Return JWT claims with hashes of a request's exact URL, body and headers, so the JWT fits only that request."""
     bound: JsonObject = {
         "method": request.method,
         "target_sha256": _sha256(request.url.raw_path),

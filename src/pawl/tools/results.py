@@ -25,13 +25,13 @@ MAX_BYTES = 1024 * 1024
 TOO_LARGE = "it is larger than 1 MiB"
 
 SHORTEST_HIDDEN = 6
-"""The shortest credential that is hidden in results. Hiding the cookie `lang=en` would spoil them."""
+"""The fewest characters of a credential that is hidden in tool results. Hiding `en` of `lang=en` would garble them."""
 
 MAX_CHARS = 500
 
 
 def succeeded(tool: Tool, value: Any, metadata: JsonObject | None = None) -> Outcome:
-    """Make the outcome of a call that returned `value`. It is a failure if the value meets `refused_when`."""
+    """Make the outcome of a tool call that returned `value`: a success, unless the tool's `refused_when` matches it."""
     try:
         encoded = encode(value)
     except NotJson as error:
@@ -54,7 +54,7 @@ def hidden_credentials(tool: Tool) -> list[str]:
 
 
 def unusable(tool: Tool, reason: str, *, retryable: bool = False) -> Outcome:
-    """Make the outcome of a call that went through but whose result is lost. A write is never retried."""
+    """Make the outcome of a completed call whose result cannot be kept. A read fails, but a write is never retried."""
     if tool.effect == "read":
         return failed(f"The result cannot be used: {reason}.", retryable=retryable)
     if tool.result.refusal:
@@ -78,7 +78,7 @@ def encode(value: Any) -> bytes:
 
 
 def _is_refusal(tool: Tool, result: Json) -> bool:
-    """Tell whether a result meets `refused_when`. False if evaluation fails, as the call may have taken effect."""
+    """Tell whether the tool's `refused_when` matches a result. An error gives False, as the call may have acted."""
     try:
         return tool.result.refusal is not None and tool.result.refusal.holds(scope({"result": result}))
     except ExpressionError:

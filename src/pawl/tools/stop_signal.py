@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class StopSignal(asyncio.Event):
-    """An event that can also call back, so that nobody needs a task just to wait for it."""
+    """An `asyncio.Event` that tells work to stop. It can also run callbacks when set, so no task has to wait on it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -20,7 +20,7 @@ class StopSignal(asyncio.Event):
 
     @contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:
-        """Call back once if the signal is set before the block ends."""
+        """Call `callback` once if the stop signal is already set, or is set before the `with` block ends."""
         if self.is_set():
             callback()
         self._callbacks.append(callback)

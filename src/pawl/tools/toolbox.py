@@ -15,13 +15,13 @@ from pawl.workspace.tools import Tool
 
 
 def backend_class(kind: str) -> type[Backend]:
-    """Import and return the backend that a kind of tool names."""
+    """Import and return the class that sends the calls of one kind of tool, such as `http` or `sql`."""
     found: type[Backend] = pkgutil.resolve_name(tool_kinds()[kind].backend)
     return found
 
 
 class Toolbox:
-    """Sends each call through the backend of its tool's kind."""
+    """Sends tool calls, passing each to the backend for its kind of tool, such as `http` or `sql`."""
 
     def __init__(
         self, root: Path, connections: Connections | None = None, services: tuple[object, ...] = (), **built: Backend

@@ -53,14 +53,14 @@ m = r.permission == p.permission && g(r.role, p.role, r.tenant)
 """
 
 _CASBIN = threading.Lock()
-"""Serialises Casbin, which parses on each call: Python 3.11's `ast.parse` is not thread-safe."""
+"""A lock around calls to Casbin, which uses `ast.parse`. That is not thread-safe in Python 3.11."""
 
 
 class Access:
     """Decides what a user's roles permit. Only roles are checked, so a user who is named `admin` gains nothing."""
 
     def __init__(self, roles: Mapping[str, Role] | BrokenSection) -> None:
-        """Set up the roles. If their settings are invalid, only built-in roles count, and nobody has clearance."""
+        """Store the workspace's roles. If they are invalid, only built-in roles apply, and all data is denied."""
         self._roles = roles
         self._enforcer = cache(self._build_enforcer)
         self._implied = cache(self._ask_implied)
@@ -104,7 +104,7 @@ class Access:
             )
 
     def reveals(self, user: User, kind: str) -> bool:
-        """Tell whether one of the user's roles may see masked values of this kind."""
+        """Tell whether a user may reveal the real values behind placeholders of this kind, such as email."""
         return any({kind, ALL_KINDS}.intersection(self._definition(role, user.tenant).reveals) for role in user.roles)
 
     def mandates(self, tenant: str, roles: Iterable[str]) -> list[ActsFor]:
@@ -112,7 +112,10 @@ class Access:
         return [mandate for role in roles if (mandate := self._definition(role, tenant).acts_for)]
 
     def lent(self, tenant: str, mandates: Iterable[ActsFor], held: Iterable[str]) -> tuple[str, ...]:
-        """Return a user's roles while a service acts for them, from its `acts_for` settings and their own roles."""
+        """Return the roles that a user gets while a service acts for them, which are never privileged roles.
+
+        `mandates` are the service's `acts_for` settings. They grant some roles always, and others only if in `held`.
+        """
         roles = (role for each in mandates for role in (*each.roles, *set(each.if_held).intersection(held)))
         return tuple(role for role in self.expand(tenant, roles) if role not in PRIVILEGED_ROLES)
 

@@ -43,7 +43,7 @@ _LAST_USED_PRECISION = timedelta(minutes=5)
 
 
 def new_secret() -> str:
-    """Generate an API key of 256 random bits, for which a fast hash is enough protection."""
+    """Generate an API key of 256 random bits: too many to guess, so it can be stored under a fast hash."""
     return KEY_PREFIX + secrets.token_hex(32)
 
 
@@ -74,14 +74,14 @@ class Identities:
             return self._provider
 
     def authenticate(self, secret: str) -> User:
-        """Return the user behind a key or a token. It may write, so never call it in a transaction."""
+        """Return the user of an API key or an OIDC token. This may write, so never call it inside a transaction."""
         secret = storable(secret.strip())
         if secret.startswith(KEY_PREFIX):
             return self.key_holder(secret)[1]
         return self.user_for(self.provider.verify(secret, self.provider.settings.audience))
 
     def user_for(self, claims: JsonObject) -> User:
-        """Sign in and return the user whom a verified token's claims describe."""
+        """Record a sign-in from a verified OIDC token's claims, and return the user with all inherited roles."""
         user = sign_in(self._journal, read_claims(self.provider.settings, claims))
         self._uses.note(user.actor)
         return self._expanded(user)
@@ -93,7 +93,7 @@ class Identities:
         return self._in_force(key)
 
     def as_of_now(self, connection: sa.Connection, user: User, key_id: str | None) -> User:
-        """Recheck a user who authenticated earlier, and return them with the roles that they still hold."""
+        """Check that an earlier API key or sign-in is still valid, and return its user with their current roles."""
         if key_id:
             return self._in_force(connection.execute(_KEY.where(_keys.id == key_id)).first())[1]
         if user.id.startswith(LOCAL_PREFIX):
@@ -168,7 +168,7 @@ def attributes_held(connection: sa.Connection, actor: str, now: datetime) -> dic
 
 
 class _LastUsed:
-    """Notes when each credential was last used, for access reviews. No request waits for the write."""
+    """Records in the background when each API key or sign-in was last used, for reviews of who needs access."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal

@@ -25,7 +25,7 @@ def local_user(gateway: Gateway, tenant: str = DEFAULT_TENANT) -> User:
 
 
 def require_tenant(database: Database, tenant: str) -> None:
-    """Raise `NotFound` for an unknown tenant. A misspelt one would be reported as stopped, or shown as empty."""
+    """Raise `NotFound` for an unknown tenant, so that a command with a misspelt one does not seem to succeed."""
     with database.read() as connection:
         known = known_tenants(connection)
     if tenant not in known:

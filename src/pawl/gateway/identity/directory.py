@@ -26,9 +26,9 @@ from pawl.workspace.settings import Settings
 def follow(
     route: Route, interested: Collection[str], listing: DirectoryData, tenant: str, value_of: "_ValueOf"
 ) -> Route:
-    """Find the approver, such as a manager, that a route gives for the requester, who is first in `interested`.
+    """Return an approval's route with its approver, such as the requester's manager, or the problem filled in.
 
-    Any service that acts for the requester is in `interested` too. Nobody in `interested` is ever the result.
+    `interested` holds the requester and then any service that acts for them. Neither can be the approver.
     """
     route, (found, *_) = unresolved(route), interested
     if listing.error:
@@ -51,7 +51,7 @@ def named_alike(attributes: Mapping[str, str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class UserDirectory:
-    """Answers questions about people from the directory file, their API keys and their sign-ins.
+    """Looks up users' attributes, managers and deputies in the directory file, their API keys and their sign-ins.
 
     Nothing but the file is cached, so every process gives the same answers.
     """
@@ -73,7 +73,7 @@ class UserDirectory:
         return self._listed(tenant, name, found)
 
     def _as_voter(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
-        """Return a voter's attributes. Those from a sign-in count only until that sign-in's roles expire."""
+        """Return the attributes, such as department, that count in a user's votes. Expired sign-ins give none."""
         actor = find_actor(connection, tenant, name)
         return self._listed(tenant, name, named_alike(attributes_held(connection, actor, now)) if actor else {})
 
@@ -105,7 +105,10 @@ class UserDirectory:
         return own + [each for each in lent if access.clears(user.model_copy(update={"roles": each.roles}), about)]
 
     def as_of_now(self, connection: sa.Connection, access: Access, tenant: str, voter: Voter, now: datetime) -> Voter:
-        """Refresh a past voter's roles and attributes. A deputy's vote outlasts their term, unless it is revoked."""
+        """Return someone who voted on an approval, with current attributes and only the roles that they still hold.
+
+        A deputy keeps the absent person's roles after the appointment ends, unless it was withdrawn.
+        """
         held = roles_held(connection, access, tenant, voter.actor, voter.name, now)
         if voter.covering:
             rows = queries.standing_covers(connection, tenant, id=voter.covering.cover) if self._may_cover(held) else ()

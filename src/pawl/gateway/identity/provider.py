@@ -33,13 +33,13 @@ _MIN_RSA_BITS = 2048
 _HEADERS = {"accept": "application/json"}
 LEEWAY_SECONDS = 30
 REFRESH_SECONDS = 300
-"""How often the provider's keys are fetched, and so the longest that a withdrawn key works."""
+"""How often the identity provider's signing keys are fetched, and so how long a withdrawn key may still work."""
 FLOOR_SECONDS = 10
 """The least time between two fetches of the provider's keys, however many bad tokens arrive."""
 _ALGORITHMS = (*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA", "Ed25519")
 _MAX_TOKEN_CHARS = 32_768
 _MAX_WAITERS = 16
-"""The most threads that may wait for the provider, so that the rest of the server's 40 can serve API keys."""
+"""The most threads that may wait for the identity provider. The rest of the server's 40 serve API key users."""
 _LAST_SECOND = 2**35
 _MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 log = structlog.get_logger()
@@ -54,7 +54,7 @@ class ProviderDocuments:
 
 
 def unusable(cause: str) -> Unavailable:
-    """Build the error for a provider that cannot be used. Anyone may see it, so it quotes no address."""
+    """Build the error for a failing identity provider. Anonymous users may see it, so it contains no address."""
     message = f"Tokens cannot be checked now, though keys still work. The identity provider {cause}"
     return Unavailable(message, code="identity_provider_unavailable")
 
@@ -205,7 +205,7 @@ class Provider:
         return self._published
 
     def _refresh(self, *, wait: bool = True) -> bool:
-        """Fetch the signing keys unless that was just tried. Return whether the latest fetch succeeded."""
+        """Fetch the identity provider's signing keys, unless just tried. Return whether the latest fetch succeeded."""
         with self._starting:
             if self._fetch is None or (not self._fetch.is_alive() and self._since(self._tried_at) >= FLOOR_SECONDS):
                 self._fetch = threading.Thread(target=self._load, name="pawl-oidc", daemon=True)
@@ -227,7 +227,7 @@ class Provider:
             self._tried_at = self._clock().timestamp()
 
     def _since(self, moment: float) -> float:
-        """Return the absolute seconds between a moment and now, so that setting the clock back extends nothing."""
+        """Return the seconds between a moment and now, never negative, so a clock set back cannot prolong keys."""
         return abs(self._clock().timestamp() - moment)
 
     def _unavailable(self) -> Unavailable:
@@ -248,7 +248,7 @@ def _parse(token: str) -> tuple[jws.CompactSignature, JsonObject]:
 
 
 def _is_signed(signed: jws.CompactSignature, published: ProviderDocuments) -> bool:
-    """Tell whether a published key signed a token. Keys that the token itself offers are ignored."""
+    """Tell whether one of the identity provider's published keys signed a JWT. Keys inside the JWT are ignored."""
     kid, algorithm = signed.protected.get("kid"), signed.protected["alg"]
     for key in published.keys:
         if kid in (None, key.kid) and key.get("alg", algorithm) == algorithm:

@@ -1,4 +1,4 @@
-"""Queries of API keys, sign-ins and covers. A cover lets a deputy vote for someone who is away."""
+"""Database queries for API keys, sign-ins and "covers": appointments of deputies to vote for absent approvers."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -69,7 +69,7 @@ def page_of_keys(connection: sa.Connection, tenant: str, page: PageRequest) -> P
 
 
 def keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Sequence[_Row]:
-    """List a tenant's keys that are neither revoked nor expired, oldest first, each with `used_at`."""
+    """List a tenant's API keys that are neither revoked nor expired, oldest first, with their last use (`used_at`)."""
     unexpired = keys.c.expires_at.is_(None) | (keys.c.expires_at > stamp(now))
     query = sa.select(keys, uses.c.used_at).outerjoin(uses, uses.c.id == keys.c.id)
     query = query.where(keys.c.tenant == tenant, keys.c.revoked_at.is_(None), unexpired)
@@ -82,18 +82,18 @@ def unrevoked_keys(connection: sa.Connection) -> Sequence[sa.Row[str, str]]:
 
 
 def find_sign_in(connection: sa.Connection, tenant: str, user_id: str) -> _Row | None:
-    """Return the record of a user's latest sign-in through the identity provider, with `user_id`."""
+    """Return the row of a user's latest sign-in through the identity provider, with their name as `user_id`."""
     is_theirs = _NAMED_SIGN_INS.selected_columns.user_id == user_id
     return connection.execute(_NAMED_SIGN_INS.where(sign_ins.c.tenant == tenant, is_theirs)).first()
 
 
 def page_of_sign_ins(connection: sa.Connection, tenant: str, page: PageRequest) -> PageOfRows:
-    """Read a page of a tenant's sign-ins, each with `user_id`."""
+    """Read a page of the rows that hold each user's latest sign-in, with the user's name as `user_id`."""
     return newest_first(connection, _NAMED_SIGN_INS.where(sign_ins.c.tenant == tenant), sign_ins.c.id, page)
 
 
 def unblocked_sign_ins(connection: sa.Connection, tenant: str) -> Sequence[_Row]:
-    """List the sign-ins of a tenant's users who are not blocked, however old, each with `user_id` and `used_at`."""
+    """List each unblocked user's latest sign-in, however old, with their name (`user_id`) and last use (`used_at`)."""
     query = _NAMED_SIGN_INS.add_columns(uses.c.used_at).outerjoin(uses, uses.c.id == sign_ins.c.id)
     return connection.execute(query.where(sign_ins.c.tenant == tenant, sign_ins.c.blocked_at.is_(None))).all()
 

@@ -45,7 +45,7 @@ _TAKE = sa.delete(tables.sessions).where(*_LIVE).returning(tables.sessions)
 
 
 def new_secret() -> str:
-    """Generate the secret of a session or a link. It is hex, as terminals drop a link's final '-'."""
+    """Generate the secret of a console session or sign-in link, in hex: terminals drop a final '-' from a link."""
     return secrets.token_hex(24)
 
 
@@ -63,7 +63,7 @@ def provider_address(gateway: Gateway, attempt: str, redirect_uri: str) -> str:
 def sign_in_with_provider(
     gateway: Gateway, settings: Settings, attempt: str, redirect_uri: str, answer: Mapping[str, str]
 ) -> str:
-    """Start a session from the query that the provider sent back, and return its secret."""
+    """Start a console session from the identity provider's redirect parameters, and return the session's secret."""
     identities = gateway.identities
     user = identities.user_for(CodeFlow(identities.provider, attempt, redirect_uri).claims(answer))
     return gateway.database.write(lambda transaction: _start(gateway, settings, transaction, user, "oidc", None))
@@ -121,7 +121,7 @@ def sign_out(gateway: Gateway, secret: str) -> None:
 
 
 def _key_holder(gateway: Gateway, key: str) -> tuple[str, User]:
-    """Return an API key's id and user. A token is refused, because the session would outlast it."""
+    """Return an API key's id and user. An OIDC token is refused, because a console session would outlast it."""
     if not key.strip().startswith(KEY_PREFIX):
         message = f"This is not a key: keys start with {KEY_PREFIX}. Ask an admin for one."
         raise Unauthenticated(message, code="invalid_key")
@@ -157,7 +157,7 @@ def _store(
 
 
 def _exists(journal: Journal, kind: str, secret: str) -> bool:
-    """Tell whether a session's or link's secret is valid. It only reads, so guesses cannot block writers."""
+    """Tell whether the secret of a console session or sign-in link is valid, without taking a write lock."""
     with journal.database.read() as connection:
         return connection.execute(_FIND, _live(journal, kind, secret)).first() is not None
 
@@ -171,7 +171,7 @@ def _holder(gateway: Gateway, connection: sa.Connection, row: Any) -> User:
 
 
 def _name(hashed: str) -> str:
-    """Shorten a secret's hash to a name by which an auditor can match a sign-out with its sign-in."""
+    """Shorten the hash of a session's secret to an id, by which an auditor can match a sign-out with its sign-in."""
     return hashed[-16:]
 
 
@@ -181,7 +181,7 @@ def end_all_sessions(transaction: Transaction) -> None:
 
 
 class ProviderUnusable(Unavailable):
-    """The identity provider cannot be used. Anyone may be shown the reason."""
+    """The identity provider is down or misconfigured. The message is safe to show to someone who is not signed in."""
 
     code = "identity_provider_unavailable"
 
@@ -266,7 +266,7 @@ class CodeFlow:
 
 
 def _refused(error: Json) -> Unauthenticated:
-    """Build the error for a provider's refusal. Only its code is quoted, as its text may hold anything."""
+    """Build the error for a sign-in that the identity provider refused. Only its error code is safe to quote."""
     if error == "invalid_grant":
         return _sign_in_failed("The identity provider no longer accepts this sign-in. Start again.")
     code = f" ({error})" if isinstance(error, str) and re.fullmatch(r"[a-z_]{1,40}", error) else ""

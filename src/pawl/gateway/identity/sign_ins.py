@@ -28,7 +28,7 @@ from pawl.workspace.sections.access import Oidc
 
 _MAX_ATTRIBUTE_CHARS = 4_000
 _RENEWALS = 10
-"""How many times per `roles_last` period a user's unchanged roles are recorded again, to renew them."""
+"""How many times a user's unchanged roles are recorded again within their lifetime (`oidc.roles_last`)."""
 _subjects = tables.subjects.c
 _sign_ins = tables.sign_ins.c
 _KNOWN = with_user_id(sa.select(tables.sign_ins), _sign_ins.id)
@@ -42,10 +42,10 @@ _BY_ACTOR = _KNOWN.where(_sign_ins.id == sa.bindparam("id"))
 
 @dataclass(frozen=True)
 class TokenClaims:
-    """What a verified token says about a person, in the workspace's terms."""
+    """The user name, tenant, roles and attributes that a verified OIDC token maps to."""
 
     subjects: tuple[str, ...]
-    """Digests of the provider's ids for this account, which a change of name leaves as they are."""
+    """Hashes of the identity provider's ids for this account. They stay the same if the account is renamed."""
     name: str
     tenant: str
     roles: tuple[str, ...]
@@ -58,7 +58,7 @@ class TokenClaims:
 
     @property
     def until(self) -> datetime:
-        """When the roles from this token stop counting."""
+        """When the roles from this token expire: `roles_last` after its issue or, if later, when the token does."""
         return max(self.issued_at + self.roles_last, self.expires_at)
 
 
@@ -82,7 +82,7 @@ def read_claims(settings: Oidc, claims: JsonObject) -> TokenClaims:
 
 
 def _account_ids(settings: Oidc, tenant: str, claims: JsonObject) -> list[Json]:
-    """List an account's ids. Entra ID varies `sub` by application, but never `tid` and `oid`."""
+    """List the ids of a token's account: one from `sub`, which Entra ID varies by app, and any from `tid` and `oid`."""
     ids: list[Json] = [[settings.issuer, settings.user_claim, tenant, claims["sub"]]]
     if all(isinstance(claims.get(name), str) and claims[name] for name in ("tid", "oid")):
         ids.append([settings.issuer, tenant, {"tid": claims["tid"], "oid": claims["oid"]}])
@@ -126,7 +126,7 @@ def _find_claim(claims: Json, path: str) -> Json:
 
 
 def _has_values(claims: JsonObject, path: str) -> bool:
-    """Tell whether the token has this claim, even an empty one. Raise `Forbidden` if it has it in an unusable form."""
+    """Tell whether a token has a claim, even an empty one. Raise `Forbidden` if it is nested or omitted for size."""
     found = _find_claim(claims, path)
     if found is None:
         elsewhere = claims.get("_claim_names")
@@ -145,7 +145,7 @@ def _has_values(claims: JsonObject, path: str) -> bool:
 
 
 def _claim_values(claims: JsonObject, path: str) -> list[str]:
-    """List a claim's values. A text is not split at spaces, or "not admins" would give "admins"."""
+    """List a token claim's values. A string is not split at spaces, or the group "not admins" would give "admins"."""
     found = _find_claim(claims, path)
     return [str(value) for value in (found if isinstance(found, list) else [found]) if type(value) in (str, int)]
 
@@ -164,7 +164,10 @@ def _unusable_claims(message: str) -> Forbidden:
 
 
 def link_account(journal: Journal, transaction: Transaction, claimed: TokenClaims) -> User | AccountRefused:
-    """Return the user of a token's account, linking a new account. Record and return a refusal if an admin must."""
+    """Return the user to whom an identity provider account belongs, linking a new account by its user name.
+
+    If that user already has another account, an admin must decide: `AccountRefused` is then recorded and returned.
+    """
     connection, tenant = transaction.connection, claimed.tenant
     transaction.lock(locks.STREAM, admin_stream(tenant))
     linked = _owners(connection, claimed.subjects)
@@ -185,13 +188,16 @@ def link_account(journal: Journal, transaction: Transaction, claimed: TokenClaim
 
 
 def waiting_accounts(connection: sa.Connection, tenant: str) -> list[AccountRefused]:
-    """List the accounts that were refused and have not been linked since, oldest first."""
+    """List the identity provider accounts that cannot sign in until an admin links them to a user, oldest first."""
     refused = events_of(connection, tenant, AccountRefused)
     return [each for each in refused if not _owners(connection, each.subjects)]
 
 
 def _may_link_by_name(journal: Journal, connection: sa.Connection, tenant: str, actor: str) -> bool:
-    """Tell whether a new account may be linked by name: the user has none, or none since a recent provider change."""
+    """Tell whether a new identity provider account may be linked to the user of the same name, without an admin.
+
+    It may if the user has no account yet, or has gained none since a recent change of provider.
+    """
     if connection.scalar(sa.select(_subjects.id).where(_subjects.actor == actor).limit(1)) is None:
         return True
     change = EventQuery(tenant, [ProviderChanged.type]).last(connection)
@@ -207,7 +213,7 @@ def _owners(connection: sa.Connection, subjects: tuple[str, ...]) -> dict[str, A
 
 
 def sign_in(journal: Journal, claimed: TokenClaims) -> User:
-    """Return the user behind a token, without inherited roles. A token seen before costs one read."""
+    """Record an OIDC sign-in, and return its user without inherited roles. A repeated token needs only one read."""
     with journal.database.read() as connection:
         linked = {row.subject: row for row in connection.execute(_BY_SUBJECTS, {"ids": claimed.subjects})}
         known: Any = next((linked[subject] for subject in claimed.subjects if subject in linked), None)
@@ -273,13 +279,13 @@ def _is_newer(claimed: TokenClaims, known: Any) -> bool:
 
 
 def _roles(claimed: TokenClaims, known: Any) -> tuple[str, ...]:
-    """Return the roles to grant from a token. Only a token newer than the recorded one can add a role."""
+    """Return a token's roles. Unless it is the user's newest token, keep only the roles already recorded for them."""
     recorded = claimed.roles if _is_newer(claimed, known) else known.roles.split()
     return tuple(role for role in claimed.roles if role in recorded)
 
 
 def _attributes(claimed: TokenClaims, known: Any) -> dict[str, str]:
-    """Return the user attributes to record. Only a token newer than the recorded one can change them."""
+    """Return a token's user attributes if it is the user's newest token, or else the attributes already recorded."""
     return claimed.attributes if _is_newer(claimed, known) else recorded_attributes(known)
 
 
@@ -289,7 +295,7 @@ def recorded_attributes(row: Any) -> dict[str, str]:
 
 
 def _needs_recording(claimed: TokenClaims, known: Any) -> bool:
-    """Tell whether a token changes the recorded roles or attributes, or should renew them."""
+    """Tell whether a token changes the user's recorded roles or attributes, or should extend their expiry."""
     if stamp(claimed.issued_at) < (known.newest_token or ""):
         return False
     if list(_roles(claimed, known)) != known.roles.split() or _attributes(claimed, known) != recorded_attributes(known):

@@ -18,12 +18,12 @@ from pawl.gateway.masking.vault import MAX_VALUES, Identity
 
 _MAX_SPELLINGS = 4 * MAX_VALUES
 _SHORTEST = 4
-"""The fewest bytes of a value to search for. Shorter ones would be found everywhere by chance."""
+"""The fewest bytes that a masked value needs for later texts to be searched for it. Shorter ones match by chance."""
 _SHORTEST_NUMBER = 7
 _LONGEST_NAME_WORDS = 6
-"""The most words of a name whose words are also searched for one by one."""
+"""The most words that a masked name may have for each word, such as the surname, to be masked on its own too."""
 _EXACT_KINDS = ("email", "secret")
-"""The kinds matched only exactly: a respelt email is detected anyway, and a respelt secret is no secret."""
+"""The kinds not searched for with other case or punctuation: such an email is detected anyway, a secret is useless."""
 
 _CHINESE = "\u3400-\u9fff"
 _WITHIN_ASCII_WORD = re.compile(r"[A-Za-z0-9]{2}")
@@ -66,11 +66,11 @@ class KnownValueIndex:
 
     def __init__(self) -> None:
         self._spellings: dict[str, Identity] = {}
-        """The kind and the normal form behind each spelling."""
+        """Maps each spelling of a masked value to its kind, such as phone, and its normalised form."""
         self._normals: dict[tuple[str, str], str] = {}
         """The normal form of each name and address, by kind and case-folded spelling."""
         self._regions: set[str] = set()
-        """The cities, postcodes and the like in known addresses."""
+        """The cities, postcodes and similar parts of the addresses that have been masked."""
         self._exact, self._respelt, self._words = _LazySearch(), _LazySearch(), _LazySearch()
 
     @classmethod
@@ -82,7 +82,7 @@ class KnownValueIndex:
         return index
 
     def add_value(self, kind: str, spelling: str, normal: str) -> None:
-        """Add a value to search for, in one spelling and in its normal form."""
+        """Add a masked value to search later texts for, both as it was spelt and in its normalised form."""
         if len(self._spellings) >= _MAX_SPELLINGS:
             return
         for text in (spelling, normal):
@@ -91,16 +91,19 @@ class KnownValueIndex:
                 self._learn(kind, text, normal)
 
     def identify(self, text: str) -> Identity | None:
-        """Tell which known value, or word of a known name, this whole text is, however short it may be."""
+        """Return the kind and normalised form of `text` if it was masked before, or is a word of a masked name."""
         is_word = not text.islower() and lower(text) in self._words.known
         return self._spellings.get(text) or (("name", self.normal_of("name", text, text)) if is_word else None)
 
     def normal_of(self, kind: str, spelling: str, otherwise: str) -> str:
-        """Give the normal form of a known name or address that differs from this one only in case, width or spaces."""
+        """Return the normalised form of a masked name or address that matches but for case or spacing.
+
+        If there is none, return `otherwise`.
+        """
         return self._normals.get((kind, _folded(spelling)), otherwise) if kind in NAME_AND_ADDRESS else otherwise
 
     def find(self, text: str) -> list[Finding]:
-        """Find the known values in a text, in no order. The findings may overlap."""
+        """Find the previously masked values in a text, in no order. The findings may overlap."""
         found = [each for each in self._exact.find(text) if _stands_alone(_WITHIN_ASCII_WORD, text, each)]
         if not (self._respelt.known or self._words.known):
             return found
@@ -115,7 +118,7 @@ class KnownValueIndex:
         return found
 
     def replace(self, text: str, replacement: Callable[[Finding], str]) -> str:
-        """Replace each known value in a text. Of two that overlap, the earlier and then the longer one counts."""
+        """Replace each previously masked value in a text. Of two that overlap, the earlier, then longer, wins."""
         pieces, done = [], 0
         for found in sorted(self.find(text), key=lambda found: (found.start, -found.end)):
             if found.start >= done:
@@ -124,7 +127,7 @@ class KnownValueIndex:
         return "".join(pieces) + text[done:]
 
     def redact(self, text: str) -> str:
-        """Replace each known value with its kind, such as [EMAIL], for a text where placeholders cannot be used."""
+        """Replace each previously masked value with its kind, such as [EMAIL], where placeholders cannot be used."""
         return self.replace(text, lambda found: f"[{found.kind.upper()}]")
 
     def _learn(self, kind: str, text: str, normal: str) -> None:
@@ -153,7 +156,7 @@ class KnownValueIndex:
                     self._respelt.add(joined, identity)
 
     def _respellings(self, lowered: str) -> Iterator[Finding]:
-        """Find known values that are punctuated differently, by ignoring spaces, commas and hyphens."""
+        """Find previously masked values that reappear with different spaces, commas or hyphens."""
         pieces = _GAP.split(lowered) if self._respelt.known else []
         if not (matches := self._respelt.find("".join(pieces))):
             return
@@ -255,9 +258,9 @@ _LOOK_BACK = 12
 
 
 def refers_to_person(text: str, start: int, end: int, *, beside_a_name: bool) -> bool:
-    """Tell whether a word of a known name means the person, or is an ordinary word spelt the same.
+    """Tell whether a word from a masked name, such as "Mark", means the person here, or is an ordinary word.
 
-    `beside_a_name` says that another word of a known name is next to it.
+    `beside_a_name` says that another word of a masked name is next to it.
     """
     word, before = text[start:end], text[max(0, start - _LOOK_BACK) : start]
     lowered = word.lower()

@@ -1,4 +1,7 @@
-"""The fields of each event that hold outside text to mask. An unlisted event cannot enter a run."""
+"""Lists each event type's fields that hold text from users, models or tools, to be masked.
+
+An event of an unlisted type cannot be added to a run.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar

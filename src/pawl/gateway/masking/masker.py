@@ -46,16 +46,17 @@ class _Span(NamedTuple):
 
 
 class Restrictions:
-    """Decides which names and addresses match the workspace's own masking rules, and so are kept from tools.
+    """Decides which masked names and addresses are restricted, meaning that tools do not get the real value.
 
-    The decision is made once, when the value first appears in a conversation.
+    Those that match the workspace's own masking rules are. This is decided once, when a conversation first has the
+    value.
     """
 
     def __init__(self) -> None:
         self._is_unrestricted: dict[Identity, bool] = {}
         self._restricted = KnownValueIndex()
         self._unlearnt: list[tuple[str, Value]] = []
-        """Restricted values that are not yet indexed in `_restricted`. That waits until a new name or address comes."""
+        """Values withheld from tools that are not yet in the search index. They are added when a name is checked."""
 
     def learn(self, kind: str, value: Value) -> None:
         """Remember the earlier decision on whether a value is restricted, that is, kept from tools by default."""
@@ -65,7 +66,11 @@ class Restrictions:
                 self._unlearnt.append((kind, value))
 
     def decide(self, kind: str, typed: str | int | float, normal: str, *, restricted: bool = False) -> Value:
-        """Build a `Value`. Tools may get a new name or address unless it is `restricted` or contains such a value."""
+        """Return a masked value's record, with the decision whether tools may get its real value by default.
+
+        They may for a name or an address, unless it is `restricted` or contains a restricted value. An earlier decision
+        stays.
+        """
         unrestricted = self._is_unrestricted.get((kind, normal))
         if unrestricted is None:
             unrestricted = kind in NAME_AND_ADDRESS and not (restricted or self._holds_restricted(str(typed)))
@@ -104,7 +109,10 @@ class Masker:
         return self._vault.values
 
     def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
-        """Return an event with its outside text masked. With `by_person`, raise if a value cannot be stored."""
+        """Return an event with its personal data and secrets replaced by placeholders.
+
+        With `by_person`, a value of a blocked kind, or one too many for the run, raises `InvalidRequest`.
+        """
         content = content_of(event)
         written: set[str] | None = set() if isinstance(event, StepThought) else None
         may_ask_for_parts = written is not None and self.values
@@ -118,18 +126,18 @@ class Masker:
         return self._mask(transaction, self._scanner.scan(value), by_person, None)
 
     def mask_computed(self, transaction: Transaction, value: Json) -> Json:
-        """Mask the known values in data that was computed from real values. Existing placeholders are kept."""
+        """Mask the previously masked values in data computed from real values, without detecting any new ones."""
         return self._mask(transaction, _without_detection(self.recognise(value)), False, set())
 
     def redact(self, transaction: Transaction, text: str) -> str:
-        """Replace each known value with its kind, such as [EMAIL], for a text where placeholders cannot be used."""
+        """Replace each previously masked value with its kind, such as [EMAIL], where placeholders cannot be used."""
         self._read_conversation(transaction)
         return self._known.redact(text)
 
     def recognise(self, value: Json) -> Json:
-        """Mark each text or number in `value` that equals a known value, however short it is.
+        """Return `value` with each string or number that equals a previously masked value marked for masking.
 
-        This is for data that was computed from real values.
+        Even very short values match, because this is for data that was computed from real values.
         """
         if isinstance(value, dict):
             return {key: self.recognise(item) for key, item in value.items()}
@@ -140,7 +148,7 @@ class Masker:
         return value
 
     def _with_parts(self, transaction: Transaction, content: JsonObject) -> JsonObject:
-        """Replace each part that a model asks for, such as [NAME_1.first], with a placeholder of its own."""
+        """Give each part of a masked value that the model refers to, such as [NAME_1.first], its own placeholder."""
         parts: dict[str, tuple[str, Value]] = {}
         for found in PART.finditer("\n".join(texts_in(content))):
             if (typed := part_of(found, self.values)) is not None:
@@ -200,7 +208,10 @@ class Masker:
         return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
 
     def _learn(self, texts: list[Scanned]) -> None:
-        """Index the values found in the texts. Those kept from tools go first, as a name may contain one of them."""
+        """Remember the values detected in these texts, so that they are masked wherever they appear again.
+
+        Values that tools may not get come first, because a name that contains one must be withheld too.
+        """
         findings = [(text, found) for text in texts for found in text.findings]
         findings.sort(key=lambda each: each[1].kind in _VAGUE_KINDS and each[1] not in each[0].restricted)
         for text, found in findings:
@@ -253,7 +264,7 @@ class Masker:
 
 
 def _without_detection(value: Json) -> Json:
-    """Mark every text as scanned, so that only known values are masked in it."""
+    """Mark every string as already scanned, so that only previously masked values are masked in it."""
     if isinstance(value, dict):
         return {Scanned.of(key, [], is_name=key.islower()): _without_detection(item) for key, item in value.items()}
     if isinstance(value, list):

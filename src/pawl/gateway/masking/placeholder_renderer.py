@@ -52,10 +52,10 @@ class PlaceholderRenderer:
         self._casual: set[str] = set()
         """Placeholders of names and addresses that the user typed informally in a sentence, as in lower case."""
         self._parts: dict[str, set[tuple[str, str, str]]] = {}
-        """Maps a case-folded first or last name to each full name's placeholder, part and spelling."""
+        """Maps a case-folded first or last name to the full names with it, as (placeholder, part, spelling)."""
 
     def show(self, messages: tuple[Message, ...], run: Run, values: Values) -> tuple[Message, ...]:
-        """Rewrite the placeholders as the model is to see them, and put in the values that the agent lets pass."""
+        """Return a prompt's messages as the model is to see them, unmasking the kinds that the agent may read."""
         seen = len(self._sent)
         if not (0 < seen <= len(messages) and messages[seen - 1] is self._last):
             seen = 0
@@ -78,7 +78,7 @@ class PlaceholderRenderer:
         return "".join(f"\n\n{_ADVICE[kind]}" for kind in kinds)
 
     def _note(self, text: str, seen_as: Mapping[str, str], values: Values) -> list[re.Match[str]]:
-        """Record the placeholders in a message as shown, and return the matches for names and addresses.
+        """Record that the model has seen a message's placeholders, and return the matches for names and addresses.
 
         A spelling with wide or invisible letters in a document must not replace the spelling that the user typed.
         """
@@ -111,7 +111,7 @@ class PlaceholderRenderer:
         return shown | self._as_parts(names, values, in_sentences)
 
     def _label(self, placeholder: str) -> str:
-        """Return a distinct placeholder for each spelling of a name or address, so the model can copy it exactly."""
+        """Return the placeholder that the model sees for one spelling of a name or address, such as [NAME_1.2]."""
         plain = plain_placeholder(placeholder)
         label = (
             plain if self.shown[plain] == placeholder else f"{plain[:-1]}.{parse_placeholder(placeholder).spelling}]"

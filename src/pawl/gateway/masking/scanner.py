@@ -1,4 +1,4 @@
-"""Finding the values to mask in events and JSON. This needs no transaction, so it can be done ahead."""
+"""Finds the values to mask in events and JSON. It needs no database, so it can run before a transaction begins."""
 
 import asyncio
 import re
@@ -41,9 +41,9 @@ class Scanned(str):
     number: int | float | None
     """The JSON number that this text was made from, if any."""
     is_name: bool
-    """Whether the text is the name of a field or a tool, which is left alone even if it equals a masked value."""
+    """Whether the text is the name of a field or a tool, and so is not masked just for equalling a masked value."""
     restricted: Set[Finding]
-    """The names and addresses found that the workspace's own masking rules match, and so keep from tools."""
+    """The names and addresses in this text that match the workspace's own masking rules, so tools do not get them."""
 
     @classmethod
     def of(
@@ -58,7 +58,7 @@ class Scanner:
     """Runs the detector over events and JSON values, and marks each text with what was found."""
 
     def __init__(self, settings: Callable[[], Masking], root: Path) -> None:
-        """Set up without loading anything. If `settings` later raises, masking fails but redaction still works."""
+        """Set up without loading the detector. If `settings` raises, masking fails, but `redact` uses defaults."""
         self._settings = settings
         self._root = root
         self.detector: Callable[[], Detector] = cache(lambda: self._build_detector(settings()))
@@ -72,7 +72,7 @@ class Scanner:
         self._prepared = masking, detector
 
     def use(self, masking: Masking) -> None:
-        """Detect by these settings from now on."""
+        """Switch to these masking settings for all later scans."""
         if self._prepared is None or self._prepared[0] != masking:
             self.prepare(masking)
         assert self._prepared
@@ -82,11 +82,11 @@ class Scanner:
         self._quick_detector = cache(self._build_quick_detector)
 
     def without_model(self) -> "Scanner":
-        """Make a scanner that follows this one's settings, and never runs the name model."""
+        """Return a scanner with the same settings that skips the slow model that recognises people's names."""
         return _ScannerWithoutModel(self)
 
     def scan_event(self, event: E, fields: Mapping[str, str] | None = None, tool: str = "") -> E:
-        """Scan an event's outside text. `fields` maps paths in the result of `tool` to their kinds."""
+        """Return an event with its values to mask marked. `fields` maps paths in a tool's result to their kinds."""
         return with_content(event, self.scan_content(content_of(event), fields, tool))
 
     def scan_content(self, content: JsonObject, fields: Mapping[str, str] | None = None, tool: str = "") -> JsonObject:
@@ -117,7 +117,7 @@ class Scanner:
         return {self._name(name): self.scan(value, label) for (name, value), label in labelled}
 
     def scan(self, value: Json, label: str = "", fields: Mapping[str, str] | None = None) -> Json:
-        """Return `value` with a `Scanned` in place of each text and each number that could be personal."""
+        """Return `value` with each string, and each possibly personal number, annotated with the data to mask."""
         if isinstance(value, str):
             return value if isinstance(value, Scanned) else self._scan_text(value, label, fields)
         if value is None or isinstance(value, bool):
@@ -147,7 +147,7 @@ class Scanner:
         return self.mark_restricted(scanned) if findings and detector.has_own_rules else scanned
 
     def mark_restricted(self, text: Scanned, declared: Sequence[Finding] = ()) -> Scanned:
-        """Mark as kept from tools the names and addresses that a custom pattern, word list or `result.mask` hits."""
+        """Withhold from tools each name or address that a custom pattern, a word list or `result.mask` matches."""
         names = [found for found in text.findings if found.kind in NAME_AND_ADDRESS]
         text.restricted = _NONE
         if names and (own := [*declared, *self.detector().find_own(text)]):
@@ -183,18 +183,18 @@ class Scanner:
         ]
 
     def _name(self, name: str) -> Json:
-        """Scan the name of a tool or an argument. An identifier stays, as the gate must recognise it."""
+        """Scan a tool's or argument's name for personal data, unless it is an identifier, which policy must see."""
         return Scanned.of(name, [], is_name=True) if _IDENTIFIER.fullmatch(name) else self.scan(name)
 
     def _key(self, key: str, fields: Mapping[str, str] | None) -> Json:
-        """Scan an object's key. Below a masked path, a key not shaped like a field's name counts as data."""
+        """Scan a JSON key for personal data. Under a `result.mask` path, any key but an identifier is masked."""
         if isinstance(key, Scanned) or not _FIELD_NAME.fullmatch(key):
             return self.scan(key, fields=fields)
         scanned = Scanned.of(key, self.detector().find(key), is_name=True)
         return self.mark_restricted(scanned) if scanned.findings else scanned
 
     def _scan_error(self, error: str, fields: Mapping[str, str]) -> Scanned:
-        """Scan an error that quotes part of a JSON body, matching `fields` by their last name."""
+        """Scan an error message for personal data, also marking quoted JSON values whose key is in `fields`."""
         kinds, text = {path.rpartition(".")[2].casefold(): kind for path, kind in fields.items()}, storable(error)
         named = [
             Finding(*member.span(member.lastindex or 0), kinds[member[1].casefold()], member[member.lastindex or 0])
@@ -228,7 +228,7 @@ def _is_harmless(number: float, label: str) -> bool:
 
 
 def _columns(record: JsonObject) -> tuple[str, ...]:
-    """Return the column headings that a record gives for its lists of rows, if it has any."""
+    """Return the column headings of a table in JSON, such as `{"columns": [...], "rows": [...]}`, or an empty tuple."""
     if _COLUMN_KEYS.isdisjoint(record):
         return ()
     return next((headings for key in record if key in _COLUMN_KEYS and (headings := _headings(record[key]))), ())
@@ -247,7 +247,7 @@ def _is_rows(value: Json) -> bool:
 
 
 def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:
-    """Return the masked paths relative to `key`. The empty path covers all that lies below."""
+    """Return the paths to mask that lie under `key`, relative to it. The path "" means the whole value."""
     steps = ((path.partition("."), kind) for path, kind in fields.items())
     return {rest: kind for (first, _, rest), kind in steps if not first or first.casefold() == key.casefold()}
 
@@ -258,9 +258,10 @@ def in_scanning_thread(scan: Callable[[], T]) -> asyncio.Future[T]:
 
 
 class Columns:
-    """Masks the result of a model's SQL by its source columns, as `tools.query.backend.ColumnScanner`.
+    """Finds personal data in the columns that a model's SQL reads. It implements `tools.query.backend.ColumnScanner`.
 
-    It works within the tool's timeout, so it leaves the slow name model to the scan that every result gets afterwards.
+    It runs within the tool's timeout, so it skips the slow model that finds names. Every result is scanned with that
+    later.
     """
 
     def __init__(self, scanner: Scanner) -> None:

@@ -48,14 +48,14 @@ class Vault:
     def __init__(self, connection: sa.Connection, key_file: KeyFile, run_id: str) -> None:
         self.values: dict[str, Value] = {}
         self.placeholders: dict[tuple[str, Value], str] = {}
-        """The placeholder of each kind and value."""
+        """Maps each masked value, with its kind, to its placeholder."""
         self._key_file = key_file
         self._run_id = run_id
         self._numbers: dict[Identity, int] = {}
         self._last_number: Counter[str] = Counter()
         self._last_spelling: Counter[tuple[str, int]] = Counter()
         self._read_up_to: Counter[str] = Counter()
-        """The highest number of each kind that `read_others` has returned."""
+        """For each kind, the highest placeholder number already read from the conversation's other runs."""
         rows = connection.execute(_OF_RUN, {"run": run_id}).all()
         keys = key_file.load(connection) if any(row.key for row in rows) else None
         for row in rows:
@@ -64,7 +64,7 @@ class Vault:
     def store(
         self, transaction: Transaction, tenant: str, conversation: str | None, found: Iterable[tuple[str, Value]]
     ) -> None:
-        """Give a placeholder to each value that has none and store it, as long as the run has room."""
+        """Give each new value a placeholder and store it encrypted, until the run has `MAX_VALUES` values."""
         new = [each for each in found if each not in self.placeholders][: MAX_VALUES - len(self.values)]
         if not new:
             return
@@ -81,7 +81,7 @@ class Vault:
         transaction.connection.execute(sa.insert(tables.vault), rows)
 
     def read_others(self, connection: sa.Connection, conversation: str) -> list[tuple[str, Value]]:
-        """Return the kind and one spelling of each value that the conversation has gained since the last call."""
+        """Return the values that the conversation's other runs have masked since the last call, each with its kind."""
         of_conversation = _vault.conversation == conversation
         last = sa.select(_vault.kind, sa.func.max(_vault.number)).group_by(_vault.kind)
         last = last.where(of_conversation, _vault.kind != "email")  # the detector finds those in any text
@@ -103,7 +103,10 @@ class Vault:
         return [(row.kind, value) for row in rows if keys and (value := unseal(keys, row))]
 
     def _adopt_numbers(self, transaction: Transaction, keys: VaultKeys, conversation: str, new: set[Identity]) -> None:
-        """Reuse the placeholder numbers that the conversation's other runs gave these values, and skip the rest."""
+        """Give values the placeholder numbers that they have in the conversation's other runs.
+
+        A value that is new to the conversation gets a number that none of its runs has used.
+        """
         transaction.lock(locks.CONVERSATION, conversation)
         connection = transaction.connection
         for kind in {kind for kind, _ in new}:
@@ -160,7 +163,7 @@ def runs_in_conversation(connection: sa.Connection, conversation: str, placehold
 
 
 def runs_with_events(connection: sa.Connection, tenant: str, *events: EventQuery) -> Sequence[str]:
-    """List a tenant's runs that have masked a value, and have an event which one of these queries finds."""
+    """List the ids of a tenant's runs that have masked any value and have an event matching one of the queries."""
     has_event = sa.or_(*(each.occurs_in(_vault.run_id) for each in events))
     return connection.scalars(sa.select(_vault.run_id).where(_vault.tenant == tenant, has_event).distinct()).all()
 

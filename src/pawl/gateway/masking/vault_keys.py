@@ -42,7 +42,7 @@ class VaultKey:
         self._cipher = AESGCM(_derive(secret, "seal"))
 
     def seal(self, content: bytes, place: str) -> bytes:
-        """Encrypt content, bound to `place` as associated data, so that a moved or copied row cannot be decrypted."""
+        """Encrypt content with its location as associated data, so a copy in another row cannot be decrypted."""
         nonce = secrets.token_bytes(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, content, place.encode())
 
@@ -53,7 +53,7 @@ class VaultKey:
             return None
 
     def fingerprint(self, conversation: str, kind: str, normal: str) -> bytes:
-        """Return a keyed digest by which a conversation's runs recognise the same value."""
+        """Return a keyed hash of a masked value, by which a conversation's runs give it the same placeholder."""
         return _derive(self._secret, "fingerprint", conversation, kind, normal)[:16]
 
 
@@ -61,7 +61,7 @@ class VaultKeys(Exact):
     """The secrets in the vault's key file."""
 
     pepper: Hex32
-    """The secret for keyed digests, which must never change. It decrypts nothing, and is never rotated."""
+    """The secret for keyed hashes of personal values. It decrypts nothing, and never rotates, so old hashes match."""
     secrets: tuple[Hex32, ...] = Field(min_length=1)
     """The encryption keys. The first encrypts new values, and others remain until a rotation ends."""
 
@@ -79,7 +79,7 @@ class VaultKeys(Exact):
 
 
 class _Wrapped(Exact):
-    """The content of a key file that is encrypted by a transit server's key."""
+    """The content of a key file whose keys are encrypted by a remote key server (Vault's transit API)."""
 
     transit: Word
     wrapped: str
@@ -124,7 +124,7 @@ class KeyFile:
         return False
 
     def load(self, connection: sa.Connection) -> VaultKeys:
-        """Return the current keys, which another process may have rotated. An empty vault gets new ones."""
+        """Return the current keys for masked values, following any rotation. Create some if nothing is encrypted."""
         cluster_key = shared_value(connection, VAULT_KEY)
         if keys := self.find():
             if self.store.mounted and keys is not self._vetted:
@@ -142,7 +142,7 @@ class KeyFile:
         return self.create()
 
     def find(self) -> VaultKeys | None:
-        """Read the keys, or return None if there is no file. Each version of it is unwrapped only once."""
+        """Return the keys in the key file, or None if there is no file. They are cached until the file changes."""
         try:
             version = self._version()
             if self._read is None or self._read[0] != version:
@@ -159,7 +159,7 @@ class KeyFile:
         return self._read[1] if self._read else None
 
     def create(self) -> VaultKeys:
-        """Create new keys. Of two processes that try at once, both get the keys of the first."""
+        """Create and return the keys that encrypt masked values. If two processes race, both get the same keys."""
         return self.save(new_keys(), replace=False)
 
     def save(self, keys: VaultKeys, *, replace: bool = True) -> VaultKeys:
@@ -173,14 +173,14 @@ class KeyFile:
         return self.store.locked()
 
     def pack(self, keys: VaultKeys) -> str:
-        """Serialise keys for the file, wrapped by the transit server if the settings name one."""
+        """Return the text of the key file for these keys, encrypted by the remote key server if one is configured."""
         if not (name := self.store.transit_key):
             return keys.model_dump_json()
         wrapped = self.store.server().wrap(name, keys.model_dump_json().encode())
         return _Wrapped(transit=name, wrapped=wrapped).model_dump_json()
 
     def open(self, content: str) -> VaultKeys:
-        """Parse a key file's content, unwrapping it if need be. Raises `ValueError` for anything else."""
+        """Parse a key file, decrypting it with the remote key server if need be. Raises `ValueError` if invalid."""
         stored = _FILE_CONTENT.validate_json(content)
         return stored if isinstance(stored, VaultKeys) else VaultKeys.model_validate_json(self._unwrap(stored))
 
@@ -190,7 +190,10 @@ class KeyFile:
         return stored.transit if isinstance(stored, _Wrapped) else None
 
     def for_backup(self, connection: sa.Connection) -> str:
-        """Return the key file's text for a backup: only ids for mounted keys, and wrapped keys still encrypted."""
+        """Return the key file's text for a backup, or only the keys' ids if the operator supplies the file.
+
+        Keys that a remote key server has encrypted stay encrypted.
+        """
         with suppress(FileNotFoundError, ValueError):
             if self.transit_key_of(content := self.store.read()):
                 return content
@@ -211,9 +214,9 @@ class KeyFile:
         return status.st_ino, status.st_mtime_ns
 
     def _unwrap(self, stored: _Wrapped) -> bytes:
-        """Decrypt the keys with the transit server. After a slow failure, fail at once for four times as long.
+        """Decrypt the key file with the remote key server.
 
-        A database write may be waiting for the answer.
+        After a slow failure, calls fail at once for four times its duration, because a database write may be waiting.
         """
         began, (until, why) = time.monotonic(), self._outage
         if began < until:
@@ -242,7 +245,7 @@ def is_in_use(connection: sa.Connection, ids: Collection[str] | None = None) -> 
 
 
 def belongs(connection: sa.Connection, keys: VaultKeys) -> bool:
-    """Tell whether keys are this vault's, and not another vault's or those from before a rotation."""
+    """Tell whether these keys fit this database's encrypted values, and are not another's or from before a rotation."""
     latest = last_event(connection, DEFAULT_TENANT, VaultKeyRotated)
     if latest and latest.current in keys.by_id:
         return True

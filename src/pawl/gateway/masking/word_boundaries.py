@@ -32,9 +32,9 @@ def occurrences(text: str, value: str) -> Iterator[tuple[int, int]]:
 
 
 class RestoredText:
-    """A masked text with its values put back, which can be searched for whole values.
+    """A masked text with its real values put back, in which to check whether a value occurs as a whole word or number.
 
-    No part of a masked value counts, unless it is a name or an address.
+    A match may not begin or end inside a masked value, unless that is a name or an address.
     """
 
     def __init__(self, masked: str, values: Values) -> None:

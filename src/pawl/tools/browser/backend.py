@@ -35,7 +35,7 @@ class PageLimitReached(Exception):
 
 
 class BrowserBackend(Backend):
-    """Keeps each run's open page. Idle pages expire, since a waiting run may be killed elsewhere."""
+    """Runs browser tools, with one open page per run. Idle pages close, as another process may have killed the run."""
 
     def __init__(self, resources: Resources) -> None:
         self._root = resources.root
@@ -119,7 +119,7 @@ class BrowserBackend(Backend):
 
 
 class BrowserAttempt:
-    """One browser action. It tracks how far it got, which decides the outcome of a failure."""
+    """One try at a browser action. It tracks whether the action was sent, and so may have taken effect."""
 
     def __init__(
         self, tool: Tool, settings: Browser, arguments: JsonObject, pages: BrowserBackend, owner: Owner

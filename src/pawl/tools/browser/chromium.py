@@ -27,7 +27,7 @@ _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _INHERITED = ("HOME", "TMPDIR", "LANG", "TZ")
 _SECONDS_TO_ANSWER = 20
 _ONE_REQUEST_A_CONNECTION = {"Connection": "close"}
-"""Headers that prevent connection reuse. If a reused one breaks, Chromium resends even a POST."""
+"""Headers that prevent connection reuse, because Chromium resends even a POST if a reused connection breaks."""
 _NO_CONNECTING_AHEAD = {"net": {"network_prediction_options": 2}}
 """Chromium preferences that turn off preconnecting, which can also resend a POST and has no command-line flag."""
 _DISABLED = (
@@ -54,7 +54,7 @@ _SWITCHES = (
 
 
 class NoContext(Exception):
-    """Chromium failed to create a browser context, and counts as dead from then on."""
+    """Chromium failed to create a browser context, so the process is replaced before the next call."""
 
 
 def find_program(root: Path, named: str | None) -> str:
@@ -67,7 +67,7 @@ def find_program(root: Path, named: str | None) -> str:
 
 
 class Chromium:
-    """One Chromium process. Once it is `dead`, the backend starts another."""
+    """One Chromium process, shared by runs. If it exits or stops answering, `dead` is true and it is replaced."""
 
     def __init__(self, program: str, network_backend: NetworkBackend) -> None:
         self._parts = AsyncExitStack()
@@ -99,7 +99,7 @@ class Chromium:
             raise NoContext("Chromium does not answer") from error
 
     async def close_context(self, context: "BrowserContext") -> None:
-        """Close a context, even with a hung page. If closing hangs too, Chromium counts as dead."""
+        """Close a browser context, even with a hung page. If closing hangs too, mark Chromium for replacement."""
         try:
             await asyncio.wait_for(context.close(), _SECONDS_TO_ANSWER)
         except Exception:

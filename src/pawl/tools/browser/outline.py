@@ -15,7 +15,7 @@ PART_CHARS = 5000
 """The most characters of a page's outline in one result. The result then fits a tool's default size limit."""
 
 Item: TypeAlias = str | JsonObject
-"""One entry of an outline: a run of text, or an element. No text on a page can pass for an element."""
+"""One entry of a web page's outline: a string of text or an element's object, so text cannot imitate an element."""
 
 _SCRIPT = (Path(__file__).parent / "outline.js").read_text(encoding="utf-8")
 _CALL = "async function (name, values) { return JSON.stringify(await this[name](...values) ?? null) }"
@@ -39,7 +39,7 @@ class PageOutline:
 
     @cached_property
     def parts(self) -> list[range]:
-        """Split `items` into ranges that are shown one at a time. There is always at least one."""
+        """The ranges of `items` that each fit in one tool result, like pages. There is always at least one."""
         starts, used = [0], 0
         for index, item in enumerate(self.items):
             size = len(to_text([item]))
@@ -65,10 +65,9 @@ class UnreadablePage(Exception):
 
 
 class IsolatedWorld:
-    """`outline.js`, loaded where one document's own scripts cannot alter it.
+    """A page's isolated JavaScript context, in which `outline.js` runs out of reach of the page's own scripts.
 
-    Playwright's `evaluate` runs among those scripts. Once the document is replaced, every call
-    fails.
+    Playwright's `evaluate` would run among those scripts. Once the document is replaced, every call fails.
     """
 
     def __init__(self, session: "CDPSession", script: str) -> None:

@@ -34,18 +34,18 @@ _PATIENCE_SECONDS = 3.0
 _POLL_SECONDS = 0.02
 _NEVER_SENT = ("net::ERR_SOCKS_", "net::ERR_PROXY_", "net::ERR_CERT_", "net::ERR_UNSAFE_PORT", "csp")
 _HARMLESS = ("net::ERR_ABORTED", "net::ERR_UNSAFE_REDIRECT", "net::ERR_TOO_MANY_REDIRECTS")
-"""Chromium errors that leave no outcome unknown. Downloads, empty answers and abandoned requests give the first."""
+"""Chromium errors after which an action is not in doubt. Downloads and empty responses also give ERR_ABORTED."""
 
 _MAX_SURVEYS = 3
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-"""Maps digits to letters, since masking might take a fingerprint with digits for a secret."""
+"""Maps digits to letters in a page's hash, which masking might otherwise mistake for a secret."""
 _KEEPS_CHANGING = (
     "The page keeps changing, so no action on it can go ahead. If it has a clock, list that in browser.ticking."
 )
 
 
 class Notices:
-    """Recent events on a page that its text does not show, collected for the next tool result."""
+    """Collects what a page's text does not show, such as dialogs and blocked requests, for the next tool result."""
 
     def __init__(self) -> None:
         self._texts: list[str] = []
@@ -63,7 +63,7 @@ class Notices:
         self._refusals = [*dict.fromkeys([*self._refusals, (host, str(refusal))])][-_MAX_HOSTS:]
 
     def take_refusals(self) -> list[str]:
-        """Return and clear the page's requests that were blocked. Chromium's background requests are left out."""
+        """Return and clear the messages about the page's blocked requests, leaving out Chromium's own requests."""
         refusals, self._refusals = self._refusals, []
         return [text for host, text in refusals if host in self._asked]
 
@@ -92,7 +92,7 @@ class Traffic:
         self.status: int | None = None
         """The HTTP status of the latest navigation or submission, redirects included."""
         self.doubt: str | None = None
-        """Why a navigation or submission may or may not have taken effect."""
+        """The error, such as a lost connection, that left it unknown whether a navigation or submission took effect."""
         self.unsent: str | None = None
         """Chromium's error code for a navigation or submission that never left."""
         self._acting = acting
@@ -161,7 +161,7 @@ def _submits(request: "Request") -> bool:
 
 
 class PageView(NamedTuple):
-    """A page as a tool's result, with its screenshot."""
+    """The tool result that describes a web page to the model, and the page's screenshot."""
 
     result: JsonObject
     screenshot: bytes | None
@@ -219,7 +219,7 @@ class BrowserPage:
             return await self._survey()
 
     def fingerprint(self, outline: PageOutline) -> str:
-        """Return an HMAC of the page's state. It is keyed, because it covers passwords and is journalled."""
+        """Return a hash of the page, to detect a change before an action. It is keyed, as it covers passwords."""
         return hmac.digest(self._key, outline.state.encode(), "sha256").hex()[:20].translate(_AS_LETTERS)
 
     async def show(self, part: int = 1, element: int | None = None, *, acted_in: str | None = None) -> PageView:
@@ -293,7 +293,7 @@ class BrowserPage:
             await window.close()
 
     async def _dismiss(self, dialog: "Dialog") -> None:
-        """Dismiss a JavaScript dialog, as nobody approved a yes. Accept "leave this page?", as leaving was approved."""
+        """Cancel a JavaScript dialog, since nobody approved confirming it. Only "leave this page?" is accepted."""
         leaving = dialog.type == "beforeunload"
         if not leaving:
             self.notices.add(f"A dialog ({dialog.type}) was dismissed. It said: {dialog.message}")

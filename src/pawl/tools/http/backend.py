@@ -52,7 +52,7 @@ class HttpBackend(Backend):
 
 
 class HttpAttempt:
-    """One HTTP call. It tracks whether the request left, which decides the outcome of a failure."""
+    """One try at an HTTP tool call. It tracks whether the request was sent, and so may have taken effect."""
 
     def __init__(
         self, tool: Tool, http: Http, request: httpx2.Request, context: ToolContext, connections: Connections
@@ -145,7 +145,7 @@ class HttpAttempt:
         return sent_token
 
     def _without_body(self, response: httpx2.Response, reason: str, *, retryable: bool = False) -> Outcome:
-        """Make an outcome from the status alone, which says whether a change happened."""
+        """Make a call's outcome from the HTTP status alone, for a response whose body could not be read."""
         if response.is_success:
             return accepted_without_body(self._tool, self._http, response, reason, retryable=retryable)
         return rejected(self._tool, self._http, response, b"")
@@ -173,7 +173,7 @@ async def _read(response: httpx2.Response) -> bytes | None:
 
 
 async def probe_services(connections: Connections, tools: Sequence[Tool]) -> list[ToolProbe]:
-    """Test the connections of HTTP tools that need more than a plain one. Tools that connect alike are tested once."""
+    """Test the connections of HTTP tools that use OAuth, certificate files or a proxy, once per distinct setup."""
     alike: dict[object, list[Tool]] = {}
     for tool in tools:
         if _is_worth_probing(http := tool.config_as(Http), connections.network_backend.network):
@@ -191,7 +191,7 @@ def _is_worth_probing(http: Http, network: Network) -> bool:
 
 
 def _connection_key(http: Http) -> object:
-    """Return a key that is equal for tools that connect alike, as those of one OpenAPI document do."""
+    """Return a key that is equal for HTTP tools with the same server, certificates and OAuth client."""
     with suppress(httpx2.InvalidURL):
         return origin(httpx2.URL(http.url)), http.networks, http.ca_file, http.cert_file, http.key_file, http.oauth2
     return http.url

@@ -63,7 +63,7 @@ def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key
 
 
 def _segment(tool: Tool, written: str, arguments: JsonObject) -> str:
-    """Fill in one path segment, and check the result: neighbouring values can spell '..' together."""
+    """Fill arguments into a URL path segment. Raise `CannotSend` if it gains a forbidden slash or spells '..'."""
     filled = PLACEHOLDER.sub(lambda match: _path_part(match[1], arguments.get(match[1])), written)
     if (placed := PLACEHOLDER.search(written)) and _may_climb(filled):
         raise CannotSend(
@@ -80,7 +80,10 @@ def _segment(tool: Tool, written: str, arguments: JsonObject) -> str:
 
 
 def _may_hold_a_slash(tool: Tool, name: str) -> bool:
-    """Tell whether the tool's author allows a slash in an argument. Many servers decode %2F before routing."""
+    """Tell whether a path argument may contain a slash: only if it is in `bind` or has a pattern, enum or const.
+
+    Encoding the slash would not be enough, since many servers decode %2F before routing.
+    """
     schema = tool.properties.get(name)
     return name in tool.bind or (isinstance(schema, dict) and bool(schema.keys() & {"pattern", "enum", "const"}))
 
@@ -201,7 +204,7 @@ def fields_of(http: Http, values: JsonObject, declared: Collection[str], *, is_f
 
 
 def joined(name: str, value: Json, separator: str) -> str | None:
-    """Write a list as one value. Raises `CannotSend`."""
+    """Join a list argument into one string, such as "1,2". Raises `CannotSend` if an item contains the separator."""
     if not isinstance(value, list):
         return None if value is None else field_text(value)
     if any(separator in to_text(item) for item in value):  # the service would find more items than policy did
@@ -297,7 +300,7 @@ def _multipart(http: Http, fields: list[Field], charset: str) -> tuple[bytes, st
 
 
 def _file(name: str, value: Json) -> tuple[str, bytes, str]:
-    """Return the name, content and type of a file that is given as its text, or as an object."""
+    """Return the filename, bytes and media type of a file argument, given as its text or as an object."""
     file = value if isinstance(value, dict) else {"text": value}
     given = [file[key] for key in ("text", "base64") if key in file]
     if len(given) != 1 or not isinstance(given[0], str):

@@ -204,7 +204,7 @@ def _is_shown(tool: Tool, http: Http, name: str) -> bool:
 
 
 def _decoded_address(name: str, value: str) -> str:
-    """Undo percent-encoding, under which masking would not recognise a name or a phone number."""
+    """Percent-decode a URL in a header such as Location, so that masking can detect names and phone numbers in it."""
     if not _ADDRESS_HEADER.fullmatch(name):
         return value
     spaced = _QUERY.sub(lambda query: query[0].replace("+", " "), without_access_grants(value))

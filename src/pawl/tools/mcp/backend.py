@@ -1,4 +1,4 @@
-"""Keeps MCP servers connected, and sends a call only if the tool's definition is still the accepted one."""
+"""Keeps MCP servers connected, and calls a tool only if its definition has not changed since it was accepted."""
 
 import asyncio
 import importlib
@@ -44,10 +44,10 @@ class Server:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def ask(self) -> tuple["Session", Listing]:
-        """Return the session and the tools that the server lists now.
+        """Connect to the MCP server if need be, and return the session and the server's current list of tools.
 
-        Raises `ServerError`. The request goes on if the caller is cancelled, so a server that is
-        slow to start still gets there.
+        Raises `ServerError`. The request goes on if the calling task is cancelled, so a slow server can still finish
+        starting.
         """
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._ask(), context=Context())  # outside any run's context
@@ -168,7 +168,7 @@ class McpBackend(Backend):
 
 
 def _address(tool: Tool) -> tuple[str, JsonObject]:
-    """Identify a server by its name and settings. If a reload changes either, it is another server."""
+    """Return the name and settings that identify a tool's MCP server. A change to either gets a new connection."""
     return tool.name.partition("__")[0], tool.config_as(Mcp).model_dump(exclude={"pin", "refusals"})
 
 

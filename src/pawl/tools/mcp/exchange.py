@@ -40,7 +40,7 @@ class ServerError(Exception):
         self.retryable = retryable or stale_token
         self.stale_token = stale_token
         self.answered = answered
-        """Whether the server has finished with the request."""
+        """Whether the MCP server has finished with the request, so that the call cannot still be running."""
         self.refused = refused
         """Whether the request was turned away before it could reach a tool."""
 
@@ -64,10 +64,10 @@ class McpExchange:
     """Whether the request was cancelled. If it has not been sent yet, it must never be."""
     answer: JsonObject | None = None
     error: ServerError | None = None
-    """The failure that the transport saw, in more detail than the SDK passes on."""
+    """The connection or HTTP error that this MCP request met, in more detail than the SDK passes on."""
 
     def mark_sent(self) -> bool:
-        """Record that a transport is about to write the request. Return False if it must not."""
+        """Record that an MCP request is about to be sent. Return False, meaning do not send, if it was cancelled."""
         self.sent |= not self.withdrawn
         return self.sent
 

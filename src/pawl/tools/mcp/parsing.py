@@ -80,7 +80,7 @@ def _error_text(blocks: list[JsonObject], structured: Json) -> str:
 
 
 def _with_structured(tool: Tool, structured: Json, parts: list[Json], artifacts: list[Artifact]) -> Outcome:
-    """Make structured content the result, and keep as metadata each part that does not merely repeat it."""
+    """Make an outcome with an MCP result's `structuredContent` as its value, and any other new content as metadata."""
     try:
         structured = storable(structured)
         if artifacts:  # it tends to hold their bytes again
@@ -100,9 +100,9 @@ def _with_structured(tool: Tool, structured: Json, parts: list[Json], artifacts:
 
 
 def _repeated_forms(structured: Json) -> set[str]:
-    """List the ways in which servers repeat structured content as text.
+    """Return the texts that would only duplicate an MCP result's `structuredContent`, and so can be dropped.
 
-    They write out all of it or, if it only wraps one value, that value or each of its items.
+    Servers write out all of it or, if it only wraps one value, that value or each of its items.
     """
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
@@ -116,7 +116,7 @@ def _canonical(value: Json) -> str:
 
 
 def _part(block: JsonObject, artifacts: list[Artifact]) -> Json:
-    """Convert one content block, adding any file to `artifacts`. A link stays text and is never followed."""
+    """Convert a content block of an MCP result to JSON, adding any file to `artifacts`. Links are never followed."""
     kind = block["type"]
     inner = dict(block["resource"]) if kind == "resource" else block
     if (encoded := inner.get("data", inner.get("blob"))) is None:

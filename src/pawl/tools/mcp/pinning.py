@@ -74,7 +74,7 @@ def _without_circles(workspace: Workspace) -> Workspace:
 
 
 def _keys(pinned: Described) -> JsonObject:
-    """Return the only keys of a tool that its server supplies: parameters, description and version."""
+    """Return the settings that a tool takes from its MCP server's definition: parameters, description and version."""
     description = pinned.definition.get("description") or pinned.definition.get("title")
     keys = {"parameters": parameters_from(pinned.definition.get("inputSchema")), "mcp": {"pin": pinned.version}}
     return keys | ({"description": description} if description else {})
@@ -129,7 +129,7 @@ def unoffered(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> list[C
 
 
 def _rule_sources(workspace: Workspace) -> Iterator[Source]:
-    """Reread the policy files for the rules' locations, which a workspace does not keep."""
+    """Reread the policy files, and yield each rule with its position in its file, for error messages."""
     for path in (path for folder in policy_folders(workspace.root) for path in policy_files(folder)):
         if path.suffix.lower() != ".rego":
             with suppress(UnreadableFile):
@@ -162,10 +162,10 @@ def parameters_from(schema: Json) -> JsonObject:
 
 
 class _Inliner:
-    """Replaces the references in a schema with their targets.
+    """Replaces each `$ref` in a JSON Schema with its target.
 
-    `level` counts steps into the value, `nesting` those into the schema. `trail` has each open
-    $ref's level.
+    `level` is the depth in the described value, and `nesting` the depth in the schema. `trail` holds the level of each
+    $ref being expanded, to detect recursion.
     """
 
     def __init__(self, root: JsonObject) -> None:

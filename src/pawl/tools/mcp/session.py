@@ -118,7 +118,7 @@ class Session:
 
 
 def _is_past_the_end(page: JsonObject, earlier: list[Json]) -> bool:
-    """Tell whether a page repeats the first one, or is empty and leads nowhere new."""
+    """Tell whether a page of an MCP server's tool list repeats the first page, or is empty with no next cursor."""
     if not page["tools"]:
         return not page.get("nextCursor")
     return bool(page["tools"] == earlier[: len(page["tools"])])
@@ -140,7 +140,7 @@ async def _take_answer(message: Any, send: Callable[[Any], Awaitable[JsonObject]
 
 
 def _sound_part(page: JsonObject, protocol: str) -> JsonObject:
-    """Keep the valid tools in one page of a listing. The SDK reads them to learn which arguments go in headers too."""
+    """Return a page of an MCP tool list without its invalid tools, as the SDK reads header arguments from it."""
 
     def is_sound(tool: Json) -> bool:
         try:

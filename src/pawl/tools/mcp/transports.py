@@ -47,7 +47,7 @@ from pawl.tools.mcp.exchange import (
 )
 
 _REFUSALS = {401, 403, 404, 405, 413, 429}
-"""The statuses that prove that no tool ran. MCP also uses 400 for an error that a tool raised."""
+"""The HTTP statuses that prove that an MCP server ran no tool. 400 is not one: a tool's own error can cause it."""
 _TRANSIENT_STATUSES = {404, 408, 425, 429, 500, 502, 503, 504}
 _GATEWAY_GAVE_UP = {502, 504}
 
@@ -79,7 +79,10 @@ async def streamable_http(http: Http, connections: Connections) -> AsyncIterator
 
 
 class _TrackingTransport(httpx2.AsyncBaseTransport):
-    """Authenticates and tracks MCP requests. It raises only `RequestError`, as others end the session."""
+    """An HTTP transport that authenticates MCP requests and records whether each was sent.
+
+    It raises only `RequestError`, because any other exception would end the session.
+    """
 
     def __init__(self, http: Http, connections: Connections) -> None:
         self._http, self._connections = http, connections
@@ -147,7 +150,7 @@ def _rejected(status: int, is_stale: bool) -> ServerError | None:
 
 
 class _ExactNumbers(httpx2.AsyncByteStream):
-    """A stream that keeps the SDK from rounding numbers. It works by line, as no JSON string spans two."""
+    """A response stream that protects long JSON numbers from being rounded by the MCP SDK, a line at a time."""
 
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
@@ -254,7 +257,7 @@ async def _stop(child: Process, tether: Process) -> None:
 
 
 async def _stderr_tail(stderr: asyncio.StreamReader) -> str:
-    """Return the last lines of standard error, whole, since half a credential would not be recognised."""
+    """Return an MCP server's last whole lines of standard error. In a cut line, half a secret would not be hidden."""
     tail = b"\n"
     while chunk := await stderr.read(256 * 1024):
         tail = (tail + chunk)[-_LAST_BYTES:]
@@ -282,7 +285,7 @@ class _StdioWriter(ObjectSendStream[SessionMessage]):
 
 
 class _StdioReader(ObjectReceiveStream[SessionMessage | Exception]):
-    """Reads a server's messages. A bad line fails its own request if its id is legible, or is skipped."""
+    """Reads an MCP server's messages from stdout. A malformed line fails the request whose id it has, or is skipped."""
 
     def __init__(self, stdout: asyncio.StreamReader) -> None:
         self._stdout = stdout

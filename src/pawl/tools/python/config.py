@@ -1,4 +1,4 @@
-"""The key `python` of a tool."""
+"""The `python` setting in a tool's file, which names the function to call."""
 
 from typing import Annotated, Self
 
@@ -34,12 +34,12 @@ class Python(ToolKind):
 
     @property
     def function(self) -> ToolFunction:
-        """Return the code as it was when the tool was loaded."""
+        """Return the tool's Python function as it was when the tool was loaded, even if its file has changed since."""
         assert self._function
         return self._function
 
     def with_function(self, function: ToolFunction) -> Self:
-        """Return a copy bound to this function, so that a reload cannot change what an allowed call runs."""
+        """Return a copy of these settings with the function, so a reload cannot change an allowed call's code."""
         bound = self.model_copy()
         bound._function = function
         return bound

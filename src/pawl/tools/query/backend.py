@@ -49,7 +49,7 @@ class ColumnScanner(Protocol):
         """Tell whether a column holds the names of products, companies or the like."""
 
     def as_figure(self, number: int) -> Json:
-        """Mark a number to be left readable, whatever its column is called."""
+        """Mark a number in a query's result as not to be masked, whatever its column is called."""
 
     def find(self, text: str, label: str) -> Sequence[Finding]: ...
 
@@ -57,21 +57,24 @@ class ColumnScanner(Protocol):
         """Mark a value to be masked, whatever it holds. `declared` says that the kind comes from `result.mask`."""
 
     def scan_as_any(self, value: Json, labels: Sequence[str], fields: Mapping[str, str]) -> Json:
-        """Mark for masking what is detected in a value under any of these field names, and all at paths in `fields`."""
+        """Scan a value for personal data under each field name in `labels`, and return the result that marks most.
+
+        Everything at the paths in `fields` is marked for masking too.
+        """
 
 
 class QueryBackend(DatabaseBackend):
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
         self._scanner = resources.find(ColumnScanner)  # type: ignore[type-abstract]
-        """Masks results by their source columns. Without it they are returned as they are."""
+        """Finds personal data in a result by the table columns that it came from. If None, that step is skipped."""
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "QueryAttempt":
         return QueryAttempt(tool, tool.config_as(Query), arguments["sql"], self._databases, self._scanner)
 
 
 class QueryAttempt(DatabaseAttempt):
-    """One run of a model's SELECT. The modules that need sqlglot are slow, so its thread imports them."""
+    """One try at running a model's SELECT. The modules that use sqlglot load slowly, so its thread imports them."""
 
     def __init__(
         self, tool: Tool, query: Query, text: str, databases: Databases, scanner: ColumnScanner | None
@@ -128,7 +131,7 @@ class QueryAttempt(DatabaseAttempt):
         return GUARDS[self._query.database].sample(connection, self._sources[table], quoted(column, self._query))
 
     def _collect(self, found: Iterator[JsonObject]) -> Outcome:
-        """Gather rows up to the limits. Any warning precedes them, so shortening the result cannot lose it."""
+        """Return a query's rows, up to the row and size limits. Warnings go first, so truncation keeps them."""
         rows: list[JsonObject] = []
         size = 0
         warning = {"warning": _STILL_MASKED} if placeholders_in(self._text) else {}

@@ -41,7 +41,7 @@ class Guard(ABC):
         """
 
     def sample(self, connection: Connection, source: str, column: str) -> list[str]:
-        """Return the first non-empty values of a column, as text. Call this after running the statement."""
+        """Return a column's first non-empty values as text, to check for personal data. Call it after the query."""
         text = f"substr(CAST({column} AS text), 1, {_SAMPLE_CHARS})"
         statement = f"SELECT {text} FROM ({source}) AS sampled WHERE length({text}) > 0 LIMIT {_SAMPLE_ROWS}"
         return list(connection.exec_driver_sql(statement).scalars())
@@ -52,11 +52,11 @@ class Guard(ABC):
 
     @abstractmethod
     def limit_met(self, error: DBAPIError) -> str | None:
-        """Return a message for the model if the error comes from a limit that this guard set."""
+        """Return a message for the model if the query exceeded the time or row size limit, or else None."""
 
 
 class SqliteGuard(Guard):
-    """Enforces limits with SQLite's authorizer. Each call has its own connection, so nothing is undone."""
+    """Restricts a model's query with SQLite's authorizer. Each call has its own connection, so no reset is needed."""
 
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
         driver = connection.connection.driver_connection

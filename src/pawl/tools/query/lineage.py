@@ -17,7 +17,7 @@ from pawl.tools.query.statement import Confined, cte_named_by, listed_name
 _MAX_STEPS = 100_000
 _POSTGRES_NAME_BYTES = 63
 _MAX_BRANCHES = 8
-"""The most branches of a CASE that only groups rows. With more, it could spell a value digit by digit."""
+"""The most branches of a CASE that may test a personal column unmasked. More could leak a value digit by digit."""
 
 _WRAPPERS = (exp.Alias, exp.Paren, exp.Filter, exp.Window, exp.Ordered, exp.Collate, exp.IgnoreNulls, exp.RespectNulls)
 _CHOOSING = (
@@ -30,7 +30,7 @@ _BEFORE_A_KEYWORD = (TokenType.ALIAS, TokenType.DCOLON)
 
 
 class Alteration(IntEnum):
-    """What a statement has done to a value."""
+    """How much a SQL statement has changed a column's value: not at all, joined it with other text, or rewritten it."""
 
     NONE = 0
     JOINED = 1
@@ -54,7 +54,7 @@ class ColumnOrigin(NamedTuple):
     """The table column, or the kind of a masked value that was put into the statement."""
     change: Alteration = Alteration.NONE
     is_tested: bool = False
-    """Whether only a condition on the source shaped the value, as in `CASE WHEN email LIKE '%.de' …`."""
+    """Whether the result depends on the source only through a condition, as in `CASE WHEN email LIKE '%.de' …`."""
 
 
 Origins: TypeAlias = frozenset[ColumnOrigin]
@@ -80,7 +80,7 @@ _Scope: TypeAlias = Sequence[_From]
 
 
 class _Unknown(Exception):
-    """The statement has a structure that cannot be traced."""
+    """The SQL has a construct whose columns cannot be traced to their tables, so any column may be the source."""
 
 
 def trace(confined: Confined, query: Query, tables: Mapping[str, Sequence[str]], names: Sequence[str]) -> list[Origins]:
@@ -134,7 +134,7 @@ class _Tracer:
         self.everything = _changed([*_origins_of(self._met), *kinds], Alteration.ALTERED)
 
     def columns_of(self, node: exp.Expr, scope: _Scope) -> list[_Column]:
-        """Return the columns of a query."""
+        """Return a query's output columns, each with the table columns that its values come from."""
         self._step()
         for cte in node.ctes if isinstance(node, exp.Query) else ():
             self._trace_cte(cte, scope)
@@ -154,7 +154,7 @@ class _Tracer:
         raise _Unknown
 
     def overlooked(self, tokens: Sequence[Token]) -> Origins:
-        """Return the data sources of tokens missing from the syntax tree, such as a column parsed as a keyword."""
+        """Return the columns and masked values that the SQL names but its syntax tree lacks, having misread them."""
         nodes = self._tree.find_all(exp.Identifier, exp.Literal, exp.RawString)
         known = {node.meta.get("start") for node in nodes}
         found = [ColumnOrigin(kind) for start, kinds in self._revealed.items() if start not in known for kind in kinds]
@@ -168,7 +168,7 @@ class _Tracer:
         return _changed(found, Alteration.ALTERED)
 
     def _trace_cte(self, cte: exp.CTE, scope: _Scope) -> None:
-        """Trace a WITH query. A recursive one is traced repeatedly, until it gains no more origins."""
+        """Record which table columns feed a WITH query's columns, repeating a recursive one until none is added."""
         is_recursive = any(cte_named_by(table, self._query) is cte for table in cte.this.find_all(exp.Table))
         first = cte.this
         while is_recursive and isinstance(first, exp.SetOperation):
@@ -210,7 +210,7 @@ class _Tracer:
         ]
 
     def _table(self, node: exp.Expr, scope: _Scope, beside: _Scope) -> _From:
-        """Return what one item of a FROM clause makes visible."""
+        """Return the tables and columns that one item of a FROM clause, such as a subquery, brings into scope."""
         inner, name = node.this, None
         if isinstance(node, exp.Table):
             cte, name = cte_named_by(node, self._query), self._name(inner)
@@ -253,7 +253,7 @@ class _Tracer:
         return [_Column(self._name(named) if named else None, self._origins(node, scope))]
 
     def _origins(self, node: exp.Expr, scope: _Scope, *, is_summed: bool = False) -> Origins:
-        """Return the columns that an expression's value comes from. Conditions inside a sum do not count."""
+        """Return the table columns that an expression's value comes from, except those only tested inside a SUM."""
         self._step()
 
         def of(parts: Iterable[exp.Expr], change: Alteration = Alteration.NONE, is_summed: bool = is_summed) -> Origins:
@@ -298,7 +298,7 @@ class _Tracer:
         return of(parts, Alteration.JOINED if is_whole else Alteration.ALTERED)
 
     def _resolve(self, column: exp.Column, scope: _Scope) -> Origins:
-        """Return the source columns of a column reference, including those of unnamed columns that it may mean."""
+        """Return the table columns behind a column reference, including those of unnamed columns that it may mean."""
         qualifier = column.args.get("table")
         table = self._table_named(qualifier, scope) if qualifier else None
         if column.is_star:
@@ -320,7 +320,7 @@ class _Tracer:
         return None
 
     def _name(self, identifier: exp.Expr) -> str:
-        """Return a name as the database compares it."""
+        """Return an identifier as the database compares it: case-folded and, in PostgreSQL, cut to 63 bytes."""
         if not isinstance(identifier, exp.Identifier):
             raise _Unknown
         return self._folded(identifier.name if identifier.quoted else identifier.name.encode().lower().decode())

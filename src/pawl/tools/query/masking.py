@@ -15,7 +15,7 @@ from pawl.tools.query.lineage import Alteration, ColumnOrigin, Origins, TableCol
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _LEAST_SHARE = 0.2
-"""The share of detected values from which a column counts as personal. Fewer may be ids that look like phones."""
+"""The share of a column's values that must look personal for the column to count as such. Fewer may be chance."""
 
 
 class _Content(NamedTuple):
@@ -23,7 +23,7 @@ class _Content(NamedTuple):
 
     kinds: frozenset[str] = frozenset()
     is_whole: bool = False
-    """Whether each value is personal as a whole, and not free text that mentions something personal."""
+    """Whether the column's values are wholly personal, like emails, and not free text that mentions personal data."""
 
 
 class ResultMasker:
@@ -83,7 +83,7 @@ class ResultMasker:
         return mark
 
     def _whole(self, value: Json, kinds: set[str]) -> Json:
-        """Mark a whole value for masking. Mixed kinds get a separate kind, so access to one kind reveals no other."""
+        """Mark a whole value for masking. Mixed kinds get a new kind, so revealing one kind exposes no other."""
         value = to_json(value) if isinstance(value, dict) else value
         # A row may hold kinds that the sample lacked, and names and addresses reach tools and the requester.
         if kinds.issubset(NAME_AND_ADDRESS):
@@ -92,7 +92,7 @@ class ResultMasker:
         return self._scanner.scan_whole(value, kind, declared=not kinds.isdisjoint(self._mask.values()))
 
     def _kinds_hidden_in(self, origin: ColumnOrigin) -> Collection[str]:
-        """Return the kinds of personal data in a source column that scanning the result could not detect."""
+        """Return the kinds of personal data that a column may put in the result undetectably, as through substr()."""
         source, change, is_tested = origin
         if isinstance(source, str):
             return [] if is_tested else [source]

@@ -40,7 +40,7 @@ _REFUSED: dict[type | tuple[type, ...], str] = {
 }
 
 _PERCENT = "\0"
-"""Stands in for a parameter's % while other % signs are escaped. No statement holds this character."""
+"""Stands in for the % of a bound parameter while a statement's other % signs are escaped. NUL is never in SQL."""
 _TAKES_ANY_TYPE = re.compile(r"concat(ws)?|is|tuple|row|count|format|jsonb?_(build_.+|object_agg|agg)|jsonb?objectagg")
 """The functions and operators in which PostgreSQL cannot infer a parameter's type."""
 
@@ -87,17 +87,17 @@ class Confined(NamedTuple):
 
     statement: str
     sources: dict[str, str]
-    """For each listed table in use, the SELECT of the columns that may be read."""
+    """Maps each table that the statement uses to a SELECT of only the columns that the tool may read."""
     parameters: dict[str, str]
-    """The string literals that hold unmasked values. They are sent as bound parameters."""
+    """The real values that replaced placeholders in the SQL's string literals, by the name of their bound parameter."""
     revealed: Mapping[int, frozenset[str]]
-    """The kinds of unmasked values by position. Like `tree` and `tokens`, it describes the original text."""
+    """The kinds, such as email, of the real values that replaced placeholders, by position in the original SQL."""
     tree: exp.Expr
     tokens: list[Token]
 
 
 def confine(text: str, query: Query) -> Confined:
-    """Check and rewrite a model's statement. Raises `CannotSend`, saying how to correct it."""
+    """Check a model's SELECT, and rewrite it to read only allowed tables and columns. Raises `CannotSend`."""
     tokens, tree = _parse(text, query)
     for node in tree.walk():
         _check(node)
@@ -227,7 +227,7 @@ def cte_named_by(table: exp.Table, query: Query) -> exp.CTE | None:
 
 
 def listed_name(table: exp.Table, query: Query) -> str:
-    """Return a table's name as the tool lists it. Raises `CannotSend` if it does not."""
+    """Return a table's name as spelt in the query tool's `tables`. Raises `CannotSend` if it is not listed there."""
     written = ".".join(part.name for part in table.parts)
     spellings = {name.lower(): name for name in query.tables}
     if query.database == "SQLite":
@@ -262,7 +262,7 @@ def check_words(tokens: list[Token], aliases: Container[int], query: Query) -> N
 
 
 def respell(text: str, tokens: list[Token], edits: Edits, query: Query) -> str:
-    """Apply edits, drop comments and requote everything, so that the database reads the same tokens."""
+    """Return the SQL with `edits` applied, no comments and plain quoting, so the database splits it as sqlglot did."""
     starting = {start: (end, written) for (start, end), written in edits.items()}
     pieces = []
     code = []

@@ -18,7 +18,7 @@ from pawl.workspace.tools import Tool
 _MAX_TRACEBACK_CHARS = 3000
 _QUEUE_POLL_SECONDS = 0.02
 _KILLED_BY = 128
-"""What bubblewrap adds to a signal's number to make its exit status."""
+"""The offset in bubblewrap's exit status for a process that a signal killed: 137 means signal 9."""
 
 
 def probe(root: Path, sandbox: Sandbox | None = None) -> str | None:

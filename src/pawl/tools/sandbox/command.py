@@ -70,7 +70,7 @@ class Interpreter(NamedTuple):
 def command(root: Path, sandbox: Sandbox, inputs: Mapping[str, int], call_filter: int) -> list[str]:
     """Return the command line that starts Python in a sandbox.
 
-    The numbers are file descriptors. This blocks, and raises `CannotSend`.
+    `call_filter` and the values of `inputs` are file descriptors. This blocks, and raises `CannotSend`.
     """
     bwrap = _program("bwrap", "bubblewrap")
     python = _interpreter(root / sandbox.python if sandbox.python else Path(sys.executable))
@@ -113,7 +113,7 @@ def _as_nobody(bwrap: str, view: list[str]) -> list[str]:
 
 
 def _view(python: Interpreter, hidden: tuple[Path, ...]) -> list[str]:
-    """Return the options that mount libraries read-only, with empty folders over any `hidden` among them."""
+    """Return bubblewrap options that mount Python and system libraries read-only, with `hidden` folders left empty."""
     binary = python.executable.resolve()
     wanted = (*map(Path, _SYSTEM), *python.libraries, *(path.resolve() for path in python.libraries), binary)
     shown = {path for path in wanted if path.exists()}

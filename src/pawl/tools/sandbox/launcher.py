@@ -15,7 +15,7 @@ NAME = "code.py"
 
 
 def confine(limits: dict[str, list[int]], channel: int) -> None:
-    """Set resource limits, and send Pawl a descriptor of the folder, which outlives the sandbox."""
+    """Set the sandbox's resource limits, and send Pawl a descriptor of its folder, to collect files after it exits."""
     for name, (soft, hard) in limits.items():
         resource.setrlimit(getattr(resource, name), (soft, hard))
     os.nice(5)

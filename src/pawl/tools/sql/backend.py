@@ -39,7 +39,7 @@ _IN_LIST = re.compile(r"\b(NOT\s+)?IN\s*(?:\(\s*:(\w+)\s*\)|(?<=\s):(\w+)(?![:\w
 
 
 class WrongShape(Exception):
-    """The rows are not what the tool's author expected, so the transaction must not commit."""
+    """A statement's rows are not as its tool requires, such as two where one is expected, so it must not commit."""
 
 
 def collect(tool: Tool, sql: Sql, result: CursorResult[Any]) -> Outcome:
@@ -113,7 +113,7 @@ class DatabaseBackend(Backend):
 
 
 class DatabaseAttempt(ABC):
-    """One interruptible transaction. Its stage decides whether a failure may have changed anything."""
+    """One interruptible try at a tool's SQL. It tracks whether COMMIT was sent, to tell if a failure changed data."""
 
     def __init__(self, tool: Tool, url: str, databases: Databases) -> None:
         self._tool = tool
@@ -139,7 +139,7 @@ class DatabaseAttempt(ABC):
         return self._ended(why)
 
     def _ended(self, error: str, *, retryable: bool = False) -> Outcome:
-        """Return the outcome of stopping at the transaction's present stage."""
+        """Return the outcome of an error: `failed` if nothing can have been committed, or else `unknown`."""
         rolls_back = self._database is not None and self._database.dialect.rolls_back
         if self._stage is TransactionStage.UNSENT or (self._stage is TransactionStage.EXECUTING and rolls_back):
             return failed(error, retryable=retryable)
@@ -174,7 +174,7 @@ class DatabaseAttempt(ABC):
 
     @abstractmethod
     def _transact(self, database: ToolDatabase) -> Outcome:
-        """Run the statement. Implementations use `_connect`, and call `_advance` before each stage."""
+        """Run the tool's SQL and return its outcome. Use `_connect`, and `_advance` before executing or committing."""
 
     def _explain(self, database: ToolDatabase, error: DBAPIError) -> Outcome:
         opening = "The commit was not confirmed" if self._stage is TransactionStage.COMMITTING else "The database said"
@@ -254,7 +254,7 @@ class SqlAttempt(DatabaseAttempt):
 
 
 def bind(statement: str, arguments: JsonObject, dialect: str) -> tuple[sqlalchemy.TextClause, dict[str, Any]]:
-    """Return a statement's clause and values, kept apart lest SQLAlchemy cast "2026-11-01" to VARCHAR."""
+    """Return a SQL clause and its parameter values, separately, or SQLAlchemy would cast "2026-11-01" to VARCHAR."""
     lists: dict[str, list[Any]] = {}
 
     def stand_in(match: re.Match[str]) -> str:

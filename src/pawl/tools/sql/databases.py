@@ -40,7 +40,7 @@ class SqlDialect:
         return sqlalchemy.create_engine(url, pool_size=5, max_overflow=-1, pool_pre_ping=True)
 
     def check(self, statement: str) -> None:
-        """Raise `CannotSend` if the statement should not be tried."""
+        """Raise `CannotSend` for SQL that is unsafe on this database, such as several statements on PostgreSQL."""
 
     def begin(self, connection: Connection, *, read_only: bool) -> None:
         if read_only and (command := _READ_ONLY.get(connection.dialect.name)):

@@ -136,7 +136,7 @@ class _Tail(NamedTuple):
 
 
 def whole_address(text: str, street: Span, read: Reader) -> Span:
-    """Extend a street, as one of `STREET_READERS` found it, over the flat, town and postcode around it."""
+    """Return a street's span, widened to include the flat, town and postcode. `read` is the function that found it."""
     end = street[1] if read in _READ_TO_THE_END else _tail(text, *street).end
     return _head(text, street[0]), end - (text[end - 1] == "'")  # that closes a quotation
 
@@ -162,7 +162,7 @@ def _read_after_name(text: str, start: int, end: int) -> Span | None:
 
 
 def _read_after_capitalised_name(text: str, start: int, end: int) -> Span | None:
-    """Find a street such as "12 Oak Drive". In lower case it needs a postcode or a flat."""
+    """Find a street whose type is a common word, as in "12 Oak Drive". In lower case it needs a postcode or flat."""
     if not (street := _read_after_name(text, start, end)):
         return None
     words = text[street[0] : end].split()[1:]
@@ -230,7 +230,7 @@ def _read_corner(text: str, start: int, _end: int) -> Span | None:
 
 
 def _read_before_flat(text: str, start: int, _end: int) -> Span | None:
-    """Find any name with a number that is followed by a flat, or by a town with a postcode."""
+    """Find a street with no word like "Road", as in "12 Kingsmead, Flat 3", by the flat or postcode after it."""
     if not (digit := _DIGIT_OR_ONE.search(text, start - _REACH, start)):
         return None
     for match in reversed([*_ANY_STREET.finditer(text, digit.start() - 40, start)]):
@@ -317,7 +317,7 @@ def _unit_before(text: str, position: int) -> re.Match[str] | None:
 
 
 def _tail(text: str, start: int, end: int) -> _Tail:
-    """Read the flat, town and postcode after a street. Doubtful words count only before a postcode."""
+    """Read the flat, town and postcode after a street. Lower-case words are included only if a postcode follows."""
     if text.startswith(".", end) and _continues_after_full_stop(text, start, end):
         end += 1
     in_lower_case = text[start:end].islower()
@@ -356,7 +356,7 @@ def _tail(text: str, start: int, end: int) -> _Tail:
 
 
 def _could_be_town(part: re.Match[str]) -> bool:
-    """Tell whether an ordinary word is part of a town, or stands for a state as IN and OR do."""
+    """Tell whether a common word in an address may start a town's name, like "New", or be a US state, like "OR"."""
     return part["word"] in ("New", "new", "NEW", "Bay", "US") or bool(_STATE.match(part.string, part.start("word")))
 
 
@@ -388,7 +388,7 @@ _READERS_BY_KIND_OF_STREET: dict[Reader, str] = {
     _read_before_number: _BEFORE_NUMBER,
 }
 _READ_TO_THE_END = (_read_before_flat, _read_before_postcode, _read_after_destination)
-"""The street-finding functions whose match includes the text after the street, which they need as evidence."""
+"""The street-finding functions whose result already includes the flat, town or postcode after the street."""
 _KINDS_OF_STREET = KeywordSearch(_READERS_BY_KIND_OF_STREET)
 _LETTERED_POSTCODE_ENDS = [f"0{first}{last}" for first in string.ascii_lowercase for last in "0abdefghjlnpqrstuwxyz"]
 STREET_READERS: dict[Reader, str] = {

@@ -46,7 +46,7 @@ _GIVEN_NAME = re.compile(
     "秋冬月星若雅诗梦馨心可依彤萱妮娇媛菲蕾青艺奕逸俞皓锦景泓鸿恒弘承启继绍树根友有长良传祖耀贤君群力雄钢兵武二三四五"
     "偉靜麗強軍傑濤華紅鵬輝凱龍陽國曉蘭穎軒東榮慶雲鳳潔瑩誠銘遠學寶貴勝樂賢]{1,2}"
 )
-"""Characters that are common in given names. Without a strong cue, only names made of these are detected."""
+"""Characters common in Chinese given names. Where the context is weak evidence of a name, one must be present."""
 _WORD_ENDING_IN_SURNAME = re.compile(
     r"[主紧扩夸纸一两三几这那每多\d]张|行李|[国女大帝亲]王|任何|如何|[森园树]林|[感多致谢]谢|[上下本每这一两]周"
     r"|[规示模防]范|江苏|[祝恭]贺|[穿佩]戴"
@@ -140,7 +140,7 @@ def find_chinese_names(text: str) -> Iterator[Span]:
 
 
 def chinese_name_at(text: str, start: int, *, is_sure: bool) -> Span | None:
-    """Match a Chinese surname and one or two more characters. `is_sure` says that a name is expected."""
+    """Return the span of a Chinese name at `start`, or None. `is_sure` says that the words before announce a name."""
     surname = _SURNAME.match(text, start)
     if not surname or _WORDS_LIKE_NAMES.match(text, start):
         return None
@@ -178,7 +178,7 @@ def is_chinese_name(value: str, certainty: Certainty) -> bool:
 
 
 def _common_name_before(text: str, end: int) -> Span | None:
-    """Find a common surname and given name that begin a phrase and finish at `end`."""
+    """Return the span of a common Chinese surname and given name that begin a phrase and stop at `end`, or None."""
     for start in range(max(0, end - 4), end - 1):
         surname = _SURNAME.match(text, start)
         if surname and surname["plain"] and _GIVEN_NAME.fullmatch(text, surname.end(), end):
@@ -188,7 +188,7 @@ def _common_name_before(text: str, end: int) -> Span | None:
 
 
 def _name_before(text: str, end: int, *, is_sure: bool) -> Span | None:
-    """Find the longest name that finishes at `end`. A surname that is also a word must begin a phrase."""
+    """Find the longest Chinese name that stops at `end`. A surname that is also a common word must begin a phrase."""
     for start in range(max(0, end - 4), end):
         surname = _SURNAME.match(text, start, end)
         if not surname or end - surname.end() > 2 or _WORDS_LIKE_NAMES.match(text, start, end):

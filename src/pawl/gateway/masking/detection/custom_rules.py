@@ -95,12 +95,12 @@ def _pieces(text: str) -> list[str]:
 
 
 def _word_breaks(phrase: str) -> set[int]:
-    """Return the positions of a phrase's spaces, each as the number of Latin letters and digits before it."""
+    """Return where a phrase has spaces, counted in Latin letters and digits: "ab cd ef" gives {2, 4}."""
     return set(accumulate(len(_LATIN.findall(without_accents(part))) for part in _WORD_BREAK.split(phrase)[:-1]))
 
 
 def _read_word_list(root: Path, name: str) -> list[str]:
-    """Return a word list's lines, and its cells if it is a table, without headings. Raises `PawlError`."""
+    """Read a file of words to mask, and return its lines and any table cells, without headings. Raises `PawlError`."""
     text = _DELIMITER_HINT.sub("", _read_text(root, name).replace("\r\n", "\n").replace("\r", "\n"))
     is_spreadsheet = name.lower().endswith((".csv", ".tsv"))
     delimiter = _delimiter(text, is_spreadsheet=is_spreadsheet)
@@ -120,7 +120,7 @@ def _read_word_list(root: Path, name: str) -> list[str]:
 
 
 def _delimiter(text: str, *, is_spreadsheet: bool) -> str:
-    """Return the sign that separates the cells of most lines, or "". `Smith, John` may be one phrase."""
+    """Return the cell delimiter of most lines in a word list, or "". Outside a spreadsheet, ", " is not a delimiter."""
     lines = [line for line in re.sub(r'"[^"]*"', "x", text[:100_000]).split("\n") if line.strip()]
     counts: Counter[str] = Counter()
     for sign in _DELIMITERS:

@@ -1,4 +1,4 @@
-"""The detector, which runs every recogniser on a text and merges what they find."""
+"""The detector of personal data and secrets, which searches a text for each kind and merges the findings."""
 
 import re
 from bisect import bisect_right
@@ -42,14 +42,14 @@ class Detector:
     """Finds personal data and secrets in text, by a workspace's settings. Threads may share one."""
 
     def __init__(self, settings: Masking, root: Path) -> None:
-        """Compile the workspace's rules. Raises `PawlError` if a word list or the name model is missing."""
+        """Compile the workspace's masking rules. Raises `PawlError` if a word list or a model's file is missing."""
         self._regions = settings.regions
         self._patterns = PatternMatcher(settings.patterns) if settings.patterns else None
         self._words = WordListMatcher(settings.words, root) if settings.words else None
         model = settings.presidio
         self._name_finder = NameFinder(model, root) if model and "name" in model.kinds else None
         self.has_own_rules = bool(self._patterns or self._words)
-        """Whether the workspace has patterns or word lists."""
+        """Whether the workspace adds its own regular expressions or word lists to the built-in detection."""
         self._built_in_only = not (self.has_own_rules or self._name_finder)
         # Narrow for kinds that are not known here, so that brackets cannot hide an IBAN or a phone number.
         self._placeholder = re.compile(
@@ -70,7 +70,7 @@ class Detector:
         return quick
 
     def load(self) -> None:
-        """Load the name model now, if there is one, and not on first use. Raises `PawlError` if it is damaged."""
+        """Load the model that finds people's names, if any, ahead of first use. Raises `PawlError` if damaged."""
         if self._name_finder:
             self._name_finder.load()
 
@@ -114,7 +114,10 @@ class Detector:
         return [*found, *self._patterns.find(text)] if self._patterns and plain.text != text else found
 
     def _recognise(self, text: str, label: str, field: FieldHint) -> list[Finding]:
-        """Run every recogniser on a text. Of two findings with the same span, the earlier in the list is kept."""
+        """Search a text for every kind of personal data and secret. The findings may overlap.
+
+        Their order matters: of two with the same span, `_disjoint` keeps the earlier.
+        """
         lowered = lower(text)
         found: list[Finding] = []
         if len(text) > _LONG_TEXT or _RARE_WORDS.find_matches_as_indexes(lowered.encode()):
@@ -149,7 +152,7 @@ def _secret_cells(text: str, cells: list[LabelledSpan]) -> Iterator[Finding]:
 
 
 def _around(placeholders: list[tuple[int, int]], finding: Finding, text: str) -> Iterator[Finding]:
-    """Split a finding into the pieces that lie outside the placeholders in it."""
+    """Yield the parts of a detected value that are not already placeholders, so that nothing is masked twice."""
     index = bisect_right(placeholders, finding.start, key=lambda placeholder: placeholder[1])
     if index == len(placeholders) or placeholders[index][0] >= finding.end:
         yield finding
@@ -163,7 +166,7 @@ def _around(placeholders: list[tuple[int, int]], finding: Finding, text: str) ->
 
 
 def _disjoint(found: list[Finding], text: str) -> list[Finding]:
-    """Remove overlaps between findings. The earliest and longest wins, and others keep their remaining part."""
+    """Return detected values without overlaps. The earliest, then longest, stays whole, and the others are trimmed."""
     kept: list[Finding] = []
     floor = 0
     for finding in sorted(found, key=lambda finding: (finding.start, -finding.end)):

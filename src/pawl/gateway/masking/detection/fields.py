@@ -16,7 +16,7 @@ MAX_LABEL = 64
 
 
 class Certainty(Enum):
-    """How strongly a field's name suggests personal data, and so which values are masked."""
+    """How strongly a field's name suggests personal data. The weaker it is, the more a value must look personal."""
 
     SURE = "any value of the right shape"
     LIKELY = "a value that looks the part"
@@ -40,7 +40,7 @@ class LabelledSpan(NamedTuple):
     end: int
     label: str
     is_delimited: bool = True
-    """Whether the value is known to extend to `end`. If not, it may stop earlier, with a sentence following."""
+    """Whether the field's value surely runs to `end`, as a quoted one does. If not, the span may include prose."""
 
 
 _PEOPLE = (
@@ -146,7 +146,7 @@ _DETAIL_OF_A_THING = re.compile(
 
 @lru_cache(maxsize=4096)
 def field_named(label: str) -> FieldHint:
-    """Classify a field by its label, which has at most `MAX_LABEL` characters."""
+    """Return the kind of personal data, if any, that a field's name (of at most `MAX_LABEL` characters) suggests."""
     words = words_of(label)
     if secrecy(words):
         return FieldHint(words, "secret")
@@ -216,7 +216,7 @@ def _plain(label: str) -> str:
 # The words before a number
 
 OTHER = "other"
-"""The `Cue` topic for a number that is not personal data, such as an order number or an amount."""
+"""The `Cue.topic` given by words such as "order" or "amount", which say that the next number is not personal."""
 
 _REACH = 48
 _CUE_WORDS = {
@@ -257,7 +257,7 @@ class Cue(NamedTuple):
 
     topic: str = ""
     direct: bool = False
-    """Whether only filler such as "number is:" stands between the cue word and the value."""
+    """Whether only filler such as "number is:" stands between a keyword, such as "phone", and the number."""
 
 
 NO_CUE = Cue()
@@ -271,7 +271,10 @@ def words_of(name: str) -> str:
 
 
 def cue_before(lowered: str, position: int, label: str, floor: int = 0) -> Cue:
-    """Find the nearest word before `position` that says what a number is. `label` counts as preceding `floor`."""
+    """Return what kind of number the nearest keyword before `position`, such as "phone", announces.
+
+    The search goes back no further than `floor`, and then tries the field's name, `label`.
+    """
     if position == floor:
         return cue_of_label(label)
     is_far = position - floor >= _REACH
@@ -280,7 +283,7 @@ def cue_before(lowered: str, position: int, label: str, floor: int = 0) -> Cue:
 
 @lru_cache(maxsize=4096)
 def cue_of_label(label: str) -> Cue:
-    """Return what a field's name says about a number that fills the field."""
+    """Return what kind of number, such as a phone or order number, a field's name announces."""
     return _last_cue(f"{label}: ")
 
 
@@ -325,7 +328,7 @@ _MAX_HEADING_WORDS = 5
 
 
 def is_header(headings: tuple[str, ...]) -> bool:
-    """Tell whether a row consists of short headings, of which one says something about its column."""
+    """Tell whether a table row is a header: all its cells are short, and one names a kind of data, such as "phone"."""
     return all(map(_is_heading, headings)) and any(map(is_informative, labels_of("", headings)))
 
 

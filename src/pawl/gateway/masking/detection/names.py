@@ -187,7 +187,7 @@ def _ordinary_surname(text: str, end: int) -> Span | None:
 
 
 def _read_full_name(text: str, start: int, end: int) -> Span | None:
-    """Find a name after "I am" or "named", where any two capitalised words count."""
+    """Find a person's name after words such as "I am". Two capitalised words suffice, even if not a known name."""
     span = _name_after(text, end) if text.startswith(" ", end) else None
     is_full = span and " " in text[span[0] : span[1]] and not _TITLE_GOES_ON.match(text, span[1])
     if span and is_full and (text[start:end].lower() != "this is" or _is_caller(text, start, span[1])):
@@ -196,7 +196,7 @@ def _read_full_name(text: str, start: int, end: int) -> Span | None:
 
 
 def _is_caller(text: str, start: int, end: int) -> bool:
-    """Tell whether "this is ..." introduces a speaker: it follows a greeting, or continues as on the phone."""
+    """Tell whether "this is X" introduces a person: it follows a greeting, or is followed by a word like "calling"."""
     is_greeted = _ENDS_CLAUSE.match(text, end) and _GREETING_BEFORE.search(text, start - 28, start)
     return bool(is_greeted or _ON_THE_PHONE.match(text, end))
 
@@ -240,7 +240,7 @@ def _known_in_lower_case(text: str, end: int) -> Span | None:
 
 
 def _read_known_name(text: str, _start: int, end: int) -> Span | None:
-    """Find a name that begins with a common given name, after a keyword that is weak evidence."""
+    """Find a person's name after a weak keyword, such as "ask", only if it begins with a common given name."""
     word = _NEXT_WORD.match(text, end)
     span = _name_after(text, end) if word and word[1].lower() in GIVEN_NAMES else None
     return span if span and not _is_namesake(_words_in(text, span)) else None

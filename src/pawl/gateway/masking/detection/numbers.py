@@ -38,7 +38,7 @@ _START = re.compile(
     r"(?=((?:[ \xa0.()/+-]{0,3}+[0-9]){6,19}+))"
 )
 _SEVEN_DIGITS = re.compile(rb"0(?: {0,3}+0){6}")
-"""Matches seven digits in `LatinText.outline`, several times faster than `_START` in the text."""
+"""Matches seven nearby digits in a text whose digits are all 0: a quick check before the slower `_START`."""
 _LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
 _LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
 _USPS_TRACKING = re.compile(r"9[2-5][0-9]{2}(?: [0-9]{4}){4} [0-9]{2}(?![0-9/])")
@@ -52,7 +52,7 @@ _UNIT = re.compile(r" ?(?:元(?![旦月])|美元|(?:usd|cny|rmb|eur|dollars|yuan
 def find_numbers(
     lowered: str, latin: LatinText, label: str, regions: tuple[str, ...], tables: Tables | None
 ) -> Iterator[Finding]:
-    """Find personal numbers in a text. One in a table is judged by its own cell and heading."""
+    """Find phone, card and identity numbers in a text. A number in a table is judged by its cell and column heading."""
     position = 0
     last_end, last_cue = -2, NO_CUE
     while (run := _SEVEN_DIGITS.search(latin.outline, position)) and (
@@ -86,7 +86,7 @@ def with_ascii_digits(text: str) -> str:
 
 
 def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
-    """Try to match each kind of number at `start`. `count` is at least the number of digits that follow, up to 20."""
+    """Return the phone, card or identity number at `start`, or None. `count` is at least its digits, up to 20."""
     found = None
     if count >= 17 or cue.topic == "resident_id":
         found = _read_resident_id(text, start, cue)
@@ -179,7 +179,7 @@ def _read_card(text: str, start: int, cue: Cue) -> Finding | None:
 
 
 def _read_mistyped_card(text: str, start: int, cue: Cue) -> Finding | None:
-    """Match digits that the text calls a card number but that fail the checksum, as most may still be right."""
+    """Match digits that the text calls a card number but that fail the checksum: a mistyped card is still sensitive."""
     for pattern in _CARDS + _ANY_GROUPS if cue == ("card", True) else ():
         if match := pattern.match(text, start):
             return Finding(start, match.end(), "card", _digits_of(match[0]))
@@ -375,7 +375,7 @@ def _balanced(written: str) -> bool:
 def _parse(
     digits: str, region: str | None = None, *, validate: bool = True, as_dialled: bool = False
 ) -> tuple[str, bool]:
-    """Return a phone number in E.164, or "" if its length is impossible, and whether it is in service."""
+    """Return a phone number in E.164 ("" if its length is impossible), and whether its country's plan allows it."""
     import phonenumbers
 
     try:

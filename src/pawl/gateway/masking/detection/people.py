@@ -86,7 +86,10 @@ def _read_values(
     *,
     delimited: bool,
 ) -> None:
-    """Add fields' values to `people` or `places` by field name. `delimited` selects values whose end is known."""
+    """Add the span of each value whose field names a person or an address to `people` or `places`.
+
+    Only values whose `is_delimited` (their end is known) equals `delimited` are read.
+    """
     by_grammar = () if delimited else {start for start, _ in places}
     for start, end, label, is_delimited in values:
         if is_delimited != delimited:
@@ -139,7 +142,7 @@ def _is_address(value: str, certainty: Certainty, is_delimited: bool) -> bool:
 
 
 def _names_before(text: str, latin: LatinText, found: Sequence[Finding], known: list[Span]) -> list[Span]:
-    """Find the names, other than the known ones, in front of email addresses, phones and addresses."""
+    """Return the spans of people's names, except `known` ones, just before emails, phones and addresses."""
     spans, known_ends = [], {end for _, end in known} if known else ()
     for contact in found:
         if contact.start > 1 and contact.kind in _CONTACTS and contact.start - 1 not in known_ends:
@@ -152,7 +155,7 @@ def _names_before(text: str, latin: LatinText, found: Sequence[Finding], known: 
 
 
 def _findings(text: str, spans: list[Span], kind: str, normal: Callable[[str], str]) -> list[Finding]:
-    """Turn spans into findings, joining those that overlap."""
+    """Turn spans of a text into `Finding`s of one kind, such as name, merging spans that overlap."""
     found = []
     spans.sort()
     start, end = spans[0]

@@ -49,7 +49,7 @@ class _Record:
         self.members: dict[str, list[LabelledSpan]] = {}
 
     def close(self) -> list[LabelledSpan]:
-        """Return the record's values with their labels, which depend on all its keys, and empty the record."""
+        """Return a parsed record's values with their field names, refined by its other keys, and empty the record."""
         members, self.members = self.members, {}
         if not any(members.values()):
             return []
@@ -119,7 +119,7 @@ def _key_before(text: str, sign: int) -> str:
 
 
 def _is_impersonal(parent: str, flat_object: str) -> bool:
-    """Tell whether a JSON object can be skipped: no key stands for a person, and no value is a record."""
+    """Tell whether a JSON object needs no search: none of its keys suggests personal data, and it nests no object."""
     keys = tuple(_QUOTED_KEY.findall(flat_object))
     return flat_object.count(":") == len(keys) and _are_impersonal(parent, keys)
 
@@ -207,7 +207,7 @@ class Tables:
         return self._cell(row, column) if row.start <= position and column < len(row.edges) else None
 
     def within_cells(self, spans: list[Span]) -> list[Span]:
-        """Cut each span at the end of the cell in which it begins."""
+        """Return the spans, each cut off at the end of the table cell in which it begins."""
         cut = [(start, min(end, cell.end) if (cell := self.cell_at(start)) else end) for start, end in spans]
         return [(start, end) for start, end in cut if start < end]
 
@@ -236,7 +236,7 @@ class Tables:
         return position
 
     def _read_pairs(self, position: int, delimiter: str, column: int) -> int:
-        """Read a table of one record, in which `column` holds the names of the fields and the next their values."""
+        """Read a table with one field per row, its name in `column` and its value in the next. Return where it ends."""
         rows = []
         while len(edges := _edges(self._text, position, delimiter)) > column + 1:
             rows.append((position, edges, self._values(position, edges)[column].strip("*`")))
@@ -247,7 +247,7 @@ class Tables:
         return position
 
     def _read_single_column(self, header: re.Match[str]) -> None:
-        """Read a one-column table. Its lines must be short, or the heading may be a document's."""
+        """Read a text as a one-column table, unless long lines suggest that it is prose under a title."""
         if header[1].count(" ") > 1 or not is_informative(header[1]):
             return
         kind = field_named(header[1]).kind
@@ -264,7 +264,7 @@ class Tables:
                 self.whole_values.append(cell)
 
     def _add_overlong(self, start: int, edges: list[int], labels: tuple[str, ...]) -> None:
-        """Add a row with too many cells, treating a delimiter followed by a space, as in an address, as text."""
+        """Add a table row with more cells than headings, treating ", " (as in an address) as text within a cell."""
         joined = [edge for edge in edges[:-1] if self._text[edge + 1 : edge + 2] != " "] + edges[-1:]
         if len(joined) != len(labels):  # the last cell takes what is left
             joined = [*edges[: len(labels) - 1], edges[-1]]
@@ -295,7 +295,7 @@ def _has_columns(text: str, row: int, delimiter: str, expected: int) -> bool:
 
 
 def _end_of_table(text: str, position: int, delimiter: str, delimiters: int) -> int:
-    """Return the end of a table with uninformative headings, so that no row of it is mistaken for a header."""
+    """Return the end of a table whose headings suggest no personal data, so none of its rows is taken for a header."""
     while (end := text.find("\n", position)) >= 0 and text.count(delimiter, position, end) >= delimiters:
         if text.count(delimiter, position, end) > delimiters and text.find('"', position, end) < 0:
             break

@@ -1,4 +1,4 @@
-"""Simplified forms of a text for the recognisers to read, with positions that map back to the original."""
+"""Simplified forms of a text to search for personal data, with positions that map back to the original."""
 
 import re
 import string
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 _URL_SPACE = "\xa0"
-"""The character that %20 becomes. It separates a number's groups, and does not end a password."""
+"""The stand-in for %20 in a URL. It counts as a gap within a phone number, but does not end a password."""
 
 _INVISIBLE = "\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0f\ufeff"
 _SPACES = "\xa0\u2000-\u200a\u202f\u205f\u3000"
@@ -58,7 +58,7 @@ class PlainText:
         self.text = typed if is_plain(typed) else odd.sub(self._replace, typed)
 
     def typed_span(self, start: int, end: int) -> tuple[int, int]:
-        """Map a span of `text` back to the text as it was typed."""
+        """Map a span of the simplified text to the matching span of the original."""
         if len(self._marks) == 1:
             return start, end
         return self._typed(start), self._typed_ends.get(end) or self._typed(end)
@@ -80,7 +80,7 @@ class PlainText:
 
 
 def is_plain(text: str) -> bool:
-    """Tell whether `PlainText` would leave a text as it is."""
+    """Tell whether a text has no escapes, invisible characters or unusual punctuation for `PlainText` to simplify."""
     if "''" in text and _SQL_STRING_WITH_A_QUOTE.search(text):
         return False
     return (text.isascii() and "\\" not in text and "%" not in text) or not _ODD.search(text)
@@ -139,10 +139,10 @@ class LatinText:
 
 
 class KeywordSearch(Generic[T]):
-    """Finds many keywords in one pass over `LatinText.outline`. A leading `-` marks a word's ending."""
+    """Finds many keywords in a text in one pass, ignoring case and punctuation. `-strasse` matches a word's ending."""
 
     def __init__(self, meanings: Mapping[T, str]) -> None:
-        """Index the keywords. `meanings` maps each meaning to its words, separated by `|`."""
+        """Index the keywords. `meanings` maps each value that `find` returns to its keywords, separated by `|`."""
         entries = [(meaning, word) for meaning, words in meanings.items() for word in words.split("|")]
         # A match ends two places after its word, because the outline begins with a space and the match ends with one.
         self._entries = [(meaning, len(word.lstrip("-")) + 2) for meaning, word in entries]
@@ -150,7 +150,7 @@ class KeywordSearch(Generic[T]):
         self._search = BytesAhoCorasick(patterns, implementation=Implementation.DFA)
 
     def find(self, latin: LatinText, skipped: Sequence[Span] = ()) -> list[tuple[T, int, int]]:
-        """Return the meaning, start and end of each keyword outside `skipped`, ordered by end."""
+        """Return each keyword outside `skipped` as (the value it was indexed under, start, end), ordered by end."""
         outline, found = latin.outline, []
         if skipped:
             blanked = bytearray(outline)

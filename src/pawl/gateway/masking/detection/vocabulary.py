@@ -110,7 +110,7 @@ GIVEN_NAMES = word_set(
     wayne wendy werner william wolfgang xavier yasmin youssef yuki yusuf yvonne zachary zainab zoe
     chen huang li liu nguyen wang wei wu xu yang zhang zhao zhou zhu"""
 )
-"""Common given names, and family names that come first. They support other evidence, but never suffice alone."""
+"""Common given names, and family names that come first. A word is never masked only for being in this list."""
 
 NAMESAKES = frozenset(
     name.replace("_", " ")

@@ -1,4 +1,4 @@
-"""Installing the name model: fetch its makers' weights, check them, and write them as ONNX files.
+"""Installs the model that finds people's names: downloads its weights, checks them and writes ONNX files.
 
 Both networks are published for large frameworks, PyTorch and PaddlePaddle. They are small enough to write out here, so
 that ONNX Runtime alone runs them.
@@ -30,7 +30,7 @@ _SHA256 = {
 }
 _BERT_LAYERS, _BERT_HEADS = 12, 12
 _LARGEST_WEIGHT = 63
-"""The largest quantised weight: seven bits. With eight, sums overflow on processors without VNNI."""
+"""The largest magnitude of a weight rounded to an integer: seven bits. Eight would overflow on CPUs without VNNI."""
 _LAC_WIDTH = 128
 _NOTICE_FILE = "NOTICE.txt"
 _NOTICE = f"""\
@@ -88,12 +88,12 @@ def _network(signature: str, steps: list[str], weights: Weights) -> onnx.ModelPr
 
 
 def _bert(published: Weights) -> onnx.ModelProto:
-    """Build BERT with integer weights. For each token, it gives the probability of each of its nine labels."""
+    """Build BERT in ONNX with integer weights. It gives each token's probabilities for nine tags, such as person."""
     steps: list[str] = []
     weights: Weights = {}
 
     def step(operator: str, *inputs: Any) -> str:
-        """Add a step and name its output. An input is an earlier output or an array."""
+        """Add an ONNX operator to the graph, and return its output's name. Inputs are earlier outputs or arrays."""
         output = f"step{len(steps)}"
         names = [each if isinstance(each, str) else f"{output}_{place}" for place, each in enumerate(inputs)]
         weights.update({name: each for name, each in zip(names, inputs, strict=True) if not isinstance(each, str)})
@@ -135,7 +135,7 @@ def _paddle_tensor(path: Path) -> Any:
 
 
 def _lac(folder: Path) -> onnx.ModelProto:
-    """Build LAC's two bidirectional GRU layers. For each character, they give a score for each tag."""
+    """Build Baidu's Chinese tagger LAC in ONNX. It scores each character for each tag, such as part of a name."""
     # Paddle's update gate says how much of the state to replace, and ONNX's how much to keep.
     signs = np.repeat(np.array([-1, 1, 1], np.float32), _LAC_WIDTH)
 

@@ -1,4 +1,4 @@
-"""Where the name model's files are, and whether it can run. Nothing here imports a heavy library."""
+"""Locates the files of the model that finds people's names, and checks that it can run, with no heavy imports."""
 
 import sys
 from importlib.util import find_spec
@@ -20,7 +20,7 @@ _RUNTIME = ("numpy", "onnxruntime", "tokenizers")
 
 
 def default_folder() -> Path:
-    """Return the folder inside Pawl's Python environment, which every account that runs Pawl can read."""
+    """Return the name-finding model's default folder: in Pawl's Python environment, which all its users can read."""
     return Path(sys.prefix) / "share" / "pawl" / "name-model"
 
 
@@ -29,7 +29,7 @@ def is_complete(folder: Path) -> bool:
 
 
 def is_installed() -> bool:
-    """Say whether `presidio: true` would work here."""
+    """Tell whether the model that finds people's names is in its default folder, and its libraries are installed."""
     return is_complete(default_folder()) and all(map(find_spec, _RUNTIME))
 
 

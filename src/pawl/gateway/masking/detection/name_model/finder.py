@@ -31,7 +31,7 @@ _FIELD_OF_A_THING = re.compile(
     r"|category|colou?r|currency|sku)s?|城市|省份?|国家|地区|商品|产品|品牌|型号|公司)(?: ?name|名称?)?\Z"
 )
 _ZEROS = str.maketrans("123456789", "0" * 9)
-"""Turns each digit into 0, so that sentences which differ only in their numbers are read once."""
+"""Turns each digit into 0, so that sentences that differ only in numbers share one cached model result."""
 _LONGEST_VALUE = 60
 _REMEMBERED_SENTENCES = 50_000
 
@@ -63,7 +63,7 @@ class NameFinder:
 
 
 class _Models:
-    """Both languages' models. They remember recent sentences, by digest, because chats and tables repeat them."""
+    """The English and Chinese name-finding models, with a cache of recent sentences, which chats and tables repeat."""
 
     def __init__(self, folder: Path, threads: int) -> None:
         from pawl.gateway.masking.detection.name_model.networks import ChineseNames, EnglishNames
@@ -97,7 +97,7 @@ def _load(folder: Path, threads: int) -> _Models:
 
 
 def _is_settled(label: str, length: int) -> bool:
-    """Tell whether a short value can skip the name model, because its field's name already says what it is."""
+    """Tell whether a short value needs no search for people's names, because its field, such as "city", is clear."""
     field = field_named(label)
     is_known = (field.kind and field.certainty is Certainty.SURE) or _FIELD_OF_A_THING.search(field.words)
     return length <= _LONGEST_VALUE and bool(is_known)

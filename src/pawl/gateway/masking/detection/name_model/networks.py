@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class OnnxNetwork:
-    """An ONNX network that serves requests in turn, so that a long text does not hold up short ones."""
+    """An ONNX network that runs one input at a time from a queue, so short texts get turns during a long one."""
 
     def __init__(self, path: Path, threads: int) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at import
@@ -40,7 +40,7 @@ class OnnxNetwork:
 
 
 def in_windows(items: Sequence[T], score: Callable[[Sequence[T]], list[float]], size: int, margin: int) -> list[float]:
-    """Score any number of items, `size` at a time. Each is scored with at least `margin` neighbours on either side."""
+    """Return a score for each item, calling `score` on overlapping windows so each has `margin` items of context."""
     scores: list[float] = []
     while len(scores) < len(items):
         start = max(0, len(scores) - margin)
@@ -75,10 +75,10 @@ _PEAK, _FLOOR = 0.4, 0.15
 _SURE = 0.9
 """The probability needed to call a word in lower case a name."""
 _CODE = frozenset('"=(:/')
-"""A word in lower case that is directly followed by one of these is a key, a function or part of a path."""
+"""Characters that mark the lower-case word before them as code (a key, function or path), not a person's name."""
 _WINDOW, _MARGIN = 80, 8
 _MAX_PIECES = 6
-"""The most word pieces of one word, which keeps a window under BERT's 512 positions."""
+"""The most subword tokens kept of one word, so that the model's input stays within BERT's 512 tokens."""
 
 
 class _Word(NamedTuple):
@@ -86,7 +86,7 @@ class _Word(NamedTuple):
     end: int
     typed: str
     shown: str
-    """The word as the model reads it."""
+    """The word as given to the model, which may have been capitalised to look like a name."""
 
     @property
     def is_alphabetic(self) -> bool:
@@ -135,7 +135,7 @@ class EnglishNames:
         return len(name) > 1 or self._can_stand_alone(name[0].typed)
 
     def _can_stand_alone(self, word: str) -> bool:
-        """Rule out single words that are more likely to be a letter, a typing mistake, a rare word or an acronym."""
+        """Tell whether a single word can be a person's name, and is not more likely a typo, rare word or acronym."""
         if word.islower() or word.isupper():
             return len(word) > 2 and word.title() in self._vocabulary and word.lower() not in self._vocabulary
         return word[0].isupper()
@@ -157,7 +157,7 @@ class EnglishNames:
         return scores
 
     def _may_hold_name(self, words: Sequence[_Word]) -> bool:
-        """Tell whether a capitalised word could be a name. Most sentences have none, and can skip the model."""
+        """Tell whether any capitalised word could be a person's name. If none can, the slow model is skipped."""
         for place, word in enumerate(words):
             if not word.is_capitalised:
                 continue
@@ -169,7 +169,7 @@ class EnglishNames:
         return False
 
     def _is_ordinary(self, word: str) -> bool:
-        """Say whether a word is more common in lower case. The vocabulary is in order of frequency."""
+        """Tell whether a word is usually written in lower case, going by its rank in BERT's vocabulary."""
         rank = self._vocabulary.get(word.lower())
         is_commoner = rank is not None and rank < self._vocabulary.get(word, len(self._vocabulary))
         return is_commoner and word.lower() not in _NAMES_THAT_ARE_WORDS
@@ -194,7 +194,7 @@ _NAME = re.compile(rf"[{_HAN}]{{2,}}(?:[{_DOTS}][{_HAN}]+)*|[{_HAN}](?:[{_DOTS}]
 _PUNCTUATION = dict.fromkeys(_DOTS, "·") | dict.fromkeys("\0\t", "，")
 _CHINESE_PEAK, _CHINESE_FLOOR = 0.2, 0.1
 _CHINESE_SURE = 0.9
-"""The probability needed to call a word a name if the dictionary has it as, say, a city."""
+"""The model's probability needed to treat a Chinese word as a name if it is also, say, a city."""
 _CHINESE_WINDOW, _CHINESE_MARGIN = 400, 20
 
 
