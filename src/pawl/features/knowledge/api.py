@@ -33,9 +33,9 @@ class SearchRequest(Body):
 
 
 class Upload(Body):
-    """The name and labels (collection, roles, classification) of an uploaded document.
+    """The name of an uploaded document, with its collection, its data classification and the roles that may read it.
 
-    A label that is left out stays as it is. A new document is internal, for everyone, in `default`.
+    A field that is left out stays as it is. A new document is internal, for everyone, in the collection `default`.
     """
 
     name: str
@@ -66,10 +66,10 @@ def list_documents(
 async def upload_document(
     system: SystemDep, caller: Caller, request: Request, upload: Annotated[Upload, Query()]
 ) -> IngestionReport:
-    """Index the file that is the body, in place of an earlier upload of the same name.
+    """Index the file sent as the request body, replacing an earlier upload of the same name.
 
-    The file may have up to 4 MiB. A label that is left out stays as it is. A new document is
-    internal, for everyone, in the collection `default`.
+    The file may have up to 4 MiB. A collection, role or classification that is left out stays as it is. A new document
+    is internal, for everyone, in the collection `default`.
     """
     system.access.require(caller, "manage knowledge")
     if upload.role and upload.everyone:

@@ -103,7 +103,7 @@ def search(
     role: Annotated[list[str] | None, Option(help="See what someone with these roles would find.")] = None,
     limit: Limit = 5,
 ) -> None:
-    """Find the passages that are relevant to a question."""
+    """Search the company's documents for passages relevant to a question."""
     from pawl.features.knowledge import service
 
     system, caller = _open_library(ctx)
@@ -141,7 +141,7 @@ def remove(
 
 @command(app)
 def rebuild(ctx: CommandContext) -> None:
-    """Build the index again from the database, with new vectors if the embedding model has changed."""
+    """Rebuild the document search index, with new vectors if the embedding model has changed."""
     from pawl.features.knowledge import ingestion
 
     bar = _ProgressBar(ctx.as_json)

@@ -48,24 +48,27 @@ class KnowledgeConfig(Definition):
     """How company documents are split and indexed."""
 
     passage_size: Annotated[int, Field(ge=200, le=4000)] = 700
-    """The size of a passage in bytes of UTF-8, so that English and Chinese passages say about as much."""
+    """The size of the passages into which documents are split for search.
+
+    It is in bytes of UTF-8, so that English and Chinese passages say about as much.
+    """
     max_file_mib: Count = 50
     """The size of the largest file that can be added, in MiB."""
 
 
 class Qdrant(Remote):
-    """A Qdrant server for the vector index."""
+    """A Qdrant server that stores the embedding vectors by which documents and memories are searched."""
 
     url: Url
-    """The server's address."""
+    """The Qdrant server's address, such as `http://127.0.0.1:6333`."""
     api_key: SecretStr | None = None
-    """The server's API key."""
+    """The API key that Pawl sends to the Qdrant server."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     prefix: Name = "pawl"
-    """The prefix of the collections' names. Workspaces that share a server each need their own."""
+    """The prefix of the names of Pawl's collections in Qdrant. Workspaces that share a server each need their own."""
     timeout: Duration = 10.0
-    """The deadline for one request."""
+    """How long to wait for the Qdrant server to answer one request."""
 
 
 class KnowledgeSettings(SettingsPart):

@@ -23,7 +23,7 @@ def change_documents(transaction: Transaction, key_file: KeyFile, tenant: str) -
 
 
 def reencrypt_documents(database: Database, keys: VaultKeys) -> int:
-    """Encrypt every document under the current key, one to a commit. Return how many no key decrypts."""
+    """Re-encrypt every document with the current key, one per commit. Return how many could not be decrypted."""
 
     def reencrypt(tenant: str, document_id: str, transaction: Transaction) -> bool:
         return DocumentWriter(transaction, keys, tenant).reencrypt(document_id)
@@ -55,7 +55,7 @@ def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
 
 
 def encrypt_at_startup(system: System) -> None:
-    """Finish an upgrade's encryption before any run can search the documents."""
+    """Encrypt any documents that an earlier release stored in plain text, before any run can search them."""
     encrypt_old_documents(system.database, system.gateway.key_file)
 
 

@@ -1,4 +1,4 @@
-"""Calling the embedding model with masked text only, and only up to a classification."""
+"""Calling the embedding model with redacted text, and never with data classified above its configured limit."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -13,7 +13,10 @@ from pawl.model_runtime.embedding import EmbeddingModel, ServedModel
 from pawl.model_runtime.embedding_onnx import OnnxModel
 
 _PROBE = "The pawl holds the wheel. 棘爪卡住棘轮。"
-"""A sentence embedded with every request, whose vector reveals a change of model. It must never change."""
+"""A fixed sentence added to every embedding request: a different vector for it means a different model.
+
+It must never change.
+"""
 
 
 class GatedEmbedder:

@@ -1,4 +1,4 @@
-"""Adding and removing documents to match files and folders on the host, for the CLI."""
+"""Adding and removing searchable company documents to match files and folders on the host, for the CLI."""
 
 import hashlib
 import os

@@ -31,7 +31,7 @@ from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 
 MAX_PASSAGES = 10_000
-"""The most passages in one document. Their commit blocks every other writer."""
+"""The most passages in one document. They are stored in one transaction, which blocks every other writer."""
 UPLOAD = "upload:"
 
 Status: TypeAlias = Literal["added", "updated", "relabelled", "unchanged", "removed", "skipped", "failed"]
@@ -39,15 +39,18 @@ Progress: TypeAlias = Callable[[int, int, str], None]
 """A callback that gets the number of files done, their total, and the name of the next."""
 Finder: TypeAlias = Callable[[str], Iterable[Finding]]
 _CUE_CHARS = 40
-"""How many nearby characters stay in a sensitive value's passage, as a word like "password" may identify it."""
+"""How many characters before a sensitive value are kept in the same passage when a document is split.
+
+A preceding word like "password" may be what lets the value be detected and masked.
+"""
 _FREE, _AFTER_CUE, _IN_VALUE = range(3)
 _BREAKS = (r"\n\n", r"[.!?]\s|[。！？]", r"\n", r"[;,]\s|[；，、]", r"\s")
 _CHOICES = [(strongest, re.compile(kind)) for strongest in (_FREE, _AFTER_CUE) for kind in _BREAKS]
-"""The kinds of place at which to split a text, best first."""
+"""Where a document may be split into passages, best first: paragraph, sentence, line, clause, then word breaks."""
 
 
 class IngestionReport(Frozen):
-    """The result of adding or removing one file."""
+    """What happened to one file when company documents were indexed, such as added, skipped or failed."""
 
     name: str
     status: Status
@@ -63,7 +66,7 @@ class LabelChanges(NamedTuple):
     classification: str | None = None
 
     def over(self, labels: DocumentLabels) -> DocumentLabels:
-        """Validate the changes, and return `labels` with them applied."""
+        """Return a document's collection, roles and classification with these changes validated and applied."""
         level = labels.classification if self.classification is None else self.classification.lower()
         if level not in CLASSIFICATIONS:
             message = f"There is no classification {level[:80]!r}. {suggest(level, CLASSIFICATIONS)}"
@@ -90,9 +93,10 @@ class LostDocuments:
             self._documents = queries.lost(connection, gateway.key_file.load(connection), tenant)
 
     def labels(self, content: bytes, asked: LabelChanges) -> DocumentLabels | None:
-        """Return the access labels of the undecryptable document with this content, or None if there is none.
+        """Return the collection, roles and classification for a file that is a copy of a document whose key is lost.
 
-        Raises `InvalidRequest` if the file may be an edited copy of a restricted one, and its labels were not given.
+        Returns None if it is no such copy. Raises `InvalidRequest` if the file may be an edited copy of a restricted
+        document, and its roles or classification were not given.
         """
         if not self._documents:
             return None
@@ -237,7 +241,7 @@ def _commit(
 def _writer_if_unchanged(
     gateway: Gateway, transaction: Transaction, caller: User, known: Document | None, document: Document
 ) -> DocumentWriter:
-    """Return a writer, or raise `Conflict` if the document was changed during embedding."""
+    """Return a `DocumentWriter`, or raise `Conflict` if someone changed the stored document since `known` was read."""
     changes = change_documents(transaction, gateway.key_file, caller.tenant)
     if changes.find(origin=document.origin) != ([known] if known else []):
         message = f"Someone else has just changed {document.name}. Look at it, and try again."

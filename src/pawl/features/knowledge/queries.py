@@ -44,7 +44,7 @@ class Document(DocumentLabels):
     passages: int
     added_at: datetime
     lost: bool = False
-    """Whether the document's encryption key is lost. Only its labels and digest are then known."""
+    """Whether the document's encryption key is lost, so that its name, path and text cannot be read."""
 
     @classmethod
     def of(cls, keys: VaultKeys, row: sa.Row[*tuple[Any, ...]]) -> Self:
@@ -157,14 +157,14 @@ def signature_of(connection: sa.Connection, tenant: str) -> Signature | None:
 
 
 def outdated(connection: sa.Connection, keys: VaultKeys, tenant: str, limit: int | None = None) -> set[str]:
-    """Return the ids of the documents that a rebuild has yet to embed again."""
+    """Return the ids of the documents whose vectors were made by an earlier embedding model."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant).scalar_subquery()
     query = sa.select(_documents.id).where(_documents.tenant == tenant, _documents.generation != generation)
     return set(connection.scalars(query.where(_decryptable(keys)).limit(limit)))
 
 
 def page_of_documents(connection: sa.Connection, reader: Reader, page: PageRequest) -> PageOfRows:
-    """Read a page of the rows of the documents that a reader may read."""
+    """Return one page of the stored documents that `reader` may read, newest first and still encrypted."""
     return newest_first(connection, sa.select(documents).where(readable(reader)), _documents.id, page)
 
 
@@ -185,12 +185,15 @@ def all_documents(connection: sa.Connection) -> Sequence[sa.Row[str, str, str, s
 
 
 def revision_of(connection: sa.Connection, tenant: str) -> str:
-    """Return a text that changes with every change to a tenant's documents."""
+    """Return a random id that is replaced whenever a tenant's documents change, to detect a stale search index."""
     return connection.scalar(sa.select(_libraries.revision).filter_by(tenant=tenant)) or ""
 
 
 def partitions(connection: sa.Connection, keys: VaultKeys, tenant: str, signature: Signature) -> dict[str, str]:
-    """Map the id of each decryptable passage embedded by this model to a text that encodes who may read it."""
+    """Map the id of each decryptable passage embedded by this model to its collection, classification and roles.
+
+    The three are joined into one string, which names the passage's partition of the search index.
+    """
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant, probe=signature.probe).scalar_subquery()
     query = sa.select(_passages.id, _PARTITION).select_from(_JOINED)
     query = query.where(_documents.tenant == tenant, _documents.generation == generation, _decryptable(keys))
@@ -225,12 +228,12 @@ def has_unencrypted_documents(database: Database) -> bool:
 
 
 def mark_all_encrypted(transaction: Transaction) -> None:
-    """Record that no unencrypted document is left, not even as an old copy."""
+    """Record that all documents from an earlier release are encrypted, and no plain copy is left in the database."""
     transaction.connection.execute(sa.update(libraries).values(unencrypted=False))
 
 
 def drop_old_versions(database: Database) -> None:
-    """Drop the old versions of rows, which may hold text from before it was encrypted."""
+    """Make the database discard superseded document rows, which may hold text from before it was encrypted."""
     database.drop_old_versions(documents, passages)
 
 
@@ -260,7 +263,7 @@ class DocumentWriter:
         return find(self.connection, self.keys, self._tenant, **columns)
 
     def adopt(self, signature: Signature) -> None:
-        """Record the tenant's embedding model. If it is a different one, every document becomes outdated."""
+        """Record the tenant's embedding model. If it differs from the last, every document has to be embedded again."""
         stored = signature_of(self.connection, self._tenant)
         if not (stored and stored.is_like(signature)):
             row = {"tenant": self._tenant, "revision": new_id("rev"), "generation": new_id("gen")}

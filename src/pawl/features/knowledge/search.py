@@ -34,7 +34,7 @@ _REMOVED = -1
 
 _CANDIDATES = 100
 _ENOUGH_WORDS = 0.5
-"""The keyword score at which a passage counts as relevant, however low its vector similarity."""
+"""The normalised BM25 score from which a passage is returned by a search, however low its vector similarity."""
 
 
 class KeywordIndex:
@@ -42,7 +42,8 @@ class KeywordIndex:
 
     def __init__(self) -> None:
         self.held: dict[str, str] = {}
-        """The partition (group of readers) of each indexed text, by the text's id."""
+        """The partition of each indexed text, by the text's id. Texts in one partition have the same permitted readers.
+        """
         self._slots: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
         self._ids: list[str] = []
@@ -68,9 +69,10 @@ class KeywordIndex:
         self._partitions[self._slots.pop(text_id)] = _REMOVED
 
     def search(self, query: str, partitions: Collection[str], limit: int) -> dict[str, float]:
-        """Return the best texts' scores by id. A text of average length with each query term once scores 1.
+        """Return the BM25 scores of the texts that best match a query, by text id.
 
-        A term's rarity is computed from the given partitions only, so no score leaks what other readers' texts contain.
+        A text of average length with each query term once scores 1. A term's rarity is computed from the given
+        partitions only, so no score leaks what other readers' texts contain.
         """
         readable = np.isin(self._partitions, [self._numbers[name] for name in partitions if name in self._numbers])
         if not (total := int(readable.sum())):
@@ -91,7 +93,7 @@ class KeywordIndex:
 
 class _Entry(NamedTuple):
     id: str
-    """A UUID that is never reused for another text or vector."""
+    """The passage's id in the search index: a UUID that is never reused for another text or vector."""
     text: str
     vector: Vector
 
@@ -129,7 +131,7 @@ class _Query(NamedTuple):
 
 
 class HybridIndex:
-    """A keyword index and a vector index over one tenant's passages, which follow the database."""
+    """A keyword index and a vector index over one tenant's passages, updated from the database before each search."""
 
     def __init__(self, source: _Passages, vectors: VectorStore, min_similarity: float) -> None:
         self._source = source
@@ -216,9 +218,10 @@ class Library:
     def search(
         self, reader: Reader, query: str, classification: Classification, limit: int, stop: threading.Event
     ) -> list[Passage]:
-        """Return the most relevant passages that a reader may read.
+        """Return the passages most relevant to a query, from the documents that `reader` may read.
 
-        `classification` is the query's. If the embedding model may not see data so sensitive, only keywords are used.
+        `classification` says how sensitive the query is. If the embedding model may not see such data, only keywords
+        are used.
         """
         with self._database.read() as connection:
             keys = self._key_file.load(connection)

@@ -44,7 +44,7 @@ class DocumentView(DocumentLabels):
 
 
 class DocumentText(NamedTuple):
-    """Everything that is stored of a document's text, unmasked."""
+    """A company document's name, source path and full text, decrypted and with no value masked."""
 
     id: str
     name: str
@@ -151,7 +151,10 @@ def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> li
 
 
 def sync_vector_store(system: System, tenant: str) -> None:
-    """Bring a Qdrant server up to date, if possible. The next search would do so anyway."""
+    """Send a tenant's document changes to the Qdrant server, if there is one.
+
+    A failure is only logged, as the next search retries.
+    """
     if system.settings.of(KnowledgeSettings).qdrant:
         try:
             shared_knowledge(system).library.catch_up(tenant)
@@ -161,7 +164,7 @@ def sync_vector_store(system: System, tenant: str) -> None:
 
 @contextmanager
 def concurrency_slot() -> Iterator[None]:
-    """Limit concurrent searches and uploads, so that hung ones leave threads for a kill."""
+    """Limit concurrent searches and uploads, so that hung ones cannot use up the threads needed to kill a run."""
     if not _slots.acquire(blocking=False):
         message = f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly."
         raise Unavailable(message, code="too_busy")

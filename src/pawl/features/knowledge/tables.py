@@ -1,4 +1,4 @@
-"""The tables of company knowledge, from which the vector index is built."""
+"""The tables of company documents and their passages, from which the search indexes are built."""
 
 from sqlalchemy import Boolean, Index, LargeBinary, Text, UniqueConstraint, false
 
@@ -6,19 +6,22 @@ from pawl.storage.catalog import Key, Row, VaultKeyColumn, column, table_of
 
 
 class LibraryRow(Row, table=True):
-    """The state shared by all of a tenant's documents: the embedding model and the revision."""
+    """One row per tenant: the model that embedded its documents, and an id that changes whenever they do."""
 
     __tablename__ = "libraries"
 
     tenant: str = column(Key, primary_key=True)
     revision: str = column(Key)
-    """A random id, new with every change. Unlike a counter, it cannot repeat an indexed value after a restore."""
+    """A random id, replaced whenever the tenant's documents change, by which a search index sees that it is stale.
+
+    A counter would not do: after a backup is restored, it could repeat a value that an index has already seen.
+    """
     generation: str = column(Key)
-    """A random id, new with every change of embedding model."""
+    """A random id, replaced when the embedding model changes. Documents with another id need new vectors."""
     model: str = column(Text)
     probe: bytes = column(LargeBinary)
     unencrypted: bool = column(Boolean, sa_column_kwargs={"server_default": false()})
-    """True from an upgrade until what the earlier release stored is encrypted, and its old copies are gone."""
+    """Whether the database may still hold plain-text documents, or old copies of them, from an earlier release."""
 
 
 class DocumentRow(Row, table=True):

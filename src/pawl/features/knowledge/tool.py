@@ -64,7 +64,10 @@ class Knowledge:
 
 @shared_service
 def shared_knowledge(system: System) -> Knowledge:
-    """Return the system's one `Knowledge`. Invalid settings raise, as defaults could select another embedding model."""
+    """Return the shared embedding model and document search indexes.
+
+    Invalid settings raise an error, because falling back to defaults could select another embedding model.
+    """
     settings = system.settings.require("embeddings", "qdrant", "knowledge", "masking")
     return Knowledge(system.gateway, settings, system.root)
 

@@ -32,7 +32,7 @@ warnings.filterwarnings("ignore", "Local mode is not recommended|Api key is used
 
 
 class VectorPoint(NamedTuple):
-    """A vector, with its id and the partition (group of readers) that it is searched under."""
+    """An embedding vector to index, with its id and its partition: a name shared by vectors with the same readers."""
 
     id: str
     """The point's id, which Qdrant requires to be a UUID."""
@@ -41,11 +41,14 @@ class VectorPoint(NamedTuple):
 
 
 class VectorStore(ABC):
-    """One owner's vectors, all of one size. It is not thread-safe."""
+    """A searchable store of one tenant's embedding vectors, all of one size. It is not thread-safe."""
 
     @abstractmethod
     def held(self) -> Mapping[str, str]:
-        """Return the partition (group of readers) of each stored vector, by the vector's id."""
+        """Return each stored vector's partition, by vector id.
+
+        Vectors in one partition have the same permitted readers.
+        """
 
     @abstractmethod
     def add(self, points: Sequence[VectorPoint]) -> None: ...
@@ -55,19 +58,19 @@ class VectorStore(ABC):
 
     @abstractmethod
     def search(self, vector: Vector, partitions: Collection[str], limit: int) -> dict[str, float]:
-        """Return the cosine similarity of the nearest points in these partitions, by id."""
+        """Return the ids of the stored vectors nearest to `vector` in these partitions, with cosine similarities."""
 
     @abstractmethod
     def clear(self) -> None: ...
 
     def compact(self) -> None:  # noqa: B027 (a server does so itself)
-        """Free the memory of removed points, even if the others then have to be added again."""
+        """Free the memory of removed vectors. This may empty the store, so that the rest have to be added again."""
 
 
 class LocalVectorStore(VectorStore):
-    """Vectors in this process's memory, so that no process locks another out.
+    """A vector store in this process's memory, so that several processes need not compete for a file lock.
 
-    Each partition is a collection of its own, because filters are slow in Qdrant's local mode.
+    Each partition (vectors with the same readers) is its own collection, as filters are slow in Qdrant's local mode.
     """
 
     def __init__(self, size: int) -> None:
@@ -108,7 +111,7 @@ class LocalVectorStore(VectorStore):
 
 
 class ServerVectorStore(VectorStore):
-    """Vectors on a Qdrant server. All owners share a collection, PREFIX-KIND-SIZE, as Qdrant advises."""
+    """A vector store on a Qdrant server. All tenants share one collection, PREFIX-KIND-SIZE, as Qdrant advises."""
 
     def __init__(self, settings: Qdrant, root: Path, kind: str, owner: str, size: int) -> None:
         self._prefix, self._owner, self._size = f"{settings.prefix}-{kind}", owner, size
@@ -146,7 +149,7 @@ class ServerVectorStore(VectorStore):
         return {str(point.id): point.score for point in found.points}
 
     def clear(self) -> None:
-        """Delete the owner's points, including those in the collections of earlier models."""
+        """Delete this tenant's vectors from Qdrant, including those made by earlier embedding models."""
         owned = models.FilterSelector(filter=models.Filter(must=[self._owned]))
         with _translated_errors():
             for collection in self._client.get_collections().collections:
@@ -164,7 +167,7 @@ class ServerVectorStore(VectorStore):
 
 
 def open_vector_store(server: Qdrant | None, root: Path, kind: str, owner: str, vector_bytes: int) -> VectorStore:
-    """Open one owner's vectors on the Qdrant server, or in memory if none is configured."""
+    """Open the vector store of a tenant (`owner`) on the Qdrant server, or in memory if none is configured."""
     size = vector_bytes // _FLOAT_BYTES
     return ServerVectorStore(server, root, kind, owner, size) if server else LocalVectorStore(size)
 
@@ -209,7 +212,7 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
 
 @contextmanager
 def _translated_errors() -> Iterator[None]:
-    """Turn Qdrant's errors into `PawlError`. No body is quoted: it may echo the API key."""
+    """Turn Qdrant's errors into `PawlError`, without quoting a response body, which may echo the API key."""
     try:
         yield
     except ResourceExhaustedResponse:
@@ -237,7 +240,7 @@ def _outage(message: str) -> Unavailable:
 
 
 def _parameters(size: int) -> models.VectorParams:
-    """Configure a collection for dot products, which are quick cosines for unit vectors."""
+    """Return a Qdrant collection's settings. It compares by dot product, which for unit vectors equals the cosine."""
     return models.VectorParams(size=size, distance=models.Distance.DOT)
 
 

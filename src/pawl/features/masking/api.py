@@ -16,18 +16,18 @@ class Reveal(Body):
     tokens: list[str] | None = None
     """The placeholders to reveal, such as [EMAIL_1]. By default, all that the caller may see."""
     reason: str = ""
-    """Why. It is recorded in the run."""
+    """Why the caller needs to see the real values. It is recorded in the run's journal."""
 
 
 class ValueErasure(Body):
     values: list[str] = []
-    """The values to erase. Each is found however it was typed."""
+    """The real values to erase, such as an email address. Each is found however it was typed."""
     supplier: str | None = None
     """Instead of `values`: erase every masked value that this user typed."""
     reason: str = ""
-    """Why, for the audit log. Required, except in a dry run."""
+    """Why the values are erased, for the audit log. Required, except in a dry run."""
     dry_run: bool = False
-    """Only report which runs hold the values."""
+    """Erase nothing, and only report which runs contain the values."""
 
 
 @router.post("/runs/{run_id}/reveal", responses=documented(410))
@@ -39,7 +39,10 @@ def reveal(system: SystemDep, caller: Caller, run_id: str, body: Reveal | None =
 
 @router.post("/vault/erasures")
 def erase_values(system: SystemDep, caller: Caller, body: ValueErasure) -> ValueErasureReport:
-    """Destroy only masked values, in every run of the tenant. `remaining` lists where they are still found."""
+    """Destroy the real values behind placeholders, in every run of the tenant.
+
+    Text that was never masked is not erased: `remaining` lists where the values are still found.
+    """
     return masked_values.erase_values(
         system, caller, body.reason, values=body.values, supplier=body.supplier, dry_run=body.dry_run
     )

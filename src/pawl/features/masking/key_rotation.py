@@ -32,11 +32,11 @@ class Rotation(Frozen):
     key: str
     resealed: int
     unreadable: int
-    """How many values no key could decrypt. Their placeholders restore nothing."""
+    """How many masked values no key could decrypt. Their placeholders can never be turned back into real values."""
     unreadable_documents: int = 0
     """How many documents no key could decrypt. No search finds them until they are added again."""
     finished: bool = True
-    """False if the command has to be run again, once the new key file has been mounted."""
+    """Whether the key rotation is complete. If not, mount the new key file and run the command again."""
 
 
 def rotate_key(system: System, *, lost: bool = False, output: Path | None = None) -> Rotation:
@@ -56,7 +56,10 @@ def rotate_key(system: System, *, lost: bool = False, output: Path | None = None
 
 
 def _rotate_mounted(system: System, lost: bool, output: Path) -> Rotation:
-    """Take the next of two steps in rotating a key mounted as a file. After each, an operator mounts the output."""
+    """Do the next step of rotating a vault key that is mounted as a file, and write the key file to mount next.
+
+    The first step adds a new key beside the old. The second re-encrypts everything and drops the old key.
+    """
     keys = new_keys() if lost else system.gateway.vault_keys()
     if not lost and len(keys.secrets) == 1:
         keys = _with_new_secret(keys)
@@ -107,7 +110,7 @@ def _require_everywhere(keys: VaultKeys, transaction: Transaction) -> None:
 
 
 def record_rotation(journal: Journal, caller: User, keys: VaultKeys, transaction: Transaction) -> None:
-    """Record in every tenant's stream that the vault has a new key."""
+    """Record in every tenant's audit log that the vault's encryption key has been replaced."""
     set_shared_value(transaction, VAULT_KEY, keys.current.id)
     for tenant in sorted(known_tenants(transaction.connection)):
         by, actor = caller.seen_from(tenant)

@@ -33,7 +33,7 @@ from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Database
 
 REVEAL_WINDOW = timedelta(minutes=15)
-"""The time within which showing someone the same values again is not recorded again. Clients poll."""
+"""How long after a user is shown real values that showing them again goes unrecorded, since clients poll."""
 
 _FOR_THE_CALLER = ("input", "conversation", "output", "question", "detail")
 _FOR_THE_APPROVER = ("input", "reason")
@@ -45,9 +45,9 @@ class Revealed(Frozen):
 
 
 def show_run(system: System, caller: User, run: Run) -> RunView:
-    """Return a run's view for a caller.
+    """Return a run as the API shows it to `caller`.
 
-    Its requester gets the real values that they may see, and others placeholders.
+    The user who started the run gets the real values that they may see. Everyone else gets placeholders.
     """
     view = RunView.of(run)
     if not system.access.clears(caller, run.classification):
@@ -73,7 +73,10 @@ def _reason_for(database: Database, switch_id: str) -> str:
 
 
 def record_echo(tx: RunTransaction) -> None:
-    """Record that a run's requester is shown the values they typed. It shares the commit that creates the run."""
+    """Record that the user who starts a run may be shown the masked values in their own input.
+
+    It is written in the transaction that creates the run.
+    """
     created = tx.run.created
     if placeholders := placeholders_in([created.input, created.conversation]):
         echo = ValuesRevealed(tokens=tuple(sorted(placeholders)), to="caller", by=created.user.signature)
@@ -89,7 +92,7 @@ def callers_values(system: System, caller: User, run: Run, placeholders: Set[str
 
 
 def show_approval(system: System, caller: User, run: Run, approval_id: str) -> ApprovalView:
-    """Return an approval's view for a caller. Its voters get the real values that the tool would be sent."""
+    """Return an approval request as the API shows it. Its approvers see the real values that the tool would be sent."""
     approval = run.approvals[approval_id]
     view = ApprovalView.of(run, approval)
     if not system.access.clears(caller, run.classification):
@@ -122,7 +125,10 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
 def reveal(
     system: System, caller: User, run_id: str, placeholders: Sequence[str] | None = None, reason: str = ""
 ) -> Revealed:
-    """Return and record the values of these placeholders or, without any, all in the run that the caller may see."""
+    """Return the real values behind a run's placeholders, and record that the caller saw them.
+
+    Without `placeholders`, it returns every value in the run that the caller may see.
+    """
     reason, asked = inputs.text("reason", reason), None if placeholders is None else _checked(placeholders)
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
@@ -172,7 +178,10 @@ def _visible(system: System, caller: User, run: Run, placeholders: Set[str], val
 
 
 def _unrestricted(system: System, run: Run, placeholders: Set[str], values: Values | None = None) -> set[str]:
-    """Select the name and address placeholders that requester and approvers may see without a role, or are erased."""
+    """Return the name and address placeholders that a run's requester and approvers may see without a special role.
+
+    Placeholders of those kinds whose values were erased are included.
+    """
     if not (placeholders := of_kinds(placeholders, NAME_AND_ADDRESS)):
         return set()
     kinds = run.created.unrestricted

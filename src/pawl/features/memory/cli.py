@@ -79,7 +79,7 @@ def lessons(
 
 @command(app)
 def approve(ctx: CommandContext, lesson: LessonId) -> None:
-    """Share a lesson from another user's memory with everyone in the tenant."""
+    """Share a lesson (advice saved by an agent) from another user's memory with everyone in the tenant."""
     from pawl.features.memory import service
 
     _print_lesson(ctx, service.decide_lesson(ctx.gateway, ctx.system.settings, ctx.caller, lesson, "approve"))
@@ -87,7 +87,7 @@ def approve(ctx: CommandContext, lesson: LessonId) -> None:
 
 @command(app)
 def reject(ctx: CommandContext, lesson: LessonId) -> None:
-    """Stop a lesson from being shared, even if it was approved before. Its author keeps it."""
+    """Stop sharing a lesson (advice saved by an agent), even if it was approved. Its author keeps it."""
     from pawl.features.memory import service
 
     _print_lesson(ctx, service.decide_lesson(ctx.gateway, ctx.system.settings, ctx.caller, lesson, "reject"))

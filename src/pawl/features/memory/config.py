@@ -48,7 +48,7 @@ class Memory(MemoryKind):
     masked_values = "kept"
 
     items: Annotated[int, Field(ge=1, le=20)] = 4
-    """The most items that a recall returns."""
+    """The most remembered items that one call of the `recall` tool returns."""
 
     @classmethod
     def field_type(cls) -> object:
@@ -98,18 +98,22 @@ class MemoryConfig(Definition):
     """How long remembered items are kept, and how they are matched."""
 
     expire_after: Duration = 90 * 86400.0
-    """How long an item is kept after it was last written or recalled. It needs a unit."""
+    """How long a remembered item is kept after it was last written or recalled. It needs a unit, as in `90d`."""
     max_items: Annotated[int, Field(ge=1, le=5000)] = 1000
-    """The most items for one user. Adding another deletes the remembered task that has been unused longest."""
+    """The most remembered items for one user. Adding another deletes the task summary that has been unused longest."""
     min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """The cosine similarity below which an item is recalled only if it has the query's words. Set
-    it anew for another embedding model."""
+    """The cosine similarity to a query below which a remembered item is recalled only if it has the query's words.
+
+    Set it anew for another embedding model.
+    """
     merge_similarity: Annotated[float, Field(ge=0, le=1)] = 0.9
-    """The cosine similarity from which a preference replaces an older one that shares many of its
-    words. Set it anew for another embedding model."""
+    """The cosine similarity from which a newly remembered preference replaces an older one that shares many of its
+    words. Set it anew for another embedding model.
+    """
     distinct: tuple[Strings, ...] = ()
-    """Lists of names that must never be confused with each other, such as sites or Chinese
-    department names. Write the spellings of one name as `Berlin|柏林`."""
+    """Lists of names, such as sites or Chinese department names, that memory must tell apart: a query about one recalls
+    nothing about another. Write the spellings of one name as `Berlin|柏林`.
+    """
 
     @field_validator("expire_after", mode="before")
     @classmethod

@@ -9,11 +9,11 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class MemoryRead(AdminEvent):
-    """A person was shown remembered items."""
+    """A person was shown items from agents' long-term memory."""
 
     type = "memory.read"
     users: tuple[str, ...]
-    """The users whose items were shown."""
+    """The users whose remembered items were shown."""
     items: tuple[str, ...]
     revealed: dict[str, tuple[str, ...]] = {}
     """The placeholders whose real values were shown, by item id."""

@@ -28,7 +28,7 @@ async def expire_memories(system: System) -> None:
 
 
 def sweep(system: System) -> None:
-    """Delete the remembered items that have expired, or whose legal hold has been released."""
+    """Delete the remembered items that have expired, or were kept only for a legal hold that has been released."""
     settings = system.workspace.settings
     due = ~queries.alive(system.journal.clock(), settings.of(MemorySettings).memory.expire_after)
 
@@ -52,7 +52,7 @@ def sweep(system: System) -> None:
 
 
 def reencrypt_items(database: Database, keys: VaultKeys) -> None:
-    """Encrypt every item's masked values under the current key. Undecryptable ones are left."""
+    """Re-encrypt the masked values of all remembered items with the current key, except undecryptable ones."""
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
         changes = MemoryWriter(transaction, tenant)

@@ -114,7 +114,10 @@ def under_another_key(key_id: str) -> Condition:
 
 
 def replaceable_by(item: MemoryItem) -> Condition:
-    """Build the SQL condition for the items that a new one might replace. A task replaces only the last day's tasks."""
+    """Build the SQL condition for the remembered items that a new one might replace.
+
+    They are the same user's, and of a like kind. A task summary replaces only those of the last 24 hours.
+    """
     same = owned(item.tenant, item.owner) & _items.classification.in_(up_to(item.classification))
     if item.kind == "task":
         since = stamp(datetime.fromisoformat(item.created_at) - timedelta(days=1))
@@ -136,7 +139,7 @@ def page_of_items(
 
 
 def scan_items(database: Database, tenant: str, *, only_with_values: bool = False) -> Iterator[list[MemoryItem]]:
-    """Yield a tenant's items in batches, or only those that hold masked values."""
+    """Yield a tenant's remembered items in batches. With `only_with_values`, skip those that have no masked values."""
     query = _SELECT.where(_items.tenant == tenant)
     if only_with_values:
         query = query.where(_items.vault_key.is_not(None))
@@ -144,19 +147,19 @@ def scan_items(database: Database, tenant: str, *, only_with_values: bool = Fals
 
 
 def scan_ids(database: Database, which: Condition) -> Iterator[tuple[str, list[str]]]:
-    """Yield the ids of the items that match a condition, in batches that each come with their one tenant."""
+    """Yield the ids of the remembered items that match a condition, in batches of (tenant, ids)."""
     for rows in in_batches(database, sa.select(_items.tenant, _items.id).where(which), _items.id):
         for tenant in sorted({row.tenant for row in rows}):
             yield tenant, [row.id for row in rows if row.tenant == tenant]
 
 
 def encrypted_values(connection: sa.Connection) -> dict[str, bytes | None]:
-    """Return the encrypted values of every tenant's items, by id."""
+    """Return the encrypted values behind the placeholders of every tenant's remembered items, by item id."""
     return dict(connection.execute(sa.select(_items.id, _items.sealed)).all())
 
 
 def writers_of(which: Condition) -> Subquery:
-    """Build a subquery of the runs that wrote the items which match a condition."""
+    """Build a subquery of the ids of the runs that saved the remembered items matching a condition."""
     return sa.select(_items.run_id).where(which)
 
 
@@ -171,7 +174,7 @@ def spaces_by_item(connection: sa.Connection, tenant: str) -> Sequence[sa.Row[st
 
 
 def vector_lengths(connection: sa.Connection) -> Sequence[sa.Row[str, int]]:
-    """List each tenant with each length, in bytes, of the vectors that models have made for it."""
+    """List the distinct pairs of tenant and vector size in bytes, for the models that embedded memory items."""
     return connection.execute(sa.select(spaces.c.tenant, sa.func.length(spaces.c.probe)).distinct()).all()
 
 
@@ -182,7 +185,7 @@ def find_space(connection: sa.Connection, tenant: str, signature: Signature) -> 
 
 
 def runs_that_recalled(connection: sa.Connection, tenant: str, writers: Collection[str]) -> set[str]:
-    """Return the runs that have recalled an item which one of these runs wrote."""
+    """Return the ids of the runs that recalled from long-term memory an item saved by one of the `writers` runs."""
     found: set[str] = set()
     for item in find(connection, _items.run_id.in_(writers)):
         recalls = EventQuery(tenant, tool_suffix="recall", since=item.created_at, containing=item.id)
@@ -201,7 +204,7 @@ def held_items(connection: sa.Connection, tenant: str, items: Sequence[MemoryIte
 
 
 class MemoryWriter:
-    """Changes one tenant's remembered items within a transaction, which locks out legal holds."""
+    """Changes one tenant's remembered items in a transaction, during which no legal hold can be placed or released."""
 
     def __init__(self, transaction: Transaction, tenant: str) -> None:
         transaction.lock(locks.HOLDS, tenant, shared=True)
@@ -227,7 +230,7 @@ class MemoryWriter:
         self.connection.execute(sa.update(memories).where(_items.id.in_(ids)).values(**columns))
 
     def drop(self, items: Sequence[MemoryItem]) -> set[str]:
-        """Delete items, and return the ids of those under a legal hold, which are only marked as retired."""
+        """Delete remembered items, and return the ids of those under a legal hold, which stay stored but unusable."""
         if not items:
             return set()
         held = self.held(items)

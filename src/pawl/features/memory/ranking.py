@@ -22,18 +22,18 @@ from pawl.features.memory.periods import DateRange, day_of, mentions
 
 _MONTH_DAYS = 28
 _ENOUGH_WORDS = 0.5
-"""The share of words in common at which an item counts as relevant, however low its vector similarity."""
+"""The share of a query's words, weighted by rarity, that gets an item recalled however low its vector similarity."""
 _LENIENCE = 0.15
-"""How much lower the similarity threshold is for preferences, which seldom resemble the task."""
+"""How much less similar to a query a user's preference may be and still be recalled, as they seldom read alike."""
 _SAME_THING, _SAME_PERIOD, _NEW = 0.3, 0.1, 0.05
 _HALF_LIFE_DAYS = 30
 _NEAR_THE_BEST = 0.25
 _FIGURE = re.compile(r"\d[.,]\d|\d\d")
 Subject: TypeAlias = tuple[str, str]
-"""A specific thing that a text names, such as an order, as its category and its identifier."""
+"""A specific thing that a text names, as (category, identifier), such as ("#", "4711") for order 4711."""
 _NUMBER = "#"
 _NAME = "~"
-"""The prefix of the categories of things that are identified by name. Unrelated texts often share a name."""
+"""Marks a category of things identified by name, not by number. Sharing a name does not make two texts related."""
 _NUMBERED = re.compile(
     r"(?:(?<![a-z])(?:order|ticket|invoice|case|account|contract|shipment|room|store|id|no|number)s?(?:_id)?"
     r"|#|订单|工单|发票|合同|账户|[单编]号)[号是为 \"':：#.]{0,5}([a-z]{0,8}-?\d+(?:-\d+)*)(?![a-z\d%]|[.,]\d)"
@@ -85,7 +85,10 @@ def features_of(
 
 
 def _subjects_of(kind: str, value: Value) -> list[Subject]:
-    """Return the things that a masked value names. Each word of a name is one, so "Ms Schmidt" finds Anna Schmidt."""
+    """Return the (kind, text) pairs by which a masked value is matched in a memory search.
+
+    Each word of a person's name gets a pair, so that "Ms Schmidt" finds Anna Schmidt.
+    """
     words = name_words(value.normal.casefold()) if kind == "name" else []
     return [(kind, each) for each in (value.normal, *words)]
 
@@ -108,7 +111,7 @@ def _text_features(text: str, day: date, distinct: tuple[Sequence[str], ...], as
 
 
 def fits(candidate: RecallCandidate, asked: TextFeatures, today: date) -> bool:
-    """Tell whether an item is about the same period and things as a query, if both name any."""
+    """Tell whether a remembered item may answer a query: it is not about another period, order, person or region."""
     in_time = not asked.periods or any(_is_about(candidate, period, today) for period in asked.periods)
     return in_time and not differ(candidate.features.subjects, asked.subjects)
 
@@ -133,7 +136,10 @@ def rank(
     min_similarity: float,
     today: date,
 ) -> list[str]:
-    """Return the ids of the relevant items in `fitting`, best first. `everything` tells how rare a word is."""
+    """Return the ids of the remembered items in `fitting` that are relevant to a query, best first.
+
+    `everything` has all the items that the user may read, from which each word's rarity is computed.
+    """
     having = Counter(term for each in everything for term in each.features.terms)
     wanted = {term for term in asked.terms if having[term] or not is_character_pair(term)}
 
@@ -182,7 +188,7 @@ def differ(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
 
 
 def coincide(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
-    """Tell whether two texts name the same number or the same masked value."""
+    """Tell whether two texts mention the same identifier, such as an order number, or the same masked value."""
     return any(not sort.startswith(_NAME) for sort, _ in these & those)
 
 

@@ -39,7 +39,10 @@ class Similarity:
         self._failed_at: float | None = None
 
     def cosines(self, context: RunContext, masked: str, items: Sequence[MemoryItem]) -> dict[str, float]:
-        """Return the cosine similarity to a text of each item that can be embedded. Raises `Stopped`."""
+        """Return each remembered item's cosine similarity to a text, by id, or nothing if embedding fails.
+
+        Raises `Stopped` if the tool call is cancelled.
+        """
         if not items or (self._failed_at and time.monotonic() < self._failed_at + BACKOFF_SECONDS):
             return {}
         try:
@@ -54,7 +57,7 @@ class Similarity:
             return {}
 
     def tidy(self, *, served: bool) -> None:
-        """Remove the vectors of deleted items. `served` says that Qdrant is a server."""
+        """Remove the vectors of deleted memory items. `served` is true if they are on a Qdrant server."""
         if served or self._vectors:
             self._open().tidy()
 
@@ -70,7 +73,7 @@ class Similarity:
 
 
 class _Deadline(threading.Event):
-    """An event that counts as set once the call is stopped or its time is up."""
+    """A `threading.Event` that reads as set once the tool call is cancelled or embedding has taken too long."""
 
     def __init__(self, stop: threading.Event) -> None:
         super().__init__()

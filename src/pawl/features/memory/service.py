@@ -35,15 +35,18 @@ class MemoryView(Frozen):
     """The item's text, or null if the reader is not cleared for it."""
     classification: Classification
     untrusted: bool
-    """Whether the run that wrote the item had read untrusted text. A run that recalls it has then read some too."""
+    """Whether the run that saved the item had read untrusted text.
+
+    A run that recalls the item counts as having read it too.
+    """
     sharing: Sharing | None
-    """For a lesson, whether sharing it with the tenant is proposed, approved or rejected."""
+    """For a lesson (advice saved by an agent), whether sharing it with the tenant is proposed, approved or rejected."""
     held: bool
     """Whether the item is kept only for a legal hold. No run can recall it."""
     user: str | None
     agent: str
     run_id: str | None
-    """The run that wrote the item. Like `user`, only the owner, approvers and auditors see it."""
+    """The run that saved the item. Like `user`, it is shown only to the item's owner, approvers and auditors."""
     created_at: datetime
     expires_at: datetime
     """When the item expires, unless it is recalled before."""
@@ -52,7 +55,7 @@ class MemoryView(Frozen):
 class Deletion(Frozen):
     deleted: int
     held: int
-    """How many items stay stored until a legal hold is released. No run can recall them."""
+    """How many of the memory items to delete stay stored until a legal hold is released. No run can recall them."""
 
 
 def list_memories(
@@ -111,7 +114,7 @@ def decide_lesson(
 
 
 def delete_memory(gateway: Gateway, caller: User, item_id: str) -> Deletion:
-    """Delete a memory item and the remembered tasks that repeat it. Only an admin may delete another user's.
+    """Delete a memory item and any task summaries that repeat it. Only an admin may delete another user's.
 
     No recall that begins after this returns can find the item.
     """

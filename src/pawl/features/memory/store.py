@@ -40,14 +40,14 @@ from pawl.storage.locks import join_admissions
 from pawl.workspace.settings import Settings
 
 _SAME_USE = timedelta(hours=1)
-"""The least time between two updates of an item's `used_at`, which spares most recalls a commit."""
+"""The least time between two updates of a memory item's `used_at`, so that most recalls write nothing."""
 _SHARED_WORDS = 0.4
 _HEADINGS = frozenset(terms("Asked Did Outcome"))
-"""The search terms of the fixed headings in every remembered task's text."""
+"""The words "Asked", "Did" and "Outcome" as search terms. Every task summary has them, so comparisons skip them."""
 
 
 class DecryptedItem(NamedTuple):
-    """A remembered item, with its masked values decrypted and its features extracted."""
+    """A remembered item, with its masked values decrypted and the words, periods and names by which it is ranked."""
 
     item: MemoryItem
     contents: ItemValues
@@ -60,7 +60,9 @@ class StoredItem(NamedTuple):
     id: str
     replaced: Sequence[str] = ()
     contradicts: Sequence[str] = ()
-    """The trusted items that the new one would have replaced, had it been trusted itself."""
+    """The ids of older items that the new one did not replace, because its run had read untrusted text and theirs had
+    not.
+    """
 
 
 class LongTermMemory:
@@ -133,7 +135,7 @@ class LongTermMemory:
         return self._database.write(partial(self._store, new, alike, unrelated, context.cancelled))
 
     def forget(self, context: RunContext, item_id: str) -> bool:
-        """Delete a user's item and the tasks that repeat it. Return False if there is none."""
+        """Delete a remembered item and any task summaries that repeat it. Return False if the user has no such item."""
         readable = queries.readable(context.tenant, context.actor, context.labels.classification)
         with self._database.read() as connection:
             tasks = tasks_repeating(connection, self._gateway.key_file, readable & queries.matching(id=item_id))
@@ -262,14 +264,17 @@ def _has_same_key(old: DecryptedItem, new: DecryptedItem) -> bool:
 
 
 def _is_worded_alike(older: DecryptedItem, newer: DecryptedItem) -> bool:
-    """Tell whether two items share enough words, and name the same periods and things."""
+    """Tell whether two remembered items may be versions of one statement: many shared words, same periods and names."""
     old, new = older.about.features, newer.about.features
     is_about_the_same = (old.periods, old.subjects) == (new.periods, new.subjects)
     return is_about_the_same and len(old.terms & new.terms) >= _SHARED_WORDS * len(old.terms | new.terms)
 
 
 def _mask_known(masked: str, contents: ItemValues, known: Sequence[DecryptedItem]) -> str:
-    """Mask a query's values that stored items also have, so that an undetected name matches and is not embedded."""
+    """Mask in a memory query the sensitive values that remembered items contain, even if no detector found them.
+
+    Thus such a name still matches those items, and is not sent to the embedding model.
+    """
     placeholders = {at for match in PLACEHOLDER.finditer(masked) for at in range(*match.span())}
 
     def placeholder(found: Finding) -> str:
@@ -289,10 +294,10 @@ def shared_memory(system: System) -> LongTermMemory:
 
 
 def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries.Condition) -> list[MemoryItem]:
-    """Return the remembered tasks that may repeat an item, so that deleting the item leaves no copy.
+    """Return the task summaries that may repeat a remembered item, so that deleting the item leaves no copy.
 
-    These are the same user's tasks whose run wrote the item, or whose run recalled the item and which share a word with
-    it, or which have all of the item's words.
+    These are the same user's summaries whose run wrote the item, or whose run recalled the item and which share a word
+    with it, or which have all of the item's words.
     """
     if not (found := queries.find(connection, which)):
         return []
@@ -311,6 +316,6 @@ def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries
 
 
 def _words(keys: VaultKeys, item: MemoryItem) -> set[str]:
-    """Return the words of an item's text, with its real values. Single characters are too common to count."""
+    """Return the set of words in a remembered item's unmasked text, except single characters and fixed headings."""
     text = str(restore(item.text, ItemValues.of(keys, item).values))
     return {term for term in terms(text) if len(term) > 1} - _HEADINGS

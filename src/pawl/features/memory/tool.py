@@ -74,7 +74,7 @@ class MemoryBackend(Backend):
         return Outcome(status="ok", result=result, labels=_TRUSTED)
 
     def _forget(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
-        """Delete an item. A missing one is no failure, as a retry would find none."""
+        """Delete a remembered item. A missing item is not an error, as a retry of this call would find it gone."""
         was_there = NAME.fullmatch(arguments["id"]) and self._memory.forget(context, arguments["id"])
         absent = {"forgotten": False, "note": "There is no such item. Take the id from a recall."}
         return Outcome(status="ok", result={"forgotten": True} if was_there else absent, labels=_TRUSTED)

@@ -23,11 +23,11 @@ class ItemValues:
 
     values: dict[str, Value] = field(default_factory=dict)
     suppliers: dict[str, list[str]] = field(default_factory=dict)
-    """The actors who typed each value, by placeholder."""
+    """For each placeholder, the ids of the users who typed its value, and so may see it again."""
 
     @classmethod
     def of(cls, keys: VaultKeys, item: MemoryItem) -> Self:
-        """Decrypt an item's values. If that fails, return none, so that its placeholders cannot be unmasked."""
+        """Decrypt the values behind a remembered item's placeholders. If that fails, log it and return no values."""
         if not (item.vault_key and item.sealed):
             return cls()
         key = keys.by_id.get(item.vault_key)
@@ -73,7 +73,7 @@ class ItemValues:
         return replace(item, vault_key=keys.current.id, sealed=keys.current.seal(content, _place(item)))
 
     def save(self, changes: MemoryWriter, keys: VaultKeys, item: MemoryItem) -> None:
-        """Store these values in place of those that a stored item has."""
+        """Encrypt these values and write them to a remembered item's row, replacing those behind its placeholders."""
         item = self.sealed_into(keys, item)
         changes.update([item.id], vault_key=item.vault_key, sealed=item.sealed)
 

@@ -19,11 +19,14 @@ from pawl.features.memory.ranking import without_numbering
 from pawl.storage.database import Database, Transaction
 
 _BATCH, _MOST_EMBEDDED = 8, 128
-"""Items embedded per request and per search. Each batch is saved, so a timeout loses little."""
+"""How many memory items are embedded per request, and at most per search.
+
+Each batch is saved, so a timeout loses little.
+"""
 
 
 class _Index:
-    """A tenant's vector store, with the ids of the points known to be in each partition."""
+    """A tenant's store of memory vectors, with a cache of the ids it has for each user and for shareable advice."""
 
     def __init__(self, vectors: VectorStore) -> None:
         self.vectors = vectors
@@ -33,9 +36,9 @@ class _Index:
 
 
 class MemoryVectors:
-    """Compares remembered items with a text, from any thread.
+    """Computes how similar remembered items are to a text, by their embeddings. It is thread-safe.
 
-    Qdrant is asked only about items that the database has returned, so a stale point is harmless.
+    Qdrant is asked only about items that the database has returned, so a leftover vector is harmless.
     """
 
     def __init__(self, database: Database, embedder: Embedder, server: Qdrant | None, root: Path) -> None:
@@ -76,7 +79,7 @@ class MemoryVectors:
         return {item.id: near[point] for point, item in points.items() if point in near}
 
     def tidy(self) -> None:
-        """Remove the points of items that are gone."""
+        """Remove from Qdrant the vectors of remembered items that have been deleted."""
         if not self._server:  # in memory it is cheaper to begin again, and that lets go of idle users' points too
             with self._lock:
                 self._indexes.clear()
@@ -141,5 +144,8 @@ def _point(item_id: str, space: str | None) -> str:
 
 
 def _partition(item: MemoryItem) -> str:
-    """Return the index partition of an item's vector. All shareable items use one, so approval moves no vector."""
+    """Return the name of the group in which a remembered item's vector is indexed: its owner's id, or "lessons".
+
+    All lessons (advice that can be shared) are in one group, so that approving one moves no vector.
+    """
     return "lessons" if item.kind == "lesson" else item.owner

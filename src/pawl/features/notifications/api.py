@@ -15,14 +15,14 @@ router = APIRouter(tags=["Webhooks"])
 
 class Addressee(Body):
     user: str
-    """A user's name, or an email address."""
+    """Who gets the test mail: a user's name, or an email address."""
 
 
 @router.get("/notices")
 def list_notices(
     gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Undelivered]:
-    """List the notices that have not been delivered."""
+    """List the webhook and email notifications that have not been delivered."""
     return service.list_undelivered(gateway, caller, cursor=cursor, limit=limit)
 
 

@@ -45,16 +45,16 @@ Host = Annotated[str, Lower, AfterValidator(_check_host)]
 
 
 class Mail(Remote):
-    """The SMTP server through which people are told what waits for them.
+    """The SMTP server through which Pawl emails people about approvals and questions that wait for them.
 
     Mail goes to a person's attribute `email`, or to a user name that is an address, and to at most 100 people for one
     notice.
     """
 
     host: Host
-    """The server's host name."""
+    """The SMTP server's host name."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """The server's port. By default 587, or 465 with `tls`, or 25 with `none`."""
+    """The SMTP server's port. By default 587, or 465 if `security` is `tls`, or 25 if it is `none`."""
     security: Annotated[Literal["starttls", "tls", "none"], Lower] = "starttls"
     """How the connection is encrypted. With `starttls`, nothing is sent to a server that does not offer it."""
     username: str | None = None
@@ -64,15 +64,15 @@ class Mail(Remote):
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     sender: Annotated[str, AfterValidator(_check_address)]
-    """The From address."""
+    """The From address of the emails that Pawl sends."""
     domains: Annotated[tuple[Host, ...], OneOrMany] = ()
     """The domains to which mail may go. By default, any."""
     events: Annotated[tuple[MailTopic, ...], OneOrMany, Field(min_length=1)] = get_args(MailTopic)
-    """The notices that are mailed."""
+    """The kinds of notification that are sent by email, such as `approval.waiting`."""
     timeout: Duration = 10.0
-    """The deadline for each reply of the server."""
+    """How long to wait for each reply from the SMTP server."""
     give_up_after: Duration = 86400.0
-    """How long delivery of a notice is retried."""
+    """How long Pawl keeps retrying an email that could not be delivered."""
 
     @property
     def server(self) -> tuple[str, int]:
@@ -118,7 +118,7 @@ class Webhook(Remote):
     """An address that is notified when a run needs a person or has finished, and of alerts and proposals."""
 
     name: Name
-    """The webhook's name. Queued notices belong to it, so keep it when the address changes."""
+    """The webhook's name. Queued notifications are addressed by it, so keep it when the URL changes."""
     url: SecretStr
     """The address to post to. Whoever knows a chat service's address can post there, so it is
     treated as a secret."""
@@ -130,16 +130,18 @@ class Webhook(Remote):
     """The key that signs each request. The format `pawl` needs one (`whsec_` and at least 24 bytes
     in base64), `feishu` and `dingtalk` may have one, and the others cannot."""
     events: Annotated[tuple[Topic, ...], OneOrMany, Field(min_length=1)] = get_args(Topic)
-    """The notices to send. Their data: for `approval.*`, approval_id, revision, tool, rules, roles
-    and expires_at; for `question.asked`, call; for `call.in_doubt`, call and tool; for
-    `run.finished`, reason; for `alert.*`, alert_id, kind, summary, moves, changed, examples and
-    action; for `proposal.waiting`, proposal_id and role."""
+    """The kinds of notification to send to this webhook.
+
+    Their data: for `approval.*`, approval_id, revision, tool, rules, roles and expires_at; for `question.asked`, call;
+    for `call.in_doubt`, call and tool; for `run.finished`, reason; for `alert.*`, alert_id, kind, summary, moves,
+    changed, examples and action; for `proposal.waiting`, proposal_id and role.
+    """
     tenants: Annotated[Names, Field(min_length=1)] = (DEFAULT_TENANT,)
     """The tenants whose notices are sent. There is no wildcard."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the receiver's certificate."""
     timeout: Duration = 10.0
-    """The deadline for one attempt."""
+    """How long one attempt to post to the webhook may take."""
     give_up_after: Duration = 3 * 86400.0
     """How long delivery of a notice is retried: after 5 s, 30 s, 2, 10 and 30 minutes, and then
     hourly. Retry-After is obeyed up to a day. A notice that was given up can be sent again for 30
@@ -178,7 +180,10 @@ class NotificationSettings(SettingsPart):
 
     @property
     def sends_notices(self) -> bool:
-        """Tell whether to queue notices: also if the settings are invalid, as for a CLI without a webhook's secret."""
+        """Tell whether notifications should be queued: mail or a webhook is configured, even if invalidly.
+
+        Settings may be invalid only in this process, as when the CLI lacks a webhook's secret that the server has.
+        """
         return "mail" in self.broken or "webhooks" in self.broken or bool(self.mail or self.webhooks)
 
     def check(self, context: CheckContext) -> Iterator[ConfigError]:

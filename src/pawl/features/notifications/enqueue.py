@@ -37,7 +37,7 @@ class Notice(Frozen):
 
 
 def run_observer(settings: Settings) -> RunObserver | None:
-    """Return the observer that queues notices about runs, if the workspace has webhooks or mail."""
+    """Return the hook that queues notifications whenever a run records events, or None without webhooks or mail."""
     return _observe if settings.of(NotificationSettings).sends_notices else None
 
 
@@ -61,7 +61,7 @@ def _queue_notices(tx: RunTransaction, doubted_before: Set[str]) -> None:
 def queue_notice(
     transaction: Transaction, tenant: str, about: str, topic: Topic, data: JsonObject, now: datetime
 ) -> None:
-    """Add a notice to the outbox. `about` is the id of a run, an alert or a proposed change.
+    """Queue a notification for delivery. `about` is the id of a run, an alert or a proposed change.
 
     The row names no webhook yet, because this process may lack the environment variables that define the webhooks.
     """
@@ -70,7 +70,10 @@ def queue_notice(
 
 
 def _notices_of(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
-    """Yield the topic and data of each notice for a transaction, except on approvals and questions already closed."""
+    """Yield the topic and data of each notification that a run's newly recorded events call for.
+
+    An approval or a question that the same transaction also closed gets none.
+    """
     run = tx.run
     for event in tx.appended:
         match event:

@@ -32,7 +32,7 @@ POLL_SECONDS = 1.0
 _MAIL_EXCHANGES = 12
 """An upper bound on the SMTP replies that one mail waits for, each with its own timeout."""
 _SLACK = 5.0
-"""The extra seconds for which a notice stays claimed, to leave time for recording the attempt's result."""
+"""Seconds added to a send's timeout, during which no other process retries it, so its result can be recorded."""
 _UNWANTED = "No webhook of this name asks for it any longer. Put that back in pawl.yaml, then retry."
 _CROWDED_OUT = "Notices came faster than the receiver takes them. Narrow the webhook's 'events'."
 
@@ -56,7 +56,7 @@ class OutboxWorker:
         self._pacer = WebhookPacer()
 
     async def serve(self) -> None:
-        """Deliver notices until cancelled. If no webhook or mail is configured, only clear leftover notices."""
+        """Deliver queued notifications until cancelled. Without webhooks or mail, only clear leftover ones."""
         async with asyncio.TaskGroup() as tasks:
             if self._webhooks or self._mail:
                 await repeat(partial(self._start_deliveries, tasks), POLL_SECONDS)

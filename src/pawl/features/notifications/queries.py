@@ -15,11 +15,11 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.sql import PageOfRows, PageRequest, Scan, newest_first
 
 MAIL = "(mail)"
-"""The `webhook` of a notice that goes by mail. No real webhook can have this name."""
+"""The value of the outbox's `webhook` column for a notification sent by email. No webhook can have this name."""
 
 _BATCH = 200
 _DELAYS = (5, 30, 120, 600, 1800, 3600)
-"""The seconds to wait after each failed attempt. The last one repeats."""
+"""The seconds to wait after each successive failure to deliver a notification. The last value repeats."""
 _KEPT = timedelta(days=30)
 """How long a notice can still be retried by hand after automatic delivery has been given up."""
 _NEEDS_NOBODY = "run.finished"
@@ -32,23 +32,23 @@ class DeliveryFailure(NamedTuple):
 
     error: str
     wait: float | None = None
-    """The seconds for which the receiver asked to be sent nothing."""
+    """How many seconds the webhook's receiver asked Pawl to wait before sending again, as with Retry-After."""
 
 
 def add(transaction: Transaction, tenant: str, about: str, topic: str, body: str, now: datetime) -> None:
-    """Queue a notice that is due at once, and is not yet addressed to anyone."""
+    """Queue a notification for immediate delivery. The webhooks and people that get it are chosen later."""
     row = {"id": new_id("msg"), "tenant": tenant, "run_id": about, "type": topic, "body": body}
     schedule = {"attempts": 0, "created_at": stamp(now), "due_at": stamp(now)}
     transaction.connection.execute(sa.insert(tables.outbox), row | schedule)
 
 
 def due_receivers(connection: sa.Connection, now: datetime) -> set[str | None]:
-    """Return the names of the receivers that have a notice due. None stands for notices that are not addressed yet."""
+    """Return the names of the webhooks (or mail) with a notification due. None means that some await a receiver."""
     return set(connection.scalars(sa.select(_outbox.webhook).where(_outbox.due_at <= stamp(now)).distinct()))
 
 
 def next_due(connection: sa.Connection, receiver: str, now: datetime) -> sa.Row[*tuple[Any, ...]] | None:
-    """Return the receiver's oldest due notice that needs a person, or else its oldest of all."""
+    """Return the next notification to send to a receiver: the oldest that is due, but those of finished runs last."""
     due = sa.select(tables.outbox).where(_outbox.webhook == receiver, _outbox.due_at <= stamp(now))
     return connection.execute(due.order_by(_outbox.type == _NEEDS_NOBODY, _outbox.due_at, _outbox.id).limit(1)).first()
 
@@ -66,12 +66,15 @@ def count_notices(connection: sa.Connection, tenant: str) -> tuple[int, int]:
 
 
 def scan_texts(database: Database, tenant: str) -> Scan:
-    """Prepare to read the id, body and last error of each of a tenant's notices."""
+    """Return a batched scan of the id, body and last delivery error of each of a tenant's queued notifications."""
     return Scan(database, sa.select(_outbox.id, _outbox.body, _outbox.error).filter_by(tenant=tenant), (_outbox.id,))
 
 
 def address(transaction: Transaction, webhooks: Sequence[Webhook], mailed: Sequence[str] = ()) -> int:
-    """Replace a batch of new notices by a copy for each receiver that wants them. Return the batch's size."""
+    """Replace a batch of newly queued notifications with a copy for mail and for each webhook that subscribes.
+
+    Returns how many were replaced.
+    """
     transaction.lock(locks.OUTBOX)
     connection = transaction.connection
     new = sa.select(tables.outbox).where(_outbox.webhook.is_(None)).order_by(_outbox.id).limit(_BATCH)
@@ -90,7 +93,7 @@ def address(transaction: Transaction, webhooks: Sequence[Webhook], mailed: Seque
 
 
 def fan_out(transaction: Transaction, message_id: str, recipients: Sequence[str]) -> None:
-    """Replace a notice that is to be mailed by a copy for each person, unless another process has."""
+    """Replace a queued email notification with one copy per recipient, unless another process already did."""
     transaction.lock(locks.OUTBOX)
     row = transaction.connection.execute(sa.select(tables.outbox).where(_outbox.id == message_id)).mappings().first()
     if row and recipients:
@@ -100,7 +103,7 @@ def fan_out(transaction: Transaction, message_id: str, recipients: Sequence[str]
 
 
 def move(transaction: Transaction, message_id: str, due_at: str, to: str) -> bool:
-    """Change when a notice is due, unless another process has changed that first."""
+    """Reschedule a queued notification from `due_at` to `to`. Return False if another process changed it first."""
     unmoved = sa.update(tables.outbox).where(_outbox.id == message_id, _outbox.due_at == due_at)
     return bool(transaction.connection.execute(unmoved.values(due_at=to)).rowcount)
 
@@ -110,7 +113,7 @@ def remove(transaction: Transaction, message_id: str) -> None:
 
 
 def remove_all(transaction: Transaction) -> None:
-    """Delete every notice, so that a restore sends none a second time."""
+    """Delete every queued notification, so that restoring a backup sends none a second time."""
     transaction.connection.execute(sa.delete(tables.outbox))
 
 
@@ -122,7 +125,7 @@ def postpone(
     failure: DeliveryFailure,
     now: datetime,
 ) -> None:
-    """Record a failed attempt and schedule the next. Expired notices are given up, which bounds the queue."""
+    """Record a failed delivery of a notification, and schedule a retry. Stop retrying the receiver's expired ones."""
     transaction.lock(locks.OUTBOX)
     delay = failure.wait or _DELAYS[min(attempts, len(_DELAYS)) - 1] * random.uniform(1, 1.2)
     due_at, update = stamp(now + timedelta(seconds=delay)), sa.update(tables.outbox)

@@ -21,7 +21,7 @@ class Undelivered(Frozen):
 
     id: str
     webhook: str | None
-    """The webhook's name, or `(mail)`. Null until a server has seen the notice."""
+    """The webhook that the notification goes to, or `(mail)`. Null until a server has assigned it a receiver."""
     recipient: str | None
     """The user to whom a mail goes."""
     type: str
@@ -30,7 +30,7 @@ class Undelivered(Frozen):
     attempts: int
     created_at: datetime
     due_at: datetime | None
-    """The time of the next attempt, or null once the notice has been given up."""
+    """When delivery is next attempted, or null once Pawl has stopped retrying the notification."""
     error: str | None
 
 
@@ -57,7 +57,7 @@ def list_undelivered(
 
 
 def retry(gateway: Gateway, caller: User, notice_id: str | None = None) -> Retried:
-    """Queue one notice afresh, or all that have failed. Each keeps its id."""
+    """Queue an undelivered notification again, or without `notice_id` all that have failed. Each keeps its id."""
     gateway.access.require(caller, "control every run")
     if notice_id is not None:
         inputs.known_id("notice", notice_id)

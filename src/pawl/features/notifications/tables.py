@@ -18,11 +18,11 @@ class OutboxRow(Row, table=True):
     type: str = column(Key)
     body: str = column(Text)
     webhook: str | None = column(Key)
-    """The receiver's name. None until a server has made a copy for each webhook."""
+    """The webhook that the notification goes to, or `(mail)`. None until a server has copied it for each receiver."""
     attempts: int
     created_at: str = column(Key)
     due_at: str | None = column(Key)
-    """The time of the next attempt, or None once the notice has been given up."""
+    """When delivery is next attempted, or None once Pawl has stopped retrying the notification."""
     error: str | None = column(Text)
     recipient: str | None = column(Key)
     """The user to whom a mail goes. None until the notice has been copied for each recipient."""

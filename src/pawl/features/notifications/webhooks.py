@@ -41,7 +41,7 @@ _TOO_FAST: dict[tuple[Format, int | None], float] = {
     ("feishu", 9499): 60,
     ("feishu", 11232): 60,
 }
-"""The codes with which a service says that its limit is exceeded, and for how many seconds it then refuses."""
+"""Each chat service's error codes for an exceeded rate limit, with the seconds to wait before sending again."""
 _WAIT_AFTER_429, _SHORTEST_WAIT, _LONGEST_WAIT = 30.0, 1.0, 86400.0
 _NOT_INERT = re.compile(r"[^A-Za-z0-9_.:,;% -]")
 
@@ -68,7 +68,7 @@ class WebhookSender:
 
 
 class WebhookPacer:
-    """Tracks when each webhook URL may next be sent to. Webhooks share their URL's limit."""
+    """Tracks when each webhook URL may next be posted to. Webhooks with the same URL share one rate limit."""
 
     def __init__(self) -> None:
         self._free_at: dict[str, datetime] = {}
@@ -77,7 +77,7 @@ class WebhookPacer:
         return (self._free_at.get(webhook.url.get_secret_value(), now) - now).total_seconds()
 
     def hold(self, webhook: Webhook, now: datetime, seconds: float | None = None) -> None:
-        """Send nothing to a webhook's URL for `seconds`, or at least for its format's spacing."""
+        """Delay the next post to a webhook's URL by `seconds`, or by its chat service's minimum interval if longer."""
         seconds = max(seconds or 0, SPACING[webhook.format], self.seconds_left(webhook, now))
         self._free_at[webhook.url.get_secret_value()] = now + timedelta(seconds=seconds)
 

@@ -1,4 +1,4 @@
-"""The overview: what is under way now, and what happened over time."""
+"""The overview dashboard: counts of unfinished runs, and of outcomes, denials and approvals over time."""
 
 from pawl.registry import Feature
 

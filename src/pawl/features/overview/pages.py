@@ -46,7 +46,7 @@ def overview(ctx: PageDep, period: OverviewPeriod = "24h") -> Response:
 
 @router.get("/overview/now")
 def present(ctx: PageDep) -> Response:
-    """Show only the current counts, for the page's polls. The charts cost too much to poll."""
+    """Render only the counts of unfinished runs, which the overview page polls for. Charts cost too much to poll."""
     system, user = ctx.system, ctx.user
     return ctx.render(
         "overview_now.html", now=get_present(system.gateway, user), waiting_for=get_waiting_for(system.gateway, user)

@@ -1,6 +1,6 @@
-"""Counts of what is under way and of what happened over time.
+"""Counts of unfinished runs, and of outcomes, denials, model tokens and approvals over time.
 
-They come from the tables, so erased runs are left out.
+They come from the tables of runs and approvals, so erased runs are left out.
 """
 
 import math
@@ -40,7 +40,10 @@ class Present(Frozen):
 
 
 class Figures(Frozen):
-    """The statistics of one interval. A run and its tokens count at its last activity, an approval when it closed."""
+    """Run and approval statistics for one interval of time.
+
+    A run and its tokens belong to the interval of its last activity, and an approval to the one in which it closed.
+    """
 
     start: datetime
     end: datetime
@@ -50,11 +53,11 @@ class Figures(Frozen):
     tokens: int
     """The model tokens that the runs used."""
     denied: int
-    """Calls that the gate denied."""
+    """How many tool calls were denied in the interval."""
     approved: int
     rejected: int
     expired: int
-    """Approvals that nobody decided in time."""
+    """How many approval requests expired in the interval because nobody decided them."""
     median_wait: float | None
     p95_wait: float | None
     """The 95th percentile of the seconds from asking until an approval was decided. Null if none was decided."""
@@ -69,7 +72,7 @@ class Overview(Frozen):
     """How many of the running runs wait for each model or tool that is down, by `model:NAME` or `tool:NAME`."""
     total: Figures
     intervals: list[Figures]
-    """The figures for each hour of 24h, or each day of a longer period. The last interval is not over yet."""
+    """Run and approval statistics for each hour of 24h, or each day of a longer period. The last is not over yet."""
 
 
 def get_overview(gateway: Gateway, settings: Settings, caller: User, period: OverviewPeriod = "24h") -> Overview:
@@ -111,7 +114,7 @@ def _waiting_for(connection: sa.Connection, runs: RunQuery) -> dict[str, int]:
 
 
 def _edges(period: OverviewPeriod, now: datetime, zone: ZoneInfo) -> list[datetime]:
-    """Return the boundaries of a period's intervals.
+    """Return the boundaries of the hours (for 24h) or days into which the overview divides a period.
 
     Days run from midnight to midnight, across changes of the clocks.
     """

@@ -20,7 +20,7 @@ router = APIRouter(tags=["Policy"])
 
 
 class DescribedCall(Situation, Bounded):
-    """A call, and the state of the run in which it is made."""
+    """A hypothetical tool call for the policy to decide, with the state of the run that would make it."""
 
     model_config = ConfigDict(defer_build=False)
 
@@ -33,18 +33,21 @@ class DescribedCall(Situation, Bounded):
 
 class ReplayRequest(Body):
     candidate: str | None = None
-    """YAML rules that replace all others, with no `${…}` filled in. By default, the files in policies/."""
+    """The policy to try on past calls, as YAML rules that replace all others.
+
+    No `${…}` is filled in. By default, the files in policies/.
+    """
     since: str | None = None
-    """The start of the period, such as 2026-03-01, yesterday or 30d."""
+    """Replay the calls made from this time on, such as 2026-03-01, yesterday or 30d."""
     until: str | None = None
-    """The end of the period."""
+    """Replay the calls made up to this time, written like `since`."""
     agent: str | None = None
     """Replay only this agent's calls."""
 
 
 @router.get("/policy/tests")
 def run_policy_tests(system: SystemDep, caller: Caller) -> CaseReport:
-    """Run the cases in policies/ against the files beside them, as they are now."""
+    """Run the policy's test cases against the rules now in policies/, which may not be in force yet."""
     return test_runner.run_tests(system, caller)
 
 
@@ -87,5 +90,8 @@ def get_policy_status(system: SystemDep, caller: Caller) -> PolicyStatus:
 
 @router.post("/policy/reload", responses=documented(409))
 def reload_policy(system: SystemDep, caller: Caller) -> Reload:
-    """Load the agents, tools and policy now. If the answer has `faults`, the last good version stays in force."""
+    """Reload the agents, tools and policy from their files.
+
+    If the response has `faults`, the last good version stays in force.
+    """
     return service.reload_policy(system, caller)

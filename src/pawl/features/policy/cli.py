@@ -115,7 +115,7 @@ def replay(
     ] = None,
     agent: Annotated[str | None, Option(help="Only this agent's calls.")] = None,
 ) -> None:
-    """Judge recorded calls by a candidate policy, and say what would change. The replay is itself recorded."""
+    """Show which past tool calls a candidate policy would decide differently. The replay is audited."""
     from pawl.features.policy import cli_reports
     from pawl.features.policy.replay import replay_policy
 

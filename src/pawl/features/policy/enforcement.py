@@ -1,12 +1,13 @@
-"""Keeping the agents, tools and policy current in each process that serves.
+"""Keeping the agents, tools and policy current in each server process.
 
-A version is loaded, its rules' running totals are computed, it is recorded, and only then is it handed to the gate.
-Until then the last good version decides, so a failure at any step changes nothing. The gate allows a call only under
-the version that is recorded as in force, so a process that has yet to load that version allows none.
+A new version is loaded, the sums for its rules' cumulative limits are computed, it is recorded, and only then is it
+handed to the gate, which checks tool calls. Until then the last good version decides, so a failure at any step changes
+nothing. The gate allows a call only under the version that is recorded as in force, so a process that has yet to load
+that version allows none.
 
-In a cluster each process has a copy of the files, and a deployment makes the copies differ. A process puts its own in
-force if no process ever has, if they have just changed from the version in force, or if an admin asks for a reload.
-Otherwise its files are outdated, and it takes the version in force from the database.
+In a cluster each process has a copy of the files, and a deployment makes the copies differ. A process puts its own
+files in force if they have never been in force, if they have just changed from the version in force, or if an admin
+asks for a reload. Otherwise its files are outdated, and it takes the version in force from the database.
 """
 
 import asyncio
@@ -70,9 +71,9 @@ log = structlog.get_logger()
 POLL_SECONDS = 0.5
 SETTLE_SECONDS = 1.0
 RETRY_SECONDS = 5.0
-"""How soon to load again after a failure that the files did not cause, such as OPA being down."""
+"""How soon to retry loading the workspace after a failure that its files did not cause, such as OPA being down."""
 RECHECK_SECONDS = 30.0
-"""How soon to retry files with errors, which a change to an unwatched certificate or package may have fixed."""
+"""How soon to retry loading workspace files that had errors, as an unwatched certificate or package may be fixed."""
 
 _MAX_ERRORS = 50
 _CANNOT_FOLLOW = (
@@ -87,7 +88,7 @@ _LAST_READ = "files.version"
 
 @asynccontextmanager
 async def enforcing(system: System) -> AsyncIterator[None]:
-    """Put the workspace in force, and follow changes to it until the block ends."""
+    """Activate the workspace's agents, tools and policy, and reload them whenever they change until the block ends."""
     enforcer = _Enforcer(system)
     try:
         await enforcer.start()
@@ -98,7 +99,7 @@ async def enforcing(system: System) -> AsyncIterator[None]:
 
 
 class _Enforcer:
-    """Watches the files and the journal, and hands each new valid version to the gate."""
+    """Watches the workspace's files and the journal, and activates each valid change to agents, tools or policy."""
 
     def __init__(self, system: System) -> None:
         self._system = system
@@ -109,14 +110,16 @@ class _Enforcer:
         self._tried: Fingerprint | None = None
         self._retry_at = math.inf
         self._unloadable: tuple[WorkspaceVersion | None, float] = None, 0.0
-        """The version in force that failed to load here, and when to try it again."""
+        """The workspace version that another process activated and this one failed to load, and when to retry it."""
         self._read_to = 0
-        """The `seq` up to which every reload request has been answered."""
+        """The admin event number (`seq`) up to which every request to reload the workspace has been answered."""
         self._recorded: dict[str, Snapshot] = {}
         """The tool definitions that were last recorded in the journal as loaded, by name."""
 
     async def start(self) -> None:
-        """Install what the process loaded when it opened the workspace, unless the files have changed since."""
+        """Activate the agents, tools and policy at startup: from this process's files, unless a newer version is in
+        force.
+        """
         system = self._system
         system.loaded.adopt_pins()
         self._start_four_eyes()
@@ -151,7 +154,10 @@ class _Enforcer:
                 await asyncio.to_thread(self._recount_if_required)
 
     def _recount_if_required(self) -> None:
-        """Recompute rules' running totals if that is due. If it fails, their limits count as exceeded until a retry."""
+        """Recompute from the journal the sums for rules' cumulative limits, if they are marked as needing it.
+
+        If that fails, the limits count as exceeded until a retry succeeds.
+        """
         with self._system.database.read() as connection:
             is_required = is_recount_required(connection)
         if is_required:
@@ -175,7 +181,10 @@ class _Enforcer:
                     log.warning("changed files are not in force until `pawl proposals` accepts them", files=files)
 
     async def _reload(self, seen: Fingerprint, request: int | None = None) -> bool:
-        """Load this process's files, and record the outcome. Return False if the load has to be repeated."""
+        """Reload the workspace from this process's files, and record the success or the errors in the journal.
+
+        Returns False if something changed during the load, so that it has to be repeated.
+        """
         retry_at = math.inf
         try:
             if not await self._install(await asyncio.to_thread(load_own, self._system), seen, request):
@@ -191,7 +200,7 @@ class _Enforcer:
         return True
 
     async def _install(self, own: Workspace, seen: Fingerprint | None, request: int | None = None) -> bool:
-        """Put this process's files in force, unless they are outdated.
+        """Activate the agents, tools and policy in this process's files, unless a later version has replaced them.
 
         Return False if the files or the version in force changed meanwhile: what was read may be part old and part new.
         """
@@ -245,7 +254,10 @@ class _Enforcer:
         return True
 
     async def _follow(self) -> bool:
-        """Load the version that another process put in force. Return True if accepted files await their first load."""
+        """Load the workspace version that another process activated, if this process does not have it yet.
+
+        Returns True if a proposed change has been accepted and no process has loaded its files so far.
+        """
         system = self._system
         in_force = await asyncio.to_thread(system.loaded.version_in_force)
         if in_force is None or in_force.policy is None or (self._is_open and in_force == system.kernel.gate.version):
@@ -285,7 +297,10 @@ class _Enforcer:
     async def _enforce(
         self, workspace: Workspace, policy: Policy, version: WorkspaceVersion, opened: AsyncExitStack
     ) -> None:
-        """Make the gate decide by this version. The replaced policy's resources are released when `opened` closes."""
+        """Switch this process to checking tool calls by this workspace version.
+
+        The replaced policy's resources, such as its connection to OPA, are released when `opened` closes.
+        """
         gate = self._system.kernel.gate
         replaced, was = gate.policy, gate.version
         await asyncio.to_thread(self._system.loaded.enforce, workspace, policy, version)
@@ -309,7 +324,10 @@ class _Enforcer:
         return fingerprint_folders(self._system.root) + fingerprint_files(self._referenced)
 
     def _catch_up(self) -> int | None:
-        """Adopt MCP tool definitions that another process accepted, and find an unanswered reload request."""
+        """Adopt MCP tool definitions that another process accepted.
+
+        Return the `seq` of a pending reload request, if any.
+        """
         system = self._system
         system.loaded.adopt_pins()
         if (workspace := system.workspace).tool_snapshots is not self._recorded:
@@ -384,7 +402,7 @@ def _error_messages(error: Exception) -> tuple[str, ...]:
 
 
 def _awaited_edition(connection: sa.Connection) -> str | None:
-    """Return the version of the files that a second person accepted, which overrides the disk."""
+    """Return the version of the workspace files accepted in two-person review, if any. It overrides the disk."""
     in_force = version_in_force(connection)
     if accepted := last_accepted(connection):
         return accepted.edition
@@ -392,7 +410,7 @@ def _awaited_edition(connection: sa.Connection) -> str | None:
 
 
 def load_own(system: System) -> Workspace:
-    """Load the workspace that this process would put in force. Raises `WorkspaceError`."""
+    """Load the workspace from disk or, under two-person review, from the accepted files. Raises `WorkspaceError`."""
     running = system.workspace
     with system.database.read() as connection:
         files = read_edition(connection, awaited) if (awaited := _awaited_edition(connection)) else None
@@ -403,7 +421,7 @@ def load_own(system: System) -> Workspace:
 
 
 def _load_recorded(system: System, version: WorkspaceVersion) -> Workspace:
-    """Load the version that another process put in force, with the rules as that process read them."""
+    """Load from the database the workspace version that another process activated, with the rules as it read them."""
     with system.database.read() as connection:
         # Only a policy that the journal names, so that none can be put in force without auditors seeing it.
         if (load := last_load(connection)) is None or load.policy != version.policy:
@@ -421,7 +439,7 @@ def _load_recorded(system: System, version: WorkspaceVersion) -> Workspace:
 def _why_outdated(
     database: Database, state: Path, connection: sa.Connection, own: WorkspaceVersion, request: int | None
 ) -> str | None:
-    """Say why this process's files may not replace the version in force. None if they may."""
+    """Return why this process's workspace files may not replace the cluster's version, or None if they may."""
     in_force = version_in_force(connection)
     if not database.is_shared or in_force in (None, own) or _awaited_edition(connection):
         return None

@@ -4,7 +4,10 @@ from pawl.audit.admin_events import AdminEvent
 
 
 class PolicyRefused(AdminEvent):
-    """A server found errors in the files, and kept the last good version. It is recorded only in the default tenant."""
+    """A server found errors in the workspace's files, and kept the last good version.
+
+    It is recorded only in the default tenant.
+    """
 
     type = "policy.refused"
     policy: str
@@ -27,7 +30,7 @@ class ReloadRequested(AdminEvent):
 
 
 class ReloadAnswered(AdminEvent):
-    """The server has reread its files on request. The events before this one give the outcome."""
+    """A server has reread the workspace's files at an admin's request. The preceding events give the outcome."""
 
     type = "reload.answered"
     request: int

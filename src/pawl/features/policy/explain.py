@@ -66,11 +66,11 @@ class Explanation(Frozen):
     """Policy's decision. Absent if it depends on an erased value, or on a tool whose definition is gone."""
     reason: str = ""
     shadow_decision: Decision | None = None
-    """The decision if shadow rules were enforced, where that differs."""
+    """What the policy would decide if shadow (log-only) rules were enforced, where that differs."""
     policy_version: str | None = None
     rules: list[RuleAccount] = []
     asks: list[RequirementView] = []
-    """Who must approve. For a recorded call explained under the policy of its time, who was actually asked."""
+    """Who must approve the call. For a past call explained under the policy of its time, who was actually asked."""
     caveats: list[Caveat] = []
     """Why the explanation may be incomplete.
 
@@ -80,19 +80,19 @@ class Explanation(Frozen):
     run: str | None = None
     call: str | None = None
     recorded: Recorded | None = None
-    """The recorded decision that is explained."""
+    """Which of the policy's recorded decisions on the call is explained here. Absent for a hypothetical call."""
     judgements: list[Recorded] = []
     """Every recorded decision on the call."""
 
 
 def explain_situation(system: System, caller: User, described: JsonObject) -> Explanation:
-    """Explain how the policy in force would decide a call that is described like a `Situation`."""
+    """Explain how the policy in force would decide a hypothetical tool call, given as the JSON of a `Situation`."""
     system.access.require(caller, "read every run")
     return _explain_described(system.workspace, described, system.access, caller.tenant, system.journal.clock())
 
 
 def explain_offline(root: Path, described: JsonObject, tenant: str | None) -> Explanation:
-    """Explain a described call from the workspace's files alone, without a database."""
+    """Explain how the policy would decide a hypothetical tool call, from the workspace's files and with no database."""
     workspace = load_offline(root)
     return _explain_described(
         workspace, described, Access(workspace.settings.roles), tenant or DEFAULT_TENANT, utc_now()
@@ -127,9 +127,10 @@ def _explain_described(
 def explain_call(
     system: System, caller: User, run_id: str, call_id: str, *, seq: int | None = None, current: bool = False
 ) -> Explanation:
-    """Explain a recorded call, under the policy of its time or the `current` one.
+    """Explain the policy's decision on a past tool call, under the rules of that time or the `current` ones.
 
-    Without `seq`, the first of the call's strictest decisions is explained.
+    A call can be decided several times, and `seq` picks the decision's event. By default it is the first of the
+    strictest.
     """
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
@@ -170,7 +171,7 @@ def explain_call(
 
 
 def _asked_then(later: list[Entry]) -> tuple[Requirement, ...]:
-    """Return the requirements of the approval request that directly follows a decision, if any."""
+    """Return who was asked to approve a call, if the first of the events after its decision is an approval request."""
     event = later[0].event() if later else None
     return event.requirements if isinstance(event, ApprovalRequested) else ()
 
@@ -206,7 +207,10 @@ def _reevaluate(
     *,
     is_edit: bool,
 ) -> JsonObject:
-    """Evaluate a recorded call again. Rules' running totals come from the record, or from `history` if given."""
+    """Apply a policy to a past tool call again, and return the resulting fields of its `Explanation`.
+
+    The sums for rules' cumulative limits are those recorded then, or are recomputed by `history` if it is given.
+    """
     policy, values = evaluator.policy, context.values([run.id])[run.id]
     spent = partial(history.totals.spent, (run.id, decided.call), at.time) if history else partial(_spent, decided)
     if (facts := context.facts(run, decided, at.time, values, spent)) is None:
@@ -249,7 +253,7 @@ def _without_regos_reason(evaluator: PolicyEvaluator, facts: CallFacts) -> Rulin
 
 
 def _masked_fields(facts: CallFacts) -> set[str]:
-    """Return the fields that contain masked values, which showing a sum over them would reveal."""
+    """Return the fields of a call's policy input that contain masked values. A sum of one must not be shown."""
     bare = with_values(facts, {})
     return {field for name in ("args", "results", "run") for field in bare.lost(name)}
 

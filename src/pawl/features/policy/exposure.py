@@ -1,4 +1,4 @@
-"""The exposure report: what a hijacked model could do, judged pessimistically from the files."""
+"""The exposure report: what a hijacked model could do, worked out from the workspace's files, assuming the worst."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -33,13 +33,13 @@ class Unattended(Frozen):
     effect: Effect
     rules: tuple[str, ...]
     only_if: tuple[str, ...]
-    """The conditions that every such unapproved call must meet. Empty if there are none, or too many to list."""
+    """The conditions that a call must meet to run without approval. Empty if there are none, or too many to list."""
     totals: tuple[str, ...]
-    """The limits on cumulative sums or counts that some such unapproved calls count towards."""
+    """The cumulative limits, such as a daily sum, that apply to at least some unapproved calls of this tool."""
     reveals: tuple[str, ...]
     """The arguments in which the tool would get the real values behind placeholders."""
     basis: str
-    """A digest of the rules and schema that guard the call, which shows any loosening of them."""
+    """A hash of the rules and argument schema that restrict the tool. If it differs between reports, they changed."""
 
 
 class Leak(Frozen):
@@ -50,13 +50,13 @@ class Leak(Frozen):
     """Where the data comes from: a tool, another agent, or None for the agent's own tasks."""
     classification: Classification
     destination: str | None
-    """Where the data goes: a tool, or None for the answer of a public agent."""
+    """The tool to which the data could leak, or None if it is the answer of an agent open to the public."""
     unattended: bool
-    """Whether the call to the destination needs no person's approval."""
+    """Whether the tool call that would leak the data needs no person's approval."""
     only_if: tuple[str, ...]
-    """The conditions that hold for every call to the destination."""
+    """The policy conditions that every call must meet to pass the data to the destination tool."""
     basis: str = ""
-    """A digest of the rules and schema that guard the destination."""
+    """A hash of the rules and argument schema that restrict the destination tool, so that a change to them shows."""
 
 
 class Exposure(Frozen):
@@ -70,7 +70,7 @@ class Exposure(Frozen):
         return bool(self.effects) or any(leak.unattended for leak in self.leaks)
 
     def beyond(self, accepted: Self) -> Self:
-        """Return the findings that are new or changed since an accepted report."""
+        """Return the unapproved side effects and data leaks that are new or changed since an accepted report."""
         return type(self)(
             effects=[effect for effect in self.effects if effect not in accepted.effects],
             leaks=[leak for leak in self.leaks if leak not in accepted.leaks],
@@ -78,13 +78,13 @@ class Exposure(Frozen):
 
 
 def read_exposure(system: System, caller: User) -> Exposure:
-    """Return the exposure report for the policy in force."""
+    """Return the report of what a hijacked model could do under the policy in force."""
     system.access.require(caller, "read every run")
     return analyse(system.workspace)
 
 
 def analyse(workspace: Workspace) -> Exposure:
-    """Work out what each of a workspace's agents could do, for a caller with every role."""
+    """Find the unapproved side effects and data leaks that the policy allows each agent, if its user has every role."""
     workspace = _with_unseen_tools(workspace)
     by_name = {name: _AgentExposure(workspace, agent) for name, agent in sorted(workspace.agents.items())}
     for name in by_name:  # tasks go down a tree and answers come up, so each of its agents may see what any has read
@@ -111,7 +111,7 @@ def _with_unseen_tools(workspace: Workspace) -> Workspace:
 
 
 class _AgentExposure:
-    """Finds the side effects and leaks that are open to one agent."""
+    """Finds the unapproved side effects and data leaks that the policy would allow one agent, if it were hijacked."""
 
     def __init__(self, workspace: Workspace, agent: Agent) -> None:
         self._workspace = workspace
@@ -174,7 +174,9 @@ class _AgentExposure:
         return digest(to_json([rules, tool.parameters, trusted, self._agent.public]))[:16]
 
     def _may_be_called(self, tool: Tool) -> bool:
-        """Tell whether the rules could allow a tool, perhaps before anything untrusted is read."""
+        """Tell whether the policy could ever let this agent call a tool, counting runs that have read nothing
+        untrusted.
+        """
         rules = [rule for rule in self._rules(tool) if not (rule.shadow or rule.total)]
         is_forbidden = any(rule.decision == "deny" and not rule.when for rule in rules)
         return not is_forbidden and any(rule.decision != "deny" for rule in rules)
@@ -189,7 +191,10 @@ class _AgentExposure:
 
 
 def _for_any_name(rules: Iterable[Rule]) -> Iterator[Rule]:
-    """Adapt rules for a tool of unknown name, assuming the worst: a condition on the name allows it, never stops it."""
+    """Adapt rules for an MCP tool whose name is not known yet, assuming the worst.
+
+    Of the rules with a condition on the tool's name, those that allow are taken to match, and the others not to.
+    """
     for rule in rules:
         if not rule.when or "tool" not in Expression(rule.when, RULE_VARIABLES, RULE_FUNCTIONS).variables:
             yield rule

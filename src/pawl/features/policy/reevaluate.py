@@ -50,7 +50,7 @@ _RECURRING = {"step.observed", "call.decided", "call.started", "call.evaluated"}
 
 @dataclass(frozen=True)
 class PolicyEvaluator:
-    """Decides calls as the gate would, by the rules and then the Rego, for any policy."""
+    """Decides tool calls outside a run, under any policy: by its YAML rules and then its Rego, as for real calls."""
 
     policy: Policy
     runner: asyncio.Runner
@@ -64,7 +64,7 @@ class PolicyEvaluator:
 
 @contextmanager
 def open_evaluator(workspace: Workspace) -> Iterator[PolicyEvaluator]:
-    """Open a workspace's policy on a thread with no event loop. Bad Rego raises `WorkspaceError`."""
+    """Open an evaluator of a workspace's policy, on a thread with no event loop. Bad Rego raises `WorkspaceError`."""
     with asyncio.Runner() as runner:
         opening = opening_policy(workspace)
         policy = runner.run(opening.__aenter__())
@@ -97,7 +97,10 @@ class RecordedContext:
 
     @cached_property
     def _todays_tools(self) -> dict[str, tuple[str, Tool]]:
-        """The current tools with their versions. Empty if the files have errors, so that counting calls can go on."""
+        """The version and definition of each current tool, by name.
+
+        Empty if the files have errors, so that past calls can still be added up for rules' cumulative limits.
+        """
         try:
             snapshots = self._workspace.tool_snapshots
         except WorkspaceError:
@@ -114,14 +117,17 @@ class RecordedContext:
         return found
 
     def tool(self, decided: CallDecided) -> Tool | None:
-        """Rebuild a call's tool as it was, or return None, as when an environment variable set its `effect`."""
+        """Return a tool's definition as it was when a past call was decided, or None if that cannot be rebuilt.
+
+        It cannot if, for example, an environment variable set the tool's `effect`.
+        """
         version = decided.tool_version
         if version not in self._tools:
             self._tools[version] = self._rebuilt(version) or self._todays(decided.tool, version)
         return self._tools[version]
 
     def policy(self, version: str) -> Workspace:
-        """Return the current workspace with a recorded version of the policy."""
+        """Return the current workspace with its rules and Rego replaced by those of an earlier policy version."""
         rules, rego = read_policy(self.connection, version)
         return replace(self._workspace, rules=rules, rego=rego)
 
@@ -152,7 +158,7 @@ class RecordedContext:
 
 
 class CurrentToolsContext(RecordedContext):
-    """Judges past calls by the current tool definitions, so that a changed `effect` shows."""
+    """Supplies today's tool definitions when past calls are decided again, so that changes to tools take effect."""
 
     def tool(self, decided: CallDecided) -> Tool | None:
         return self._workspace.tools.get(decided.tool) or super().tool(decided)
@@ -165,7 +171,7 @@ def with_values(facts: CallFacts, values: Values) -> CallFacts:
 
 
 def undecidable_rules(policy: Policy, facts: CallFacts, ruling: Ruling, values: RunValues) -> tuple[str, ...]:
-    """Name the rules that need a value which was erased after the call was judged."""
+    """Return the ids of the rules that cannot be applied to a past call, as they need a value that was erased since."""
     if not (since := values.gone - facts.run.placeholders.erased):
         return ()
     whole = with_values(facts, values.kept | {placeholder: Value(placeholder, placeholder) for placeholder in since})
@@ -180,7 +186,10 @@ def undecidable_rules(policy: Policy, facts: CallFacts, ruling: Ruling, values: 
 
 
 def is_decided(ruling: Ruling, undecidable: Collection[str]) -> bool:
-    """Tell whether a ruling is certain, as a denial is, even though some rules cannot be evaluated."""
+    """Tell whether a policy decision is certain although the `undecidable` rules could not be evaluated.
+
+    It is if another rule denies the call, or if those rules are only shadow (log-only) ones.
+    """
     if not undecidable:
         return True
     enforced = [trial for trial in ruling.results if not trial.rule.shadow]
@@ -195,9 +204,9 @@ class Reevaluation(NamedTuple):
     time: datetime
     decided: CallDecided
     ruling: Ruling | None
-    """The new ruling, or None if the call cannot be judged again."""
+    """What the policy being tried decides about the past call, or None if it cannot be evaluated again."""
     undecidable: tuple[str, ...] = ()
-    """The rules that need an erased value. Empty, with no ruling, if the tool's definition is gone."""
+    """The rules that cannot be evaluated because a value was erased. Empty if only the tool's definition is missing."""
 
 
 class ReevaluatedCall(NamedTuple):
@@ -216,9 +225,9 @@ class _OpenRun:
     unfolded: list[tuple[int, str, str, str, str | None]] = field(default_factory=list)
     just_edited: bool = False
     reevaluations: dict[str, list[Reevaluation] | None] = field(default_factory=dict)
-    """Each call's reevaluations. None for a call that is outside the requested range."""
+    """The decisions of the policy being tried, by call id. None for a call that the replay's filters leave out."""
     charges: dict[str, list[Charge] | None] = field(default_factory=dict)
-    """What each unfinished call's latest ruling adds to rules' running totals. None if that cannot be known."""
+    """The amounts that each unfinished call adds towards rules' cumulative limits, by call id. None if unknown."""
 
     def reevaluated(self) -> Iterator[ReevaluatedCall]:
         for call, reevaluations in self.reevaluations.items():
@@ -227,10 +236,10 @@ class _OpenRun:
 
 
 class DecisionHistory:
-    """Reads a tenant's events once, in commit order, and evaluates each call again.
+    """Reads a tenant's events once, in commit order, and decides each past tool call again under a given policy.
 
-    In that order, rules' running totals grow as they did originally. A run is in memory only from its first event to
-    its last.
+    In that order, the sums for rules' cumulative limits grow as they did originally. A run is in memory only from its
+    first event to its last.
     """
 
     def __init__(
@@ -238,7 +247,9 @@ class DecisionHistory:
     ) -> None:
         self.totals = SimulatedTotals()
         self.refused = self.erased = self.withheld = 0
-        """Counts of the decisions skipped: denied before policy ran, in erased runs, and in runs above clearance."""
+        """How many past decisions the replay skipped: denied before policy ran, erased, or above the reader's
+        clearance.
+        """
         self.totals_are_short = False
         """Whether some calls that may count towards a rule's cumulative limit could not be read."""
         self._context, self._evaluator, self._tenant, self._cleared = context, evaluator, tenant, up_to(clearance)
@@ -247,14 +258,16 @@ class DecisionHistory:
         self._parse_recurring = lru_cache(_PAGE)(_parse_event)
 
     def calls(self, since: datetime | None, until: datetime | None, agent: str | None) -> Iterator[ReevaluatedCall]:
-        """Yield the calls that policy first decided in a time range, each evaluated again."""
+        """Yield the tool calls first decided in a time range, each with what the policy being tried would decide."""
         start, end = stamp(since) if since else "", stamp(until) if until else "~"
         last = EventQuery(self._tenant, until=end).last_id(self._context.connection) if until else None
         if last or not until:
             yield from self._walk(self._first_needed(since), last, start, end, agent)
 
     def count_up_to(self, run_id: str, seq: int, time: datetime) -> None:
-        """Advance the rules' running totals to their values just before one of a run's events."""
+        """Replay past calls until the sums for rules' cumulative limits are as they were just before a run's event
+        `seq`.
+        """
         query = EventQuery(self._tenant, stream=run_id, after_seq=seq - 1, before_seq=seq + 1)
         event = query.first_id(self._context.connection)
         if self._counting.rules and event:
@@ -294,7 +307,11 @@ class DecisionHistory:
             rest = replace(rest, after_id=page[-1][0])
 
     def _open_runs(self, names: set[str], agent: str | None) -> dict[str, bool]:
-        """Start tracking the needed runs. Map the id of each run above clearance to whether it matches `agent`."""
+        """Start tracking those of these runs that the policy replay needs and the reader is cleared for.
+
+        Returns the ids of the needed runs above the reader's clearance, each mapped to whether it passes the `agent`
+        filter.
+        """
         rows = RunQuery(self._tenant, among=names).records(self._context.connection)
         needed = [row for row in rows if self._counting.rules or agent in (None, row.agent)]
         readable = [row for row in needed if row.classification in self._cleared]
@@ -311,7 +328,10 @@ class DecisionHistory:
             self.totals_are_short = True
 
     def _fold(self, stream: _OpenRun, is_wanted: bool) -> None:
-        """Apply a run's buffered events. This is put off so that those after its last decision go unparsed."""
+        """Apply a run's buffered events to its state, deciding its calls again under the policy being tried.
+
+        Events are buffered so that those after the run's last policy decision are never parsed.
+        """
         if stream.run is None and (first := stream.unfolded[0][0]) > 1:
             self._catch_up(stream, first)
         for seq, time, actor, kind, payload in stream.unfolded:
@@ -322,7 +342,10 @@ class DecisionHistory:
         stream.unfolded.clear()
 
     def _catch_up(self, stream: _OpenRun, seq: int) -> None:
-        """Apply a run's events from before the replayed period. Only limits without a time window count them."""
+        """Apply a run's events from before the replayed period.
+
+        Their calls count only towards limits with no time window.
+        """
         for entry in read_entries(self._context.connection, stream.id, 0, seq - 1):
             self._advance(stream, entry.event(), entry.moment, entry.actor, is_wanted=False, is_earlier=True)
 

@@ -52,85 +52,97 @@ class Example(Frozen):
 
 
 class Change(Frozen):
-    """Calls of one tool whose decision changes in the same way, for the same reason."""
+    """Past calls of one tool that a candidate policy would decide differently, all in the same way and by the same
+    rules.
+    """
 
     tool: str
     before: Decision
     after: Decision
     rules_before: _Names
-    """Every rule that matched when the calls were made."""
+    """Every policy rule that matched these calls when they were really made."""
     rules: _Names
-    """The candidate's rules that decide the calls. Empty if no rule allows them."""
+    """The rules of the candidate policy that would decide these calls. Empty if no rule allows them."""
     error: str | None
-    """Why a rule could not be evaluated, if that is the cause of the denial."""
+    """Why a rule could not be evaluated, if that is why the candidate policy would deny these calls."""
     count: int
     examples: list[Example]
 
 
 class Undecided(Frozen):
-    """Calls of one tool that cannot be judged again, for the same reason."""
+    """Past calls of one tool that the candidate policy cannot be applied to, all for the same reason."""
 
     tool: str
     lacks: Literal["values", "tool"]
-    """What is missing: values that have been erased, or any definition of the tool."""
+    """What is missing to replay these calls: values that have been erased, or any definition of the tool."""
     rules: _Names
     count: int
     examples: list[Example]
 
 
 class Load(Frozen):
-    """How many approvals and votes one role is asked for."""
+    """How many approval requests, and votes on them, a policy sends to one role in the replayed period."""
 
     approvals: int
     votes: int
     approvals_per_day: float
     votes_per_day: float
     busiest_day: int
-    """The most approvals on any one day."""
+    """The most approval requests that the role gets on any one day."""
 
 
 class Workload(Frozen):
-    """One role's load of approvals under the recorded policy and under the candidate."""
+    """How much approving one role had to do under the real policy, and would have had to under the candidate."""
 
     role: str | None
-    """The role and its route, as in `approver (manager)`. Absent if requesters confirm."""
+    """The role asked to approve, with any rule for finding the person, as in `approver (manager)`.
+
+    Absent if users confirm their own calls.
+    """
     before: Load
     after: Load
 
 
 class Replay(Frozen):
-    """How a candidate policy would have decided the recorded calls differently.
+    """How a candidate policy would have decided past tool calls differently.
 
-    Each call counts once, with its strictest decision. History after a changed decision is taken as it was.
+    A call that was decided several times counts once, with its strictest decision. Later calls are replayed as they
+    happened, even if a changed decision would have prevented them.
     """
 
     candidate: str
     """The version of the candidate policy."""
     calls: int
-    """How many calls could be judged again."""
+    """How many past tool calls the candidate policy could be applied to."""
     changed: int
     changes: list[Change]
     undecided: list[Undecided]
     workload: list[Workload]
     days: int
-    """The days from the first call to the last, in the workspace's time zone."""
+    """How many calendar days the replayed calls span, in the workspace's time zone."""
     refused: int
     """How many calls were refused before policy was asked, so that no policy changes them."""
     erased_runs: int
     erased_decisions: int
-    """How many decisions were in erased runs, whose agent and call are no longer known."""
+    """How many past policy decisions were left out of the replay because their runs have been erased."""
     withheld_decisions: int
-    """How many decisions were left out because their runs are above the caller's clearance."""
+    """How many past policy decisions were left out of the replay because their runs are above the caller's clearance.
+    """
     judged_by_todays_tool: int
-    """How many calls were judged by the current tool, since the old one cannot be rebuilt."""
+    """How many calls were replayed with today's definition of their tool, since the one of their time cannot be
+    rebuilt.
+    """
     totals_are_short: bool
     """Whether calls that may count towards a rule's cumulative limit are erased or above the caller's clearance."""
     totals: list[TotalView] = []
-    """The value that each of the candidate's running totals would have if it came into force now, for any range."""
+    """How much of each of the candidate policy's cumulative limits would be used if it came into force now.
+
+    The replayed period does not affect this.
+    """
 
 
 def require_replayer(access: Access, caller: User) -> None:
-    """Allow only admins to replay, since a candidate's conditions can probe masked values."""
+    """Allow only admins to replay past calls under a trial policy, since its conditions can probe masked values."""
     access.require(caller, "manage the audit log")
 
 
@@ -169,7 +181,10 @@ def replay_policy(
 
 
 def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
-    """Replay recent calls under another workspace's policy and tools. It does not record the replay."""
+    """Report how a proposed workspace's policy and tools would have decided the last 30 days' calls.
+
+    Unlike `replay_policy`, it writes nothing to the audit log.
+    """
     require_replayer(system.access, caller)
     with open_evaluator(workspace) as evaluator, system.database.read() as connection:
         start = system.journal.clock() - _RECENT
@@ -328,7 +343,7 @@ def _cause(ruling: Ruling) -> tuple[_Names, str | None]:
 
 
 def _needs(rulings: list[Ruling], time: datetime) -> list[tuple[str | None, int]]:
-    """List the approvals that a call's rulings ask for, up to the first that denies it."""
+    """List the (approver role, votes needed) pairs from a call's successive policy decisions, until one denies it."""
     needs: list[tuple[str | None, int]] = []
     for ruling in rulings:
         if ruling.decision == "deny":

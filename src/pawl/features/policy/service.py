@@ -48,10 +48,10 @@ class PolicyStatus(Frozen):
     served: bool
     """Whether a server is running."""
     faults: tuple[str, ...] = ()
-    """The errors that keep the files on disk from coming into force."""
+    """The errors in the workspace's files that keep a server from loading them."""
     refused_at: datetime | None = None
     four_eyes: bool = False
-    """Whether the files in force are those that a second person accepted, whatever is on disk."""
+    """Whether two-person review is on, so that the files in force are the accepted ones, whatever is on disk."""
     held: dict[str, str] = {}
     """The tools that the server cannot use for lack of a variable or a file, with the reason."""
 
@@ -60,7 +60,7 @@ class Reload(PolicyStatus):
     """The policy's status after a reload."""
 
     changed: bool
-    """Whether the reload put another version in force."""
+    """Whether the reload changed the agents, tools or policy in force."""
 
 
 class LoadedDefinition(Frozen):
@@ -115,7 +115,7 @@ def reload_policy(system: System, caller: User) -> Reload:
 
 
 def server_warnings(workspace: Workspace) -> list[ConfigError]:
-    """List a running server's errors about files that load here. Its environment may differ."""
+    """Return a running server's errors about the workspace's files. They may load here, as environments can differ."""
     if not (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
         return []  # checking files makes no database
     try:
@@ -129,14 +129,14 @@ def server_warnings(workspace: Workspace) -> list[ConfigError]:
 
 
 def announce_load(journal: Journal, transaction: Transaction, loaded: WorkspaceLoaded) -> None:
-    """Record the loaded definitions in the stream of each tenant whose last record differs."""
+    """Record which agent, tool and policy versions are loaded, in the audit log of each tenant that lacks this."""
     for tenant in sorted(known_tenants(transaction.connection)):
         if last_load(transaction.connection, tenant) != loaded:
             journal.append_admin(transaction, tenant, loaded, KERNEL)
 
 
 def current_errors(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
-    """Return the errors for which a server last refused the files, and when, unless mended since."""
+    """Return the errors for which a server last refused the workspace's files, and when, unless fixed since."""
     last = default_tenant_events(PolicyRefused, PolicyMended).last(connection)
     if last is None or last.type == PolicyMended.type:
         return (), None

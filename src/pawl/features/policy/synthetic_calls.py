@@ -66,7 +66,7 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
 
 
 def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant: str) -> tuple[Requirement, ...]:
-    """Return whom a ruling asks for approval. The test case's user attributes override the user directory's."""
+    """Return who would have to approve a hypothetical call. Its user's attributes override the user directory's."""
     listing, user = read_directory(workspace.root, workspace.settings.directory), situation.user
     name, given = user.id.lower(), named_alike(user.attributes)
     listing = DirectoryData() if listing.error and given else listing  # a checkout may well lack the file
@@ -79,7 +79,10 @@ def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant:
 
 
 def _agent(situation: Situation, workspace: Workspace, user: User) -> Agent:
-    """Choose the agent that is named, or else the first that has the tool, preferring one that the user may start."""
+    """Choose the agent that makes a hypothetical call: the one named, or else the first that has the tool.
+
+    An agent that the call's user may start is preferred.
+    """
     if situation.agent:
         return workspace.agents[situation.agent]
     having = [agent for _, agent in sorted(workspace.agents.items()) if _has(agent, situation.tool)]

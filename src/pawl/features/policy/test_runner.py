@@ -38,12 +38,12 @@ class CaseResult(Frozen):
     expected: Decision
     decision: Decision
     cause: Literal["rules", "error", "refused"]
-    """What decided: the `rules`, an `error` in one, or `refused` by the gate before policy."""
+    """What decided the test case's call: the `rules`, an `error` in one, or a check that `refused` it before policy."""
     reason: str
     matched: list[str]
-    """The ids of the rules that matched."""
+    """The ids of the policy rules that matched the test case's call."""
     asks: list[str] = []
-    """Who would be asked to approve."""
+    """Who would be asked to approve the test case's call."""
     failure: str | None
     """Why the case failed. Absent if it passed."""
 
@@ -54,7 +54,7 @@ class RuleCoverage(Frozen):
     rule: str
     matched: int
     unmatched: int | None
-    """The cases that passed the rule's filters but not its condition. Absent if it has none."""
+    """How many test cases the rule applied to without its condition being met. Absent if it has no condition."""
 
     @property
     def is_full(self) -> bool:
@@ -81,7 +81,10 @@ class CaseReport(Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def coverage(self) -> int:
-        """The percentage of rules that were seen both to match and, if they can, not to. Rounded down."""
+        """The percentage of policy rules that match some test case and, if they have a condition, fail it in another.
+
+        Rounded down.
+        """
         return 100 * sum(rule.is_full for rule in self.rules) // len(self.rules) if self.rules else 100
 
 
@@ -149,7 +152,7 @@ def _result(
 
 
 def _asked(need: Requirement) -> str:
-    """Name the approvers of a requirement in the words that a test case uses."""
+    """Name who must approve a call as a policy test case writes it: a role, a user, "requester" or "nobody"."""
     for role, trait in approver_groups(need):
         return role if trait is None else trait[1] if trait[0] == NAME else f"{role} of {trait[1]}"
     return "nobody" if need.route else "requester"
@@ -160,7 +163,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _coverage(rules: list[Rule], trials: list[RuleResult]) -> list[RuleCoverage]:
-    """Count each rule's matches and misses. An evaluation that fails counts as neither."""
+    """Count the test cases that each policy rule matched and did not match. An evaluation error counts as neither."""
     outcomes: dict[str, list[bool]] = {rule.id: [] for rule in rules}
     for trial in (trial for trial in trials if not trial.error):
         outcomes.setdefault(trial.rule.id, []).append(trial.matched)

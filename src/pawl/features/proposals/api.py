@@ -30,17 +30,19 @@ def list_proposals(system: SystemDep, caller: Caller, cursor: Cursor = None, lim
 
 @router.post("", status_code=201, responses=documented(409))
 def propose(system: SystemDep, caller: Caller, body: NewProposal) -> Proposal:
-    """Propose the tools, agents and policy on the server's disk."""
+    """Submit the tools, agents and policy on the server's disk for a second person to accept."""
     return service.propose(system, caller, body.reason)
 
 
 @router.get("/{proposal_id}", responses=documented(404))
 def get_proposal(gateway: GatewayDep, caller: Caller, proposal_id: str) -> Proposal:
-    """Show a proposal's diff, its replay on recorded calls, and how it changes what a hijacked model could do."""
+    """Show a proposed change's diff, how it would have decided past calls, and how it changes what a hijacked model
+    could do.
+    """
     return service.get_proposal(gateway, caller, proposal_id)
 
 
 @router.post("/{proposal_id}/decision", responses=documented(404, 409))
 def decide_proposal(system: SystemDep, caller: Caller, proposal_id: str, body: ProposalDecision) -> Proposal:
-    """Accept or reject a proposal. Its proposer can only reject it, which withdraws it."""
+    """Accept or reject a proposed change to the workspace. Its proposer can only reject it, which withdraws it."""
     return service.decide(system, caller, proposal_id, body.decision, body.comment)

@@ -23,7 +23,7 @@ Comment = Annotated[str, Option(help="A comment for the proposer and the audit l
 
 @command(app, "list", without=["tenant"])
 def list_proposals(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
-    """List proposals, and the files on disk that nobody has accepted."""
+    """List proposed workspace changes, and changed files that nobody has accepted."""
     from pawl.features.proposals import service
 
     found = service.list_proposals(ctx.gateway, ctx.system.root, ctx.caller, cursor, limit)
@@ -45,7 +45,7 @@ def new(
     ctx: CommandContext,
     reason: Annotated[str, Option(help="What the person who reviews the change should know.")],
 ) -> None:
-    """Propose the tools, agents and policy that are on disk."""
+    """Submit the tools, agents and policy on disk for a second person to accept."""
     from pawl.features.proposals.service import propose
 
     _print_proposal(ctx, propose(ctx.system, ctx.caller, reason))
@@ -53,7 +53,7 @@ def new(
 
 @command(app, without=["tenant"])
 def show(ctx: CommandContext, proposal: ProposalId) -> None:
-    """Show a proposal's diff, its replay on recorded calls, and the risks that it adds."""
+    """Show a proposed change's diff, its effect on past calls, and the risks that it adds."""
     from pawl.features.proposals.service import get_proposal
 
     _print_proposal(ctx, get_proposal(ctx.gateway, ctx.caller, proposal))
@@ -61,13 +61,13 @@ def show(ctx: CommandContext, proposal: ProposalId) -> None:
 
 @command(app, without=["tenant"])
 def accept(ctx: CommandContext, proposal: ProposalId, comment: Comment = "") -> None:
-    """Accept someone else's proposal, which puts it in force."""
+    """Accept someone else's proposed change to the workspace, which puts it in force."""
     _decide(ctx, proposal, "accept", comment)
 
 
 @command(app, without=["tenant"])
 def reject(ctx: CommandContext, proposal: ProposalId, comment: Comment = "") -> None:
-    """Reject a proposal, or withdraw your own."""
+    """Reject a proposed change to the workspace, or withdraw your own."""
     _decide(ctx, proposal, "reject", comment)
 
 

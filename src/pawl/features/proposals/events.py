@@ -22,7 +22,7 @@ class EditionProposed(AdminEvent):
     """The highest data classification among the agents in the changed files."""
     replay: JsonObject
     opened: JsonObject
-    """The risks that the change would add to or alter in the report on what a hijacked model could do."""
+    """What a hijacked model could newly do after the change, or could do under different restrictions."""
     closed: JsonObject
     reason: str
     by: str

@@ -65,13 +65,16 @@ class ProposalSummary(Frozen):
 
     id: str
     status: Status
-    """`outdated` means that another proposal was accepted first, so this diff no longer applies."""
+    """The state of the proposed change.
+
+    `outdated` means that another was accepted first, so its diff no longer applies.
+    """
     edition: str
-    """The version of the proposed snapshot of the files."""
+    """The version id of the workspace's files with the proposed change applied."""
     base: str
-    """The version of the snapshot that was in force when the change was proposed."""
+    """The version id of the workspace's files that were in force when the change was proposed."""
     changed: tuple[str, ...]
-    """The files that differ between the two."""
+    """The workspace files that the proposal changes."""
     classification: Classification
     reason: str
     proposed_by: str
@@ -88,9 +91,9 @@ class Proposal(ProposalSummary):
     replay: Replay
     """How the change would have decided the default tenant's calls of the previous 30 days."""
     opened: Exposure
-    """The risks that the change would add to or alter in the report on what a hijacked model could do."""
+    """What a hijacked model could newly do after the change, or could do under different restrictions."""
     closed: Exposure
-    """The findings of the exposure report that the change would remove or alter."""
+    """What a hijacked model can do now that the change would prevent, or would restrict differently."""
     needs_restart: bool
     """Whether the change reads new environment variables, which a server gets only by a restart."""
 
@@ -102,9 +105,10 @@ class Proposals(Page[ProposalSummary]):
     """The role that may accept proposals. Absent while two-person review is off."""
     accepted: str | None
     awaits_restart: bool
-    """True if no server has loaded the accepted files: none has run since, or it found errors."""
+    """True if no server has loaded the last accepted change to the workspace: none has run since, or it found errors.
+    """
     unaccepted: list[str]
-    """The files on disk that differ from the accepted ones."""
+    """The workspace files on disk that differ from the version last accepted in two-person review."""
     faults: list[str]
     """Why the files on disk cannot be read, if they cannot."""
 
@@ -260,7 +264,10 @@ def _wait_until_loaded(system: System, files: Edition) -> None:
 
 
 def require_second_person(database: Database, caller: User) -> None:
-    """If two-person review is on, require a reviewer's role and own key to accept a change such as an MCP server's."""
+    """If two-person review is on, raise unless the caller has the reviewing role and uses a personal API key.
+
+    It guards changes that are accepted without a proposal, such as an MCP server's new tool definitions.
+    """
     with database.read() as connection:
         accepted = last_accepted(connection)
     if accepted:
@@ -277,7 +284,7 @@ def _require_reader(gateway: Gateway, caller: User) -> None:
 
 
 def _require_named(caller: User) -> None:
-    """Require a personal API key, since a keyless CLI user and a key's holder could be the same person."""
+    """Require a personal API key for two-person review, or one person could act both with a key and without one."""
     if caller.via or caller.id.startswith(LOCAL_PREFIX):
         message = "Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY."
         raise Forbidden(message, code="key_required")
@@ -304,7 +311,7 @@ def _base_for(connection: sa.Connection, edition: Edition) -> Edition:
 
 
 def _history(connection: sa.Connection) -> dict[str, tuple[ProposalSummary, EditionProposed]]:
-    """Return every proposal by id, newest first. Read backwards, a decision precedes its proposal."""
+    """Return every proposed change to the workspace by id, newest first, as its summary and its proposing event."""
     history = {}
     decided: dict[str | None, dict[str, object]] = {}
     unless_decided: Status = "pending"
@@ -374,7 +381,10 @@ def _file_diffs(before: Edition, after: Edition) -> list[FileDiff]:
 
 
 def _assess(system: System, caller: User, accepted: Edition, proposed: Edition) -> tuple[Classification, JsonObject]:
-    """Return the changed agents' highest classification, and the proposal's impact. Runs no new code."""
+    """Return the highest data classification of the agents that a proposal changes, and the proposal's impact.
+
+    The impact is a replay of recent calls, and the risks added and removed. None of the proposed Python is run.
+    """
     pins = system.loaded.pins().by_server
     after = with_pins(load_edition(system.root, proposed, accepted), pins)
     loaded, was, now = [after], Exposure(effects=[], leaks=[]), analyse(after)

@@ -29,22 +29,30 @@ Verify = Annotated[bool, Query(description="Verify the log first, which can take
 class NewVerdict(Body):
     verdict: Verdict
     note: str = ""
-    """What the reviewer saw, redacted, and erased with the run. Required, unless this is a first verdict of `sound`."""
+    """The auditor's explanation of the verdict.
+
+    It is redacted, and erased with the run. Required, unless this is a first verdict of `sound`.
+    """
     supersedes: str | None = None
-    """The id of the current verdict, or "" for none. Needed to replace another person's with a milder one."""
+    """The id of the run's current verdict, or "" for none, to show that the caller has read it.
+
+    Needed to replace another person's verdict with a milder one.
+    """
 
 
 @router.get("/review/samples")
 def list_samples(
     gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Sample]:
-    """List each period's sample of runs, with how far its review has come."""
+    """List the samples of runs picked for auditors, one per period, with how many runs of each have been reviewed."""
     return service.list_samples(gateway, caller, cursor=cursor, limit=limit)
 
 
 @router.post("/review/samples", responses=documented(409))
 def draw_samples(system: SystemDep, caller: Caller) -> Page[Sample]:
-    """Draw the samples that are due, without waiting for the server's next pass. None is drawn twice."""
+    """Pick runs for auditors to review from each finished period not yet sampled, without waiting for the server to do
+    so.
+    """
     return Page(items=jobs.draw_samples(system, caller))
 
 
@@ -63,16 +71,15 @@ def list_sampled_runs(
 
 @router.get("/review/runs/{run_id}", responses=documented(404, 410))
 def get_review(system: SystemDep, caller: Caller, run_id: str) -> Item:
-    """Show every verdict on a run, whether or not it was sampled."""
+    """Show every auditor's verdict on a run, whether or not the run was picked for review."""
     return service.get_item(system.gateway, caller, run_id)
 
 
 @router.post("/review/runs/{run_id}/verdict", responses=documented(404, 409, 410))
 def record_verdict(system: SystemDep, caller: Caller, run_id: str, body: NewVerdict) -> Item:
-    """Give a verdict on a run.
+    """Record an auditor's verdict on a run: sound, concern or violation.
 
-    It supersedes the one before, which stays on record. Nobody can review a run that they took part
-    in.
+    It supersedes the one before, which stays on record. Nobody can review a run that they took part in.
     """
     return service.record_verdict(system, caller, run_id, body.verdict, body.note, body.supersedes)
 

@@ -39,7 +39,7 @@ def list_runs(
     cursor: Cursor = None,
     limit: Limit = 50,
 ) -> None:
-    """List the sampled runs, each with why it was picked."""
+    """List the runs picked for auditors to review, each with why it was picked."""
     from pawl.features.review.service import list_items
 
     page = list_items(ctx.gateway, ctx.caller, status, sample=sample, cursor=cursor, limit=limit)
@@ -53,7 +53,7 @@ def list_runs(
 
 @command(review_app)
 def show(ctx: CommandContext, run_id: RunId) -> None:
-    """Show why a run was picked, and every verdict on it. `pawl runs RUN` shows what it did."""
+    """Show why a run was picked for review, and auditors' verdicts on it. `pawl runs RUN` shows what it did."""
     from pawl.features.review.service import get_item
 
     _print_item(ctx, get_item(ctx.system.gateway, ctx.caller, run_id))
@@ -72,7 +72,7 @@ def record(
         str | None, Option(metavar="ID", help="Another person's verdict that this milder one replaces.")
     ] = None,
 ) -> None:
-    """Give a verdict on a run. It supersedes the one before, which stays on record."""
+    """Record your verdict on a run, as an auditor. It supersedes the one before, which stays on record."""
     from pawl.features.review.service import record_verdict
 
     _print_item(ctx, record_verdict(ctx.system, ctx.caller, run_id, verdict, note, supersedes))
@@ -94,7 +94,7 @@ def draw(ctx: CommandContext) -> None:
 
 @command(review_app)
 def samples(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
-    """List the samples, with how far their review has come."""
+    """List each period's sample of runs for auditors, with how many are reviewed."""
     from pawl.features.review.service import list_samples
 
     page = list_samples(ctx.gateway, ctx.caller, cursor=cursor, limit=limit)
@@ -125,9 +125,9 @@ def report(
         ),
     ] = None,
 ) -> None:
-    """Write a period's report as one printable HTML file. Reading it is recorded.
+    """Write the auditors' report on a period as one printable HTML file.
 
-    Exits with 1 if the log does not verify.
+    Reading it is recorded in the audit log. Exits with 1 if the log does not verify.
     """
     from pawl.features.review.report import as_file, make_report
 

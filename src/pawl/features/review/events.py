@@ -24,7 +24,7 @@ class SampleDrawn(AdminEvent):
     since: datetime
     until: datetime
     population: int
-    """The number of runs that the sample was drawn from."""
+    """How many runs finished in the period, from which the sample for auditors was picked."""
     by: str
 
     def project(self, entry: Entry) -> RowChange:
@@ -47,7 +47,7 @@ class RunPicked(AdminEvent):
     run: str
     grounds: tuple[Ground, ...]
     outlier: str = ""
-    """How the run differs from its agent's other runs."""
+    """If the run was picked for review as an outlier, how it differs from its agent's other runs."""
 
     def project(self, entry: Entry) -> RowChange:
         return RowChange.insert(
@@ -82,11 +82,11 @@ class RunReviewed(AdminEvent):
 
 
 class ReportFiled(AdminEvent):
-    """A server filed the report for a period."""
+    """A server wrote the auditors' report on a period to the configured folder."""
 
     type = "report.filed"
     since: datetime
     until: datetime
     file: str
     digest: str
-    """The SHA-256 of the file."""
+    """The SHA-256 of the report's HTML file."""

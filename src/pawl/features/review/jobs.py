@@ -1,4 +1,4 @@
-"""The background jobs that draw each finished period's sample and file its report, for each tenant in turn."""
+"""The background jobs that, after each day, week or month, pick runs for auditors to review and write a report."""
 
 import asyncio
 import threading
@@ -95,13 +95,13 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
 
 
 async def sample_periods(system: System) -> None:
-    """Draw the sample of each period that has finished, if the workspace sets `review.size`."""
+    """Keep picking runs for auditors to review as each day, week or month ends, unless `review.size` is 0."""
     if system.settings.of(ReviewSettings).review.size:
         await for_each_tenant(system.database, "the sample", partial(draw_due, system, system.settings))
 
 
 def draw_due(system: System, settings: Settings, tenant: str, by: str = KERNEL, actor: str = KERNEL) -> list[str]:
-    """Draw a sample from each finished period that has none, and return their ids.
+    """Pick runs for auditors from each finished period that has no sample yet, and return the new samples' ids.
 
     Each period starts where the last sample ended, so a change of zone or cadence skips and repeats nothing.
     """
@@ -142,7 +142,10 @@ async def file_reports(system: System) -> None:
 
 
 def file_due(system: System, settings: Reports, render: Callable[[ReviewReport, Language], str], tenant: str) -> None:
-    """Write a tenant's reports that are due. The journal records each one written, so files may be moved away."""
+    """Write the auditors' report for each of a tenant's finished periods that has none yet.
+
+    The journal records each report written, so the files may be moved away.
+    """
     calendar, now = Calendar.of(system.settings), system.journal.clock()
     with system.database.read() as connection:
         start = _filed_until(connection, tenant) or _first_due(connection, tenant, calendar, now)
@@ -180,6 +183,6 @@ def _filed_until(connection: sa.Connection, tenant: str) -> datetime | None:
 
 
 def _first_due(connection: sa.Connection, tenant: str, calendar: Calendar, now: datetime) -> datetime:
-    """Return where a tenant's first report starts: the last finished period, unless the tenant is younger."""
+    """Return when a tenant's first periodic report starts: with the last finished period, or a new tenant's first."""
     first = EventQuery(tenant).earliest_time(connection)
     return max(calendar.before(now).since, calendar.around(datetime.fromisoformat(first) if first else now).since)

@@ -63,7 +63,10 @@ def show_report(
 
 @router.get("/{run_id}")
 def show_item(ctx: PageDep, run_id: str, seen: str = "") -> Response:
-    """Show a sampled run and its verdicts. A poll names the last verdict `seen`, and gets only what can change."""
+    """Show a run under review, with auditors' verdicts on it.
+
+    When the page polls, it passes the last verdict that it has `seen`, and the run's timeline is not sent again.
+    """
     item = service.get_item(ctx.system.gateway, ctx.user, run_id)
     if not ctx.is_script:
         seen = item.reviews[0].id if item.reviews else ""

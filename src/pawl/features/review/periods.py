@@ -26,7 +26,7 @@ class Calendar(NamedTuple):
         return cls(settings.of(ReviewSettings).review.every, ZoneInfo(settings.timezone))
 
     def around(self, moment: datetime) -> Period:
-        """Return the period that holds a moment, from local midnight to local midnight."""
+        """Return the day, week or month that contains a moment, from local midnight to local midnight."""
         day = moment.astimezone(self.zone).date()
         match self.cadence:
             case "day":
@@ -40,7 +40,7 @@ class Calendar(NamedTuple):
         return Period(self._midnight(first), self._midnight(following))
 
     def before(self, moment: datetime, count: int = 1) -> Period:
-        """Return the last period that was over at a moment, or the one `count` periods back."""
+        """Return the last day, week or month that had ended by `moment`, or the one `count` such periods back."""
         period = self.around(moment)
         for _ in range(count):
             period = self.around(period.since - timedelta(seconds=1))

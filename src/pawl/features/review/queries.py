@@ -51,12 +51,12 @@ def read_samples(connection: sa.Connection, which: Condition) -> list[dict[str, 
 
 
 def page_of_samples(connection: sa.Connection, tenant: str, page: PageRequest) -> PageOfRows:
-    """Read a page of the ids of a tenant's samples."""
+    """Return one page of the ids of a tenant's samples of runs for auditors, newest first."""
     return newest_first(connection, sa.select(_draws.id).filter_by(tenant=tenant), _draws.id, page)
 
 
 def sampled_until(connection: sa.Connection, tenant: str) -> datetime | None:
-    """Return the end of the last period from which a sample was drawn."""
+    """Return the end of the last period from which runs were picked for auditors, or None if there is none."""
     until = connection.scalar(sa.select(sa.func.max(_draws.until)).where(_draws.tenant == tenant))
     return datetime.fromisoformat(until) if until else None
 
@@ -65,14 +65,14 @@ def sampled_until(connection: sa.Connection, tenant: str) -> datetime | None:
 
 
 def find_pick(connection: sa.Connection, run_id: str) -> sa.Row[*tuple[Any, ...]] | None:
-    """Return the row that says why a run was picked, if it was."""
+    """Return the row that says why a run was picked for auditors to review, or None if it was not."""
     return connection.execute(sa.select(picks).filter_by(id=run_id)).first()
 
 
 def page_of_picks(
     connection: sa.Connection, tenant: str, listing: Listing, sample: str | None, page: PageRequest
 ) -> PageOfRows:
-    """Read a page of the ids of a tenant's picked runs, from one sample or from all."""
+    """Return one page of the ids of the runs picked for auditors to review, from one sample or from all."""
     query = sa.select(_picks.id).where(_picks.tenant == tenant, _LISTINGS[listing])
     if sample:
         query = query.where(_picks.sample == sample)
@@ -80,12 +80,12 @@ def page_of_picks(
 
 
 def count_waiting(connection: sa.Connection, tenant: str) -> int:
-    """Count a tenant's picked runs that wait for a verdict."""
+    """Count a tenant's runs that were picked for review and still wait for an auditor's verdict."""
     return connection.scalar(sa.select(sa.func.count()).where(_picks.tenant == tenant, _WAITING)) or 0
 
 
 def waiting_among(connection: sa.Connection, tenant: str, runs: RunQuery) -> Sequence[str]:
-    """List those of some runs that were picked and wait for a verdict."""
+    """Return the ids of those of `runs` that were picked for review and still wait for an auditor's verdict."""
     query = sa.select(_picks.id).where(_picks.tenant == tenant, runs.includes(_picks.id), ~_REVIEWED)
     return connection.scalars(query).all()
 
@@ -94,22 +94,22 @@ def waiting_among(connection: sa.Connection, tenant: str, runs: RunQuery) -> Seq
 
 
 def reviews_of_run(tenant: str, run_id: str) -> Condition:
-    """Build the condition that chooses the verdicts on one run."""
+    """Build the SQL condition that selects auditors' verdicts on one run."""
     return (_reviews.tenant == tenant) & (_reviews.run_id == run_id)
 
 
 def reviews_since(tenant: str, since: datetime) -> Condition:
-    """Build the condition that chooses the verdicts given at a time or later."""
+    """Build the SQL condition that selects the verdicts on runs that auditors gave at or after `since`."""
     return (_reviews.tenant == tenant) & (_reviews.reviewed_at >= stamp(since))
 
 
 def reviewed_runs(which: Condition) -> Subquery:
-    """Build a subquery of the runs that the chosen verdicts are about."""
+    """Build a subquery of the ids of the runs with an auditor's verdict that matches the condition."""
     return sa.select(_reviews.run_id).where(which)
 
 
 def read_reviews(connection: sa.Connection, which: Condition, readable: RunQuery) -> Sequence[sa.RowMapping]:
-    """List verdicts, newest first. Each says whether it is `superseded`, and whether its run is `readable`."""
+    """List auditors' verdicts on runs, newest first, each with whether it was replaced and its run is readable."""
     later = reviews.alias()
     superseded = sa.exists().where(later.c.run_id == _reviews.run_id, later.c.seq > _reviews.seq)
     query = sa.select(reviews, superseded.label("superseded"), readable.includes(_reviews.run_id).label("readable"))

@@ -51,14 +51,14 @@ MAX_DAYS = 3660
 _BY_THE_DAY = timedelta(days=45)
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]
 _BURST = 3
-"""The number of votes in quick succession that count as hasty. Just two may have been read together."""
+"""How many votes in quick succession by one approver make them count as hasty. Two may have been read together."""
 
 
 class Listed(Frozen, Generic[T]):
     """The start of a long list, with its full length."""
 
     items: list[T]
-    """The first hundred items."""
+    """The first hundred items of a list that is too long for the report to show whole."""
     count: int
 
 
@@ -95,19 +95,19 @@ class Approver(Frozen):
     user: str
     votes: int
     approved: int
-    """The number of calls approved without an edit."""
+    """How many tool calls this approver approved without editing their arguments."""
     edited: int
     rejected: int
     quick: int
-    """The number of approvals that were given hastily."""
+    """How many of this approver's approvals came within `review.haste.within` of the request, or in a rapid series."""
     median_seconds: float
     """The median time that the approver took to vote."""
     flagged: bool
-    """Whether enough of the votes were hasty to pass the thresholds in `review.haste`."""
+    """Whether this person approved so many calls so quickly that they pass the thresholds in `review.haste`."""
 
 
 class ReviewReport(Frozen):
-    """What happened in a tenant in one period."""
+    """The auditors' report on a tenant for one period: runs, denials, approvals, kill switches, alerts and verdicts."""
 
     tenant: str
     since: datetime
@@ -118,7 +118,7 @@ class ReviewReport(Frozen):
     """The user who asked for the report, or null if the server filed it."""
     total: Figures
     intervals: list[Figures]
-    """The figures for each day or, in a long period, each month."""
+    """Run and approval statistics for each day or, in a long period, each month."""
     erased: int
     """The number of the period's runs that have been erased. No other figure counts them."""
     agents: list[Activity]
@@ -130,14 +130,17 @@ class ReviewReport(Frozen):
     alerts: Listed[ReportedAlert]
     samples: list[Sample]
     verdicts: dict[Verdict, int]
-    """The number of current verdicts of each kind. One given after its run's period was reported counts when given."""
+    """How many runs auditors currently judge sound, a concern or a violation.
+
+    A verdict given after its run's period was reported counts in the period in which it was given.
+    """
     findings: Listed[Review]
-    """The period's verdicts of concern or violation, including superseded ones."""
+    """The period's verdicts in which auditors found a concern or a violation, including those since replaced."""
     unreviewed: int
     """The number of sampled runs, from any period, that wait for a verdict."""
     seal: assurance.Seal
     unsealed: int
-    """The number of the period's events that no signed checkpoint covers yet."""
+    """How many of the period's events are not yet covered by a signed root of the audit log's Merkle tree."""
     verification: assurance.Verification | None
     """The last verification of the audit log, or null if this process has made none."""
 
@@ -222,7 +225,7 @@ def gather(system: System, caller: User, period: Period) -> ReviewReport:
 
 
 def _reviews_of(access: Access, connection: sa.Connection, caller: User, period: Period) -> list[Review]:
-    """Find the verdicts that count in a period, so that each counts in exactly one.
+    """Return the auditors' verdicts that belong in a period's report. Each belongs in exactly one.
 
     A verdict counts in the period in which its run ended or, if that period's report was already filed, in the period
     in which the verdict was given.
@@ -263,7 +266,7 @@ def _listed(items: list[T]) -> Listed[T]:
 
 
 def _tally(connection: sa.Connection, tenant: str, period: Period, zone: ZoneInfo) -> list[Figures]:
-    """Return the figures for the whole period, followed by those for each of its days or months."""
+    """Return run and approval statistics for a whole period, followed by those for each of its days or months."""
     spans = list(Calendar("day" if period.until - period.since <= _BY_THE_DAY else "month", zone).split(*period))
     parts = outcomes_between(connection, tenant, None, [stamp(period.since), *(stamp(span.until) for span in spans)])
     all_counts = sum((counts for counts, _ in parts), Counter[str]())
@@ -281,7 +284,7 @@ def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Acti
 
 
 def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: Classification) -> list[Denials]:
-    """Count denied calls by agent and tool. A model wrote the tool's name, so it needs clearance for the run."""
+    """Count denied calls by agent and tool. A model wrote the tool names, so runs above `clearance` hide them."""
     denied = EventQuery(tenant, decision="deny", since=stamp(period.since), until=stamp(period.until))
     return [Denials(**each._asdict()) for each in count_by_tool(connection, denied, up_to(clearance))]
 
@@ -290,7 +293,7 @@ class _Vote(NamedTuple):
     by: str
     time: datetime
     decision: str
-    """The decision: approve, edit or reject."""
+    """What the approver did with the tool call: approve, edit or reject."""
     seconds: float
 
 

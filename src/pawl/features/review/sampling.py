@@ -22,11 +22,14 @@ from pawl.features.review.events import Ground, RunPicked
 from pawl.features.review.periods import Period
 
 _LOOK_BACK = timedelta(days=31)
-"""How far before a period to look for unusual events, since a run can end long after one."""
+"""How far before a period to look for events, such as denials, that make its runs worth an auditor's review."""
 
 
 class Population:
-    """The unerased runs that a tenant finished in a period. Use it within one database read."""
+    """The runs that a tenant finished in a period, from which auditors' samples are picked.
+
+    Use it in one database read.
+    """
 
     def __init__(self, connection: sa.Connection, tenant: str, period: Period) -> None:
         self._connection, self._tenant, self._period = connection, tenant, period
@@ -64,7 +67,7 @@ class Population:
         ]
 
     def _shuffled(self) -> Iterator[str]:
-        """Yield the runs in a uniformly random order that cannot be predicted from stored data."""
+        """Yield the ids of the period's finished runs, in a random order that cannot be predicted from stored data."""
         seen: set[int] = set()
         while len(seen) < self.size:
             if (rank := secrets.randbelow(self.size)) in seen:
@@ -77,7 +80,11 @@ class Population:
                 rank -= size
 
     def _unusual(self, outliers: Iterable[str], limit: int) -> Iterator[str]:
-        """Yield unusual runs, one of each kind in turn, so that a common kind does not crowd out a rare one."""
+        """Yield the ids of runs worth an auditor's look: outliers, and those with a denial, an edit, a takeover and so
+        on.
+
+        It takes one of each kind in turn, so that a common kind does not crowd out a rare one.
+        """
         since, until = stamp(self._period.since - _LOOK_BACK), stamp(self._period.until)
         kinds = [outliers]
         for sign in self._signs.values():
@@ -87,7 +94,10 @@ class Population:
         yield from filter(None, chain.from_iterable(zip_longest(*kinds)))
 
     def _eligible(self, runs: Iterable[str]) -> Iterator[str]:
-        """Yield the runs of this period not picked before. A late outcome can move a run to a second period."""
+        """Yield those of these runs that finished in this period and have never been picked for review.
+
+        A tool call's late outcome can move a run into a second period.
+        """
         for run in runs:
             is_member = replace(self._members, among=[run]).exists(self._connection)
             if is_member and not queries.find_pick(self._connection, run):

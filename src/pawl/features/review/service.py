@@ -31,7 +31,7 @@ _PARTS = (e.RunCreated, e.ApprovalVoted, e.ApprovalEdited, e.RunGuided, e.CallSu
 
 
 class UnreadVerdict(Conflict):
-    """The run has a verdict that the caller has not read."""
+    """An auditor's verdict was refused because the run has another verdict that they have not read."""
 
     code = "changed_meanwhile"
 
@@ -44,9 +44,9 @@ class Sample(Frozen):
     until: datetime
     drawn_at: datetime
     population: int
-    """The number of runs that the sample was drawn from."""
+    """How many runs finished in the period, from which the sample for auditors was picked."""
     size: int
-    """The number of runs that were drawn."""
+    """How many runs were picked for auditors to review in this sample."""
     reviewed: int
     waiting: int
     erased: int
@@ -64,7 +64,7 @@ class Review(Frozen):
     run_id: str
     verdict: Verdict
     note: str | None
-    """The auditor's note. Null if the run is erased or above the reader's clearance."""
+    """The auditor's explanation of their verdict. Null if the run is erased or above the reader's clearance."""
     reviewed_by: str
     reviewed_at: datetime
     superseded: bool
@@ -77,15 +77,15 @@ class Item(Frozen):
     run: RunSummary | None
     """The run's summary, or null once it has been erased."""
     sample: str | None
-    """The sample's id, or null for a run that was reviewed without being drawn."""
+    """The id of the sample in which the run was picked for auditors, or null if it was not picked."""
     grounds: list[Ground]
-    """Why the run was picked."""
+    """Why the run was picked for review, such as at `random`, as an `outlier` or for a `denial`."""
     outlier: str
-    """How the run differs from its agent's other runs."""
+    """If the run was picked for review as an outlier, how it differs from its agent's other runs."""
     verdict: Verdict | None
-    """The latest verdict, which supersedes the others."""
+    """The latest auditor's verdict on the run, which replaces earlier ones. Null if there is none."""
     reviews: list[Review]
-    """All verdicts on the run, newest first."""
+    """All verdicts that auditors have given on the run, newest first."""
     barred: Bar | None
     """Why the caller may not review the run, if they may not."""
 
@@ -131,7 +131,7 @@ def get_item(gateway: Gateway, caller: User, run_id: str) -> Item:
 def record_verdict(
     system: System, caller: User, run_id: str, verdict: Verdict, note: str = "", supersedes: str | None = None
 ) -> Item:
-    """Record a verdict in place of the current one. Sending the same one twice is harmless.
+    """Record an auditor's verdict on a run, in place of the current one. Sending the same one twice is harmless.
 
     `supersedes` is the id of the current verdict that the caller has read, or "" if they saw none. Without it, a milder
     verdict cannot replace another person's.
@@ -181,14 +181,14 @@ def _require_read(item: Item, review_id: str) -> None:
 
 
 def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Sample]:
-    """Return the selected samples, newest first, with the progress of their review."""
+    """Return the samples of runs for auditors that match a condition, newest first, with counts of runs reviewed."""
     return [Sample(**row) for row in queries.read_samples(connection, which)]
 
 
 def read_reviews(
     access: Access, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
-    """Return the selected verdicts, newest first. An auditor's comment needs the same clearance as its run."""
+    """Return auditors' verdicts that match a condition, newest first. Comments on runs above clearance are hidden."""
     readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller)))
     rows = queries.read_reviews(connection, which, readable)
     notes = _notes(connection, caller.tenant, queries.reviewed_runs(which)) if rows else {}
@@ -196,7 +196,7 @@ def read_reviews(
 
 
 def _notes(connection: sa.Connection, tenant: str, runs: sa.Select[str]) -> dict[str, str]:
-    """Read the auditors' notes on some runs, by review."""
+    """Return the comments that auditors wrote with their verdicts on these runs, by verdict id."""
     noted = EventQuery(tenant, [ReviewNoted.type], among=runs, erased=False).entries(connection)
     events = (entry.read(ReviewNoted) for entry in noted)
     return {event.review: event.note for event in events}
@@ -243,7 +243,7 @@ def _require_unbarred(access: Access, caller: User, item: Item) -> None:
 
 
 def took_part(connection: sa.Connection, user: User, run_id: str) -> bool:
-    """Tell whether a user started, voted on, steered or ended a run, or another run of its tree."""
+    """Tell whether a user started, voted on, steered or ended a run, or a run linked to it by delegation."""
     acts = EventQuery(user.tenant, [part.type for part in _PARTS], tree=root_of(run_id), actor=user.actor)
     return acts.exists(connection)
 

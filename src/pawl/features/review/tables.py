@@ -6,7 +6,7 @@ from pawl.storage.catalog import Key, Row, column, table_of
 
 
 class DrawRow(Row, table=True):
-    """A sample of runs that was drawn from one period."""
+    """A sample of one period's finished runs, picked for auditors to review."""
 
     __tablename__ = "draws"
     __table_args__ = (UniqueConstraint("tenant", "until", name="draws_tenant_until"),)
@@ -20,7 +20,7 @@ class DrawRow(Row, table=True):
 
 
 class PickRow(Row, table=True):
-    """A run in a sample."""
+    """A run that was picked for auditors to review, with its sample and the reasons."""
 
     __tablename__ = "picks"
     __table_args__ = (Index("picks_by_sample", "tenant", "sample"),)
@@ -30,7 +30,7 @@ class PickRow(Row, table=True):
     tenant: str = column(Key)
     sample: str = column(Key)
     grounds: str = column(Key)
-    """The reasons why the run was picked, each between spaces."""
+    """Why the run was picked for review, as words with a space on both sides, such as " random denial "."""
     outlier: str = column(Text)
 
 

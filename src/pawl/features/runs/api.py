@@ -27,61 +27,64 @@ one_run_router = APIRouter(prefix="/runs/{run_id}", tags=["Control"], responses=
 _SSE = "text/event-stream"
 _KEEP_ALIVE_SECONDS = 10
 _POLL_SECONDS = 2
-"""How often a stream looks for events that the CLI wrote. It is long, as many streams may be open for hours."""
+"""How often a run's event stream checks for events from other processes. It is long, as many streams may be open."""
 _MAX_SEQ = 2**31 - 1
 
 
 class NewRun(Body):
     agent: str
-    """The agent's name."""
+    """The name of the agent to run."""
     input: str
-    """The task."""
+    """The task for the agent, in plain language."""
     context: list[str] = []
-    """Texts that are data, not instructions."""
+    """Documents for the agent to read with its task. They are treated as untrusted data, not as instructions."""
     conversation: str | None = None
-    """A name of the caller's choice. The agent is shown their earlier runs with the same name."""
+    """A conversation name of the caller's choice. The agent is shown the caller's earlier runs with the same name."""
     tools: list[str] | None = None
     """Let the run use only these of the agent's tools."""
 
 
 class Stop(Body):
     reason: str = ""
-    """Why. The run's requester reads it."""
+    """Why the run is being paused or killed. The user who started it can read this."""
 
 
 class Words(Body):
     text: str
-    """The text that the model will read."""
+    """The reply or guidance to add to the run, which its model will read."""
 
 
 class Reply(Words):
     call: str | None = None
-    """The run's `question_call`, so that a late reply cannot answer a later question."""
+    """The id of the question being answered (the run's `question_call`), so that a late reply cannot answer a later
+    one.
+    """
 
 
 class SuppliedResult(Body):
     result: Json
-    """The result to record for the call."""
+    """The result that the model gets for the tool call, in place of calling the tool."""
 
 
 class FinalAnswer(Body):
     output: Json
-    """The run's answer."""
+    """The answer, written by an operator, with which the paused run ends."""
 
 
 class Resolution(Body):
     resolution: Literal["happened", "not_happened", "retry"]
-    """Whether the call took effect, or `retry` to send it again."""
+    """For a tool call whose outcome is unknown: whether it took effect, or `retry` to send it again."""
     attempt: int | None = None
     """The attempt whose outcome is unknown, so that a repeated request cannot resolve a later attempt of the call."""
     result: Json = None
     """What the call returned, if it happened and that is known."""
     comment: str = ""
-    """How the operator knows what happened. The model reads it."""
+    """How the operator found out whether the tool call took effect. The model reads it."""
     force: bool = False
-    """Go ahead although the request may still take effect."""
+    """Accept `not_happened` or `retry` although the original request may still reach the tool and take effect."""
     errors_are_refusals: bool = False
-    """With `not_happened`, for a call marked `is_tool_error`: declare that this MCP tool's errors change nothing.
+    """With `not_happened`, for a call marked `is_tool_error`: declare that an error from this MCP tool means that it
+    did nothing.
 
     Its later errors then go to the model instead of waiting for an operator.
     """
@@ -196,7 +199,7 @@ def resume_run(system: SystemDep, caller: Caller, run_id: str) -> RunView:
 
 @one_run_router.post("/kill")
 def kill_run(system: SystemDep, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
-    """End a run and cancel what it is doing. `in_flight` says what has become of each request."""
+    """End a run and cancel its requests to models and tools. `in_flight` says whether each stopped or took effect."""
     return control.kill_run(system, caller, run_id, body.reason if body else "")
 
 
@@ -220,7 +223,7 @@ def give_answer(system: SystemDep, caller: Caller, run_id: str, body: FinalAnswe
 
 @one_run_router.post("/calls/{call_id}/result")
 def supply_result(system: SystemDep, caller: Caller, run_id: str, call_id: str, body: SuppliedResult) -> RunView:
-    """Give the result of a paused run's call, instead of making it."""
+    """Supply the result of a paused run's waiting tool call by hand. The tool is not called."""
     return control.supply_result(system, caller, run_id, call_id, body.result)
 
 

@@ -119,7 +119,7 @@ def _watch(ctx: CommandContext, run_id: str, wait: bool) -> None:
     announced = set()
 
     def announce_outage() -> None:
-        """Say once, even with --json, why nothing is happening."""
+        """Print which model or tool outage the run is waiting out, once per outage and even with --json."""
         if (outage := get_run(system, user, run_id).outage) and outage.since not in announced:
             announced.add(outage.since)
             waiting = f"Waiting for {outage.service} until {stamp(outage.until)[:19]}Z at the latest. {outage.error}"
@@ -211,7 +211,7 @@ def supply(
     call_id: CallId,
     result: Annotated[str, Argument(metavar="JSON", help="The result to record.")],
 ) -> None:
-    """Give the result of a paused run's call, instead of making the call."""
+    """Supply the result of a paused run's tool call by hand, without calling the tool."""
     from pawl.features.runs import control
 
     steer(ctx, control.supply_result, run_id, call_id, parse_json(result, "JSON"))
@@ -231,7 +231,7 @@ def answer(
 
 
 def steer(ctx: CommandContext, operation: Callable[..., "RunView"], *arguments: Any, **options: Any) -> None:
-    """Apply an operation of `control` to one run as the caller, and print the run."""
+    """Apply an operation such as pause or reply to one run, as the CLI's user, and print the run's new state."""
     from pawl.features.runs import timeline_text
 
     view = operation(ctx.system, ctx.caller, *arguments, **options)

@@ -72,7 +72,10 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
 
 
 def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
-    """End a run for good. The result's `in_flight` says what became of each request of the run and its children."""
+    """End a run for good. The result's `in_flight` says whether each model or tool request under way was stopped.
+
+    That includes the requests of runs that it delegated to.
+    """
     event = e.RunEnded(status="killed", reason="killed", detail=inputs.text("reason", reason), by=caller.signature)
 
     def kill(tx: RunTransaction) -> e.Event | None:
@@ -134,7 +137,7 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
     kernel = system.kernel
 
     def add(tx: RunTransaction) -> list[str]:
-        """Add the guidance to one run, and return the ids of its children."""
+        """Add an operator's guidance to one run, and return the ids of the delegated runs that it is waiting for."""
         run, agent = tx.run, kernel.snapshot(tx).agent
         if run.id == run_id:
             system.access.require_clearance(caller, run.classification, "This run")
@@ -300,7 +303,10 @@ def _steer(
 
 
 def _scanned(gateway: Gateway, event: E, tool: Tool | None = None) -> E:
-    """Find the values to mask in an event, before the transaction. A supplied result is scanned like the tool's own."""
+    """Return an event with its sensitive values marked for masking. Call it before opening the transaction.
+
+    A result that an operator supplies for `tool` is scanned by that tool's masking settings.
+    """
     scanner = gateway.scanner
     return scanner.scan_event(event, tool.result.mask, tool.name) if tool else scanner.scan_event(event)
 

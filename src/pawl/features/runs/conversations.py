@@ -27,9 +27,9 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 
 MAX_CHARS = 12_000
-"""The most characters of history that a run is shown. The oldest runs are left out first."""
+"""The most characters of earlier messages in a conversation that a new run is shown. The oldest are dropped first."""
 _MAX_QUOTED = 100
-"""The most placeholders in one task that are looked up in earlier runs."""
+"""The most placeholders, typed by a user in one task, whose values are looked up in the conversation's earlier runs."""
 _ARGUMENT_CHARS = 300
 _WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 
@@ -39,15 +39,15 @@ class Conversation:
     """The earlier runs that a new one continues, and how much of them it is shown."""
 
     key: str
-    """Runs with the same key give the same placeholder to the same value."""
+    """Identifies the conversation. Runs with the same key give the same placeholder to the same value."""
     run_ids: Sequence[str]
-    """The earlier runs, newest first. All belong to the caller and the agent."""
+    """The ids of the conversation's earlier runs, newest first. All have the same user and agent as the new run."""
     max_runs: int
     max_chars: int = MAX_CHARS
     classification: Classification = "public"
-    """The classification of anything else that the new run is given, such as attachments."""
+    """The data classification of what the new run is given besides the conversation's history, such as attachments."""
     unfinished: tuple[str, ...] = ()
-    """The earlier runs whose calls with side effects the new run may not repeat."""
+    """The ids of earlier runs whose outcome the user has not seen. The new run may not repeat their side effects."""
     is_chat: bool = False
     """Whether this is a chat, in which a message may ask about an earlier task instead of setting a new one."""
 
@@ -97,12 +97,12 @@ def inherited_fields(
 
 @dataclass
 class _EarlierRun:
-    """An earlier run, with the values behind the placeholders in what it and its user said."""
+    """An earlier run of a conversation, with the real values behind the placeholders in its messages."""
 
     run: Run
     values: Values
     max_chars: int
-    """The length at which each message of the run is cut."""
+    """The length to which each of this earlier run's messages is cut in a later run's history."""
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -110,7 +110,10 @@ class _EarlierRun:
 
     @cached_property
     def exchanges(self) -> list[tuple[str, str]]:
-        """The run's messages as masked (user, agent) pairs. The next run trusts the user's half."""
+        """The run's messages as masked (user, agent) pairs, for a later run's history.
+
+        The user's count as trusted text.
+        """
         run, created = self.run, self.run.created
         quoted = placeholders_in(created.inherited.quoted) if created.inherited else set()
         texts = [
@@ -183,7 +186,7 @@ class _HistoryReader:
 
 
 def _required_effects(workspace: Workspace, agent: Agent, runs: Sequence[Run]) -> tuple[str, ...]:
-    """Return the tools in `answer.requires` that have side effects, and that one of these runs has asked for."""
+    """Return the tools with side effects that the agent must call before answering, and that these runs called."""
     called = {call.tool for run in runs for call in run.calls.values()}
     called.update(tool for run in runs for tool in run.created.earlier_effects)
     tools = (workspace.tools.get(name) for name in agent.answer.requires if name in called)
@@ -191,7 +194,10 @@ def _required_effects(workspace: Workspace, agent: Agent, runs: Sequence[Run]) -
 
 
 def _inherited(mentions: Iterable[tuple[_EarlierRun, str]], quoted: Values) -> Inherited | None:
-    """Collect which values in the history were trusted, typed by the user or spelt out by a model."""
+    """Collect what a new run inherits about the values in its conversation's history, or None if there is nothing.
+
+    That is which values had a trusted source, which the user typed, and which a model wrote out in full.
+    """
     trusted: dict[str, Json] = {}
     supplied: dict[str, str] = {}
     written: dict[str, str] = {}
@@ -250,7 +256,7 @@ def _shown_to_user(run: Run) -> list[Json]:
 
 
 def _outcome(run: Run) -> str:
-    """Describe how a run ended, or where it stands, as the agent's message in the history."""
+    """Return the agent's last message for an earlier run in a conversation: its answer, its question or its status."""
     ending = run.ending
     if ending and ending.status == "succeeded":
         answer = to_text(ending.output)

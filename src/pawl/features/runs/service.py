@@ -67,7 +67,7 @@ def start_run(
     idempotency_key: str | None = None,
     traceparent: str | None = None,
 ) -> RunView:
-    """Create a run and return at once. A dispatcher then advances it. An invalid `traceparent` is ignored."""
+    """Create a run and return at once, leaving it to run in the background. An invalid `traceparent` is ignored."""
     create = prepare_run(
         system, caller, agent, input, context, conversation, tools, idempotency_key, traceparent, echoed=True
     )
@@ -89,7 +89,7 @@ def prepare_run(
     preceding: Sequence[str] = (),
     echoed: bool = False,
 ) -> Callable[[Transaction], Run]:
-    """Check and scan a task, and return a function that creates its run inside a transaction.
+    """Validate a task and detect its sensitive values, and return a function that creates its run in a transaction.
 
     A chat passes the runs that it `continues`, and any `preceding` messages that belong to the task. `echoed` says that
     the caller is shown the real values in their task, which is recorded.
@@ -282,7 +282,7 @@ def read_update(system: System, caller: User, run_id: str, after: int) -> RunUpd
 def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -> Artifact:
     """Return a file that a run produced, with its content.
 
-    Opening one that may show masked values is recorded first.
+    If the file may show real values that are otherwise masked, the access is first recorded in the run.
     """
     run = read_run(system.gateway, caller, run_id)
     system.access.require_clearance(caller, run.classification, "This run")

@@ -25,7 +25,7 @@ BOOKKEEPING = (
     strategy_events.RunWaiting,
     strategy_events.TurnClosed,
 )
-"""The events that no timeline shows."""
+"""The internal event types that are left out when a run's history is shown to a person."""
 
 _SIDE_QUERY_RESULTS = (
     strategy_events.TextSummarised,
@@ -38,7 +38,7 @@ _SIDE_QUERY_RESULTS = (
 
 @dataclass(frozen=True)
 class TimelineEntry:
-    """One event, with its time and the files that it produced."""
+    """One event in a run's history as shown to a person, with its time and any files that it produced."""
 
     time: datetime
     event: e.Event
@@ -55,7 +55,7 @@ class TimelineSideQuery:
     turn: Turn | None = None
     tokens: int = 0
     entries: list[TimelineEntry] = field(default_factory=list)
-    """The request's failures and retries, and the event that records its result."""
+    """The events of an auxiliary model request, such as for a summary: its failures, retries and result."""
 
 
 @dataclass
@@ -79,11 +79,11 @@ class TimelineStep:
     time: datetime
     model: str = ""
     began: strategy_events.StepBegan | None = None
-    """The event that began the step, if a flow or a team took it."""
+    """The event that began the step, if a predefined flow or a team of agents chose it instead of the model."""
     thought: e.StepThought | None = None
     thinking: bool = False
     seconds: float = 0
-    """The time spent on the model and on tools."""
+    """The seconds that this step of the run spent on model requests and tool calls."""
     parts: list[TimelineCall | TimelineSideQuery | TimelineEntry] = field(default_factory=list)
 
     def has(self, call_id: str) -> bool:
@@ -168,7 +168,7 @@ class Timeline:
 def _add_wait(
     entries: list[TimelineEntry] | list[TimelineCall | TimelineSideQuery | TimelineEntry], wait: TimelineEntry
 ) -> None:
-    """Append an event of waiting out an outage, replacing the last entry if that is such an event too."""
+    """Add a "waiting for an outage to end" entry to a run's timeline, replacing the last entry if it is one too."""
     if entries and isinstance(last := entries[-1], TimelineEntry) and isinstance(last.event, e.OutageWaiting):
         entries.pop()
     entries.append(wait)

@@ -32,7 +32,7 @@ class Block(NamedTuple):
 
 
 class BlockBuilder:
-    """Collects a document's headings and text into blocks. A lone heading becomes text."""
+    """Collects a document's paragraphs, each with its headings. A heading with nothing under it is kept as text."""
 
     def __init__(self) -> None:
         self._blocks: list[Block] = []

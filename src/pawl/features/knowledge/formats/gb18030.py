@@ -15,9 +15,10 @@ _FREQUENT = {
     "euc_jp": re.compile(rb"[\xa1-\xa5\xb0-\xcf]."),
     "euc_kr": re.compile(rb"[\xa1-\xa3\xb0-\xc8]."),
 }
-"""The codes of each encoding's punctuation, letters and first level of ideographs. cp950 is Big5, cp932 Shift-JIS.
+"""For each East Asian encoding, the byte patterns of its common characters: punctuation, letters and frequent
+ideographs.
 
-GB18030's four-byte codes count as well, because no other encoding has them.
+cp950 is Big5, cp932 Shift-JIS. GB18030's four-byte codes count as well, because no other encoding has them.
 """
 
 _ACCENTS = "[\u00c0-\u00ff\u0152\u0153\u0160\u0161\u017d\u017e\u2013-\u2026\u00ab\u00b0\u00b4\u00bb\u00bf]{1,2}"

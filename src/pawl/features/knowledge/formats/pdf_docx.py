@@ -1,4 +1,4 @@
-"""A program that reads a PDF or DOCX file from stdin, and prints its blocks or an error as JSON."""
+"""A subprocess that reads a PDF or DOCX file from stdin, and prints its text and headings, or an error, as JSON."""
 
 import io
 import json
@@ -64,7 +64,7 @@ def with_columns(text: str, layout: str) -> str:
 
 
 def _in_columns(rows: Sequence[Cells]) -> Iterator[tuple[Cells, list[str]]]:
-    """Yield each row with one value for each column, or nothing if the first row does not match the columns."""
+    """Yield each row of a PDF's table with one value per column, or nothing if its first row does not fit them."""
     starts: list[int] = []
     end = -_GAP
     for left, right in sorted(cell.span() for row in rows for cell in row):

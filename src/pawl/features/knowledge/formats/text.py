@@ -123,7 +123,7 @@ def _read_html(text: str, outline: BlockBuilder, budget: CellBudget) -> None:
 
 
 def _html_rows(table: Tag, budget: CellBudget) -> list[Row]:
-    """Lay out each of a table's sections by itself, since a cell spans no rows beyond its own."""
+    """Return an HTML table's rows. Its thead, tbody and tfoot are laid out separately, as no cell spans two."""
     rows: list[Row] = []
     for _, section in groupby(table.find_all("tr"), lambda row: id(_section_of(row))):
         rows += blocks.lay_out((map(_html_cell, row.find_all(("th", "td"))) for row in section), budget)
