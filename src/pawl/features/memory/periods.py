@@ -22,7 +22,7 @@ _SHIFTS |= {"上上": -2, "上": -1, "下下": 2, "下": 1, "前": -2, "去": -1
 _MONTHS_IN = {"month": 1, "月": 1, "quarter": 3, "季度": 3, "year": 12, "年": 12}
 _DAYS_IN = {"week": 7, "周": 7, "星期": 7}
 _SOON = timedelta(days=62)
-"""A month named without a year means its next occurrence if that is this near, or else its last."""
+"""How soon the next March must be for "March" without a year to mean that one, and not the last."""
 
 _MONTH = (
     r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"

@@ -12,7 +12,10 @@ router = APIRouter(prefix="/siem", tags=["SIEM"])
 
 class Resending(Body):
     since: str | None
-    """The time to resend from, such as 2026-03-01T14:30:00Z or 2h. Null resends the whole journal."""
+    """The time from which events are sent to the SIEM again, such as 2026-03-01T14:30:00Z or 2h.
+
+    Null resends the whole journal.
+    """
 
 
 @router.get("")
@@ -23,11 +26,11 @@ def list_destinations(system: SystemDep, caller: Caller) -> Destinations:
 
 @router.post("/{name}/test", responses=documented(404))
 def test_destination(system: SystemDep, caller: Caller, name: str) -> SiemTrial:
-    """Send a test record now, and say whether the receiver accepted it."""
+    """Send a test record to a SIEM now, and say whether it was accepted."""
     return service.send_test(system, caller, name)
 
 
 @router.post("/{name}/resend", responses=documented(404))
 def resend_events(system: SystemDep, caller: Caller, name: str, body: Resending) -> Destination:
-    """Have the server send again every event from a time on."""
+    """Have the server send a SIEM every event from a given time on again."""
     return service.resend(system, caller, name, body.since)

@@ -26,15 +26,21 @@ class Syslog(Peer):
     """
 
     host: str
-    """The receiver's host name or IP address."""
+    """The syslog receiver's host name or IP address."""
     port: Annotated[int, Field(ge=1, le=65535)] = 6514
-    """The receiver's port."""
+    """The syslog receiver's TLS port."""
     facility: Annotated[int, Field(ge=0, le=23)] = 13
     """The syslog facility. 13 is "log audit", and 16 to 23 are local0 to local7."""
     max_bytes: RecordBytes = 8000
-    """The size of the largest message. By default, rsyslog cuts off those above 8096 bytes."""
+    """The most bytes in one syslog message.
+
+    A larger event is sent without its payload. By default, rsyslog cuts off messages above 8096 bytes.
+    """
     settle: Annotated[Duration, Field(le=60)] = 1.0
-    """How long the receiver has to stay up after a batch was written, for the batch to count as delivered."""
+    """How long the syslog receiver must stay connected after a batch, for the batch to count as delivered.
+
+    Syslog has no acknowledgements.
+    """
 
     @field_validator("host")
     @classmethod
@@ -46,7 +52,7 @@ class Syslog(Peer):
 
 
 class Collector(Peer):
-    """An HTTP receiver, which gets each batch of up to 500 records and 900 kB in one POST.
+    """A SIEM's HTTP endpoint, which gets each batch of up to 500 event records and 900 kB in one POST.
 
     After a 400, 413 or 422 the batch is halved. An event that is refused even when reduced to its metadata is skipped,
     and recorded as `siem.refused`.
@@ -60,7 +66,7 @@ class Collector(Peer):
     headers: Headers = {}
     """Headers that are sent with each request, such as Authorization."""
     max_bytes: RecordBytes = 256_000
-    """The size of the largest record."""
+    """The most bytes in one event's record for the SIEM. A larger event is sent without its payload."""
 
     @field_validator("url")
     @classmethod
@@ -85,23 +91,23 @@ class Siem(Definition):
     """A SIEM to which the journal is streamed. It has either `syslog` or `http`."""
 
     name: Name
-    """The destination's name. Its position in the journal is kept under this name."""
+    """A name for this SIEM. Pawl remembers under it which events have been delivered."""
     syslog: Syslog | None = None
     http: Collector | None = None
     tenants: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = (DEFAULT_TENANT,)
     """The tenants whose events are sent, or `*` for all. A tenant that is added later needs `pawl
     siem resend` for its past."""
     names: bool = False
-    """Whether to add the name of the user behind each event's opaque actor."""
+    """Whether records sent to the SIEM include the user's name, besides the opaque id that events carry."""
     content: Class | None = None
-    """The highest data classification of the runs whose masked payloads are sent.
+    """The highest data classification of the runs whose masked event payloads are sent to the SIEM.
 
-    By default, none are. Erasure cannot reach them in the SIEM.
+    By default, only metadata is sent. Erasure cannot reach payloads in the SIEM.
     """
     history: bool = True
-    """Whether a new destination first gets all that the journal already holds."""
+    """Whether a newly added SIEM first gets all past events, instead of only new ones."""
     timeout: Annotated[Duration, Field(le=120)] = 10.0
-    """The deadline for one batch."""
+    """How long sending one batch of events to the SIEM may take."""
 
     @field_validator("tenants")
     @classmethod

@@ -1,8 +1,8 @@
 """The background job that streams the journal to each SIEM.
 
-The journal is the queue: a destination's position advances only after a delivery. A process claims the destination in
-the database for each batch. So one process sends at a time, and a batch that was read before a restore or a rewind
-cannot move the position afterwards.
+The journal is the queue: each SIEM's position in it advances only after a delivery. For each batch, a process reserves
+the SIEM in the database. So one process sends at a time, and a batch that was read before a restore or a request to
+resend cannot move the position afterwards.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ from pawl.storage.database import Transaction
 
 POLL_SECONDS = 1.0
 FLUSH_SECONDS = 3.0
-"""How long a stopping server goes on sending. What is left is sent after its next start."""
+"""How long a server that is shutting down keeps sending events to SIEMs. The rest follow after its next start."""
 log = structlog.get_logger()
 _MIN_BATCH = 16
 _CLAIM_MARGIN = timedelta(seconds=5)
@@ -61,7 +61,7 @@ async def _stream_to(system: System, destination: Siem) -> None:
 class _Batch(NamedTuple):
     messages: list[bytes]
     first: JsonObject
-    """The record that the first message encodes."""
+    """The batch's first event before encoding, kept so that it can be resent with less content if it is refused."""
     position: int
 
 
@@ -76,7 +76,7 @@ class SiemExporter:
         self._log = log.bind(destination=destination.name)
 
     async def catch_up(self) -> None:
-        """Send all new events, unless another process is sending. After a `PawlError`, the next call resumes."""
+        """Send the SIEM all new events, unless another process is. After a `PawlError`, the next call resumes."""
         write = self._journal.database.write_async
         while await asyncio.to_thread(self._is_due):
             claim = new_id("claim")
@@ -123,7 +123,7 @@ class SiemExporter:
         return record, message
 
     async def _deliver(self, batch: _Batch) -> bool:
-        """Send a batch. Return True if it is a single event that the receiver refuses in every form."""
+        """Send a batch to the SIEM. Return True if it is a single event that is refused even as bare metadata."""
         try:
             if batch.messages:
                 await self._sink.send(batch.messages)
@@ -151,7 +151,7 @@ class SiemExporter:
         return True
 
     def _claim(self, claim: str, transaction: Transaction) -> int | None:
-        """Claim the destination and return its position, or None if another process is sending."""
+        """Reserve the SIEM for this process, and return the id of the last event handled, or None if another has it."""
         queries.add_feed(transaction, self._destination)
         now = self._journal.clock()
         until = now + timedelta(seconds=self._sink.seconds) + _CLAIM_MARGIN

@@ -1,4 +1,4 @@
-"""Reading and moving each SIEM's position in the journal. One process at a time claims a feed, and sends its batch."""
+"""Reading and updating how far each SIEM has got in the journal, and which process is sending to it."""
 
 from datetime import datetime
 from typing import Any
@@ -15,7 +15,7 @@ _feeds = feeds.c
 
 
 def find_feed(connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] | None:
-    """Return a destination's row, which it has from the first attempt to send to it."""
+    """Return a SIEM's delivery state, or None if Pawl has never tried to send to it."""
     return connection.execute(sa.select(feeds).filter_by(name=name)).first()
 
 
@@ -25,12 +25,12 @@ def read_position(connection: sa.Connection, name: str, now: datetime) -> sa.Row
 
 
 def first_position(connection: sa.Connection, destination: Siem) -> int:
-    """Return where in the journal a new destination starts: at the beginning, or after the newest event."""
+    """Return the event id after which delivery to a new SIEM starts: 0, or the newest if `history` is off."""
     return 0 if destination.history else newest_id(connection)
 
 
 def add_feed(transaction: Transaction, destination: Siem) -> None:
-    """Create a destination's row, unless it exists."""
+    """Create the row that tracks delivery to a SIEM, unless it exists."""
     position = first_position(transaction.connection, destination)
     transaction.upsert(feeds, {"name": destination.name, "position": position}, replace=False)
 
@@ -56,13 +56,13 @@ def record_failure(transaction: Transaction, name: str, claim: str, error: str, 
 
 
 def rewind(transaction: Transaction, name: str, event_id: int) -> None:
-    """Move a SIEM's position back, if need be, so that this event is resent. A batch in flight cannot advance it."""
+    """Mark the events from `event_id` on as not yet delivered to a SIEM. A batch in flight cannot undo this."""
     earlier = sa.case((_feeds.position < event_id, _feeds.position), else_=event_id - 1)
     transaction.connection.execute(sa.update(feeds).filter_by(name=name).values(position=earlier, claim=None))
 
 
 def void_claims(transaction: Transaction) -> None:
-    """Keep every batch in flight from advancing its SIEM's position in the journal."""
+    """Cancel every process's reservation of a SIEM, so that no batch in flight gets recorded as delivered."""
     transaction.connection.execute(sa.update(feeds).values(claim=None))
 
 

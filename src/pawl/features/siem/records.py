@@ -63,7 +63,7 @@ _NAMES = {
     "siem": ("destination",),
     "siem.refused": ("stream",),
 }
-"""The text fields that are safe to send, by event type or its prefix. Other text is left out."""
+"""The text fields of events that are safe to send to a SIEM, by event type or prefix. Other text is left out."""
 
 
 def tenants_of(destination: Siem) -> Tenants:
@@ -73,7 +73,7 @@ def tenants_of(destination: Siem) -> Tenants:
 def read_records(
     connection: sa.Connection, destination: Siem, after: int, through: int
 ) -> Generator[tuple[int, JsonObject], None, None]:
-    """Yield the records of the events between two journal positions, in order, each with its event's id."""
+    """Yield the id and SIEM record of each event with an id above `after` and up to `through`, in order."""
     events = EventQuery(tenants_of(destination), after_id=after, through_id=through)
     with closing(events.annotated(connection)) as rows:
         for row in rows:
@@ -81,7 +81,7 @@ def read_records(
 
 
 def reduced(record: JsonObject, why: Literal["size", "refused"]) -> JsonObject | None:
-    """Return a record without its payload or, if it has none, with only its metadata. None if it cannot shrink."""
+    """Return a smaller SIEM record: without its payload, or else only its metadata. None if it cannot shrink."""
     kept = record.keys() - {"payload", "salt", "texts"} if "payload" in record else {*_ENVELOPE, "omitted"}
     less = {name: value for name, value in record.items() if name in kept}
     return None if less == record else less | {"omitted": why}

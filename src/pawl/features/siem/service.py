@@ -34,17 +34,17 @@ class Destination(Frozen):
     name: str
     format: Literal["syslog", "jsonl", "splunk"]
     names: bool
-    """Whether records carry the names of users."""
+    """Whether the event records sent to this SIEM include users' names."""
     content: Classification | None
-    """The highest class of run whose masked payloads are sent. Null if none are."""
+    """The highest data classification of the runs whose masked payloads this SIEM gets. Null if it gets none."""
     waiting: int
-    """The number of events not yet delivered, counted up to 100,000."""
+    """How many events this SIEM has yet to receive. Counting stops at 100,000."""
     lag_seconds: float
     """The age of the oldest undelivered event."""
     refused: int
     """The number of events that the SIEM refused. Each is named by a `siem.refused` event."""
     delivered_at: datetime | None
-    """When a batch was last delivered."""
+    """When a batch of events was last delivered to this SIEM."""
     error: str | None
     failing_since: datetime | None
 

@@ -34,7 +34,7 @@ class Sink(Protocol):
     batch_events: int
     batch_bytes: int
     seconds: float
-    """The longest time that `send` can take."""
+    """The most seconds that sending one batch of records to the SIEM can take."""
 
     def encode(self, record: JsonObject) -> bytes:
         """Encode a record as one message, without the framing that separates messages."""
@@ -127,7 +127,7 @@ class SyslogSink:
 
 
 async def _close_cleanly(tls: TLSStream, tcp: SocketStream) -> None:
-    """Close TLS and then TCP, and wait for the receiver to close. A close_notify alone proves no receipt."""
+    """Close TLS and then TCP, and wait for the syslog receiver to close too, which shows that it read everything."""
     with anyio.move_on_after(_REPLY_SECONDS), suppress(anyio.EndOfStream):
         await tls.unwrap()
     await tcp.send_eof()

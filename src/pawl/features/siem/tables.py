@@ -12,9 +12,9 @@ class FeedRow(Row, table=True):
 
     name: str = column(Key, primary_key=True)
     position: int = column(BigInteger)
-    """The id of the event up to which all have been delivered."""
+    """The id of the journal event up to which this SIEM has been sent everything."""
     claim: str | None = column(Key)
-    """The id of the attempt under way. Only that attempt may move the position, so clearing this voids it."""
+    """The id of the delivery attempt under way. Only it may advance `position`, so clearing this cancels its effect."""
     claimed_until: str | None = column(Key)
     delivered_at: str | None = column(Key)
     error: str | None = column(Text)

@@ -17,10 +17,10 @@ router = APIRouter(prefix="/switches", tags=["Switches"])
 class NewSwitch(Body):
     scope: Scope
     target: str | None = None
-    """The name of the agent, tool, model or user."""
+    """The name of the agent, tool, model or user whose runs are to be paused, killed or supervised."""
     mode: Mode
     reason: str
-    """Why, for other operators and for auditors."""
+    """Why the runs are being paused, killed or supervised, for other operators and for auditors."""
 
 
 @router.post("", status_code=201)
@@ -46,7 +46,7 @@ def list_switches(
 
 @router.get("/{switch_id}", responses=documented(404))
 def get_switch(gateway: GatewayDep, caller: Caller, switch_id: str) -> SwitchView:
-    """Show a switch, the requests that were in flight when it was set, and what has become of each."""
+    """Show a kill, pause or supervise switch, and what became of the requests under way when it was set."""
     return service.get_switch(gateway, caller, switch_id)
 
 
@@ -57,5 +57,8 @@ def lift_switch(
     switch_id: str,
     reason: Annotated[str, Query(description="Why, for the audit log.")] = "",
 ) -> SwitchView:
-    """Turn a switch off. Paused runs resume, and the response lists them. Killed runs stay killed."""
+    """Turn a kill, pause or supervise switch off.
+
+    Paused runs resume, and the response lists them. Killed runs stay killed.
+    """
     return service.lift_switch(system.gateway, system.recorder, caller, switch_id, reason)

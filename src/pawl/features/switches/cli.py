@@ -1,4 +1,4 @@
-"""Commands that stop one run, or many by a switch. They work while the API is down."""
+"""Commands that pause or kill one run, or all of an agent, tool, model or user. They work while the API is down."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
@@ -69,7 +69,7 @@ def resume(
     which: Annotated[str, Argument(metavar="RUN|SWITCH", help="The id of the run or the switch.")],
     reason: Annotated[str, Option(help="Why the switch is lifted.")] = "",
 ) -> None:
-    """Resume a paused run, or lift a switch."""
+    """Resume a paused run, or turn off a kill, pause or supervise switch."""
     from pawl.features.runs.control import resume_run
     from pawl.features.switches.service import lift_switch
 
@@ -88,7 +88,7 @@ def switches(
     cursor: Cursor = None,
     limit: Limit = 20,
 ) -> None:
-    """List the switches that are on, or show what one stopped."""
+    """List the kill, pause and supervise switches that are on, or show what one stopped."""
     from pawl.features.switches.service import get_switch, list_switches
 
     if switch_id:

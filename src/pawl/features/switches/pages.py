@@ -1,4 +1,4 @@
-"""Pages that set and lift switches, and show what each has stopped."""
+"""Pages that turn kill, pause and supervise switches on and off, and show the runs that each has stopped."""
 
 from typing import Annotated, get_args
 
@@ -69,7 +69,10 @@ def set_switch(
     reason: FormText = "",
     user: FormText = "",
 ) -> Response:
-    """Set a switch on `what`, which is SCOPE:TARGET. `user` names a user who has no unfinished run to choose from."""
+    """Pause, kill or supervise the runs chosen in the form as `what`, such as `agent:billing`.
+
+    `user` is a typed name, for a user who is not offered in the list because they have no unfinished run.
+    """
     name, _, target = what.partition(":")
     if user.strip() and what != "user:":
         raise InvalidRequest(

@@ -42,9 +42,9 @@ from pawl.workspace.model import Workspace
 _SWEEP_BATCH = 25
 _RUNS_NAMED = 100
 _CLOCK_SKEW = timedelta(minutes=5)
-"""How far the clocks of the process that sets a switch and of those that obey it may differ."""
+"""The clock difference between machines allowed for when searching by time for the runs that a switch paused."""
 _HEAD_START_SECONDS = 0.1
-"""How long to wait after a kill before recording it in each run, so that closing connections comes first."""
+"""How long to wait after setting a kill switch before recording it in each run, so that requests are cut off first."""
 
 
 def set_switch(system: System, caller: User, scope: Scope, target: str | None, mode: Mode, reason: str) -> SwitchView:
@@ -82,7 +82,10 @@ def set_switch(system: System, caller: User, scope: Scope, target: str | None, m
 def set_by_kernel(
     journal: Journal, recorder: Recorder, tenant: str, scope: Scope, target: str | None, mode: Mode, reason: str
 ) -> str:
-    """Turn a switch on in Pawl's own name, for an alert. Return its id, or that of an equal one that is already on."""
+    """Turn on a kill, pause or supervise switch automatically, in response to an alert, and return its id.
+
+    If an equal switch is already on, that one's id is returned.
+    """
     event = SwitchSet(switch=new_id("sw"), scope=scope, target=target, mode=mode, reason=reason, by=KERNEL)
 
     def commit(transaction: Transaction) -> Switch:
@@ -171,7 +174,7 @@ def list_switches(
 
 
 def switches_for_banner(gateway: Gateway, caller: User) -> list[Switch]:
-    """List the switches that are on, for the console's banner.
+    """List the kill, pause and supervise switches that are on, for the console's banner.
 
     A caller who may not list switches learns that one could stop their work, but not who set it or why.
     """
@@ -187,9 +190,9 @@ def switches_for_banner(gateway: Gateway, caller: User) -> list[Switch]:
 
 
 def count_runs_by_scope(system: System, caller: User) -> dict[Scope, Counter[str]]:
-    """Count the unfinished runs that a new switch would stop, by scope and target.
+    """Count the unfinished runs that a new kill or pause switch would stop, for each agent, tool, model and user.
 
-    `tenant` and `all` use the target ''.
+    The scopes `tenant` and `all` have one count each, under the name ''.
     """
     system.access.require(caller, "set switches")
     reach: dict[Scope, Counter[str]] = {"tenant": Counter({"": 0}), "user": Counter()}
@@ -231,7 +234,10 @@ def _require_authority(access: Access, caller: User, scope: Scope) -> None:
 
 
 def _checked_target(system: System, caller: User, scope: Scope, target: str | None) -> str | None:
-    """Return a switch's target in its stored spelling. An unknown one is refused, because it would stop nothing."""
+    """Validate and normalise the agent, tool, model or user that a kill, pause or supervise switch names.
+
+    An unknown name is refused, because the switch would stop nothing.
+    """
     if scope == "tenant" and target not in (None, caller.tenant):
         raise Forbidden(f"{caller.id} is an operator of the tenant '{caller.tenant}' only.", code="wrong_tenant")
     if scope == "all" and target is not None:
@@ -281,7 +287,10 @@ def _stop_runs(database: Database, recorder: Recorder, switch: Switch) -> None:
 
 
 def _sweep(database: Database, recorder: Recorder, runs: RunQuery) -> None:
-    """Record the effect of the active switches in each of these runs, in short transactions."""
+    """Record in each of these runs that it is killed, paused or resumed, as the active switches require.
+
+    It works in small batches, to keep each transaction short.
+    """
 
     def obey(transaction: Transaction, after: str) -> str | None:
         join_admissions(transaction)
@@ -309,7 +318,7 @@ def _find(connection: sa.Connection, caller: User, switch_id: str) -> Switch:
 
 
 def _alike(connection: sa.Connection, tenant: str, event: SwitchSet) -> list[Switch]:
-    """List the tenant's switches that are on and have the event's scope, target and mode."""
+    """List the tenant's active kill, pause or supervise switches that duplicate the one which this event would set."""
     return switch_store.switches_with(
         connection, tenant=tenant, scope=event.scope, target=event.target, mode=event.mode, lifted_at=None
     )

@@ -27,11 +27,11 @@ from pawl.workspace.agents import OWN_TOOLS
 
 log = structlog.get_logger()
 BATCH = 250
-"""The number of events read at once."""
+"""How many journal events are read at once to derive spans and metrics."""
 MAX_RUNS = 5000
 MAX_CONTENT_CHARS = 4000
 UNKNOWN_TOOL = "(unknown)"
-"""The label used in place of any tool name that a model made up."""
+"""The tool name shown in spans and metrics when a model called a tool that does not exist."""
 _KINDS: tuple[type[e.Event], ...] = (
     *(e.RunCreated, e.RunEnded, StepBegan, e.StepObserved, e.StepThought, e.StepFailed),
     *(CallProposed, e.CallAdded, e.CallDecided, e.CallStarted, e.CallFinished, e.CallSupplied),
@@ -43,7 +43,7 @@ FOLLOWED = EventQuery(ALL_TENANTS, [kind.type for kind in _KINDS], erased=False)
 
 @dataclass(frozen=True, slots=True)
 class RunIdentity:
-    """The ids and names that are fixed when a run is created. None of it was written by a person."""
+    """The ids and names that identify a run in spans and metrics. None is free text, so all are safe to export."""
 
     id: str
     tenant: str
@@ -52,12 +52,12 @@ class RunIdentity:
     traceparent: str | None
     parent_call: str | None
     conversation: str | None
-    """The keyed digest of the id of the run's conversation."""
+    """A keyed hash that identifies the run's conversation in spans, without revealing its name."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunActivity:
-    """Something that a run did, with the times at which it began and ended."""
+    """Something that a run did, such as a model request or a tool call, with its start and end times."""
 
     run: RunIdentity
     began: datetime
@@ -124,14 +124,17 @@ def excerpt(value: Json) -> str:
 
 
 class ActivityTracker:
-    """Turns journal events into the activities that they complete."""
+    """Pairs runs' start and end events into timed activities, such as model requests, for spans and metrics."""
 
     def __init__(self, database: Database, *, with_content: bool = False) -> None:
         self._database, self._with_content = database, with_content
         self._runs: OrderedDict[str, _TrackedRun] = OrderedDict()
 
     def follow(self, entries: Iterable[Entry]) -> list[RunActivity]:
-        """Return the timed activities these events end. Pass all `FOLLOWED` events in order; a batch may repeat."""
+        """Return the model requests, tool calls and other timed activities that these journal events complete.
+
+        Pass every event that `FOLLOWED` selects, in order. A batch may be passed again.
+        """
         activities: list[RunActivity] = []
         for entry in entries:
             run = self._runs.pop(entry.stream, None)
@@ -184,7 +187,7 @@ class _Wait(NamedTuple):
 
 
 class _TrackedRun:
-    """The activities of one run that have begun and not ended."""
+    """One run's model request, tool calls and approval waits that have begun and not ended, for timing them."""
 
     def __init__(self, first: Entry, created: e.RunCreated, with_content: bool) -> None:
         self.seq = first.seq

@@ -15,19 +15,19 @@ class Otlp(Remote):
     """A receiver of OpenTelemetry spans, over OTLP/HTTP. The OTEL_* variables have no effect."""
 
     url: Url
-    """The receiver's address. One without a path gets /v1/traces."""
+    """The URL of the OpenTelemetry collector that gets the spans. One without a path gets /v1/traces."""
     headers: Headers = {}
     """Headers that are sent with each request, such as Authorization."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the receiver's certificate."""
     timeout: Duration = 10.0
-    """The deadline for one request."""
+    """How long one request to the OpenTelemetry collector may take."""
     service: Name = "pawl"
     """The `service.name` of the spans."""
     tenants: Annotated[Names, Field(min_length=1)] = (DEFAULT_TENANT,)
-    """The tenants whose runs are exported."""
+    """The tenants whose runs are exported as OpenTelemetry spans."""
     content: Class | None = None
-    """The highest data classification of the runs whose masked text is sent. By default, none is.
+    """The highest data classification of the runs whose masked text is included in spans. By default, none is.
 
     That is the task, answer, replies, arguments, results and errors, each cut at 4,000 characters, but never whole
     prompts or reasoning.

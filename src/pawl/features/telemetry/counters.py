@@ -27,7 +27,7 @@ _MODEL_OUTCOMES = ("ok", "unusable", "interrupted", *get_args(ModelFailure))
 
 
 class JournalCounters:
-    """Counts what any process has written to the journal since a given time. It writes nothing."""
+    """Maintains Prometheus counters and histograms from the events that any process has recorded since a given time."""
 
     def __init__(self, database: Database, settings: Settings, since: datetime) -> None:
         self._settings = settings
@@ -36,7 +36,7 @@ class JournalCounters:
         self._counting = threading.Lock()
 
     def count(self) -> bool:
-        """Count one batch of new events, blocking, and return whether there are more."""
+        """Add one batch of new journal events to the Prometheus metrics, blocking. Return whether more are waiting."""
         with self._counting:
             batch = self._tail.read(BATCH)
             ended = self._tracker.follow(batch.entries)
@@ -51,7 +51,7 @@ class JournalCounters:
 
 
 class _InMemoryTail(Tail):
-    """A position in the journal that, like the counters, lasts only as long as the process."""
+    """Reads new journal events for the metrics. Like the counters, its position is kept only in memory."""
 
     def __init__(self, database: Database, since: datetime) -> None:
         super().__init__(database, "metrics", FOLLOWED)
@@ -131,7 +131,7 @@ class _Instruments:
 
 
 def _count(counter: Counter, labels: tuple[str, ...], outcome: str, outcomes: Iterable[str]) -> None:
-    """Count an outcome, and start the others at zero: PromQL's `increase` misses a series' first value."""
+    """Increment an outcome's counter, and start the others at zero, as PromQL misses a series' first value."""
     for each in outcomes:
         counter.labels(*labels, each)
     counter.labels(*labels, outcome).inc()

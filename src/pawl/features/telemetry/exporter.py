@@ -1,4 +1,4 @@
-"""Sending spans over OTLP/HTTP. The journal is the queue: its position advances once a batch is answered."""
+"""Sending spans over OTLP/HTTP. They are derived from journal events, so an outage delays them but loses none."""
 
 import asyncio
 import threading
@@ -45,7 +45,7 @@ class ExportCounts:
     dropped: int = 0
     """The number of spans that the receiver rejected."""
     failures: int = 0
-    """The number of requests that had to be repeated."""
+    """How many requests to export spans failed, and had to be repeated."""
 
 
 class SpanExporter:
@@ -59,7 +59,7 @@ class SpanExporter:
         self._http = HttpSender.configured(tls, otlp.network, otlp.timeout, _MAX_ANSWER_BYTES)
         self._size = BATCH
         self._packing = threading.Lock()
-        """The lock that keeps a cancelled task's thread from encoding during the last flush."""
+        """Lets one thread at a time encode spans, as a cancelled task's thread may still run at shutdown."""
 
     async def catch_up(self) -> None:
         """Send the spans of all new events. After a `PawlError`, the next call resumes at the same place."""
@@ -72,7 +72,7 @@ class SpanExporter:
         self._size = BATCH
 
     async def _deliver(self, encoded: _EncodedBatch) -> bool:
-        """Send a batch. Return False if it was too large, and has to be split."""
+        """Send a batch of spans to the collector. Return False if it was too large, and has to be split."""
         from pawl.features.telemetry.otlp import count_rejected
 
         try:
@@ -119,7 +119,7 @@ class SpanExporter:
             return _EncodedBatch(body, len(spans), batch)
 
     def _runs_with_content(self, spans: list[Span]) -> set[str]:
-        """Return the runs whose text may be exported, by their current classification, which only rises."""
+        """Return the ids of the runs whose spans may include text, judged by each run's current data classification."""
         if not (self._otlp.content and spans):
             return set()
         ids = {span.activity.run.id for span in spans}
@@ -129,7 +129,7 @@ class SpanExporter:
 
 
 def forget_position(database: Database) -> None:
-    """Delete the export's position, so that turning export on again does not send what happened meanwhile."""
+    """Forget which events were exported as spans, so that turning export on again skips what happened meanwhile."""
     with suppress(PawlError):
         with database.read() as connection:
             if Tail(database, CURSOR).position(connection) is None:

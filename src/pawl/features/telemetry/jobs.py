@@ -15,12 +15,12 @@ FLUSH_SECONDS = 2.0
 
 @shared_service
 def shared_counters(system: System) -> tuple[JournalCounters, ExportCounts]:
-    """Return this process's counters. They count from the first call, which a server makes as it starts."""
+    """Return this process's Prometheus counters and span export counts. They start at the first call, at startup."""
     return JournalCounters(system.database, system.workspace.settings, system.journal.clock()), ExportCounts()
 
 
 async def count_metrics(system: System) -> None:
-    """Keep the metrics up to date. Each process counts the whole journal, for its own scrapes."""
+    """Keep this process's Prometheus metrics up to date with the events that all processes record."""
     counters, _ = shared_counters(system)
 
     async def count() -> None:

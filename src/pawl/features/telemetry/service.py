@@ -29,7 +29,7 @@ from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 
 _COUNTING_SECONDS = 1.0
-"""How long a scrape may spend counting new events. The next scrape gets the rest."""
+"""How long a Prometheus scrape may spend adding new events to the metrics. The next scrape gets the rest."""
 
 
 class _Collected(NamedTuple):

@@ -28,7 +28,7 @@ class Span:
     activity: RunActivity
     name: str
     place: tuple[str | int, ...]
-    """What identifies the span within its run. It is empty for the run's own span."""
+    """What the span's id is derived from within its run, such as (call id, attempt). Empty for the run's own span."""
     facts: Attributes
     """The attributes that are always safe to export: names from the workspace, ids, numbers and fixed words."""
     content: Attributes
@@ -65,7 +65,10 @@ class Span:
 
 
 def span_of(activity: RunActivity, settings: Settings, redact: Callable[[str], str]) -> Span | None:
-    """Return the span for an activity, if it has one. `redact` is applied to the model name that a server reports."""
+    """Return the OpenTelemetry span for a run, model request, tool call, policy decision or approval, or else None.
+
+    `redact` is applied to the model name that a server reports.
+    """
     match activity:
         case activities.WholeRun():
             return _invoke_agent(activity, settings)

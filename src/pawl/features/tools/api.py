@@ -22,7 +22,7 @@ _REVOKE = Query(description="The key may have been stolen: stop publishing it at
 class Acceptance(Body):
     tool: str
     revision: str
-    """The revision that came with the diff."""
+    """The `revision` listed with the tool's diff, so that only the change that was reviewed is accepted."""
 
 
 class MarkedTool(Body):
@@ -37,16 +37,19 @@ def list_tools(system: SystemDep, caller: Caller) -> Tools:
 
 @router.post("/accept", responses=documented(404, 409))
 def accept_change(system: SystemDep, caller: Caller, body: Acceptance) -> ToolView:
-    """Put an MCP tool's changed or new definition in force.
+    """Accept an MCP server's changed or new definition of a tool, so that agents can call it.
 
-    If it has changed again since that diff, the answer is 409.
+    If it has changed again since the diff that `revision` names, the answer is 409.
     """
     return service.accept(system, caller, body.tool, body.revision)
 
 
 @router.post("/unmark", status_code=204, responses=documented(404))
 def unmark_refusals(gateway: GatewayDep, caller: Caller, body: MarkedTool) -> None:
-    """Undo `errors_are_refusals`, so that an error from the MCP tool again leaves its call's outcome unknown."""
+    """Stop assuming that an MCP tool's errors mean it did nothing. This undoes `errors_are_refusals`.
+
+    An error from the tool then leaves its call's outcome unknown again.
+    """
     service.unmark_refusals(gateway, caller, body.tool)
 
 

@@ -9,5 +9,5 @@ class IssuerKeyRotated(AdminEvent):
     type = "issuer_key.rotated"
     current: str
     revoked: bool
-    """Whether the earlier keys stopped being published at once."""
+    """Whether the earlier public keys were withdrawn at once, so that tokens signed with them stop verifying."""
     by: str

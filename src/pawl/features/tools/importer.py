@@ -43,11 +43,17 @@ class WrittenTool(Frozen):
     url: str
     file: str
     suggested_refusal: str | None = None
-    """A suggested `result.refused_when` condition to detect failure in a response. The file has it as a comment."""
+    """A suggested `result.refused_when` condition, for an API that reports failures in a 2xx response.
+
+    The file has it as a comment.
+    """
     reveal: list[str] = []
-    """The arguments that plainly take personal data. The file lets them have real values."""
+    """The arguments that clearly take personal data, in which the tool is sent real values instead of placeholders."""
     may_need_reveal: list[str] = []
-    """The arguments that might take personal data. They get no real values until listed in `reveal`."""
+    """The arguments that might take personal data.
+
+    Placeholders in them are not unmasked until they are listed in `reveal`.
+    """
 
 
 class ImportResult(Frozen):

@@ -27,7 +27,7 @@ class IssuerKey(Frozen):
     id: str
     algorithm: str
     state: Literal["signing", "next", "retired", "listed"]
-    """The key's stage of rotation. `listed` is for keys under issuer.also_publish."""
+    """Whether the key is `signing` tokens, is `next`, is `retired`, or is only `listed` in issuer.also_publish."""
     published_until: datetime | None
 
 

@@ -29,23 +29,23 @@ class ToolView(Frozen):
     name: str
     kind: str
     effect: Effect
-    """The kind of side effect that the workspace declares, never what a server claims."""
+    """Whether the tool reads, writes, sends or deletes, as the workspace declares it. A server's claim is ignored."""
     description: str = ""
     state: State | Literal["defined", "unusable"]
-    """How the tool compares with its MCP server's listing. `defined` means it is not from MCP."""
+    """Whether the tool's trusted definition matches what its MCP server offers. `defined` means not from MCP."""
     held: str | None = None
     """Why the tool cannot be called, if it cannot."""
     version: str | None = None
     """The version of the tool's definition that is recorded as trusted."""
     revision: str | None = None
-    """Identifies the diff that awaits acceptance, if there is one."""
+    """The id of the MCP server's pending change to the tool, if any, which an admin quotes to accept it."""
     diff: list[str] = []
     refusals_marked_by: str | None = None
     """The operator who declared, for this tenant, that the tool's errors mean nothing was changed."""
 
 
 class Tools(Page[ToolView]):
-    """The workspace's tools, with those that await an admin first."""
+    """The workspace's tools. Those with an MCP server's change that an admin has yet to accept come first."""
 
     unseen: list[str]
     """The MCP servers that have never listed their tools."""

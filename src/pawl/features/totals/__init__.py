@@ -1,4 +1,4 @@
-"""The running sums and counts that rules limit: showing, recounting and verifying them."""
+"""Cumulative limits in policy, such as refunds per day: showing, recomputing and verifying the sums so far."""
 
 from pawl.registry import Feature
 

@@ -1,4 +1,4 @@
-"""The `pawl totals` commands, which show the running totals that rules limit, and enter amounts that are unknown."""
+"""The `pawl totals` commands, which show how much of each cumulative limit is used, and enter unknown amounts."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +18,10 @@ app = typer.Typer(
 
 @command(app, "list")
 def list_totals(ctx: CommandContext) -> None:
-    """Show each rule's running total. Exits with 1 if a limit is closed because amounts are unknown."""
+    """Show how much of each rule's cumulative limit is used.
+
+    Exits with 1 if a limit is closed (treated as exceeded) because some amounts are unknown.
+    """
     from pawl.features.totals import service
 
     page = service.list_totals(ctx.system, ctx.caller)

@@ -1,4 +1,4 @@
-"""Deriving the entries of running totals from the calls that the journal has recorded."""
+"""Working out from the journal how much each past tool call adds towards the policy's cumulative limits."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -27,7 +27,7 @@ from pawl.workspace.model import Workspace
 
 
 class CallCounter:
-    """Derives the entries of some running totals from one tenant's recorded calls, as the gate would have made them.
+    """Works out how much each of a tenant's past tool calls adds towards some rules' cumulative limits.
 
     A call that may count, and whose amount cannot be worked out, gives an entry of the kind `unknown`. A call also
     counts under each name and effect that its tool and agent have had since, or will have in the `upcoming` workspace.
@@ -53,18 +53,18 @@ class CallCounter:
         self._earliest = min(starts, default="~")
         self._renames = Renames(self._connection, self._earliest, upcoming)
         self.heads: dict[str, int] = {}
-        """The number of events in each run that has been counted."""
+        """How many events each run had when its calls were added up, by run id, to detect new ones."""
         self.partly_erased: set[str] = set()
-        """The counted runs that have lost their payloads, some of their values, or the definition of a tool."""
+        """The runs whose amounts may be unknowable, as their payloads, values or a tool's definition are gone."""
 
     def runs_with_calls(self, since: str = "") -> set[str]:
-        """Find the runs that started a call which may count."""
+        """Return the ids of the runs that started a tool call which may count towards one of the cumulative limits."""
         rows = EventQuery(self._tenant, [CallStarted.type], since=max(since, self._earliest)).tools(self._connection)
         interested = cache(self._totals_about)
         return {run_id for run_id, tool in rows if any(self._matters(total, run_id) for total in interested(tool))}
 
     def count_run(self, run_id: str) -> list[TotalEntry]:
-        """Derive what one run's calls add to the running totals."""
+        """Return the amounts that one run's tool calls add towards the rules' cumulative limits, from its events."""
         events = read_entries(self._connection, run_id)
         self.heads[run_id] = len(events)
         if any(event.payload is None for event in events):
@@ -94,7 +94,10 @@ class CallCounter:
         return [entry for call, own in reserved.items() if run.calls[call].counts_towards_totals for entry in own]
 
     def count_restores(self) -> list[TotalEntry]:
-        """Return an unknown-amount entry for each restore in a total's window, as calls after its backup are lost."""
+        """Return an "amount unknown" entry for each restore from backup within a cumulative limit's time window.
+
+        The calls made after the backup are lost, and may have counted towards the limit.
+        """
         stream, found = admin_stream(self._tenant), []
         for restore in EventQuery(self._tenant, [Restored.type]).entries(self._connection):
             for total in self._totals.values():
@@ -104,7 +107,10 @@ class CallCounter:
         return [entry for entry in found if entry]
 
     def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[RuleResult, bool]]:
-        """Evaluate the rules under each name that a call's tool and agent have had. Flag sums of masked values."""
+        """Apply the rules with cumulative limits to a past call, under each name its tool and agent have had since.
+
+        Each result is paired with whether the rule adds up a masked value, in which case the sum must not be shown.
+        """
         later = self._renames.later_labels(CallLabels(facts.agent, facts.callers, facts.tool, facts.effect), time)
         trials = [*self._policy.judge(facts).results]
         trials += [trial for labels in later for trial in self._policy.judge(relabelled(facts, labels)).results]
@@ -113,7 +119,7 @@ class CallCounter:
     def _entries(
         self, run: Run, started: CallStarted, time: str, trials: list[tuple[RuleResult, bool]] | None
     ) -> Iterator[TotalEntry]:
-        """Yield what one attempt adds to the totals. `trials` is None if its tool's definition is lost."""
+        """Yield what a call attempt adds towards cumulative limits. `trials` is None if its tool is not known."""
         unknown = partial(self._unknown, run_id=run.id, call=started.call, time=time)
         if trials is None:
             self.partly_erased.add(run.id)
@@ -142,13 +148,13 @@ class CallCounter:
         return not total.total.is_per_run or root_of(run_id) in self.unfinished
 
     def _totals_about(self, tool: str | None) -> list[RunningTotal]:
-        """Select the running totals whose rules apply to a tool. An erased call's tool is None."""
+        """Return the cumulative limits that may cover a tool's calls. For an erased call (None), all may."""
         names = {name for each in self._renames.names_of_tool(tool) for name in names_of(each)} if tool else set()
         filters = ((total, total.rule_for_past_calls.tools) for total in self._totals.values())
         return [total for total, tools in filters if not (tool and tools) or not names.isdisjoint(tools)]
 
 
 def unfinished_runs(connection: sa.Connection, tenant: str) -> dict[str, str]:
-    """Return when each unfinished root run began. A limit per run matters only for these runs."""
+    """Return when each unfinished top-level run began, by id. Only these can still reach a per-run cumulative limit."""
     unfinished = RunQuery(tenant, statuses=UNFINISHED).records(connection)
     return {run.id: run.created_at for run in unfinished if run.id == root_of(run.id)}

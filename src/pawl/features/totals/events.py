@@ -1,21 +1,21 @@
-"""The events of counting the totals that rules limit."""
+"""The events of recomputing, or entering by hand, the amounts used of the policy's cumulative limits."""
 
 from pawl.audit.admin_events import AdminEvent
 
 
 class TotalCounted(AdminEvent):
-    """A new or changed rule's running total was computed from past calls, before the rule came into force."""
+    """Past calls were added up for a new or changed rule's cumulative limit, before the rule came into force."""
 
     type = "total.counted"
     rule: str
     total: str
     calls: int
     unknown: int = 0
-    """How many amounts could not be known. With any, the rule treats its limit as exceeded."""
+    """How many past amounts could not be worked out. With any, the rule treats its cumulative limit as exceeded."""
 
 
 class TotalEntered(AdminEvent):
-    """An operator stated how much was spent in the calls that Pawl could not count."""
+    """An operator entered the amount that lost or erased calls had added towards a rule's cumulative limit."""
 
     type = "total.entered"
     typed_fields = ("party", "reason")
@@ -23,11 +23,14 @@ class TotalEntered(AdminEvent):
     rule: str
     total: str
     amount: str
-    """The amount that was spent, as an exact decimal."""
+    """The amount that the operator says the uncounted calls added towards the limit, as an exact decimal."""
     party: tuple[str, ...] = ()
-    """Whose total this is: the values of the rule's `per`, redacted. If empty, everyone's, and the limit reopens."""
+    """The group, such as one customer, that the amount is for: the values of the rule's `per`, redacted.
+
+    If empty, it counts for every group, and the limit is no longer treated as exceeded.
+    """
     meters: tuple[str, ...]
     spent_at: str
-    """The time from which the amount counts: that of the last call that could not be counted."""
+    """Where the entered amount falls in the limit's time window: at the last call with an unknown amount."""
     reason: str
     by: str

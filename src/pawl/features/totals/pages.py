@@ -1,4 +1,4 @@
-"""The page for the running totals that rules limit."""
+"""The page that shows how much of each of the policy's cumulative limits is used."""
 
 from typing import Annotated
 

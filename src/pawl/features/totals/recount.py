@@ -1,4 +1,4 @@
-"""Updating the running totals for a new policy, before that policy comes into force.
+"""Adding up past calls for a new policy's cumulative limits, before that policy comes into force.
 
 Reading the journal can take a while, so a `Recount` does that outside any transaction. The transaction that puts the
 policy in force then reads only the runs that have changed since.
@@ -49,7 +49,7 @@ _OVERLAP = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class _RequiredTotal:
-    """A running total that the policy needs, with the stored one that it continues, if any."""
+    """A sum that one of the policy's cumulative limits needs, with the stored sum that it can continue, if any."""
 
     total: RunningTotal
     stored_total: RunningTotal | None
@@ -64,7 +64,7 @@ class _RequiredTotal:
 
 
 class Recount:
-    """Works out and stores the entries that the running totals lack for a set of rules."""
+    """Adds up past tool calls for those of a policy's cumulative limits whose stored sums are missing or incomplete."""
 
     def __init__(
         self,
@@ -74,7 +74,10 @@ class Recount:
         workspace: Workspace | None,
         tenants: Collection[str] | None = None,
     ) -> None:
-        """Read the journal. `workspace` tells which tools and agents have gone, and stands in for lost definitions."""
+        """Read from the journal the past calls that count towards these rules' limits. Nothing is stored until `apply`.
+
+        `workspace` shows which tools and agents were renamed or removed, and supplies tool definitions that are lost.
+        """
         self._system, self._rules, self._workspace = system, [rule for rule in rules if rule.total], workspace
         self._began = system.journal.clock()
         self._stored = read_running_totals(connection, self._keys(connection)) if self._rules else []
@@ -82,7 +85,7 @@ class Recount:
         self._required = _match(self._rules, self._stored, workspace, system.settings.timezone, renamed)
         self._restored = _restored_tenants(connection) if any(each.needs_counting for each in self._required) else set()
         self._by_run: dict[str, dict[str, list[TotalEntry]]] = {}
-        """The entries derived so far, by tenant and then by run."""
+        """The amounts found so far that past calls add towards cumulative limits, by tenant and then by run."""
         self._heads: dict[str, int] = {}
         self._partly_erased: set[str] = set()
         for tenant, counter in self._counters(connection, tenants):
@@ -91,7 +94,7 @@ class Recount:
             self._partly_erased |= counter.partly_erased
 
     def apply(self, transaction: Transaction) -> None:
-        """Store the running totals. The lock that stops tool calls from starting must already be held."""
+        """Store the recomputed sums for cumulative limits. The lock that blocks new tool calls must be held."""
         connection = transaction.connection
         if not (self._rules or has_running_totals(connection)):
             return
@@ -108,7 +111,10 @@ class Recount:
                 self._record(transaction, tenant, required.total, added)
 
     def forecast(self, connection: sa.Connection, tenant: str) -> Iterator[tuple[RunningTotal, list[TotalEntry]]]:
-        """Yield each running total with the entries that it would have, and store nothing."""
+        """Yield each cumulative limit with the amounts that would count towards it under these rules.
+
+        Nothing is stored.
+        """
         counter = next((counter for _, counter in self._counters(connection, [tenant])), None)
         for required in self._required:
             total = required.total
@@ -127,7 +133,7 @@ class Recount:
                 yield tenant, CallCounter(context, keys, tenant, totals, self._began, self._workspace)
 
     def _catch_up(self, connection: sa.Connection, tenant: str, counter: CallCounter) -> None:
-        """Count again each run that has grown since it was read, and each that has made its first call."""
+        """Add up again the calls of runs with new events since the first pass, which was outside the transaction."""
         since, by_run = stamp(self._began - _OVERLAP), self._by_run.setdefault(tenant, {})
         recent = EventQuery(tenant, since=since).lengths(connection)
         grown = {run_id for run_id, seq in recent.items() if seq > self._heads.get(run_id, seq)}
@@ -137,7 +143,7 @@ class Recount:
     def _additions(
         self, connection: sa.Connection, tenant: str, counter: CallCounter, required: _RequiredTotal
     ) -> list[TotalEntry]:
-        """Choose the entries to write for one total, given what is stored of it."""
+        """Return the past calls' amounts that must be stored for a cumulative limit, given those already stored."""
         total = required.total
         calls = [entry for own in self._by_run[tenant].values() for entry in own if entry.total == total.id]
         restores = [entry for entry in counter.count_restores() if entry.total == total.id]
@@ -167,7 +173,7 @@ class Recount:
 
 
 def recount_in_force(system: System) -> None:
-    """Recompute the missing entries of the current rules' running totals, as after a restore or a lost vault key."""
+    """Recompute the missing sums for the current rules' cumulative limits, as after a restore or a lost vault key."""
     with system.database.read() as connection:
         rules = rules_in_force(connection)
         recount = Recount(system, connection, rules, None)
@@ -181,13 +187,13 @@ def recount_in_force(system: System) -> None:
 
 
 def start_empty_totals(transaction: Transaction, keys: VaultKeys, workspace: Workspace) -> None:
-    """Create the workspace's totals in a journal that has no calls yet."""
+    """Start the sum for each of the policy's cumulative limits at zero, in a database that has no tool calls yet."""
     required = _match([rule for rule in workspace.rules if rule.total], [], None, workspace.settings.timezone)
     replace_running_totals(transaction, keys, [each.total for each in required])
 
 
 def _restored_tenants(connection: sa.Connection) -> set[str]:
-    """Return the tenants that have a restore on record, including newer ones whose users the restore removed."""
+    """Return the tenants affected by a restore from backup, including those created after the backup was made."""
     return {entry.tenant for entry in EventQuery(ALL_TENANTS, [Restored.type]).entries(connection)}
 
 
@@ -198,10 +204,10 @@ def _match(
     zone: str,
     renamed: Collection[str] = (),
 ) -> list[_RequiredTotal]:
-    """Pair each running total that the rules need with the stored one that measures the same, if any.
+    """Pair each cumulative limit in the rules with the stored sum that adds up the same thing, if there is one.
 
-    After a tool or agent is renamed, every total is counted again. One that reads a `renamed` variable is replaced,
-    because the entries of erased calls cannot be moved to the new name.
+    After a tool or agent is renamed, every sum is recomputed. One whose rule reads a `renamed` variable is replaced,
+    because the amounts of erased calls cannot be moved to the new name.
     """
     longest_last = sorted((RunningTotal.new(rule, zone) for rule in rules), key=_length)
     needed = {measure_of(total.rule): total for total in longest_last}

@@ -1,4 +1,4 @@
-"""Keeping past calls in rules' running totals when tools or agents are renamed, so that no limit is reset.
+"""Keeping past calls counted towards cumulative limits when tools or agents are renamed, so that no limit is reset.
 
 No file says what a thing used to be called, so that is inferred. `Renames` compares each recorded load of the workspace
 with the one before, and gives a past call the names and effect that it would have now. `former_names` covers what has
@@ -30,7 +30,7 @@ _NOT_YET = "~"
 
 
 class CallLabels(NamedTuple):
-    """The properties of a call on which a rule's filters select."""
+    """What decides whether a policy rule applies to a tool call: its agent, delegating agents, tool and effect."""
 
     agent: str
     callers: tuple[str, ...]
@@ -48,7 +48,7 @@ class _Load(NamedTuple):
 
 @dataclass(frozen=True)
 class _Relabelling:
-    """The agents and tools that one load of the workspace renamed or gave another effect."""
+    """The agents and tools that seem to have been renamed, or whose `effect` changed, in one workspace reload."""
 
     time: str
     agents: dict[str, list[str]]
@@ -65,7 +65,7 @@ class _Relabelling:
 
 
 class Renames:
-    """The renames of tools and agents since some time, and those in an `upcoming` workspace."""
+    """Infers which tools and agents were renamed since a given time, or will be by an `upcoming` workspace."""
 
     def __init__(self, connection: sa.Connection, since: str, upcoming: Workspace | None = None) -> None:
         self._connection = connection
@@ -79,7 +79,7 @@ class Renames:
 
     @property
     def upcoming(self) -> set[str]:
-        """Which of the rule variables `agent` and `tool` the upcoming workspace's renames affect."""
+        """Return whether the workspace about to be loaded renames agents or tools, as a subset of {"agent", "tool"}."""
         changes = (change for change in self._changes if change.time == _NOT_YET)
         return {name for each in changes for name, some in (("agent", each.agents), ("tool", each.tools)) if some}
 
@@ -98,7 +98,10 @@ class Renames:
         return names
 
     def _change(self, before: _Load, after: _Load) -> _Relabelling:
-        """Infer the renames between two loads. Any new agent may replace a removed one; a new tool must be similar."""
+        """Infer which agents and tools were renamed between two versions of the workspace.
+
+        Any new agent may be a removed one under a new name. A new tool must also resemble the removed one.
+        """
         new_agents = sorted(after.agents.keys() - before.agents.keys())
         agents = {name: new_agents for name in before.agents.keys() - after.agents.keys() if new_agents}
         # A toolset's members also come and go with what its server lists, so a rule's filter has to tell of those.
@@ -134,7 +137,7 @@ def relabelled(facts: CallFacts, labels: CallLabels) -> CallFacts:
 
 
 def former_names(earlier: list[RunningTotal], workspace: Workspace | None) -> dict[str, list[str]]:
-    """Find the tools and agents that these totals' rules named, and that no longer exist."""
+    """Return the tools and agents that earlier rules with cumulative limits listed, and that the workspace lacks."""
     if workspace is None:
         return {}
     existing = {"tools": {*workspace.tools, *workspace.toolsets, *workspace.held}, "agents": set(workspace.agents)}
@@ -146,7 +149,10 @@ def former_names(earlier: list[RunningTotal], workspace: Workspace | None) -> di
 
 
 def is_name_reused(total: RunningTotal, workspace: Workspace | None) -> bool:
-    """Tell whether a removed tool's or agent's name that a total still counts is reused. New calls must not count."""
+    """Tell whether a cumulative limit still counts a removed tool or agent whose name has come back into use.
+
+    The calls of the new tool or agent must not count towards that limit.
+    """
     gone = former_names([total], workspace)
     return bool(workspace) and any(set(names) - set(gone.get(key, ())) for key, names in total.former_names.items())
 
@@ -164,7 +170,7 @@ def _effect(tool: JsonObject) -> str:
 
 
 def _are_alike(old: JsonObject, new: JsonObject) -> bool:
-    """Say whether two tools are reached in the same way, or have the same effect and the same parameters."""
+    """Tell whether a new tool may be an old one renamed: same backend settings, or same effect and parameter names."""
     if any(kind in old and old[kind] == new.get(kind) for kind in tool_kinds()):
         return True
     first, second = (set(tool.get("parameters", {}).get("properties", ())) for tool in (old, new))

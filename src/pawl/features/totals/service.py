@@ -1,4 +1,4 @@
-"""Listing the totals of the policy in force, and entering a figure for calls that Pawl cannot count."""
+"""Showing how much of each cumulative limit is used, and entering by hand the amounts of lost or erased calls."""
 
 import re
 import unicodedata
@@ -55,28 +55,34 @@ class TotalView(Frozen):
     shadow: bool
     limit: Decimal
     within: float | None
-    """The length of the sliding window, in seconds."""
+    """The sliding time window over which calls are added up for this limit, in seconds."""
     per: tuple[str, ...]
-    """The expressions by whose values the total is kept apart. Each combination of values is a party."""
+    """The expressions, such as `user.id`, for whose values the limit applies separately.
+
+    Each combination of values is a party.
+    """
     spent: Decimal | None
-    """The amount used or, with `per`, the highest of any group. Absent if it would show a masked value."""
+    """How much of the limit is used or, with `per`, the most that any group has used.
+
+    Absent if the sum would reveal masked values.
+    """
     entered: Decimal
-    """The amount that an operator entered by hand, which counts for every group of the rule's `per`."""
+    """The amount that an operator entered by hand for lost or erased calls. It counts towards every group's limit."""
     parties: int
-    """How many parties have calls that count."""
+    """How many groups under the rule's `per`, such as customers, have calls that count towards the limit."""
     parties_at_limit: int
     closed: bool
     """True if some amounts are unknown, so that the rule treats its limit as exceeded."""
     unknown_calls: int
-    """How many calls have no known amount: they were erased, or the rule fails on them."""
+    """How many calls add an unknown amount towards the limit, because they were erased or the rule fails on them."""
     restored: bool
-    """Whether a restore from backup has lost calls that may have counted."""
+    """Whether a restore from backup has lost calls that may have counted towards this limit."""
     closed_until: datetime | None
-    """When the last unknown amount leaves the window."""
+    """When the limit stops being treated as exceeded, as the last unknown amount leaves its time window."""
 
 
 def list_totals(system: System, caller: User) -> Page[TotalView]:
-    """Return the current value of each rule's running total, for the caller's tenant."""
+    """Return how much of each rule's cumulative limit the caller's tenant has used."""
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
         return Page(items=forecast_totals(system, connection, caller.tenant, rules_in_force(connection), None))
@@ -85,7 +91,7 @@ def list_totals(system: System, caller: User) -> Page[TotalView]:
 def forecast_totals(
     system: System, connection: sa.Connection, tenant: str, rules: Sequence[Rule], workspace: Workspace | None
 ) -> list[TotalView]:
-    """Compute the value that each running total would have if these rules came into force now."""
+    """Return how much of each cumulative limit a tenant would have used, if these rules came into force now."""
     if not any(rule.total for rule in rules):
         return []
     totals = Recount(system, connection, rules, workspace, [tenant]).forecast(connection, tenant)
@@ -96,7 +102,7 @@ def forecast_totals(
 def enter_figure(
     system: System, caller: User, rule_id: str, amount: str, reason: str, party: Sequence[str] = ()
 ) -> TotalView:
-    """Record how much the calls that Pawl cannot count have added to a rule's running total.
+    """Record the amount, given by an operator, that lost or erased calls added towards a rule's cumulative limit.
 
     With `party` (values of the rule's `per`), the amount is that group's and the limit still counts as exceeded.
     Without, it counts for every group and the limit applies normally again. Entering an amount again replaces it.
@@ -141,7 +147,7 @@ def enter_figure(
 
 
 def entered_entries(tenant: str, event: TotalEntered) -> list[TotalEntry]:
-    """Return the entries that an amount entered by an operator adds to a running total."""
+    """Return the rows that make an amount entered by an operator count towards a rule's cumulative limit."""
     stream, time, parts = admin_stream(tenant), event.spent_at, to_parts(Decimal(event.amount))
     return [TotalEntry(stream, time, meter, tenant, time, "entered", event.total, parts) for meter in event.meters]
 
@@ -149,7 +155,10 @@ def entered_entries(tenant: str, event: TotalEntered) -> list[TotalEntry]:
 def _gaps(
     journal: Journal, connection: sa.Connection, tenant: str, rule: Rule, total: RunningTotal
 ) -> list[TotalEntry]:
-    """Return a total's unknown-amount entries, or else those that an operator's last amount replaced. Raise if none."""
+    """Return the entries of calls with unknown amounts in a cumulative limit's window, for an operator to fill in.
+
+    If all have been filled in, it returns those, so that the amount can be corrected. Raises if there are none.
+    """
     assert rule.total
     entries = read_entries_of(connection, tenant, total.id, window_start(journal.clock(), rule.total.within))
     unknown = [entry for entry in entries if entry.kind == "unknown"]
@@ -209,7 +218,7 @@ def describe_totals(
     totals: Iterable[tuple[RunningTotal, list[TotalEntry]]],
     now: datetime,
 ) -> list[TotalView]:
-    """Describe each rule that has a total, given every running total with its entries."""
+    """Return how much of each rule's cumulative limit is used, given the amounts that count towards each."""
     held = {measure_of(total.rule): (total, entries) for total, entries in totals}
     views = []
     for rule in sorted(rules, key=lambda rule: rule.id):

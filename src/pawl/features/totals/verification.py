@@ -1,4 +1,4 @@
-"""Checking rules' stored running totals against the journal, as part of `pawl audit verify`."""
+"""Checking the stored sums for cumulative limits against the journal, as part of `pawl audit verify`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,9 +28,9 @@ from pawl.runtime.totals import (
 
 
 def check_totals(system: System, connection: sa.Connection, keys: VaultKeys, tenant: str) -> Iterator[str]:
-    """Describe each way in which the stored totals differ from what the journal gives.
+    """Yield a message for each way in which the stored sums for cumulative limits disagree with the recorded calls.
 
-    What an erased call added can no longer be worked out, so its entry is taken as it stands.
+    What an erased call added can no longer be worked out, so its stored amount is accepted.
     """
     now, in_force = system.journal.clock(), {measure_of(rule) for rule in rules_in_force(connection) if rule.total}
     stored = [total for total in read_running_totals(connection, keys) if total.is_counted]

@@ -15,14 +15,14 @@ router = APIRouter(prefix="/agents/{agent}/versions", tags=["Agent versions"], r
 
 class Restore(Body):
     reason: str = ""
-    """Why, for the audit log."""
+    """Why the agent is being put back to this version, for the audit log."""
     write_out: bool = False
-    """Restore even if that replaces a `${NAME}` in the file with the version's literal value."""
+    """Restore the agent even if that replaces a `${NAME}` in its file with the literal value that this version had."""
 
 
 @router.get("")
 def list_versions(system: SystemDep, caller: Caller, agent: str) -> History:
-    """List an agent's versions, with when each was in force, and the tenant's runs and scores."""
+    """List an agent's versions, with when each was in force, and the tenant's runs and evaluation scores for each."""
     return service.get_history(system.gateway, system.root, caller, agent)
 
 

@@ -12,9 +12,9 @@ class AgentRestored(AdminEvent):
     agent: str
     version: str
     replaced: str | None = None
-    """The version that the file held before. Absent if it had no valid definition of the agent."""
+    """The agent's version in its file before the restore. Absent if the file had no valid definition of the agent."""
     file: str
     written_out: tuple[str, ...] = ()
-    """The references, such as ${NAME}, that were replaced by the version's literal values."""
+    """The references in the agent's file, such as ${NAME}, that the restore replaced with literal values."""
     reason: str = ""
     by: str

@@ -45,15 +45,15 @@ class Restoration(Frozen):
     version: str
     file: str
     changed: bool
-    """False if the file already held this version."""
+    """Whether the restore rewrote the agent's file. False if the file already had this version."""
     replaced: str | None
-    """The version that the file held before. Null if it had no valid definition."""
+    """The agent's version in its file before the restore. Null if the file had no valid definition of the agent."""
     kept_at: str | None
-    """The path of a backup copy of the file as it was."""
+    """The path of a backup copy of the agent's file from before the restore."""
     written_out: list[str]
-    """The references, such as ${NAME}, that were replaced by the version's literal values."""
+    """The references in the agent's file, such as ${NAME}, that the restore replaced with literal values."""
     in_force: bool
-    """Whether a server last loaded this version."""
+    """Whether the restored version of the agent is already the one that a server last loaded."""
     four_eyes: bool
     """Whether the restored file must be proposed and accepted before it comes into force."""
 
@@ -200,7 +200,10 @@ def _unloadable(error: WorkspaceError) -> Conflict:
 
 
 def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewrite: _FileRewrite) -> str | None:
-    """Store the replaced version, and back up its file, which alone has comments and variables."""
+    """Save the agent version that a restore replaces, and back up its file. Return the backup's path, if any.
+
+    Only the file has the comments and `${NAME}` references.
+    """
     if replaced:
         database.write(lambda transaction: store_definitions(transaction, [snapshot_of(replaced)]))
     if rewrite.before is None:
@@ -212,7 +215,7 @@ def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewr
 
 
 def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, rewrite: _FileRewrite) -> None:
-    """Write the file in the transaction of its event, and put it back if that cannot commit."""
+    """Rewrite an agent's file within the transaction that records the restore. Undo the write if the commit fails."""
     path = (root / rewrite.file).resolve()
     mode = 0o644 if rewrite.before is None else stat.S_IMODE(path.stat().st_mode)
     is_written = False

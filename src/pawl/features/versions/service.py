@@ -43,7 +43,7 @@ _PREFIX = re.compile(r"[0-9a-f]{4,64}")
 
 
 class Term(Frozen):
-    """A period in which a version was in force, whether or not a server ran all that time."""
+    """A period in which one version of an agent was the loaded one, whether or not a server ran all that time."""
 
     since: datetime
     until: datetime | None
@@ -56,11 +56,11 @@ class Score(Frozen):
     """The id of the evaluation."""
     set_name: str
     set_digest: str
-    """A hash of the golden set's cases. Scores are comparable only if it is the same."""
+    """A hash of the test cases that the agent was evaluated on. Scores are comparable only if it is the same."""
     model: str
     cases: int
     score: float
-    """The share of runs that passed. `low` and `high` bound its 95% confidence interval."""
+    """The share of the evaluation's runs that passed. `low` and `high` bound its 95% confidence interval."""
     low: float
     high: float
     created_at: datetime
@@ -72,21 +72,21 @@ class Version(Frozen):
     version: str
     classification: Classification
     first_seen: datetime | None
-    """When the version first appears in records that the caller may read, if it does."""
+    """When this version of the agent was first loaded, run or evaluated, as far as the caller can see."""
     in_force: bool
     in_file: bool
     """Whether the agent's file holds this version."""
     terms: list[Term]
-    """The periods in which the version was in force."""
+    """The periods in which this version of the agent was the one in use."""
     runs: int
     succeeded: int
     """How many of the version's runs succeeded. Like `runs`, this leaves out erased ones."""
     scores: list[Score]
-    """The latest score for each golden set and model, newest first."""
+    """This agent version's latest evaluation score for each set of test cases and model, newest first."""
     previous: str | None
-    """The version that came before this one."""
+    """The id of the agent's version before this one, or null for the first."""
     changed: list[str]
-    """The keys in which this version differs from the previous one."""
+    """The top-level YAML keys in which this version of the agent differs from the previous one."""
 
 
 class History(Page[Version]):
@@ -256,7 +256,7 @@ def _terms(connection: sa.Connection, agent: str) -> dict[str, list[Term]]:
 
 
 def _restores(connection: sa.Connection, agent: str) -> list[tuple[datetime, str]]:
-    """List the time and version of each definition that a restore replaced, which may be its only record."""
+    """List when each version of an agent was overwritten by restoring another. That may be its only record."""
     restores = _default_tenant_payloads(connection, AgentRestored.type)
     events = ((time, AgentRestored.model_validate_json(payload)) for time, payload in restores)
     return [(time, event.replaced) for time, event in events if event.agent == agent and event.replaced]

@@ -20,7 +20,10 @@ _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def preserve_written(written: Json, now: Json, wanted: Json) -> Json:
-    """Return `wanted` for writing to a file. Unchanged values stay as written, with their `${NAME}`s."""
+    """Return the `wanted` value as it should be written to a YAML file that has `written`, which loads as `now`.
+
+    Parts that do not change keep their written form, with any `${NAME}` references.
+    """
     if _same(now, wanted):
         return written
     if isinstance(written, dict) and isinstance(now, dict) and isinstance(wanted, dict):
@@ -40,9 +43,10 @@ def preserve_written(written: Json, now: Json, wanted: Json) -> Json:
 
 
 def candidate_texts(text: str, source: Source, changes: JsonObject, defaults: JsonObject) -> Iterator[str]:
-    """Yield edits of a YAML file that set and reset keys, the most readable first. Each still has to be verified.
+    """Yield versions of a YAML file's text with `changes` set and the keys of `defaults` reset, most readable first.
 
-    What surrounds a block scalar, such as an indented comment, can change its value. A quoted scalar is safe from that.
+    Each still has to be verified: what surrounds a block scalar, such as an indented comment, can change its value. A
+    quoted scalar is safe from that.
     """
     node = _locate(text, source)
     values = {key.value: value for key, value in node.value}
@@ -59,7 +63,7 @@ def candidate_texts(text: str, source: Source, changes: JsonObject, defaults: Js
 
 
 def _edits(text: str, node: Node, old: Json, new: Json) -> list[tuple[int, int, str]] | None:
-    """List the spans of text to replace if only scalars differ, and otherwise return None."""
+    """Return (start, end, text) edits that turn a YAML node from `old` to `new`. None if more than scalars differ."""
     if _same(old, new):
         return []
     if isinstance(node, ScalarNode):
@@ -86,7 +90,10 @@ def _edits(text: str, node: Node, old: Json, new: Json) -> list[tuple[int, int, 
 def _rewritten(
     text: str, source: Source, every: JsonObject, changes: JsonObject, defaults: JsonObject
 ) -> Iterator[str]:
-    """Yield the file with the keys of `changes` rewritten. `every` also has the keys already edited in place."""
+    """Yield versions of a YAML file's text with the keys in `changes` written afresh, and those in `defaults` reset.
+
+    `every` has all the changes, including those that were already made by editing scalars in place.
+    """
     node = _locate(text, source)
     spans = [(token.start_mark.index, _end(token, text)) for token in YAML(typ="safe", pure=True).scan(text)]
     spans = [(start, end) for start, end in spans if node.start_mark.index <= start < end <= node.end_mark.index]

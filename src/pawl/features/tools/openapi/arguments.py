@@ -38,7 +38,7 @@ _FILE = {
 
 
 class _Encoding(SpecPart):
-    """How a parameter, or a field of a form, is written."""
+    """How OpenAPI says that a parameter or form field is serialised: its style, `explode` and content type."""
 
     style: str | None = None
     explode: bool | None = None
@@ -70,7 +70,7 @@ class _Parameters(SpecPart):
 
 
 class Arguments:
-    """The arguments of one operation's tool, and where each goes in the request.
+    """The arguments of the tool made from an OpenAPI operation, and where each goes in the HTTP request.
 
     Query and body arguments keep their names, which the service reads. Others are renamed if names clash. Raises
     `Unsupported` if the operation cannot be described.
@@ -169,7 +169,10 @@ class Arguments:
         self.http["query"].append(parameter.name)
 
     def _set_style(self, name: str, schema: JsonObject, encoding: _Encoding) -> None:
-        """Record how a list or an object is written. Without a style, OpenAPI sends an object as JSON."""
+        """Record how a list or object argument is serialised in a query or form, such as comma-separated or as JSON.
+
+        Without a style, OpenAPI sends an object as JSON.
+        """
         types = _types(schema)
         if not types & {"array", "object", "any"}:
             return
@@ -269,7 +272,7 @@ class Arguments:
         return form | {"properties": fields} | ({} if fields or not removed else {"additionalProperties": False})
 
     def _add_raw_body(self, body: _RequestBody, schema: JsonObject, kind: str) -> None:
-        """Add the argument for a body that is one text or one file."""
+        """Add the tool argument for a request body that is a single text or file, rather than JSON or a form."""
         if not _types(schema) <= {"string", "any"} or kind.startswith("multipart/"):
             raise Unsupported(f"its body is {kind}, which cannot be made from its fields")
         self.http["body"] = name = self._free("body", "request")
@@ -293,7 +296,7 @@ def _preference(kind: str) -> int:
 
 
 def _separator(encoding: _Encoding) -> str | None:
-    """Return what joins the items of a list that is sent as one value."""
+    """Return the separator, such as ",", for a list parameter sent as one value, or None if items are sent apart."""
     style = encoding.style or "form"
     is_exploded = style == "form" if encoding.explode is None else encoding.explode
     return None if is_exploded or style == "deepObject" else _SEPARATORS.get(style, ",")
@@ -323,7 +326,7 @@ def _with_exact_timestamp(name: str, schema: JsonObject, description: str) -> Js
 
 
 def _types(schema: JsonObject) -> set[str]:
-    """Return the types that a value may have or, for a list, its items. Without any it is `any`."""
+    """Return the JSON types that a schema allows, including those of its list items, or {"any"} if it names none."""
     own = schema.get("type", "object" if "properties" in schema else [])
     branches = [*(part for key in _COMPOSING for part in schema.get(key, ())), schema.get("items")]
     inner = (_types(branch) for branch in branches if isinstance(branch, dict))

@@ -48,12 +48,12 @@ class Operation:
     """One HTTP method on one path of an OpenAPI document."""
 
     name: str
-    """A name that is unique in the document and valid for a tool."""
+    """The name for the operation's tool, derived from its operationId or path, and unique in the OpenAPI document."""
     method: str
     path: str
     own: JsonObject
     shared: JsonObject
-    """The path item, which applies to all the operations on this path."""
+    """The OpenAPI path item, whose parameters and servers apply to all the operations on this path."""
 
     @property
     def label(self) -> str:
@@ -203,7 +203,7 @@ def _upgrade_document(document: JsonObject) -> JsonObject:
 def _upgrade_operation(
     document: JsonObject, method: str, own: JsonObject, shared: JsonObject, resolved: Callable[[Json], Json]
 ) -> JsonObject:
-    """Return the operation with its own and its path's parameters, and with a `requestBody` if it has a body."""
+    """Convert a Swagger 2 operation to OpenAPI 3, merging in its path's parameters and building its `requestBody`."""
     listed = [resolved(each) for part in (shared, own) for each in _as_list(part.get("parameters"))]
     if not all(isinstance(each, dict) and "name" in each for each in listed):
         return own | {"parameters": listed}

@@ -9,7 +9,7 @@ from pawl.features.tools.openapi.document import Spec, Unsupported
 from pawl.workspace.fields import snake_case
 
 READ_ONLY: JsonObject = {"readOnly": True}
-"""Stands for the schema of a field that only the service sets, until that field is removed."""
+"""A marker that replaces the schema of a read-only field during conversion, so that the field can be removed later."""
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _CONDITIONAL = ("then", "else")
@@ -41,7 +41,7 @@ class Schemas:
         self._parts = 0
         self._chars = 0
         self._loosenings = 0
-        """How many constraints have been dropped from the schemas so far, for the service itself to check."""
+        """How many OpenAPI constraints conversion has dropped so far, leaving them for the service to check."""
 
     def convert(self, schema: Json) -> JsonObject:
         """Convert one OpenAPI schema to JSON Schema. Raises `Unsupported`."""
@@ -146,7 +146,7 @@ class Schemas:
 
 
 def without_read_only(schema: Json, inherited: frozenset[str] = frozenset()) -> Json:
-    """Remove read-only fields, and every requirement for them.
+    """Return a JSON Schema without its read-only fields, which are also taken out of `required`.
 
     A field may be declared in one part of a composed schema and required in another, so names are passed along.
     """
@@ -182,7 +182,7 @@ def with_overlapping_branches(schema: JsonObject) -> JsonObject:
 
 
 def _read_only_names(schema: JsonObject) -> Iterator[str]:
-    """Yield the fields that are read-only whichever branch a value takes."""
+    """Yield the names of a schema's read-only fields, except those writable in another `anyOf` or `oneOf` branch."""
     yield from (name for name, part in schema.get("properties", {}).items() if part == READ_ONLY)
     for part in schema.get("allOf", ()):
         yield from _read_only_names(part)

@@ -83,7 +83,10 @@ class Credentials:
     """What to put in each environment variable, by its name."""
 
     def reference(self, name: str, holds: str, suffix: str = "") -> str:
-        """Add an environment variable and return its `${NAME}`. Its prefix keeps a document from naming a secret."""
+        """Choose an environment variable for a credential, and return its `${NAME}` reference for the tool file.
+
+        The name starts with `TOOL_`, so that an OpenAPI document cannot make the tool read some other secret.
+        """
         words = snake_case(f"tool {snake_case(self.title)[:30]} {snake_case(name)[:30]}")
         suffix = suffix or ("" if words.endswith(("_api_key", "_token", "_secret")) else "_secret")
         variable = f"{words}{suffix}".upper()
@@ -104,7 +107,10 @@ def server_of(spec: Spec, operation: Operation) -> str:
 
 
 def address_of(server: str, base_url: str | None) -> str | None:
-    """Return an operation's base URL. A bare host in `base_url` keeps a relative server's path."""
+    """Return an operation's base URL: `base_url` if given, or else the document's server, or None if that is relative.
+
+    If `base_url` has no path, a relative server's path is appended to it.
+    """
     if base_url is None:
         return server if re.match(r"https?://", server, re.IGNORECASE) else None
     is_relative = server.startswith("/") and not server.startswith("//")
@@ -133,7 +139,7 @@ def credentials_of(spec: Spec, operation: Operation, address: str) -> Credential
 
 
 def _token_url(scheme: _SecurityScheme, address: str) -> str | None:
-    """Return the OAuth token URL. A relative one is unknown if the address comes from a variable."""
+    """Return the OAuth token URL, or None if there is none or it is relative to an address set by a variable."""
     if url := scheme.flows.client_credentials.token_url.strip():
         with suppress(ValueError):
             url = urljoin("" if "${" in address else f"{address}/", url)

@@ -75,7 +75,7 @@ class ToolFile:
     """The environment variables that the file reads, each with what to put in it."""
     suggested_refusal: str | None = None
     may_need_reveal: tuple[str, ...] = ()
-    """Arguments that can hold personal data among other things, so that a person has to decide."""
+    """The arguments that might carry personal data, for which a person must decide whether to send real values."""
 
     @cached_property
     def text(self) -> str:
