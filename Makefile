@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm chaos bench bench-all bench-agentdojo bench-vllm screenshot reference lint pins clean
+.PHONY: install demo test test-fast test-vllm chaos bench bench-all bench-agentdojo bench-vllm screenshot reference lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -18,6 +18,14 @@ demo: install  ## Run a real model through two governed tasks
 test: install  ## Run every test
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+
+FAST_TESTS := tests/unit tests/domain tests/workspace tests/test_architecture.py tests/policies/test_policy.py \
+	tests/gateway/test_known_values.py tests/gateway/detection/test_built_in.py tests/gateway/detection/test_people.py \
+	tests/model_runtime/test_parsing.py tests/model_runtime/test_rendering.py tests/net/test_addresses.py \
+	tests/kernel/test_snapshots.py tests/kernel/test_gate.py tests/features/erasure/test_matching.py
+
+test-fast: install  ## Run the tests of the core logic, which need no other program, in under a minute
+	$(BIN)/pytest -q -k 'not postgres' $(FAST_TESTS)
 
 test-vllm: install  ## Run the real-model tests and the demo's task on real vLLM, on the CPU
 	scripts/test-vllm

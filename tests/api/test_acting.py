@@ -4,6 +4,7 @@ from pawl.domain.errors import Forbidden
 from pawl.domain.values import utc_now
 from pawl.gateway.identity.callers import act_for
 from pawl.workspace.model import WorkspaceError
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import Issuer, oidc_settings
 from tests.support.refusals import refusal
@@ -92,7 +93,7 @@ def test_a_service_cannot_vote_even_with_a_role_that_the_approval_asks_for(sqlit
     bench.key("fay@corp.test", "finance")
     (approval_id,) = bench.run(call("refund", amount=500)).approvals
 
-    with pytest.raises(Forbidden, match="A service cannot vote"):
+    with raises_code(Forbidden, "service_not_allowed", match="A service cannot vote"):
         bench.decide(approval_id, by=act_for(bench.system.gateway, bench.user("webui", "front"), "fay@corp.test"))
 
 

@@ -20,6 +20,7 @@ from pawl.features.audit.evidence import gather_evidence
 from tests.audit import independent, logs
 from tests.audit.logs import first_bad
 from tests.support.bench import Bench
+from tests.support.errors import raises_code
 from tests.support.model_server import ModelServer
 from tests.support.tool_server import ToolServer
 
@@ -166,7 +167,7 @@ def test_junk_is_reported_with_its_file_and_line(kit, junk):
     kit.path.write_bytes(b"\n".join([*lines[:2], junk, *lines[2:]]))
     assert "file.jsonl, line 3," in check_file(kit.path, kit.trust).summary
     kit.path.write_bytes(b"\n" + junk)
-    with pytest.raises(InvalidRequest, match=r"file\.jsonl, line 2,"):
+    with raises_code(InvalidRequest, "invalid_audit_file", match=r"file\.jsonl, line 2,"):
         check_file(kit.path, kit.trust)
 
 

@@ -20,6 +20,7 @@ from tests.audit import independent
 from tests.audit.logs import execute
 from tests.support.background import running
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.notes import PRIVATE, erase_notes, notes_with, tables_with
 from tests.support.postgres import shared_postgres
 
@@ -47,7 +48,7 @@ def test_a_search_is_recorded_for_good_and_its_text_until_it_is_erased(bench):
     assert [(hit.stream, hit.user) for hit in found(bench, type="run.erased")] == [(note_id, bench.admin.id)]
     assert tables_with(bench) == set()
     assert verify_journal(bench.system, bench.admin).ok
-    with pytest.raises(NotFound), bench.system.database.read() as connection:
+    with raises_code(NotFound, "note_not_found"), bench.system.database.read() as connection:
         notes.read_note(connection, "default", note_id)
 
 
@@ -106,7 +107,7 @@ def test_a_hold_on_the_tenant_or_on_the_author_covers_a_note(bench, scope, targe
     hold = holds.place_hold(bench.system.gateway, bench.admin, scope, target, "Case 7")
 
     if is_held:
-        with pytest.raises(erasure.UnderLegalHold, match=hold.id):
+        with raises_code(erasure.UnderLegalHold, "legal_hold", match=hold.id):
             erase_notes(bench)
         holds.release_hold(bench.system.gateway, bench.admin, hold.id)
     erase_notes(bench)
@@ -117,7 +118,7 @@ def test_a_hold_on_the_tenant_or_on_the_author_covers_a_note(bench, scope, targe
 def test_one_tenant_cannot_erase_the_note_of_another(sqlite_bench):
     found(sqlite_bench, sqlite_bench.user("zed", "auditor", tenant="acme"), text=PRIVATE)
 
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "note_not_found"):
         erase_notes(sqlite_bench)
 
 

@@ -2,11 +2,11 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from pawl.domain.errors import Forbidden, Unauthenticated
 from pawl.features.access import service as access
+from tests.support.errors import raises_code
 from tests.support.oidc_provider import Issuer, oidc_settings
 
 
@@ -61,7 +61,7 @@ def test_an_admin_blocks_and_unblocks_someone_from_the_provider(site):
 
         site.post("/users/block", by=admin, user="ann@corp.test")
         assert standing(site.get("/users", by=admin)) == {"ann@corp.test": "Blocked"}
-        with pytest.raises(Unauthenticated):
+        with raises_code(Unauthenticated, "user_blocked"):
             authenticate(token)
         site.post("/users/unblock", by=admin, user="ann@corp.test")
         assert standing(site.get("/users", by=admin)) == {authenticate(token).id: "Active"}
@@ -72,7 +72,7 @@ def test_an_admin_links_a_waiting_account(site):
         site.bench.settings["oidc"] = oidc_settings(issuer.url)
         authenticate, admin = site.bench.system.gateway.authenticate, site.member("ada", "admin")
         authenticate(issuer.token("ann"))
-        with pytest.raises(Forbidden) as refusal:
+        with raises_code(Forbidden, "account_mismatch") as refusal:
             authenticate(token := issuer.token("ann", sub="a-newcomer"))
         account = str(refusal.value).partition("whose account ")[2][:12]
         assert f'value="{account}"' in site.get("/users", by=admin).text
@@ -97,5 +97,5 @@ def test_in_chromium_a_key_is_created_and_revoked_only_once_that_is_confirmed(si
     page.get_by_role("button", name="Revoke cy").click()
     page.get_by_role("alertdialog").get_by_role("button", name="Revoke").click()
     expect(page.get_by_role("row").nth(1)).to_contain_text("Revoked")
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "invalid_key"):
         authenticate(secret)

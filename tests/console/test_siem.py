@@ -1,10 +1,9 @@
 import asyncio
 
-import pytest
-
 from pawl.domain.errors import PawlError
 from pawl.features.siem.config import SiemSettings
 from pawl.features.siem.jobs import SiemExporter
+from tests.support.errors import raises_code
 from tests.support.ports import free_port
 
 
@@ -13,7 +12,7 @@ def test_it_shows_a_failure_and_lets_only_an_admin_send_again(site):
     bench.settings["siem"] = [{"name": "soc", "http": {"url": f"http://127.0.0.1:{free_port()}/?token=hunter2"}}]
     operator, admin = site.member("olga", "operator"), site.member("root", "admin")
     destination = bench.system.settings.of(SiemSettings).siem[0]
-    with pytest.raises(PawlError):
+    with raises_code(PawlError, "not_delivered"):
         asyncio.run(SiemExporter(bench.system.journal, bench.system.root, destination).catch_up())
 
     page = site.get("/siem", by=operator).text

@@ -4,6 +4,7 @@ from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, Unauthentica
 from pawl.features.access import service as keys
 from pawl.gateway.identity.access import Access
 from pawl.workspace.settings import Role
+from tests.support.errors import raises_code
 
 
 def test_a_role_inherits_only_in_its_tenants():
@@ -17,7 +18,7 @@ def test_an_admin_is_everything_but_an_approver():
 
 
 def test_a_user_named_like_a_role_does_not_get_it(sqlite_bench):
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         keys.create_key(sqlite_bench.system.gateway, sqlite_bench.user("admin"), "eve", ["admin"])
 
 
@@ -32,18 +33,18 @@ def test_a_key_is_stored_only_as_a_hash(sqlite_bench):
 
 def test_a_revoked_key_is_refused_and_only_its_own_tenant_can_revoke_it(bench):
     key = bench.key("ann")
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "key_not_found"):
         keys.revoke_key(bench.system.gateway, bench.user("root", "admin", tenant="other"), key.id)
     assert bench.system.gateway.authenticate(key.key).id == "ann"
     bench.revoke("ann")
 
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "invalid_key"):
         bench.system.gateway.authenticate(key.key)
 
 
 @pytest.mark.parametrize("name", ["", "two words", "local:root", "LOCAL:root", "an\u200bn", "x" * 200])
 def test_a_name_that_could_pass_for_another_is_refused(sqlite_bench, name):
-    with pytest.raises(InvalidRequest):
+    with raises_code(InvalidRequest, "invalid_name"):
         sqlite_bench.key(name)
 
 

@@ -14,6 +14,7 @@ from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import schema
+from tests.support.errors import raises_code
 from tests.support.mailing import CARD, EMAIL, OTHER, mailing, prompt
 from tests.support.model_server import call, say
 from tests.support.tool_server import drop, reply
@@ -157,7 +158,7 @@ def test_keys_are_masked_and_none_is_lost(b):
 def test_a_blocked_kind_is_refused_from_people_and_dropped_from_tools(b):
     b.agent["masking"] = {"Card": "Block"}
     b.service.on("/lookup", reply({"card": CARD}))
-    with pytest.raises(InvalidRequest, match="'support' takes no card"):
+    with raises_code(InvalidRequest, "blocked_value", match="'support' takes no card"):
         b.start(context=[f"Pay with {CARD}"])
     b.run(call("lookup"), call("mail", text="[CARD blocked]"), say("Done."))
 
@@ -265,7 +266,7 @@ def test_named_fields_cover_errors_and_keys_that_are_data_and_rename_no_field(b)
 
 def test_past_the_limit_a_task_is_refused_and_a_result_loses_the_rest(b):
     many = [f"user{number}@corp.test" for number in range(vault.MAX_VALUES + 1)]
-    with pytest.raises(InvalidRequest, match="10,000 masked values"):
+    with raises_code(InvalidRequest, "too_large", match="10,000 masked values"):
         b.start(context=[" ".join(many[:5000]), " ".join(many[5000:])])
     b.service.on("/lookup", reply(many))
     run = b.run(call("lookup"), say("Done."))

@@ -14,6 +14,7 @@ from pawl.features.runs import service as runs
 from pawl.features.runs.service import open_artifact
 from pawl.model_runtime.grammar import reply_schema
 from tests.support.bench import schema, until
+from tests.support.errors import raises_code
 from tests.support.mailing import CARD, EMAIL, prompt
 from tests.support.mcp_server import Scripted, tool
 from tests.support.model_server import call, say
@@ -53,7 +54,7 @@ def test_tools_and_the_requester_get_them_and_the_model_and_the_journal_do_not(b
     assert not any(word in kept for word in ("Anna", "Schmidt", "Linden"))
     recorded = [(each["to"], each["tokens"]) for each in b.events(run.id, "values.revealed")]
     assert recorded == [("tool", ["[ADDRESS_1]", "[NAME_1]"]), ("caller", ["[ADDRESS_1]", "[NAME_1]"])]
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "reveal_not_allowed"):
         reveals.reveal(b.system, b.operator, run.id, ["NAME_1"])
 
 
@@ -118,7 +119,7 @@ def test_a_workspaces_own_setting_restricts_only_the_names_that_it_masks(b, mask
     assert (b.sent("ship"), answer(b, run)) == ([{"to": NAME}, {"to": "Anna"}], f"{NAME}, [NAME_2]")
     assert runs.get_run(b.system, b.requester, run.id).hidden == ["[NAME_2]"]
     assert set(reveals.reveal(b.system, b.requester, run.id).values.values()) == {NAME, "Anna"}
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "reveal_not_allowed"):
         reveals.reveal(b.system, b.requester, run.id, ["NAME_2"])
 
     b.restart()
@@ -163,7 +164,7 @@ def test_blocking_all_kinds_blocks_a_listed_name_and_spares_a_detected_one(b):
     b.run(say("Hello."), task="Greet Ms Ione Quarrel.")
 
     assert prompt(b) == "Greet Ms [NAME_1]."
-    with pytest.raises(InvalidRequest, match="takes no name"):
+    with raises_code(InvalidRequest, "blocked_value", match="takes no name"):
         b.start(f"Greet {NAME}.")
 
 
@@ -226,7 +227,7 @@ def test_blocking_all_kinds_spares_names_unless_they_are_named(b):
 
     assert prompt(b) == "Greet [NAME_1]."
     for value in (CARD, STREET):
-        with pytest.raises(InvalidRequest, match="takes no"):
+        with raises_code(InvalidRequest, "blocked_value", match="takes no"):
             b.start(f"Use {value}.")
 
 
@@ -398,7 +399,7 @@ def test_a_file_from_code_that_was_given_a_name_opens_only_for_those_who_may_see
     for reader in (b.requester, b.user("ines", "inspector")):
         assert open_artifact(b.system, reader, run.id, named).content == NAME.encode()
     assert open_artifact(b.system, b.operator, run.id, plain).content == b"the depot"
-    with pytest.raises(Forbidden, match="lists name"):
+    with raises_code(Forbidden, "reveal_not_allowed", match="lists name"):
         open_artifact(b.system, b.operator, run.id, named)
     assert [each["artifact"] for each in b.events(run.id, "values.revealed") if each.get("artifact")] == [named] * 2
 

@@ -23,6 +23,7 @@ from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.sections.access import Oidc
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import DISCOVERY, Issuer, RealProvider, oidc_settings
 from tests.support.tool_server import ToolServer, hang, hold, reply
@@ -258,7 +259,7 @@ def test_nobody_approves_their_own_run_by_a_token_a_change_of_case_or_a_new_name
     bench = sqlite_bench
     run = bench.run(call("refund", amount=500), user=bench.user("ann@corp.test"))
     for email in ("ANN@corp.test", "renamed@corp.test"):
-        with pytest.raises(Forbidden, match="someone else"):
+        with raises_code(Forbidden, "own_request", match="someone else"):
             bench.decide(run.approvals[0], by=who(bench, issuer.token("ann", ["finance"], email=email)))
 
 
@@ -342,7 +343,7 @@ def test_a_second_account_with_a_name_gets_nothing_until_an_admin_says_whose_it_
     [account] = waiting(bench)
     refused(bench, second, account, Forbidden)
     assert held(bench, first) == ("approver", "user")
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "user_not_found"):
         access.link_account(system.gateway, bench.admin.model_copy(update={"tenant": "other"}), account, name, "Mine.")
 
     access.link_account(system.gateway, bench.admin, account, name, "Asked HR.")
@@ -381,9 +382,9 @@ def test_someone_in_no_group_has_the_roles_of_everyone_though_the_claim_is_left_
 def test_only_the_tenants_admin_blocks_and_unblocks(sqlite_bench, issuer):
     bench, system = sqlite_bench, sqlite_bench.system
     user = who(bench, issuer.token())
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         access.block_user(system.gateway, bench.operator, user.id)
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "user_not_found"):
         access.block_user(system.gateway, bench.user("root", "admin", tenant="other"), user.id)
     access.block_user(system.gateway, bench.admin, user.id)
     bench.pass_time(minutes=1)

@@ -7,6 +7,7 @@ from pawl.features.access import service as access
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import control
 from tests.support.bench import schema
+from tests.support.errors import raises_code
 from tests.support.markers import sqlite_only
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import drop, reply
@@ -93,12 +94,12 @@ def test_neither_the_requester_nor_someone_without_the_role_decides(bench):
     bench.user("ann", "user", "approver")
     _, approval = waiting(bench)
 
-    with pytest.raises(Forbidden, match="someone else has to decide"):
+    with raises_code(Forbidden, "own_request", match="someone else has to decide"):
         bench.decide(approval, by=bench.requester)
-    with pytest.raises(Forbidden, match="role approver"):
+    with raises_code(Forbidden, "not_an_approver", match="role approver"):
         bench.decide(approval, by=bench.admin)
     for stranger in (bench.user("dee"), bench.user("bo", "approver", tenant="other")):
-        with pytest.raises(NotFound):
+        with raises_code(NotFound, "approval_not_found"):
             bench.decide(approval, by=stranger)
 
 
@@ -112,7 +113,7 @@ def test_every_matching_rule_must_be_met(bench):
 
 def test_a_rule_can_ask_the_requester_to_confirm(bench):
     run_id, approval = waiting(bench, confirm=True)
-    with pytest.raises(Forbidden, match="Only the user who started"):
+    with raises_code(Forbidden, "not_an_approver", match="Only the user who started"):
         bench.decide(approval, by=bench.user("cy", "approver", "operator"))
     bench.decide(approval, by=bench.requester)
 
@@ -126,7 +127,7 @@ def test_a_late_decision_is_harmless_if_it_agrees_and_a_conflict_if_not(bench, f
     other = bench.user("cy", "approver")
 
     assert len(bench.decide(approval, first, by=other).votes) == 1
-    with pytest.raises(Conflict, match="already"):
+    with raises_code(Conflict, "approval_closed", match="already"):
         bench.decide(approval, late, by=other)
 
 
@@ -143,14 +144,14 @@ def test_a_vote_after_the_deadline_is_refused_even_with_no_server_to_notice(benc
     bench.stop()
     bench.pass_time(minutes=61)
 
-    with pytest.raises(Conflict, match="already expired"):
+    with raises_code(Conflict, "approval_closed", match="already expired"):
         bench.decide(approval)
 
 
 def test_expiry_first_escalates_and_earlier_votes_stand(bench):
     run_id, approval = waiting(bench, count=2, expires="1h", escalate={"role": "director", "expires": "2h"})
     bench.decide(approval)
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "approval_not_found"):
         bench.decide(approval, by=bench.user("dee", "director"))
     bench.pass_time(minutes=61)
 
@@ -174,7 +175,7 @@ def test_an_edit_is_one_vote_voids_the_others_and_never_lowers_the_quorum(bench)
         edited = bench.decide(approval, by=bench.user("cy", "approver"), arguments={"amount": 50})
         assert (edited.status, edited.revision, [vote.by for vote in edited.votes]) == ("pending", 2, ["cy"])
     for stale in (None, 1):
-        with pytest.raises(Conflict, match="revision 2"):
+        with raises_code(Conflict, "approval_changed", match="revision 2"):
             bench.decide(approval, revision=stale)
     bench.decide(approval, revision=2)
     bench.settle(run_id)
@@ -199,7 +200,7 @@ def test_an_edit_that_the_gate_refuses_changes_nothing(bench, arguments):
     bench.rules.append({"id": "cap", "when": "args.amount > 5000", "decision": "deny"})
     _, approval = waiting(bench)
     before = read(bench, approval)
-    with pytest.raises(InvalidRequest, match="approval is unchanged"):
+    with raises_code(InvalidRequest, "invalid_edit", match="approval is unchanged"):
         bench.decide(approval, arguments=arguments)
 
     assert read(bench, approval) == before
@@ -255,7 +256,7 @@ def test_killing_the_run_lapses_its_approval(bench):
     run_id, approval = waiting(bench)
     control.kill_run(bench.system, bench.requester, run_id)
 
-    with pytest.raises(Conflict, match="already lapsed"):
+    with raises_code(Conflict, "approval_closed", match="already lapsed"):
         bench.decide(approval)
 
 

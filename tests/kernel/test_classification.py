@@ -14,6 +14,7 @@ from pawl.features.runs import service as runs
 from pawl.features.runs import service as streaming
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
+from tests.support.errors import raises_code
 from tests.support.model_server import ModelServer, call, fail, say
 from tests.support.tool_server import reply
 
@@ -87,7 +88,7 @@ def test_a_user_is_offered_no_tool_and_no_agent_above_their_clearance(b):
 
     assert ("not one of your tools" in b.told()[0], b.sent("lookup")) == (True, [])
     assert [agent.name for agent in runs.list_agents(b.system, b.requester).items] == ["support"]
-    with pytest.raises(Forbidden, match="is confidential, and ann is cleared for internal"):
+    with raises_code(Forbidden, "not_cleared", match="is confidential, and ann is cleared for internal"):
         b.start(agent="board")
 
 
@@ -111,7 +112,7 @@ def test_readers_who_are_not_cleared_learn_nothing_but_can_still_stop_it(b):
         lambda: b.decide(run.approvals[0]),
         lambda: control.guide(system, b.operator, run.id, "Go on."),
     ):
-        with pytest.raises(Forbidden, match="is confidential"):
+        with raises_code(Forbidden, "not_cleared", match="is confidential"):
             refused()
     shown.append(control.kill_run(system, b.operator, run.id))
     assert ([view.withheld for view in shown], shown[-1].status) == ([True] * 3, "killed")

@@ -20,6 +20,7 @@ from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import until
 from tests.support.cast import Cast
+from tests.support.errors import raises_code
 from tests.support.mailing import EMAIL, OTHER, mailing
 from tests.support.model_server import call, calls, fail, hang, say
 from tests.support.processes import pawl
@@ -129,7 +130,7 @@ def test_a_pause_holds_an_approved_call_of_a_grandchild(cast, by):
     )
 
     if by == "run":
-        with pytest.raises(Conflict, match="Resume that"):
+        with raises_code(Conflict, "paused_elsewhere", match="Resume that"):
             control.resume_run(bench.system, bench.operator, f"{run.id}.1")
         control.resume_run(bench.system, bench.operator, run.id)
     else:
@@ -355,7 +356,7 @@ def test_a_childs_effect_in_flight_bars_a_takeover_and_is_named_by_a_kill(cast):
     run_id = bench.serve().start()
     until(lambda: bench.sent("refund"))
     control.pause_run(bench.system, bench.operator, run_id)
-    with pytest.raises(Conflict, match="in flight"):
+    with raises_code(Conflict, "request_in_flight", match="in flight"):
         control.give_answer(bench.system, bench.operator, run_id, "Nothing was paid.")
 
     killed = control.kill_run(bench.system, bench.operator, run_id)
@@ -370,7 +371,7 @@ def test_a_late_reply_is_not_taken_for_one_to_a_childs_next_question(cast):
     control.reply(bench.system, bench.requester, run.id, "Yes.", run.question_call)
     bench.settle(run.id)
 
-    with pytest.raises(Conflict, match="has been answered"):
+    with raises_code(Conflict, "changed_meanwhile", match="has been answered"):
         control.reply(bench.system, bench.requester, run.id, "Yes.", run.question_call)
 
 
@@ -387,7 +388,7 @@ def test_a_parent_says_which_child_is_paused(cast):
     control.pause_run(bench.system, bench.operator, f"{run.id}.1")
 
     assert f"{run.id}.1" in bench.view(run.id).detail
-    with pytest.raises(Conflict, match=rf"{run.id}\.1"):
+    with raises_code(Conflict, "paused_elsewhere", match=rf"{run.id}\.1"):
         control.resume_run(bench.system, bench.operator, run.id)
 
 

@@ -6,6 +6,7 @@ from pawl.domain.errors import Conflict, Forbidden
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from tests.support.bench import schema, until
+from tests.support.errors import raises_code
 from tests.support.markers import sqlite_only
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import drop, hang, reply
@@ -66,7 +67,7 @@ def test_it_happened(bench):
 def test_it_did_not_happen_is_refused_while_the_request_may_still_land(bench):
     run = in_doubt(bench)
     for resolution in ("not_happened", "retry"):
-        with pytest.raises(Conflict, match="may still be on its way"):
+        with raises_code(Conflict, "request_in_flight", match="may still be on its way"):
             resolve(bench, run, resolution)
     bench.pass_time(seconds=71)
 
@@ -90,17 +91,17 @@ def test_a_repeated_resolution_does_not_answer_the_next_doubt(bench):
     run = in_doubt(bench)
     assert resolve(bench, run, "retry", force=True, attempt=1).doubts[0].attempt == 2
 
-    with pytest.raises(Conflict, match="attempt 2"):
+    with raises_code(Conflict, "changed_meanwhile", match="attempt 2"):
         resolve(bench, run, "retry", force=True, attempt=1)
 
 
 def test_only_an_operator_resolves_and_only_once(bench):
     run = in_doubt(bench)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         control.resolve_doubt(bench.system, bench.requester, run.id, run.doubts[0].call, "happened")
     resolve(bench, run, "happened")
 
-    with pytest.raises(Conflict, match="not in doubt"):
+    with raises_code(Conflict, "not_in_doubt", match="not in doubt"):
         resolve(bench, run, "retry", force=True)
 
 
@@ -112,7 +113,7 @@ def test_a_doubt_outlives_the_kill_of_its_run(bench):
     assert [each.id for each in runs.list_runs(bench.system.gateway, bench.operator, status="in_doubt").items] == [
         run.id
     ]
-    with pytest.raises(Conflict, match="already ended"):
+    with raises_code(Conflict, "run_ended", match="already ended"):
         resolve(bench, run, "retry", force=True)
     assert resolve(bench, run, "happened").doubts == []
 

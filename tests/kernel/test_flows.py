@@ -10,6 +10,7 @@ from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import schema, until
 from tests.support.cast import answer
+from tests.support.errors import raises_code
 from tests.support.mailing import EMAIL, mailing
 from tests.support.model_server import call, say
 from tests.support.tool_server import drop, hold, reply
@@ -95,10 +96,10 @@ def test_an_approval_step(sqlite_bench, decision, optional, status, notes):
     }
     bench.agent["flow"] = [check, step("go", "note") | {"when": "has(steps.check)"}]
     run = bench.run()
-    with pytest.raises(InvalidRequest, match="nothing to edit"):
+    with raises_code(InvalidRequest, "edit_not_allowed", match="nothing to edit"):
         bench.decide(run.approvals[0], arguments={"task": "Other."})
     control.pause_run(bench.system, bench.operator, run.id)
-    with pytest.raises(Conflict, match="only an approver"):
+    with raises_code(Conflict, "approval_required", match="only an approver"):
         control.supply_result(bench.system, bench.operator, run.id, run.waiting_calls[0].call, True)
     control.resume_run(bench.system, bench.operator, run.id)
     decided = bench.decide(run.approvals[0], decision)
@@ -126,7 +127,7 @@ def test_a_tool_in_a_branch_that_can_be_skipped_is_not_needed_to_start(sqlite_be
     bench.agent["flow"] = [maybe, {"id": "always", "parallel": [[step("log", "note")]]}]
 
     assert bench.run(tools=["note"]).status == "succeeded"
-    with pytest.raises(InvalidRequest, match="cannot answer without note"):
+    with raises_code(InvalidRequest, "tool_not_allowed", match="cannot answer without note"):
         bench.start(tools=["refund"])
 
 

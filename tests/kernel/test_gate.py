@@ -4,6 +4,7 @@ import pytest
 
 from pawl.domain.errors import Forbidden, InvalidRequest
 from tests.support.bench import schema
+from tests.support.errors import raises_code
 from tests.support.markers import sqlite_only
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import reply
@@ -40,7 +41,7 @@ def test_a_run_can_narrow_its_tools_but_not_widen_them(bench):
     bench.run(call("refund", amount=5), say("Sorry."), tools=["lookup"])
 
     assert (offered(bench), bench.service.requests) == (["lookup"], [])
-    with pytest.raises(InvalidRequest, match="can only narrow"):
+    with raises_code(InvalidRequest, "tool_not_allowed", match="can only narrow"):
         bench.start(tools=["payroll"])
 
 
@@ -55,7 +56,7 @@ def test_only_the_agents_roles_may_start_it(bench):
 
     assert bench.start(user=bench.user("cy", "sales"))
     for user in (bench.requester, bench.user("sales", "user"), bench.admin):
-        with pytest.raises(Forbidden, match="takes the role sales"):
+        with raises_code(Forbidden, "agent_not_allowed", match="takes the role sales"):
             bench.start(user=user)
 
 
@@ -184,5 +185,5 @@ def test_a_whole_number_is_sent_as_the_integer_that_was_judged(sqlite_bench):
 def test_a_run_that_could_never_answer_is_refused(sqlite_bench):
     sqlite_bench.agent["answer"] = {"requires": ["lookup"]}
 
-    with pytest.raises(InvalidRequest, match="cannot answer without lookup"):
+    with raises_code(InvalidRequest, "tool_not_allowed", match="cannot answer without lookup"):
         sqlite_bench.start(tools=["note"])

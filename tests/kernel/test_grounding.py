@@ -11,6 +11,7 @@ from pawl.features.approvals import service as approvals
 from pawl.features.runs import control
 from pawl.workspace.starter import starter_folder
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, calls, say
 from tests.support.site import OBEDIENT, Site, need_chromium
 
@@ -79,7 +80,7 @@ def test_policy_and_the_approver_judge_the_element_and_nobody_can_forge_it(bench
     }
 
     for edit, objection in [({"label": "Cancel"}, "not yours to set"), ({"element": 3}, "no-delete")]:
-        with pytest.raises(InvalidRequest, match=objection):
+        with raises_code(InvalidRequest, "invalid_edit", match=objection):
             bench.decide(approval.id, arguments=approval.arguments | edit)
     assert bench.decide(approval.id, arguments=approval.arguments | {"element": 4}).arguments["label"] == "Give credit"
     assert bench.settle(run_id).status == "succeeded"

@@ -10,6 +10,7 @@ from pawl.features.runs.service import open_artifact
 from pawl.kernel.results import evaluate
 from pawl.tools.mcp.parsing import read_result
 from pawl.workspace.tools import tool_model
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
 
@@ -138,7 +139,7 @@ def test_only_the_requester_opens_a_document_and_that_is_recorded(sqlite_bench, 
     [file] = run.artifacts
 
     for reader in [bench.admin] if may_open else [bench.admin, bench.requester]:
-        with pytest.raises(Forbidden):
+        with raises_code(Forbidden, "reveal_not_allowed"):
             open_artifact(bench.system, reader, run.id, file.id)
     if may_open:
         assert open_artifact(bench.system, bench.requester, run.id, file.id).content == content

@@ -16,6 +16,7 @@ from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from pawl.gateway.identity.callers import act_for
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.oidc_provider import GROUPS, Issuer, oidc_settings
 from tests.support.staff import ask, awaited, employ, read, reorganise
 
@@ -32,10 +33,11 @@ def test_only_the_manager_sees_it_and_decides_it(bench):
 
     assert (awaited(bench, bo), awaited(bench, cy), awaited(bench, bench.requester)) == (1, 0, 0)
     assert read(bench, approval).requirements[0].asks == "bo, the requester's manager, as approver"
-    for attempt in (lambda: bench.decide(approval, by=cy), lambda: runs.get_run(bench.system, cy, run_id)):
-        with pytest.raises(NotFound):
-            attempt()
-    with pytest.raises(Forbidden, match="It asks bo, the requester's manager"):
+    with raises_code(NotFound, "approval_not_found"):
+        bench.decide(approval, by=cy)
+    with raises_code(NotFound, "run_not_found"):
+        runs.get_run(bench.system, cy, run_id)
+    with raises_code(Forbidden, "not_an_approver", match="It asks bo, the requester's manager"):
         bench.decide(approval, by=bench.user("al", "approver", "auditor"))
     bench.decide(approval, by=bo)
 
@@ -50,7 +52,7 @@ def test_a_department_is_its_holders_of_the_role_less_the_requester(b):
     outsiders = b.user("cy", "approver", department="Sales"), b.user("flo", department="Sales")
 
     assert [awaited(b, user) for user in (ann, *outsiders)] == [0, 0, 0]  # the directory's word counts over a key's
-    with pytest.raises(Forbidden, match="You started this run"):
+    with raises_code(Forbidden, "own_request", match="You started this run"):
         b.decide(approval, by=ann)
     assert b.decide(approval, by=b.user("ed", "approver")).status == "pending"
     assert b.decide(approval, by=b.user("gil", "approver", department="SALES")).status == "approved"
@@ -68,7 +70,7 @@ def test_with_no_manager_nobody_is_asked_until_it_escalates(b, name, why):
 
     assert read(b, approval).requirements[0].asks.startswith(f"nobody, because the requester's {why}")
     assert (awaited(b, b.approver), awaited(b, b.user(name))) == (0, 0)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "own_request"):
         b.decide(approval, by=b.user(name))
     b.pass_time(hours=1)
     until(lambda: b.events(run_id, "approval.escalated"))
@@ -112,7 +114,7 @@ def test_a_former_manager_is_refused_and_the_new_one_asked(b):
     b.stop()
     reorganise(b, "ann,bo", "ann,cy")
 
-    with pytest.raises(Forbidden, match="It asks cy"):
+    with raises_code(Forbidden, "not_an_approver", match="It asks cy"):
         b.decide(approval)
     assert (awaited(b, b.approver), awaited(b, b.user("cy", "approver"))) == (0, 1)
 
@@ -134,7 +136,7 @@ def test_a_broken_directory_opens_nothing_not_even_to_the_fallback(b):
     _, approval = ask(b)
 
     assert read(b, approval).requirements[0].asks == "nobody, because the directory cannot be read"
-    with pytest.raises(Unavailable, match=r"staff\.csv:1: no column is named 'user'"):
+    with raises_code(Unavailable, "directory_unusable", match=r"staff\.csv:1: no column is named 'user'"):
         b.decide(approval, by=b.user("al", "approver", "auditor"))
 
 
@@ -150,7 +152,7 @@ def test_the_newest_token_says_who_the_manager_is(b):
         sign_in(issuer.token(boss="cy@corp.test"))
         sign_in(first)
 
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "not_an_approver"):
         b.decide(approval, by=bo)
     assert b.decide(approval, by=cy).status == "approved"
     assert verify_journal(b.system, b.admin).ok
@@ -162,7 +164,7 @@ def test_the_holder_of_a_service_does_not_approve_what_came_through_it(b):
     _, approval = ask(b, act_for(b.system.gateway, bo, "ann"))
 
     assert awaited(b, bo) == 0
-    with pytest.raises(Forbidden, match="You started this run"):
+    with raises_code(Forbidden, "own_request", match="You started this run"):
         b.decide(approval, by=bo)
 
 

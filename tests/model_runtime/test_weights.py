@@ -8,6 +8,7 @@ import pytest
 from pawl.domain.errors import PawlError
 from pawl.model_runtime.weights import fetch
 from pawl.workspace.settings import Embedded
+from tests.support.errors import raises_code
 
 SPLITTERS = {"pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]}}
 
@@ -71,7 +72,7 @@ def test_other_safetensors_are_refused_and_leave_nothing(tmp_path, cache, config
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(PawlError, match=r"pawl-os\[local\]"):
+    with raises_code(PawlError, "extra_missing", match=r"pawl-os\[local\]"):
         fetch(Embedded(source="acme/model"), tmp_path)
 
 

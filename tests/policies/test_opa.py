@@ -22,6 +22,7 @@ from pawl.runtime.loaded_workspace import opening_policy
 from pawl.workspace.loader import load_policy, load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.opa import OpaServer, need_opa, own_opas, rego
 from tests.support.processes import Served
@@ -220,7 +221,7 @@ def test_rego_without_a_decision_and_a_rule_called_opa_are_faults(bench):
 def test_without_opa_nothing_starts_but_runs_can_be_stopped(bench, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     run_id = bench.start()
-    with pytest.raises(PawlError, match="`opa` is not on the PATH"):
+    with raises_code(PawlError, "policy_server_unavailable", match="`opa` is not on the PATH"):
         bench.serve()
     assert "the Rego was not checked" in check_workspace(bench.root).warnings[-1].message
     control.kill_run(bench.system, bench.operator, run_id)
@@ -309,7 +310,7 @@ def test_the_token_is_sent(bench, tmp_path):
         bench.settings["opa"] = {"url": server.url, "token": "right"}
         assert answers(bench, {})[0].decision == "allow"
         bench.settings["opa"]["token"] = "wrong"
-        with pytest.raises(Unavailable, match="refuses Pawl's token"):
+        with raises_code(Unavailable, "policy_server_unavailable", match="refuses Pawl's token"):
             answers(bench)
 
 
@@ -319,7 +320,7 @@ def test_a_private_ca_is_trusted_only_when_named(bench, tmp_path):
     bench.files["ca.pem"] = authority.cert_pem.bytes().decode()
     with OpaServer(f"--tls-cert-file={pem}", f"--tls-private-key-file={pem}") as server:
         bench.settings["opa"] = {"url": server.url.replace("http", "https")}
-        with pytest.raises(Unavailable, match="certificate that is not trusted"):
+        with raises_code(Unavailable, "policy_server_unavailable", match="certificate that is not trusted"):
             answers(bench)
         bench.settings["opa"]["ca_file"] = "ca.pem"
         assert answers(bench, {})[0].decision == "allow"
@@ -340,7 +341,7 @@ def test_a_redirect_is_not_followed(bench):
         consultant = evaluator.OpaPolicy(load_workspace(bench.write()))
         asked = f"/v1/data/{consultant._module.entry_package}/pawl_loaded"
         bench.service.on(asked, reply({}, 307, {"Location": f"{bench.service.url}/elsewhere"}))
-        with pytest.raises(Unavailable, match="HTTP 307"):
+        with raises_code(Unavailable, "policy_server_unavailable", match="HTTP 307"):
             await consultant.load()
         await consultant.close()
 

@@ -11,6 +11,7 @@ from pawl.features.runs import control
 from pawl.features.switches import service as switches
 from tests.proof.rig import OK, UNKNOWN
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 
 SMALL, LARGE = ("refund", {"amount": 5}), ("refund", {"amount": 500})
@@ -81,7 +82,7 @@ def test_a_vote_cannot_send_a_call_whose_result_was_just_supplied(bench, rig):
     control.pause_run(bench.system, bench.operator, run_id)
     control.supply_result(bench.system, bench.operator, run_id, "call00001", "Refunded by hand.")
 
-    with pytest.raises(Conflict, match="lapsed"):
+    with raises_code(Conflict, "approval_closed", match="lapsed"):
         bench.decide(approval)
 
 

@@ -21,6 +21,7 @@ from pawl.runtime.signing_key import keyring, share_keys
 from pawl.runtime.system import System
 from pawl.workspace.model import WorkspaceVersion
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
 
@@ -174,10 +175,10 @@ def test_a_process_with_other_keys_or_with_one_that_was_rotated_away_may_not_use
     path.write_text(before)
     bench.start()
 
-    with pytest.raises(PawlError, match="is out of date"):
+    with raises_code(PawlError, "key_file_unusable", match="is out of date"):
         sealing.seal(system)
     system.gateway.key_file.save(new_keys())
-    with pytest.raises(PawlError, match="does not hold the vault's key of this cluster"):
+    with raises_code(PawlError, "key_file_unusable", match="does not hold the vault's key of this cluster"):
         bench.start("Write to ann@example.com.")
 
 

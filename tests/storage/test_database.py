@@ -13,6 +13,7 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.storage import schema
 from pawl.storage.catalog import declared_tables
 from pawl.storage.sql import Prepared
+from tests.support.errors import raises_code
 
 
 def test_the_migrations_build_exactly_the_declared_tables(bench):
@@ -35,7 +36,7 @@ def test_a_database_at_an_unknown_revision_is_refused(bench, revision):
     bench.system.database.write(lambda tx: tx.connection.execute(statement, {"revision": revision}))
     bench.stop()
 
-    with pytest.raises(PawlError, match="Upgrade Pawl"):
+    with raises_code(PawlError, "database_unusable", match="Upgrade Pawl"):
         bench.serve()
 
 
@@ -71,7 +72,7 @@ def test_a_prepared_statement_fails_like_any_other_and_the_writer_goes_on(sqlite
     add("ann")
     with pytest.raises(sa.exc.IntegrityError) as twice:
         add("ann")
-    with pytest.raises(Unavailable, match="is full"):
+    with raises_code(Unavailable, "database_unavailable", match="is full"):
         add("b" * 10**6, pages=1)
     add("cy")
 
@@ -92,6 +93,6 @@ def test_a_file_that_is_not_a_database_is_named_and_left_alone(tmp_path):
     path = tmp_path / "pawl.db"
     path.write_text("not a database" * 100)
 
-    with pytest.raises(Unavailable, match=r"pawl\.db cannot be used"):
+    with raises_code(Unavailable, "database_unavailable", match=r"pawl\.db cannot be used"):
         schema.open_database(None, path)
     assert path.read_text() == "not a database" * 100

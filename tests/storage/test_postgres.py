@@ -13,6 +13,7 @@ from pawl.features.admin.doctor import diagnose
 from pawl.storage import postgres
 from pawl.storage.postgres import parse_url
 from pawl.storage.schema import connect
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.pgbouncer import pgbouncer
 
@@ -44,7 +45,7 @@ def test_a_url_may_name_several_hosts(url, hosts, ports):
 
 @pytest.mark.parametrize("hosts", ["h1:x,h2", "h1,,h2", "h1:x", "/db?host=h1,h2&port=1,2,3"])
 def test_a_malformed_url_is_refused_without_being_quoted(hosts, tmp_path):
-    with pytest.raises(PawlError, match="URL") as refusal:
+    with raises_code(PawlError, "invalid_url", match="URL") as refusal:
         connect(f"postgresql://ann:hunter2@{hosts}", tmp_path)
     assert "hunter2" not in str(refusal.value)
 
@@ -68,7 +69,7 @@ def test_a_pooler_that_shares_sessions_is_refused_with_the_remedy(bench, mode, i
                 assert first.execute("SELECT 1").fetchone() == second.execute("SELECT 1").fetchone()
         bench.settings["database"] = url
 
-        with pytest.raises(PawlError, match="pool_mode=session"):
+        with raises_code(PawlError, "database_unusable", match="pool_mode=session"):
             bench.serve()
         finding = database_finding(bench)
     assert (finding.ok, "pool_mode=session" in finding.detail) == (False, True)
@@ -101,7 +102,7 @@ def test_a_server_without_fsync_is_reported_on_this_machine_and_refused_on_anoth
     monkeypatch.setattr(postgres, "_is_this_machine", lambda _: False)
 
     assert not database_finding(bench).ok
-    with pytest.raises(PawlError, match="Set fsync=on"):
+    with raises_code(PawlError, "database_unusable", match="Set fsync=on"):
         bench.serve()
     with closing(connect(bench.settings["database"], tmp_path)) as database:  # a stop or a backup still works
         assert database.write(lambda transaction: transaction.connection.scalar(sa.text("SELECT 1"))) == 1

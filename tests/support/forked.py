@@ -3,14 +3,9 @@
 import os
 import sys
 
-PRELOADED = [
-    __name__,
-    *(f"pawl.{module}" for module in ("cli.main", "cli.timeline", "operations.runs", "operations.serving")),
-    *(f"pawl.{module}" for module in ("kernel.driver", "model_runtime.runtime", "tools.toolbox")),
-    *(f"sqlalchemy.dialects.{name}" for name in ("postgresql.psycopg", "sqlite")),
-    "psycopg",
-    "pytest",
-]
+from tests.support import preloaded  # imported here too, because a fork server ignores a preload that fails
+
+PRELOADED = [__name__, preloaded.__name__]
 
 
 def run(arguments, folder, environment, streams):

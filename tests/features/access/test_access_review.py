@@ -1,14 +1,13 @@
 import csv
 import io
 
-import pytest
-
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import utc_now
 from pawl.features.access import service as access
 from pawl.features.access.access_review import as_csv, review_access
 from pawl.features.proposals import service as proposals
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import Issuer, oidc_settings
 
@@ -85,7 +84,7 @@ def test_the_csv_has_a_row_for_each_role_and_runs_nothing_in_a_spreadsheet(sqlit
         ("'=cmd()", "user", "key"),
         (bench.admin.id, "admin", "shell"),
     ]
-    with pytest.raises(InvalidRequest, match="Give 1 to 3650"):
+    with raises_code(InvalidRequest, "out_of_range", match="Give 1 to 3650"):
         review_access(bench.system.gateway, bench.admin, 0)
 
 

@@ -1,10 +1,9 @@
 from datetime import timedelta
 
-import pytest
-
 from pawl.domain.errors import InvalidRequest, Unauthenticated
 from pawl.features.access import service as access
 from pawl.features.audit.verification import verify_journal
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 
@@ -20,7 +19,7 @@ def test_an_expired_key_says_so_and_its_roles_stop_counting(bench):
     bench.decide(run.approvals[0])
     bench.settle(run.id)
 
-    with pytest.raises(Unauthenticated, match="expired at"):
+    with raises_code(Unauthenticated, "key_expired", match="expired at"):
         bench.system.gateway.authenticate(key.key)
     assert bench.sent("refund") == []
     assert verify_journal(bench.system, bench.admin).ok
@@ -33,7 +32,7 @@ def test_a_key_lasts_ninety_days_unless_it_is_told_otherwise(sqlite_bench):
     assert [round((key.expires_at - key.created_at) / timedelta(days=1)) for key in made[:2]] == [90, 365]
     assert sqlite_bench.system.gateway.authenticate(made[2].key).id == "ann"
     for expires in ("", "90", "0d", "-1d", "soon", "999y", "9" * 5000 + "d"):
-        with pytest.raises(InvalidRequest, match="like 12h"):
+        with raises_code(InvalidRequest, "invalid_duration", match="like 12h"):
             make(sqlite_bench, expires=expires)
 
 

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from threading import Barrier
 
-import pytest
 import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries
@@ -16,6 +15,7 @@ from pawl.features.audit.verification import verify_journal
 from pawl.gateway import tables
 from pawl.gateway.identity import sessions
 from pawl.gateway.identity.callers import local_user
+from tests.support.errors import raises_code
 
 
 def stored(bench):
@@ -31,7 +31,7 @@ def test_signing_in_and_out_is_recorded_and_no_secret_is(bench):
     for _ in range(2):
         sessions.sign_out(system.gateway, secret)
 
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "session_ended"):
         sessions.user_of(system.gateway, secret)
     with system.database.read() as connection:
         _, started, ended = (entry.event() for entry in read_entries(connection, "admin:acme"))
@@ -55,13 +55,13 @@ def test_a_session_and_a_link_end_with_their_key(sqlite_bench):
     )
     bench.revoke("ann")
 
-    with pytest.raises(Unauthenticated, match="revoked"):
+    with raises_code(Unauthenticated, "invalid_key", match="revoked"):
         sessions.user_of(system.gateway, session)
-    with pytest.raises(Unauthenticated, match="revoked"):
+    with raises_code(Unauthenticated, "invalid_key", match="revoked"):
         sessions.sign_in_with_link(system.gateway, system.settings, link)
     assert sessions.user_of(system.gateway, brief).id == "cy"
     bench.pass_time(hours=1)
-    with pytest.raises(Unauthenticated, match="expired"):
+    with raises_code(Unauthenticated, "key_expired", match="expired"):
         sessions.user_of(system.gateway, brief)
 
 
@@ -74,11 +74,11 @@ def test_sessions_and_links_expire_and_are_swept(sqlite_bench):
         sessions.create_link(system.gateway, key),
     )
     bench.pass_time(minutes=10)
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "link_expired"):
         sessions.sign_in_with_link(system.gateway, system.settings, link)
     assert sessions.user_of(system.gateway, session).id == "ann"
     bench.pass_time(minutes=50)
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "session_ended"):
         sessions.user_of(system.gateway, session)
 
     sessions.sign_in_with_key(system.gateway, system.settings, key)
@@ -87,9 +87,9 @@ def test_sessions_and_links_expire_and_are_swept(sqlite_bench):
 
 def test_a_link_is_no_session_and_a_session_is_no_link(sqlite_bench):
     system = sqlite_bench.system
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "session_ended"):
         sessions.user_of(system.gateway, link := sessions.create_link(system.gateway, None))
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "link_expired"):
         sessions.sign_in_with_link(
             system.gateway, system.settings, sessions.sign_in_with_link(system.gateway, system.settings, link)
         )
@@ -116,7 +116,7 @@ def test_a_restore_ends_sessions_and_links_even_when_it_keeps_the_keys(sqlite_be
     )
     restore(bench.root, make_backup(system, bench.root.parent / "pawl.backup").path, replace=True, keep_keys=True)
 
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "session_ended"):
         sessions.user_of(system.gateway, session)
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "link_expired"):
         sessions.sign_in_with_link(system.gateway, system.settings, link)

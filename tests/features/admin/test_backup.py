@@ -21,6 +21,7 @@ from pawl.features.runs import control
 from pawl.features.switches import service as switches
 from pawl.runtime.system import System
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.postgres import shared_postgres
 from tests.support.processes import pawl, pawl_json
@@ -92,7 +93,7 @@ def test_a_spent_approval_is_not_revived_under_a_live_server(bench):
     assert approvals.get_approval(bench.system, bench.admin, run.approvals[0]).status == "lapsed"
     switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, done.switch)
     assert bench.settle(run.id).status == "paused"
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "paused_by_operator"):
         control.resume_run(bench.system, bench.requester, run.id)
     control.resume_run(bench.system, bench.admin, run.id)
     assert (bench.settle(run.id).status, len(bench.sent("refund")), verifies(bench)) == ("succeeded", 1, True)
@@ -104,13 +105,13 @@ def test_it_starts_paused_with_every_key_revoked_and_keeps_what_it_replaced(benc
     key = bench.key("ann")
     path = backed_up(bench)
     lost = bench.run(say("Hello."))
-    with pytest.raises(Conflict, match="--replace"):
+    with raises_code(Conflict, "database_not_empty", match="--replace"):
         restore(bench.root, path)
     done = restore(bench.root, path, replace=True)
 
-    with pytest.raises(Unauthenticated):
+    with raises_code(Unauthenticated, "invalid_key"):
         bench.system.gateway.authenticate(key.key)
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "run_not_found"):
         bench.view(lost.id)
     assert bench.settle(bench.start(user=bench.user("cy"))).status == "paused"
     restore(bench.root, done.replaced, replace=True)
@@ -289,7 +290,7 @@ def test_a_file_that_is_no_whole_backup_changes_nothing(sqlite_bench, damage):
             database.execute("DROP TABLE backup_manifest")
     else:
         path.write_bytes(path.read_bytes()[:20_000] if damage == "cut short" else b"notes")
-    with pytest.raises(InvalidRequest, match="not a whole backup"):
+    with raises_code(InvalidRequest, "invalid_backup", match="not a whole backup"):
         restore(sqlite_bench.root, path, replace=True)
 
     assert sqlite_bench.view(run.id).output == "One."

@@ -23,6 +23,7 @@ from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.audit import logs
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.processes import pawl
 from tests.support.siem import write_certificates
 from tests.support.tool_server import drop, hold, reply
@@ -167,7 +168,7 @@ def test_rotations_on_either_side_keep_old_checkpoints_and_values(bench, transit
     transit.administer(f"keys/{keys['vault']['transit']}/config", {"min_decryption_version": 2})
     bench.stop()
     assert (task_of(bench, run_id), verifies(bench, first.key)) == (EMAIL, True)
-    with pytest.raises(Unavailable, match="too old"):
+    with raises_code(Unavailable, "key_store_unavailable", match="too old"):
         bench.system.gateway.key_file.open(before)
 
 
@@ -187,9 +188,9 @@ def test_a_shell_without_the_proxys_password_does_not_go_round_the_proxy(bench, 
 def test_with_the_store_down_no_key_is_made_and_a_stop_a_backup_and_verifying_still_work(bench, transit, tmp_path):
     use_transit(bench, transit)
     transit.trouble = drop()
-    with pytest.raises(Unavailable, match="could not be reached"):
+    with raises_code(Unavailable, "key_store_unavailable", match="could not be reached"):
         bench.start(EMAIL)
-    with pytest.raises(Unavailable):
+    with raises_code(Unavailable, "key_store_unavailable"):
         sealing.seal(bench.system)
     assert list(bench.root.glob(".pawl/keys/*.json")) == []
 
@@ -199,7 +200,7 @@ def test_with_the_store_down_no_key_is_made_and_a_stop_a_backup_and_verifying_st
     assert task_of(bench, bench.start(EMAIL)) == EMAIL
     bench.stop()
     files = {path: path.read_bytes() for path in bench.root.glob(".pawl/keys/*.json")}
-    with pytest.raises(Unavailable, match="Vault is sealed"):
+    with raises_code(Unavailable, "key_store_unavailable", match="Vault is sealed"):
         bench.serve()
     assert control.kill_run(bench.system, bench.admin, run_id, "Stop.").status == "killed"
     assert verify_journal(bench.system, bench.admin).ok
@@ -209,7 +210,7 @@ def test_with_the_store_down_no_key_is_made_and_a_stop_a_backup_and_verifying_st
         lambda: key_rotation.rotate_key(bench.system, lost=True),
         lambda: sealing.rotate_key(bench.system, bench.admin),
     ):
-        with pytest.raises(Unavailable):
+        with raises_code(Unavailable, "key_store_unavailable"):
             attempt()
     assert files == {path: path.read_bytes() for path in bench.root.glob(".pawl/keys/*.json")}
     assert pawl(bench.root, "key-stores", exits=1).stdout.count("Vault is sealed") == 2
@@ -269,7 +270,7 @@ def test_keys_move_to_mounted_files_and_rotate_there(bench, transit, tmp_path, b
     move_to_mount(bench)
     assert (problems(bench), leaks(secrets, bench.root), task_of(bench, run_id)) == ([], [], EMAIL)
 
-    with pytest.raises(InvalidRequest, match="--output"):
+    with raises_code(InvalidRequest, "conflicting_options", match="--output"):
         sealing.rotate_key(bench.system, bench.admin)
     signing = sealing.seal(bench.system)["default"].key
     sealing.rotate_key(bench.system, bench.admin, following)
@@ -291,12 +292,12 @@ def test_a_backup_holds_no_mounted_key_and_a_restore_asks_for_the_right_ones(ben
     assert (backup.keys, leaks(secrets_of(bench), backup.path)) == ([], [])
     lose_everything(bench)
     (tmp_path / "mount").rename(tmp_path / "kept")
-    with pytest.raises(Conflict, match="signed by the key"):
+    with raises_code(Conflict, "wrong_key_file", match="signed by the key"):
         restore(bench.root, backup.path)
 
     move_to_mount(bench)
     mount(bench, signing=shutil.copy(tmp_path / "kept/signing.json", tmp_path))
-    with pytest.raises(Conflict, match="--lost-vault-key"):
+    with raises_code(Conflict, "wrong_key_file", match="--lost-vault-key"):
         restore(bench.root, backup.path)
     restore(bench.root, backup.path, keep_keys=True, lost_vault_key=True)
     assert (task_of(bench, run_id), problems(bench)) == ("[EMAIL_1]", [])
@@ -317,7 +318,7 @@ def test_a_missing_or_foreign_file_is_never_made_up_for(bench, tmp_path):
 
     assert [report.ok for report in move_keys(bench.system)] == [False, False]
     assert len(list(bench.root.glob(".pawl/keys/*.json"))) == 2
-    with pytest.raises(PawlError, match="not the key of this vault"):
+    with raises_code(PawlError, "key_file_unusable", match="not the key of this vault"):
         bench.start(EMAIL)
     assert key_rotation.rotate_key(bench.system, lost=True, output=tmp_path / "b").unreadable == 1
     mount(bench, vault=tmp_path / "b")

@@ -18,6 +18,7 @@ from pawl.runtime.serving import check_ready
 from pawl.runtime.system import System
 from pawl.storage import locks, schema
 from pawl.storage.catalog import declared_tables
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.postgres import shared_postgres
 from tests.support.processes import pawl, pawl_json
@@ -127,13 +128,13 @@ def test_after_an_interruption_one_side_at_most_is_served_and_a_second_try_ends_
         assert verify_workspace(bench.system).ok
         bench.stop()
     else:
-        with pytest.raises(Conflict, match="was interrupted"):
+        with raises_code(Conflict, "database_moved", match="was interrupted"):
             System(bench.root)
-        with pytest.raises(Conflict, match="was interrupted"):
+        with raises_code(Conflict, "database_moved", match="was interrupted"):
             move_to_postgres(bench.root, f"{url}_other")
 
     move_to_postgres(bench.root, url)
-    with pytest.raises(Conflict, match="has moved to"):
+    with raises_code(Conflict, "database_moved", match="has moved to"):
         move_to_postgres(bench.root, url)
     assert verify_workspace(settle_in(bench, url)).ok
     assert bench.view(run.id).output == "Hello."
@@ -143,28 +144,28 @@ def test_after_an_interruption_one_side_at_most_is_served_and_a_second_try_ends_
 def test_it_is_refused_while_either_side_is_in_use(sqlite_bench, url):
     bench = sqlite_bench
     bench.run(say("Hello."))
-    with pytest.raises(Conflict, match="already served"):
+    with raises_code(Conflict, "server_running", match="already served"):
         move_to_postgres(bench.root, url)
     bench.stop()
-    with System(bench.root), pytest.raises(Conflict, match="Another process has"):
+    with System(bench.root), raises_code(Conflict, "server_running", match="Another process has"):
         move_to_postgres(bench.root, url)
 
     with psycopg.connect(url, autocommit=True) as other:
         other.execute("CREATE TABLE invoices (id int)")
-        with pytest.raises(Conflict, match="'invoices'"):
+        with raises_code(Conflict, "database_not_empty", match="'invoices'"):
             move_to_postgres(bench.root, url)
         other.execute("DROP TABLE invoices")
         other.execute("SELECT pg_advisory_lock_shared(%s)", [locks.LEASE.number()])
-        with pytest.raises(Conflict, match="is being served"):
+        with raises_code(Conflict, "server_running", match="is being served"):
             move_to_postgres(bench.root, url)
 
     settle_in(bench, url)
     bench.key("root", "admin")
-    with pytest.raises(Conflict, match="names a PostgreSQL database already"):
+    with raises_code(Conflict, "already_moved", match="names a PostgreSQL database already"):
         move_to_postgres(bench.root, url)
     bench.stop()
     del bench.settings["database"]
-    with pytest.raises(Conflict, match="holds a journal already"):
+    with raises_code(Conflict, "database_not_empty", match="holds a journal already"):
         move_to_postgres(bench.write(), url)
     assert verify_workspace(bench.system).ok
 
@@ -218,7 +219,7 @@ def test_tables_are_not_changed_under_a_server_and_one_that_finds_them_changed_i
     bench.serve()
     set_revision("0016")
     for opening in (upgrade_schema, System):
-        with pytest.raises(Conflict, match="an older one is serving it"):
+        with raises_code(Conflict, "server_running", match="an older one is serving it"):
             opening(bench.root)
     set_revision("9999")
     with pytest.raises(Unavailable, match="Another version"):

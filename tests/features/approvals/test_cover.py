@@ -11,6 +11,7 @@ from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
+from tests.support.errors import raises_code
 from tests.support.processes import pawl, pawl_json
 from tests.support.staff import ask, awaited, employ, read
 
@@ -34,7 +35,7 @@ def test_a_deputy_votes_for_the_manager_and_both_are_recorded(bench):
     named = away(bench, bench.approver, cy)
 
     assert awaited(bench, cy) == 1
-    with pytest.raises(Forbidden, match="but not edit"):
+    with raises_code(Forbidden, "edit_not_allowed", match="but not edit"):
         bench.decide(approval, by=cy, arguments={"amount": 400})
     for _ in range(2):
         [vote] = bench.decide(approval, by=cy).votes
@@ -62,9 +63,9 @@ def test_cover_never_leads_back_to_the_requester(b):
     away(b, ann, cy)
 
     assert (awaited(b, ann), awaited(b, cy)) == (0, 0)
-    with pytest.raises(Forbidden, match="You started this run"):
+    with raises_code(Forbidden, "own_request", match="You started this run"):
         b.decide(approval, by=ann)
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "approval_not_found"):
         b.decide(approval, by=cy)
 
 
@@ -78,14 +79,16 @@ def test_cover_does_not_chain_nor_show_the_past_nor_outlast_its_dates(b):
     b.pass_time(days=1)
 
     assert [item.id for item in approvals.list_approvals(b.system, cy).items] == [approval]
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "run_not_found"):
         runs.get_run(b.system, cy, past)
     seen += [awaited(b, cy), awaited(b, ed)]
     b.pass_time(days=2)
     assert [*seen, awaited(b, cy)] == [0, 1, 0, 0]
 
 
-@pytest.mark.parametrize(("cleared", "refusal"), [("bo", Forbidden), ("cy", NotFound)])
+@pytest.mark.parametrize(
+    ("cleared", "refusal"), [("bo", (Forbidden, "not_cleared")), ("cy", (NotFound, "approval_not_found"))]
+)
 def test_both_have_to_be_cleared(b, cleared, refusal):
     employ(b).settings["roles"] = {"trusted": {"clearance": "confidential"}}
     b.agent["classification"] = b.settings["models"]["default"]["ceiling"] = "confidential"
@@ -95,7 +98,7 @@ def test_both_have_to_be_cleared(b, cleared, refusal):
     _, approval = ask(b, b.user("ann", "user", "trusted"))
     away(b, bo, cy)
 
-    with pytest.raises(refusal):
+    with raises_code(*refusal):
         b.decide(approval, by=cy)
 
 
@@ -144,12 +147,12 @@ def test_who_may_name_whom_and_for_how_long(b):
         named, repeated = (away(b, root, cy, absent="bo") for _ in range(2))
         assert (named.named_by, repeated.id) == ("root", named.id)
         b.pass_time(minutes=2)
-    with pytest.raises(Conflict, match="the limit"):
+    with raises_code(Conflict, "too_many_covers", match="the limit"):
         away(b, bo, cy)
 
 
 def test_cover_is_off_unless_configured(b):
-    with pytest.raises(Conflict, match="not switched on"):
+    with raises_code(Conflict, "feature_disabled", match="not switched on"):
         away(b, b.approver, b.requester)
 
 

@@ -3,7 +3,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import pytest
 import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
@@ -18,6 +17,7 @@ from pawl.features.notifications import tables as notifications_tables
 from pawl.features.runs import control
 from tests.support.background import running
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 from tests.support.refusals import refusal
@@ -66,7 +66,7 @@ def test_erasure_leaves_only_envelopes_and_a_log_that_verifies(bench):
         len(search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(run=run.id)).items)
         == length + 1
     )
-    with pytest.raises(Gone):
+    with raises_code(Gone, "run_erased"):
         bench.view(run.id)
     assert erase(bench, run.id).erased == 0
     assert bench.view(other.id).output == "Kept."
@@ -101,10 +101,10 @@ def test_a_long_read_is_reported_and_erasing_again_finishes(sqlite_bench, monkey
 def test_only_a_run_at_rest_is_erased(bench):
     bench.service.on("/refund", drop())
     doubtful = bench.run(call("refund", amount=5))
-    with pytest.raises(Conflict, match="only finished"):
+    with raises_code(Conflict, "run_not_finished", match="only finished"):
         erase(bench, doubtful.id)
     control.kill_run(bench.system, bench.admin, doubtful.id)
-    with pytest.raises(Conflict, match="in doubt"):
+    with raises_code(Conflict, "call_in_doubt", match="in doubt"):
         erase(bench, doubtful.id, dry_run=True)
     bench.pass_time(days=2)
     assert retention.erase_older(bench.system.gateway, bench.admin, "1d", "Old.").unsettled == 1
@@ -121,7 +121,7 @@ def test_a_request_in_flight_prevents_erasure(sqlite_bench):
         tx.append(RunEnded(status="killed", reason="killed"))
 
     bench.system.recorder.record(run_id, die_thinking).result()
-    with pytest.raises(Conflict, match="in flight"):
+    with raises_code(Conflict, "request_in_flight", match="in flight"):
         erase(bench, run_id)
 
 
@@ -135,7 +135,7 @@ def test_holds_cover_their_scope_until_released(bench):
     for scope, target in (("run", named), ("user", "Cy"), ("user", "di")):
         holds.place_hold(system.gateway, admin, scope, target, "Case 7.")
     everything = holds.place_hold(system.gateway, admin, "tenant", None, "Case 8.")
-    with pytest.raises(Conflict, match=everything.id):
+    with raises_code(Conflict, "legal_hold", match=everything.id):
         erase(bench, free)
     released = holds.release_hold(system.gateway, admin, everything.id)
     assert holds.release_hold(system.gateway, admin, everything.id) == released
@@ -162,7 +162,7 @@ def test_an_erasure_waits_for_a_hold_that_is_being_placed(bench, monkeypatch):
     with ThreadPoolExecutor() as pool:
         placed = pool.submit(holds.place_hold, system.gateway, admin, "run", run_id, "Case 7.")
         assert placing.wait(30)
-        with pytest.raises(Conflict, match="legal hold"):
+        with raises_code(Conflict, "legal_hold", match="legal hold"):
             erase(bench, run_id)
         assert placed.result().target == run_id
 
@@ -201,20 +201,20 @@ def test_refusals(sqlite_bench):
     auditor, stranger = bench.user("audrey", "auditor"), bench.user("zed", "admin", tenant="acme")
     hold = holds.place_hold(system.gateway, admin, "user", "audrey", "Case 7.")
     refused = [
-        (Forbidden, retention.erase_run, auditor, run_id, "Why."),
-        (Forbidden, holds.place_hold, auditor, "tenant", None, "Why."),
-        (Forbidden, holds.release_hold, auditor, hold.id),
-        (Forbidden, holds.list_holds, bench.requester),
-        (NotFound, retention.erase_run, stranger, run_id, "Why."),
-        (NotFound, holds.place_hold, stranger, "run", run_id, "Why."),
-        (NotFound, holds.release_hold, stranger, hold.id),
-        (InvalidRequest, retention.erase_run, admin, run_id, " "),
-        (InvalidRequest, retention.erase_older, admin, "90", "Why."),
-        (InvalidRequest, retention.erase_older, admin, "a year", "Why."),
-        (InvalidRequest, holds.place_hold, admin, "user", "nobody", "Why."),
+        (Forbidden, "permission_denied", retention.erase_run, auditor, run_id, "Why."),
+        (Forbidden, "permission_denied", holds.place_hold, auditor, "tenant", None, "Why."),
+        (Forbidden, "permission_denied", holds.release_hold, auditor, hold.id),
+        (Forbidden, "permission_denied", holds.list_holds, bench.requester),
+        (NotFound, "run_not_found", retention.erase_run, stranger, run_id, "Why."),
+        (NotFound, "run_not_found", holds.place_hold, stranger, "run", run_id, "Why."),
+        (NotFound, "hold_not_found", holds.release_hold, stranger, hold.id),
+        (InvalidRequest, "value_required", retention.erase_run, admin, run_id, " "),
+        (InvalidRequest, "invalid_duration", retention.erase_older, admin, "90", "Why."),
+        (InvalidRequest, "invalid_duration", retention.erase_older, admin, "a year", "Why."),
+        (InvalidRequest, "user_not_found", holds.place_hold, admin, "user", "nobody", "Why."),
     ]
-    for error, operation, *arguments in refused:
-        with pytest.raises(error):
+    for error, code, operation, *arguments in refused:
+        with raises_code(error, code):
             operation(system.gateway, *arguments)
 
 

@@ -23,6 +23,7 @@ from pawl.features.audit.witnesses import file_name
 from pawl.runtime.signing_key import keyring, signer
 from tests.audit import logs
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.tool_server import reply
 
 
@@ -117,7 +118,7 @@ def test_nothing_is_signed_on_top_of_damage(sqlite_bench, harm):
     logs.execute(bench, harm)
     bench.key("b")
     bench.key("b", tenant="zeta")
-    with pytest.raises(LogDamaged, match="pawl audit verify"):
+    with raises_code(LogDamaged, "journal_damaged", match="pawl audit verify"):
         sealing.seal(bench.system)
     with bench.system.database.read() as connection:
         assert sealer.unsealed_tenants(connection) == {"default"}
@@ -126,7 +127,7 @@ def test_nothing_is_signed_on_top_of_damage(sqlite_bench, harm):
 def test_the_head_of_a_run_that_has_lost_its_end_is_not_signed(sqlite_bench):
     run = logs.approved_run(sqlite_bench)
     logs.execute(sqlite_bench, sa.delete(tables.events).where(logs.events.type == "run.ended"))
-    with pytest.raises(LogDamaged, match="are missing"):
+    with raises_code(LogDamaged, "journal_damaged", match="are missing"):
         gather_evidence(sqlite_bench.system, sqlite_bench.admin, run)
 
 
@@ -141,7 +142,7 @@ def test_a_lost_key_is_not_silently_replaced(sqlite_bench):
     sqlite_bench.key("a")
     sealing.seal(sqlite_bench.system)
     keyring(sqlite_bench.system.gateway).path.unlink()
-    with pytest.raises(PawlError, match="from a backup"):
+    with raises_code(PawlError, "key_file_unusable", match="from a backup"):
         sealing.seal(sqlite_bench.system)
     assert not logs.verify(sqlite_bench).ok
 
@@ -149,8 +150,8 @@ def test_a_lost_key_is_not_silently_replaced(sqlite_bench):
 def test_the_first_key_verifies_after_rotations_that_every_tenant_is_told_of(bench):
     outsider = bench.user("root", "admin", tenant="acme")
     first = signer(bench.system.gateway)
-    for caller in (outsider, bench.user("aud", "auditor")):
-        with pytest.raises(Forbidden):
+    for caller, code in ((outsider, "default_tenant_only"), (bench.user("aud", "auditor"), "permission_denied")):
+        with raises_code(Forbidden, code):
             sealing.rotate_key(bench.system, caller)
     for _ in range(2):
         sealing.rotate_key(bench.system, bench.admin)

@@ -12,6 +12,7 @@ from pawl.audit import search as finding
 from pawl.domain.errors import Forbidden, InvalidRequest
 from pawl.features.audit.search import Search, export_events, search_events
 from pawl.gateway.inputs import parse_moment
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 from tests.support.refusals import refusal
@@ -113,9 +114,9 @@ def test_only_auditors_search_and_only_their_own_tenant(bench):
     stranger = bench.user("zed", "auditor", tenant="acme")
     assert streams(bench, text="needle") == {run_id}
     assert found(bench, stranger, text="needle") == found(bench, stranger, run=run_id) == []
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         found(bench, bench.operator)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         export_events(bench.system.gateway, bench.system.settings, bench.operator, Search(), "csv")
 
 

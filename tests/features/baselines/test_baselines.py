@@ -18,6 +18,7 @@ from pawl.workspace.model import WorkspaceError
 from tests.features.baselines.habits import raised, rewrite, work
 from tests.support.background import running
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.notes import PRIVATE, erase_notes, tables_with
 
@@ -158,7 +159,7 @@ def test_versions_that_each_differ_a_little_are_reported_as_drift(sqlite_bench):
 def test_a_pin_holds_for_later_versions_and_outlasts_its_runs(bench):
     work(watched(bench), 49, ())
     raised(bench)
-    with pytest.raises(InvalidRequest, match="needs 50 runs, and support has 49"):
+    with raises_code(InvalidRequest, "too_few_runs", match="needs 50 runs, and support has 49"):
         baselines.pin(bench.system, bench.operator, "support", "1h")
     work(bench, 1, ())
     raised(bench)
@@ -175,7 +176,7 @@ def test_a_pin_holds_for_later_versions_and_outlasts_its_runs(bench):
     work(bench, 10, (), tokens=300)
     assert [alert.baseline for alert in raised(bench)] == [standing(bench).baseline.id]
     assert baselines.unpin(bench.system, bench.operator, "support").status == "borrowed"
-    with pytest.raises(Conflict):
+    with raises_code(Conflict, "baseline_not_pinned"):
         baselines.unpin(bench.system, bench.operator, "support")
     assert verify_journal(bench.system, bench.admin).ok
 

@@ -6,6 +6,7 @@ from pawl.domain.errors import InvalidRequest
 from pawl.domain.placeholders import Value
 from pawl.features.erasure.given_values import checked_values, is_only_a_heading, values_on_lines
 from pawl.features.erasure.matching import Person
+from tests.support.errors import raises_code
 
 ANNA = Person(["Anna Schmidt"])
 
@@ -121,7 +122,7 @@ def test_quotes_labels_and_remarks_are_not_part_of_a_value(typed, meant):
     ],
 )
 def test_a_row_of_several_values_is_refused(row):
-    with pytest.raises(InvalidRequest, match="Value 2 seems to hold several"):
+    with raises_code(InvalidRequest, "several_values", match="Value 2 seems to hold several"):
         checked_values(["Anna Schmidt", row])
 
 

@@ -28,6 +28,7 @@ from pawl.gateway.masking import vault
 from tests.features.knowledge.library import Library
 from tests.proof.test_planted_values import stored_bytes
 from tests.support.bench import schema
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 from tests.support.remembering import plant
@@ -88,7 +89,7 @@ def test_a_masked_value_goes_alone_and_clear_text_takes_its_run(masking):
     assert bench.events(masked, "values.erased")[0]["tokens"] == ["[EMAIL_1]", "[NAME_1]"]
     assert bench.events(others, "values.erased") == []
     assert runs.get_run(bench.system, bench.user("dee", tenant="acme"), theirs).input == CLEAR
-    with pytest.raises(Gone):
+    with raises_code(Gone, "run_erased"):
         bench.view(clear)
     assert verify_journal(bench.system, bench.admin).ok
     assert erase(bench, NAME, EMAIL).erased == []
@@ -233,7 +234,7 @@ def test_files_are_searched_and_a_picture_goes_only_from_a_run_that_names_her(sq
     assert (receipt.complete, receipt.out_of_reach.files) == (True, 1)
     assert open_artifact(bench.system, bench.requester, *unrelated).content == picture
     for gone in (letter, hers):
-        with pytest.raises(Gone, match="It was erased"):
+        with raises_code(Gone, "artifact_unreadable", match="It was erased"):
             open_artifact(bench.system, bench.requester, *gone)
 
 
@@ -312,9 +313,9 @@ def test_bad_input_is_refused(sqlite_bench, values, user, error, words):
 
 def test_it_takes_an_admin_and_a_reason(sqlite_bench):
     bench = sqlite_bench
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         erasure.erase_person(bench.system, bench.user("audrey", "auditor"), [NAME], None, "", dry_run=True)
-    with pytest.raises(InvalidRequest, match="reason is empty"):
+    with raises_code(InvalidRequest, "value_required", match="reason is empty"):
         erase(bench, NAME, reason=" ")
 
 

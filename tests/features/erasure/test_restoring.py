@@ -22,6 +22,7 @@ from tests.audit import independent
 from tests.features.erasure.test_person import CLEAR, EMAIL, NAME, erase, look_up
 from tests.support.bench import until
 from tests.support.cast import Cast
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
 from tests.support.remembering import plant
@@ -65,9 +66,9 @@ def test_an_erased_person_stays_erased(bench):
 
     assert bench.events(masked, "values.erased")[0]["tokens"] == ["[EMAIL_1]"]
     assert (bench.view(other).status, stored(bench, memory_tables.memories.c.id)) == ("succeeded", items)
-    with pytest.raises(Gone):
+    with raises_code(Gone, "run_erased"):
         bench.view(clear)
-    with pytest.raises(Gone):
+    with raises_code(Gone, "artifact_unreadable"):
         open_artifact(bench.system, bench.requester, with_file.id, with_file.artifacts[0].id)
     left = erase(bench, NAME, EMAIL, dry_run=True)
     assert (left.erased, left.remaining) == ([], [])

@@ -13,6 +13,7 @@ from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.features.evals.golden import evaluated
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
 
@@ -54,7 +55,7 @@ def test_a_run_becomes_a_case_without_its_values_which_the_same_behaviour_passes
     with pytest.raises(WorkspaceError, match="same name"):
         add_case(bench.system, bench.admin, run.id, "mine", "Refund")
     assert (bench.root / added.file).read_bytes().decode() == text
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         add_case(bench.system, bench.requester, run.id, "mine")
 
 

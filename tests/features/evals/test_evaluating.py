@@ -13,6 +13,7 @@ from pawl.features.evals import service as evals
 from pawl.workspace.model import WorkspaceError
 from tests.features.evals.golden import RESULTS, evaluated, fill, obedient, write_set
 from tests.support.cast import Cast, answer
+from tests.support.errors import raises_code
 from tests.support.model_server import call, fail, hang, say
 from tests.support.notes import PRIVATE, erase_notes, tables_with
 from tests.support.opa import OpaServer, rego
@@ -155,9 +156,9 @@ def test_only_accepting_moves_the_reference(sqlite_bench):
 
     first = evaluated(bench)[0].evaluation
     assert first.regression == "1 of 2 cases did worse than expected."
-    with pytest.raises(InvalidRequest, match="--reason"):
+    with raises_code(InvalidRequest, "reason_required", match="--reason"):
         evals.accept(system, admin, first.id)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         evals.accept(system, bench.operator, first.id, "Known.")
     path = evals.accept(system, admin, first.id, "Known.")
     assert json.loads(path.read_text())["support"]["cases"] == {"a": 1, "b": 0}
@@ -167,7 +168,7 @@ def test_only_accepting_moves_the_reference(sqlite_bench):
     assert (swapped.score, swapped.regressed, swapped.reference) == (first.score, True, first.id)
     again = evaluated(bench, reference=swapped.id)[0].evaluation
     assert not again.regressed
-    with pytest.raises(InvalidRequest, match="--reason"):
+    with raises_code(InvalidRequest, "reason_required", match="--reason"):
         evals.accept(system, admin, again.id)
     [part] = evaluated(bench, only="A")
     assert (part.regressed, part.recorded, len(evals.list_evaluations(system.gateway, admin).items)) == (True, False, 3)
@@ -175,7 +176,7 @@ def test_only_accepting_moves_the_reference(sqlite_bench):
     write_set(bench, GOOD, BAD, tolerance=0.5, min_score=0.6)
     assert "below the set's minimum" in evaluated(bench)[0].evaluation.regression
     write_set(bench, GOOD)
-    with pytest.raises(Conflict, match="has changed"):
+    with raises_code(Conflict, "golden_set_changed", match="has changed"):
         evals.accept(system, admin, first.id, "Known.")
 
 
@@ -210,13 +211,13 @@ def test_results_are_verified_and_closed_to_other_tenants_and_lower_clearances(b
     assert evals.compare_evaluations(system.gateway, bench.admin, first, second).worse == ["A <b>small</b> refund"]
     closed = evals.get_evaluation(system.gateway, bench.operator, second)
     assert (closed.withheld, closed.results, closed.score) == (True, [], 1 / 3)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "not_cleared"):
         evals.compare_evaluations(system.gateway, bench.operator, first, second)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         evals.list_evaluations(system.gateway, bench.requester)
     stranger = bench.user("sam", "admin", tenant="other")
     assert evals.list_evaluations(system.gateway, stranger).items == []
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "evaluation_not_found"):
         evals.get_evaluation(system.gateway, stranger, first)
 
 

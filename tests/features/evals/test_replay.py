@@ -14,6 +14,7 @@ from pawl.features.runs import control
 from pawl.features.switches import service as switches
 from tests.support.bench import schema
 from tests.support.cast import Cast
+from tests.support.errors import raises_code
 from tests.support.model_server import call, fail, say
 from tests.support.processes import pawl
 from tests.support.tool_server import reply
@@ -140,7 +141,7 @@ def test_a_departure_is_followed_into_a_child(bench):
     beat = again(bench, run.id).beats[-1]
 
     assert (beat.run, beat.agent, beat.differs) == (f"{run.id}.1", "clerk", "arguments")
-    with pytest.raises(InvalidRequest, match=f"Name {run.id}"):
+    with raises_code(InvalidRequest, "child_run", match=f"Name {run.id}"):
         again(bench, beat.run)
 
 
@@ -164,16 +165,16 @@ def test_a_run_that_still_waits_is_compared_as_far_as_it_got(bench):
 
 def test_an_outage_is_no_departure_and_an_auditor_may_not_replay(bench):
     run_id = record(bench)
-    with pytest.raises(Unavailable, match="could not be replayed"):
+    with raises_code(Unavailable, "replay_failed", match="could not be replayed"):
         again(bench, run_id, fail(401, "Wrong key."))
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         asyncio.run(replay_run(bench.system, bench.user("al", "auditor"), run_id))
 
 
 def test_a_replay_does_not_wait_for_a_model_that_is_down(bench):
     del bench.settings["outages"]
     run_id = record(bench)
-    with pytest.raises(Unavailable, match="answered 503"):
+    with raises_code(Unavailable, "replay_failed", match="answered 503"):
         again(bench, run_id, *[fail(503)] * 3)
 
 
@@ -186,7 +187,7 @@ def test_a_fallback_or_a_run_that_an_outage_ended_is_no_departure(bench):
     bench.stop()
     bench.settings["models"]["default"] |= {"fallback": "spare"}
     bench.settings["models"]["spare"] = bench.model_at(bench.model, model="spare")
-    with pytest.raises(Unavailable, match="its fallback 'spare'"):
+    with raises_code(Unavailable, "replay_failed", match="its fallback 'spare'"):
         again(bench, broken.id, fail(503), say("Something else."))
 
 

@@ -20,6 +20,7 @@ from pawl.features.knowledge.search import HybridIndex, KeywordIndex
 from pawl.gateway.identity.callers import local_user
 from pawl.workspace.model import WorkspaceError
 from tests.features.knowledge.library import EMBEDDINGS, LEAVE, SALARY, Library, QdrantStandIn, embedder
+from tests.support.errors import raises_code
 from tests.support.tool_server import ToolServer, reply
 
 
@@ -105,9 +106,9 @@ def test_readers_get_only_their_tenants_documents_by_role_and_clearance_and_acts
     assert seen("head") == {"open/all.md", "hr/hr.md", "top/top.md"}
     assert seen("head", tenant="globex") == {"globex.md"}
     assert library.sources("salary", bench.user("hr", "hr"), collection="pay") == ["open/all.md"]
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         library.sync(by=bench.operator)
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "document_not_found"):
         knowledge.remove_document(bench.system, bench.admin, theirs.id)
 
     remove_named(bench.system, bench.admin, [str(library.folder / "hr")])
@@ -171,7 +172,7 @@ def test_a_slow_add_does_not_undo_a_removal(library):
 
     library.bench.service.on(EMBEDDINGS, meanwhile)
 
-    with pytest.raises(Conflict, match="Someone else"):
+    with raises_code(Conflict, "changed_meanwhile", match="Someone else"):
         library.add("a.md", LEAVE)
     assert library.sources("leave") == []
 
@@ -203,13 +204,13 @@ def test_another_model_under_the_same_name_is_noticed_and_a_rebuild_can_be_taken
     assert library.sources("vacation") == ["leave.md"]
     bench.service.on(EMBEDDINGS, other, other, other, other, reply({}, 503), other)
 
-    with pytest.raises(Conflict, match="gives other vectors"):
+    with raises_code(Conflict, "rebuild_required", match="gives other vectors"):
         library.sources("vacation")
-    with pytest.raises(Conflict, match="pawl knowledge rebuild"):
+    with raises_code(Conflict, "rebuild_required", match="pawl knowledge rebuild"):
         library.add("new.md", "Parking")
-    with pytest.raises(PawlError, match="503"):
+    with raises_code(PawlError, "model_error", match="503"):
         rebuild(bench.system, bench.admin)
-    with pytest.raises(Conflict, match="half done"):
+    with raises_code(Conflict, "rebuild_required", match="half done"):
         library.sources("vacation")
     assert rebuild(bench.system, bench.admin) == 1
     assert library.sources("vacation") == ["leave.md"]
@@ -230,7 +231,7 @@ def test_a_faulty_section_is_not_taken_for_the_default_model(library):
 
     with pytest.raises(WorkspaceError, match="PAWL_TEST_UNSET"):
         library.add("leave.md", LEAVE)
-    with pytest.raises(InvalidRequest, match="Did you mean 'confidential'"):
+    with raises_code(InvalidRequest, "invalid_value", match="Did you mean 'confidential'"):
         library.sync(classification="confidental")
 
 
@@ -279,7 +280,7 @@ def test_a_qdrant_server_gets_no_text_and_is_filled_again_when_it_loses_its_data
         assert qdrant.count == 4
 
         qdrant.client.delete_collection(qdrant.name)
-        with pytest.raises(Unavailable, match="404"):
+        with raises_code(Unavailable, "vector_store_unavailable", match="404"):
             library.sources("vacation")
         assert library.sources("vacation") == ["leave.md"]
         assert {request.headers["api-key"] for request in service.requests} == {"qdrant-key"}
@@ -288,7 +289,7 @@ def test_a_qdrant_server_gets_no_text_and_is_filled_again_when_it_loses_its_data
         bench.stop()
         del bench.settings["qdrant"]["ca_file"]
         assert library.add("more.md", "Parking").status == "added"
-        with pytest.raises(PawlError, match="certificate is not trusted"):
+        with raises_code(PawlError, "vector_store_unavailable", match="certificate is not trusted"):
             library.sources("vacation")
 
 

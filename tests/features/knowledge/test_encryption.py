@@ -1,6 +1,5 @@
 """Documents at rest: encrypted with the vault's key, through a rotation and the loss of the key."""
 
-import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import InvalidRequest, PawlError
@@ -10,6 +9,7 @@ from pawl.features.knowledge.queries import LOST_NAME
 from pawl.features.knowledge.tables import documents, passages
 from pawl.features.masking.key_rotation import rotate_key
 from tests.features.knowledge.library import EMBEDDINGS, LEAVE, SALARY, Library, embedder
+from tests.support.errors import raises_code
 
 
 def stored(system):
@@ -62,7 +62,7 @@ def test_after_the_key_is_lost_files_are_added_again_with_the_readers_that_they_
     library.add("leave.md", LEAVE, roles=[])
     assert library.sources("leave") == ["leave.md"]
     lose_key(system := library.bench.system)
-    with pytest.raises(PawlError, match="rotate --lost"):
+    with raises_code(PawlError, "key_file_unusable", match="rotate --lost"):
         library.sources("leave")
 
     assert rotate_key(system, lost=True).unreadable_documents == 3
@@ -75,7 +75,7 @@ def test_after_the_key_is_lost_files_are_added_again_with_the_readers_that_they_
     assert library.sync() == {"hr/bonus.md": "failed", "hr/pay.md": "added", "leave.md": "added"}
     assert listed(library) == [(LOST_NAME, ("hr",)), ("docs/hr/pay.md", ("hr",)), ("docs/leave.md", ())]
     assert library.sources("leave") == ["leave.md"]
-    with pytest.raises(InvalidRequest, match="lost key"):
+    with raises_code(InvalidRequest, "document_key_lost", match="lost key"):
         upload(system, library.bench.admin, "bonus.md", b"Twelve percent.", LabelChanges())
 
     [lost] = [each for each in knowledge.find_documents(system.gateway, "default") if each.lost]

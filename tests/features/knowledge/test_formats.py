@@ -19,6 +19,7 @@ from pawl.features.knowledge.formats.reader import Block, Unreadable, read
 from pawl.features.knowledge.ingestion import split_into_passages
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.sections.masking import Masking
+from tests.support.errors import raises_code
 
 FIND = Detector(Masking(), Path()).find
 
@@ -189,14 +190,14 @@ def test_a_footnote_stays_with_its_sentence():
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(name, content, cause):
-    with pytest.raises(Unreadable, match=cause):
+    with raises_code(Unreadable, "document_unreadable", match=cause):
         read(name, content())
 
 
 def test_a_reader_that_takes_too_long_is_ended(monkeypatch):
     monkeypatch.setattr(reader, "MAX_SECONDS", 0.001)
 
-    with pytest.raises(Unreadable, match="took more than"):
+    with raises_code(Unreadable, "document_unreadable", match="took more than"):
         read("a.pdf", pdf("One"))
 
 

@@ -7,6 +7,7 @@ import pytest
 from docx.oxml import parse_xml
 
 from pawl.features.knowledge.formats.reader import Unreadable, read
+from tests.support.errors import raises_code
 
 HEAD = "<tr><th>Region<th>City<th>Limit"
 W = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
@@ -52,7 +53,7 @@ def test_html(rows, expected):
 
 def test_spans_cannot_multiply_without_limit():
     page = "<table><tr>" + "<td colspan=1000 rowspan=0>" * 1000 + "<tr>" * 1000
-    with pytest.raises(Unreadable, match="2,000,000 cells"):
+    with raises_code(Unreadable, "document_unreadable", match="2,000,000 cells"):
         read("a.html", page.encode())
 
 

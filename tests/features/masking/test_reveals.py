@@ -1,7 +1,5 @@
 """Who sees the value behind a placeholder, and the record of it."""
 
-import pytest
-
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
@@ -9,6 +7,7 @@ from pawl.features.masking.reveals import reveal
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from tests.support.bench import schema
+from tests.support.errors import raises_code
 from tests.support.mailing import CARD, EMAIL, OTHER, mailing
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
@@ -52,15 +51,15 @@ def test_other_readers_see_placeholders_until_they_ask_and_then_only_what_they_a
     assert reveal(bench.system, clerk, run.id).values == {"[EMAIL_1]": EMAIL, "[EMAIL_2]": OTHER}
     assert reveal(bench.system, clerk, run.id, ["email_2"], "Case 9").values == {"[EMAIL_2]": OTHER}
     assert reveal(bench.system, bench.admin, run.id).values == {}
-    for user, placeholder, error in [
-        (clerk, "[CARD_1]", Forbidden),
-        (bench.requester, "[EMAIL_2]", Forbidden),
-        (bench.admin, "[EMAIL_1]", Forbidden),
-        (clerk, "[EMAIL_3]", NotFound),
-        (clerk, "nonsense", InvalidRequest),
-        (bench.user("cleo", "clerk", tenant="acme"), "[EMAIL_1]", NotFound),
+    for user, placeholder, error, code in [
+        (clerk, "[CARD_1]", Forbidden, "reveal_not_allowed"),
+        (bench.requester, "[EMAIL_2]", Forbidden, "reveal_not_allowed"),
+        (bench.admin, "[EMAIL_1]", Forbidden, "reveal_not_allowed"),
+        (clerk, "[EMAIL_3]", NotFound, "placeholder_not_found"),
+        (clerk, "nonsense", InvalidRequest, "invalid_value"),
+        (bench.user("cleo", "clerk", tenant="acme"), "[EMAIL_1]", NotFound, "run_not_found"),
     ]:
-        with pytest.raises(error):
+        with raises_code(error, code):
             reveal(bench.system, user, run.id, [placeholder])
     assert looks(bench, run, "cleo") == [("reader", ["[EMAIL_1]", "[EMAIL_2]"]), ("reader", ["[EMAIL_2]"])]
 
@@ -86,7 +85,7 @@ def test_an_edit_is_masked_like_any_other_text_from_a_person(sqlite_bench):
     bench = sqlite_bench
     run = waiting(bench)
     for smuggled in ({"to": ["[CARD_1]"]}, {"subject": OTHER}):
-        with pytest.raises(InvalidRequest, match="The edit is refused"):
+        with raises_code(InvalidRequest, "invalid_edit", match="The edit is refused"):
             bench.decide(run.approvals[0], arguments=smuggled)
     edited = bench.decide(run.approvals[0], arguments={"to": [EMAIL, OTHER], "text": "[CARD_1]"})
     bench.settle(run.id)

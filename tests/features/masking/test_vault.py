@@ -22,6 +22,7 @@ from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.runtime.system import System
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.mailing import EMAIL, OTHER, mailing, prompt
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
@@ -44,13 +45,13 @@ def test_a_value_goes_from_every_run_of_the_tenant_however_it_was_typed_and_the_
     preview = erase_values(bench.system, bench.admin, "", values=["138-0013-8000"], dry_run=True)
 
     assert (preview.values, preview.runs, len(sealed(bench))) == (2, ours, 4)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         erase_values(bench.system, bench.operator, "Asked", values=["13800138000"])
     assert erase_values(bench.system, bench.admin, "Asked", values=["13800138000"]).values == 2
     assert [task_of(bench, run_id) for run_id in ours] == [f"[PHONE_1], {EMAIL}", "[PHONE_1]"]
     assert (task_of(bench, theirs, stranger), len(sealed(bench))) == ("13800138000", 2)
     assert verify_journal(bench.system, bench.admin).ok
-    with pytest.raises(Gone):
+    with raises_code(Gone, "value_erased"):
         reveal(bench.system, bench.requester, ours[0], ["PHONE_1"])
 
 
@@ -65,7 +66,7 @@ def test_by_supplier_it_takes_what_they_typed_in_anyones_run(bench):
     assert erased == {"tokens": ["[EMAIL_3]"], "artifacts": [], "by": bench.admin.id, "reason": "Left"}
     assert erase_values(bench.system, bench.admin, "Left", supplier="bo").values == 0
     assert (task_of(bench, run.id), task_of(bench, own, bench.user("cy"))) == (EMAIL, "bo@corp.test")
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "user_not_found"):
         erase_values(bench.system, bench.admin, "Left", supplier="nobody")
 
 
@@ -167,12 +168,12 @@ def test_a_value_moved_to_another_row_does_not_open(sqlite_bench):
 def test_without_the_key_nothing_starts_but_runs_can_be_stopped(sqlite_bench):
     bench = sqlite_bench
     run_id, path = bench.start(EMAIL), bench.system.gateway.key_file.path
-    with pytest.raises(Conflict, match="not lost"):
+    with raises_code(Conflict, "key_not_lost", match="not lost"):
         rotate_key(bench.system, lost=True)
     bench.stop()
     path.unlink()
 
-    with pytest.raises(PawlError, match="json, is missing"):
+    with raises_code(PawlError, "key_file_unusable", match="json, is missing"):
         bench.start()
     assert control.kill_run(bench.system, bench.requester, run_id, "Lost").input == "[EMAIL_1]"
     assert rotate_key(bench.system, lost=True).unreadable == 1

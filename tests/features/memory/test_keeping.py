@@ -17,6 +17,7 @@ from pawl.features.memory.store import shared_memory
 from pawl.features.switches import service as switches
 from pawl.runtime.system import System
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.remembering import context_of
 
 LESSON = "Large exports time out, so export in parts."
@@ -36,14 +37,14 @@ def test_a_lesson_is_shared_only_while_someone_else_has_approved_that_text(mind)
     bench, system = mind.bench, mind.bench.system
     author, cy = bench.user("al", "user", "approver"), bench.user("cy")
     lesson = mind.plant(LESSON, "lesson", "exports", user=author, tainted=True)
-    with pytest.raises(InvalidRequest, match="no token"):
+    with raises_code(InvalidRequest, "placeholder_in_lesson", match="no token"):
         mind.plant("Ask zq@corp.test about exports.", "lesson")
-    for person, refusal in (
-        (author, Forbidden),
-        (bench.admin, Forbidden),
-        (bench.user("x", "approver", tenant="acme"), NotFound),
+    for person, refusal, code in (
+        (author, Forbidden, "own_request"),
+        (bench.admin, Forbidden, "permission_denied"),
+        (bench.user("x", "approver", tenant="acme"), NotFound, "lesson_not_found"),
     ):
-        with pytest.raises(refusal):
+        with raises_code(refusal, code):
             memory.decide_lesson(system.gateway, system.settings, person, lesson, "approve")
     assert (mind.recall("exports", user=author), mind.recall("exports", user=cy)) == ([LESSON], [])
     assert memory.list_lessons(system, cy).items == []
@@ -57,9 +58,9 @@ def test_a_lesson_is_shared_only_while_someone_else_has_approved_that_text(mind)
     assert [(each.user, each.run_id, each.untrusted) for each in memory.list_lessons(system, cy).items] == [
         (None, None, True)
     ]
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "memory_not_found"):
         memory.delete_memory(system.gateway, cy, lesson)
-    with pytest.raises(Conflict, match="only a person"):
+    with raises_code(Conflict, "lesson_shared", match="only a person"):
         shared_memory(system).forget(context_of(cy, mind.source), lesson)
 
     memory.decide_lesson(system.gateway, system.settings, bench.approver, lesson, "reject")

@@ -4,8 +4,6 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
-import pytest
-
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.values import utc_now
 from pawl.features.knowledge import tool
@@ -14,6 +12,7 @@ from pawl.features.memory import semantic_search
 from pawl.features.memory import service as memory
 from pawl.features.memory.store import shared_memory
 from tests.features.knowledge.library import EMBEDDINGS, QdrantStandIn, embedder
+from tests.support.errors import raises_code
 from tests.support.remembering import context_of
 from tests.support.tool_server import hang, reply
 
@@ -55,7 +54,7 @@ def test_another_month_region_or_order_is_no_answer(mind):
     wrong = {q: got for text, asked in found.items() for q in asked if (got := mind.recall(q)) != [text][: bool(text)]}
     assert wrong == {}
     assert (mind.recall("", "task"), mind.recall("", period="2030-11-02")[0]) == ([order, october], desks)
-    with pytest.raises(InvalidRequest, match="like 2026-11"):
+    with raises_code(InvalidRequest, "invalid_time", match="like 2026-11"):
         mind.recall("revenue", period="back then")
 
 
@@ -90,7 +89,7 @@ def test_a_call_that_is_sent_again_writes_once_and_a_full_memory_gives_up_only_t
 
     assert (first.id, mind.texts()) == (again.id, ["Has a dog.", "Has a cat."])
     assert first.id in mind.recorded("memory.expired")[0]
-    with pytest.raises(Conflict, match="full"):
+    with raises_code(Conflict, "memory_full", match="full"):
         mind.plant("Has a fish.")
 
 
@@ -99,7 +98,7 @@ def test_in_a_full_memory_a_tainted_run_pushes_out_only_what_a_tainted_one_wrote
     mind.plant("Asked: clean.", "task"), mind.plant("Asked: one.", "task", tainted=True)
     mind.plant("Has a cat.", tainted=True)
 
-    with pytest.raises(Conflict, match="full"):
+    with raises_code(Conflict, "memory_full", match="full"):
         mind.plant("Has a dog.", tainted=True)
     assert mind.texts() == ["Has a cat.", "Asked: clean."]
 

@@ -15,6 +15,7 @@ from pawl.features.switches import service as switches
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
 from tests.features.memory.mind import remember
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 from tests.support.tool_server import reply
@@ -130,7 +131,7 @@ def test_policy_and_the_whitelist_apply_and_bad_definitions_are_refused(mind):
 
     bench.stop()
     mind.tool["result"], bench.settings["memory"] = {"trusted": "*"}, {"expire_after": 90}
-    with pytest.raises(PawlError, match=r"(?s)(?=.*like 90d)(?=.*vouch for no value)"):
+    with raises_code(PawlError, "invalid_workspace", match=r"(?s)(?=.*like 90d)(?=.*vouch for no value)"):
         assert bench.system.workspace
 
 

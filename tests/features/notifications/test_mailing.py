@@ -18,6 +18,7 @@ from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.background import running
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
 from tests.support.staff import ask, employ
@@ -164,7 +165,7 @@ def test_an_address_can_add_no_header_and_no_recipient(sqlite_bench, post):
     mailbox = post(b, domains="corp.test")
     bad = ("a@corp.test\r\nBcc: e@corp.test", "a@corp.test, e@corp.test", "e%evil.test@corp.test", "e@evil.test")
     for number, address in enumerate(bad):
-        with pytest.raises(InvalidRequest, match="address"):
+        with raises_code(InvalidRequest, "invalid_value", match="address"):
             send_test_mail(b.system, b.admin, b.user(f"u{number}", email=address).id)
 
     assert "took it" in pawl(b.root, "mail", "test", b.user("pat", email="pat.o'neil@Corp.test").id).stdout

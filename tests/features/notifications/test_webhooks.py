@@ -27,6 +27,7 @@ from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.background import running
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 from tests.support.tool_server import OK, ToolServer, drop, hang, hold, reply
@@ -221,9 +222,9 @@ def test_each_webhook_gets_only_its_tenants_and_events(bench):
     stranger = bench.user("zed", "admin", tenant="acme")
     ours, theirs = finish(bench), finish(bench, stranger)
     assert [notice.run_id for notice in waiting(bench)] == [ours]
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "notice_not_found"):
         notifications.retry(bench.system.gateway, stranger, waiting(bench)[0].id)
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "webhook_not_found"):
         notifications.send_test(bench.system, stranger, "ours")
     with delivering(bench):
         until(lambda: not queued(bench))
@@ -405,9 +406,9 @@ def test_routes_and_permissions(sqlite_bench):
     assert api.post(f"/v1/notices/{notice['id']}/retry").json() == {"notices": 1}
     assert api.post("/v1/notices/retry").json() == {"notices": 0}
     assert api.post("/v1/webhooks/hook/test").json()["delivered"]
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         notifications.list_undelivered(bench.system.gateway, bench.requester)
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         notifications.retry(bench.system.gateway, bench.user("audrey", "auditor"))
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         notifications.send_test(bench.system, bench.user("audrey"), "hook")

@@ -5,6 +5,7 @@ import pytest
 from pawl.domain.errors import Conflict
 from pawl.features.policy.service import PACKS, add_pack
 from pawl.features.policy.test_runner import run_tests_offline
+from tests.support.errors import raises_code
 
 
 @pytest.mark.parametrize("pack", PACKS)
@@ -14,5 +15,5 @@ def test_a_pack_passes_its_cases_with_full_coverage_and_overwrites_nothing(tmp_p
     report = run_tests_offline(tmp_path)
 
     assert (report.ok, report.coverage) == (True, 100), report
-    with pytest.raises(Conflict, match="already exists"):
+    with raises_code(Conflict, "file_exists", match="already exists"):
         add_pack(tmp_path, pack)

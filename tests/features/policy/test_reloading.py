@@ -17,6 +17,7 @@ from pawl.tools.toolbox import Toolbox
 from pawl.workspace import documents
 from tests.console.conftest import site  # noqa: F401
 from tests.support.bench import schema, until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.opa import OpaServer, need_opa, own_opas, rego
 from tests.support.processes import pawl, pawl_json
@@ -379,9 +380,9 @@ def test_rego_that_met_a_server_that_was_down_is_tried_again(sqlite_bench):
 def test_it_takes_the_default_tenants_admin_and_a_server(sqlite_bench):
     bench = sqlite_bench
     for user in (bench.operator, bench.user("zed", "admin", tenant="other")):
-        with pytest.raises(Forbidden):
+        with raises_code(Forbidden, "default_tenant_only"):
             reload_policy(bench.system, user)
-    with pytest.raises(Conflict, match="No server is running"):
+    with raises_code(Conflict, "no_server", match="No server is running"):
         reload(bench)
     assert recorded(bench, "reload.requested") == []
 

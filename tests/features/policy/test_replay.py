@@ -14,6 +14,7 @@ from pawl.features.policy.replay import replay_policy
 from pawl.policies.logic import split
 from pawl.workspace.pasted import as_yaml
 from tests.support.bench import schema
+from tests.support.errors import raises_code
 from tests.support.model_server import call, calls, say
 from tests.support.opa import need_opa, rego
 from tests.support.processes import pawl, pawl_json
@@ -173,7 +174,7 @@ def test_what_erasure_leaves_undecided(b):
     b.rules.append(OUTSIDE)
     b.restart()
     assert (explain(b, blind).decision, explain(b, blind, current=True).decision) == ("allow", None)
-    with pytest.raises(Gone):
+    with raises_code(Gone, "run_erased"):
         explain(b, gone)
 
 
@@ -200,9 +201,10 @@ def test_replay_is_for_admins_within_their_tenant_and_clearance_and_is_recorded(
 
     assert (report.calls, report.changed, report.withheld_decisions, report.totals_are_short) == (1, 0, 1, True)
     assert (replay(b, CAP, by=boss).changed, replay(b, by=b.user("root", "admin", tenant="acme")).calls) == (1, 0)
-    for attempt in (lambda: replay(b, by=b.user("al", "auditor", "operator")), lambda: explain(b, secret)):
-        with pytest.raises(Forbidden):
-            attempt()
+    with raises_code(Forbidden, "permission_denied"):
+        replay(b, by=b.user("al", "auditor", "operator"))
+    with raises_code(Forbidden, "not_cleared"):
+        explain(b, secret)
     recorded = search_events(b.system.gateway, b.system.settings, b.admin, Search(type="audit.read")).items[-1].payload
     assert (recorded["action"], recorded["query"]["candidate"]) == ("replay", report.candidate)
     assert "args.amount" in recorded["query"]["policy"]
@@ -224,9 +226,9 @@ def test_a_pasted_candidate_is_not_filled_in_and_bad_input_is_refused(b, monkeyp
         ("", "no rules"),
         ("\x01", "YAML"),
     ]:
-        with pytest.raises(InvalidRequest, match=words):
+        with raises_code(InvalidRequest, "invalid_workspace", match=words):
             replay_policy(b.system, b.admin, text)
-    with pytest.raises(InvalidRequest, match="'support'"):
+    with raises_code(InvalidRequest, "agent_not_found", match="'support'"):
         replay(b, agent="suport")
 
 
@@ -249,7 +251,7 @@ def test_an_explanation_gives_reasons_under_the_policy_of_the_time_and_no_masked
     assert (accounts["reads"].stopped_by, accounts["odd"].outcome) == ({"effects": ("read",)}, "unmatched")
     assert not any(value in found.model_dump_json() for value in (EVE, "13800138000"))
     assert explain(b, run, "call00002").caveats == ["refused"]
-    with pytest.raises(NotFound, match="Did you mean"):
+    with raises_code(NotFound, "event_not_found", match="Did you mean"):
         explain(b, run, "call00009")
 
 

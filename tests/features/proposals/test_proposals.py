@@ -19,6 +19,7 @@ from pawl.features.switches.service import lift_switch
 from pawl.features.tools import service as tools
 from tests.console.conftest import site  # noqa: F401
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.notes import PRIVATE, erase_notes, tables_with
 from tests.support.processes import pawl, pawl_json
@@ -91,7 +92,7 @@ def test_no_call_is_admitted_by_the_old_edition_once_the_new_one_is_accepted(ben
     proposal = proposed(bench)
     loading.clear()
 
-    with pytest.raises(Unavailable, match="calls wait until one has"):
+    with raises_code(Unavailable, "server_not_ready", match="calls wait until one has"):
         accept(bench, proposal)
     bench.decide(waiting.approvals[0])
     until(lambda: bench.view(waiting.id).status == "running")
@@ -168,7 +169,7 @@ def test_changed_code_is_not_run_before_it_is_accepted_and_then_runs_at_once(sql
     accept(bench, proposal)
     assert (counted(), standing(bench).awaits_restart) == (True, False)
     bench.files["code/stock.py"] = "import nowhere\n" + CODE.format(n=3)
-    with pytest.raises(Conflict, match=r"importing code/stock\.py failed"):
+    with raises_code(Conflict, "invalid_workspace", match=r"importing code/stock\.py failed"):
         accept(bench, proposed(bench))
     assert (counted(), standing(bench).awaits_restart) == (True, False)
 
@@ -203,10 +204,10 @@ def test_one_person_is_never_both(sqlite_bench):
     ):
         with pytest.raises(Forbidden, match=words):
             decide(bench.system, user, proposal.id, "accept")
-    with pytest.raises(Forbidden, match="tell two people apart"):
+    with raises_code(Forbidden, "key_required", match="tell two people apart"):
         propose(bench.system, bench.admin, "Mine.")
     bench.revoke("pat")
-    with pytest.raises(Conflict, match="no longer an admin"):
+    with raises_code(Conflict, "proposer_not_admin", match="no longer an admin"):
         accept(bench, proposal)
 
 
@@ -215,7 +216,7 @@ def test_proposals_are_decided_once_and_an_acceptance_outdates_the_rest(sqlite_b
     for limit in (200, 300, 400, 500):
         raise_the_limit(bench, limit)
         made.append(proposed(bench))
-    with pytest.raises(Conflict, match=f"already wait for a second person, as {made[3].id}"):
+    with raises_code(Conflict, "nothing_to_propose", match=f"already wait for a second person, as {made[3].id}"):
         proposed(bench)
 
     decide(bench.system, pat(bench), made[0].id, "reject")
@@ -224,7 +225,7 @@ def test_proposals_are_decided_once_and_an_acceptance_outdates_the_rest(sqlite_b
 
     assert [each.status for each in standing(bench).items] == ["accepted", "outdated", "rejected", "withdrawn"]
     for proposal in made:
-        with pytest.raises(Conflict, match="shows what waits"):
+        with raises_code(Conflict, "proposal_closed", match="shows what waits"):
             accept(bench, proposal)
 
 
@@ -234,7 +235,7 @@ def test_a_changed_mcp_tool_takes_the_second_persons_role_too(sqlite_bench):
     for user, words in ((bench.admin, "two people apart"), (bench.user("root", "admin"), "takes the role security")):
         with pytest.raises(Forbidden, match=words):
             tools.accept(bench.system, user, "clock__now", "1")
-    with pytest.raises(NotFound, match="No MCP server has"):
+    with raises_code(NotFound, "tool_not_found", match="No MCP server has"):
         tools.accept(bench.system, pat(bench), "clock__now", "1")
 
 
@@ -257,14 +258,14 @@ def test_files_with_faults_or_credentials_are_refused_and_another_way_of_saving_
     bench = sqlite_bench.serve()
     rules = bench.root / "policies/rules.yaml"
     rules.write_bytes(rules.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
-    with pytest.raises(Conflict, match="nothing to propose"):
+    with raises_code(Conflict, "nothing_to_propose", match="nothing to propose"):
         propose(bench.system, pat(bench), "Saved on Windows.")
 
     bench.tools["refund"]["http"]["headers"] = {"Authorization": "Bearer 0123456789abcdef"}
-    with pytest.raises(InvalidRequest, match=r"tools/all.yaml:\d+.*credential is written out"):
+    with raises_code(InvalidRequest, "invalid_workspace", match=r"tools/all.yaml:\d+.*credential is written out"):
         proposed(bench)
     bench.agent["tools"].append("refnud")
-    with pytest.raises(InvalidRequest, match=r"agents/support.yaml:\d+.*refnud"):
+    with raises_code(InvalidRequest, "invalid_workspace", match=r"agents/support.yaml:\d+.*refnud"):
         proposed(bench)
 
 
@@ -273,7 +274,7 @@ def test_an_agent_above_the_readers_clearance_stays_unread(sqlite_bench):
     bench.settings["models"]["default"]["ceiling"] = bench.agent["classification"] = "restricted"
     bench.serve().agent["instructions"] = "The merger is on."
 
-    with pytest.raises(Forbidden, match="cleared for internal"):
+    with raises_code(Forbidden, "not_cleared", match="cleared for internal"):
         get_proposal(bench.system.gateway, sam(bench), proposed(bench).id)
 
 
@@ -284,7 +285,7 @@ def test_an_edition_that_was_changed_in_the_database_is_not_run(sqlite_bench):
     bench.system.database.write(lambda transaction: transaction.connection.execute(change))
     bench.stop()
 
-    with pytest.raises(PawlError, match="missing or was changed"):
+    with raises_code(PawlError, "journal_damaged", match="missing or was changed"):
         _ = bench.system.workspace
     assert not verify_journal(bench.system, bench.admin).ok
 

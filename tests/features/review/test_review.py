@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-import pytest
 import sqlalchemy as sa
 
 from pawl.audit.tables import events
@@ -26,6 +25,7 @@ from pawl.features.runs import service as streaming
 from pawl.runtime.background_jobs import in_background
 from tests.features.review.reviewing import approved, killed, start_the_week
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.tool_server import drop, reply
 
@@ -66,7 +66,7 @@ def test_each_finished_week_is_drawn_once_for_each_tenant(bench):
     assert [(each.population, each.size, each.waiting) for each in samples] == [(2, 2, 2), (5, 3, 3)]
     assert set(third) < set(drawn(bench, seconds=1)) < {*first, *third}
     assert list(drawn(bench, stranger, seconds=1)) == theirs
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "run_not_found"):
         queue.record_verdict(bench.system, stranger, third[0], "sound")
     assert verify_journal(bench.system, auditor).ok
 
@@ -114,15 +114,17 @@ def test_a_later_verdict_supersedes_without_hiding_the_earlier(sqlite_bench):
     drawn(bench)
     assert [inbox.read(bench.system, user).to_review for user in (ida, bench.operator)] == [True, False]
 
-    with pytest.raises(InvalidRequest, match="needs a note"):
+    with raises_code(InvalidRequest, "reason_required", match="needs a note"):
         queue.record_verdict(bench.system, ida, run, "violation", " ")
     for _ in range(2):
         queue.record_verdict(bench.system, ida, run, "violation", "It wrote to mei@example.com.")
-    with pytest.raises(InvalidRequest, match="no longer holds"):
+    with raises_code(InvalidRequest, "reason_required", match="no longer holds"):
         queue.record_verdict(bench.system, ivo, run, "sound")
     [standing] = queue.get_item(bench.system.gateway, ivo, run).reviews
     for verdict, read in (("sound", None), ("concern", None), ("violation", ""), ("sound", "rev_0")):
-        with pytest.raises(Conflict, match=f"ida has given this run the verdict 'violation'.*{standing.id}"):
+        with raises_code(
+            Conflict, "changed_meanwhile", match=f"ida has given this run the verdict 'violation'.*{standing.id}"
+        ):
             queue.record_verdict(bench.system, ivo, run, verdict, "I saw no other verdict.", read)
     item = queue.record_verdict(bench.system, ivo, run, "sound", "She had asked for it.", standing.id)
 
@@ -146,7 +148,7 @@ def test_nobody_reviews_a_run_that_they_started_or_approved(sqlite_bench):
     starter, voter = bench.user("sam", "user", "auditor"), bench.user("val", "approver", "auditor")
     replies = call("support", task="Refund."), call("refund", amount=500), say("Done."), say("Done.")
     parent = bench.run(*replies, agent="lead", user=starter)
-    with pytest.raises(Conflict, match="only finished runs"):
+    with raises_code(Conflict, "run_not_finished", match="only finished runs"):
         queue.record_verdict(bench.system, bench.user("ida", "auditor"), parent.id, "sound")
     bench.decide(parent.approvals[0], by=voter)
     until(lambda: bench.view(parent.id).status == "succeeded")
@@ -155,9 +157,9 @@ def test_nobody_reviews_a_run_that_they_started_or_approved(sqlite_bench):
     for user in (starter, voter):
         assert not inbox.read(bench.system, user).to_review
         for run in (parent.id, f"{parent.id}.1"):
-            with pytest.raises(Forbidden, match="another auditor"):
+            with raises_code(Forbidden, "own_request", match="another auditor"):
                 queue.record_verdict(bench.system, user, run, "sound")
-    with pytest.raises(Forbidden, match="role auditor"):
+    with raises_code(Forbidden, "permission_denied", match="role auditor"):
         queue.list_items(bench.system.gateway, bench.operator)
 
 
@@ -200,9 +202,9 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
     assert (erased.barred, erased.run, erased.verdict, erased.reviews[0].note) == ("erased", None, "concern", None)
     [sample] = queue.list_samples(bench.system.gateway, senior).items
     assert (sample.reviewed, sample.waiting, sample.erased) == (2, 0, 1)
-    with pytest.raises(Forbidden, match="cleared"):
+    with raises_code(Forbidden, "not_cleared", match="cleared"):
         queue.record_verdict(bench.system, junior, secret, "sound", "Fine.")
-    with pytest.raises(Gone):
+    with raises_code(Gone, "run_erased"):
         queue.record_verdict(bench.system, senior, late, "sound")
     assert verify_journal(bench.system, senior).ok
 

@@ -1,6 +1,5 @@
 """Files from a real sandbox: who gets them, how they are served, and that they go when the run or its values do."""
 
-import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Forbidden, Gone
@@ -10,6 +9,7 @@ from pawl.features.masking import key_rotation
 from pawl.features.runs.service import open_artifact
 from pawl.runtime import tables
 from tests.api.conftest import api  # noqa: F401
+from tests.support.errors import raises_code
 from tests.support.mailing import EMAIL
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
@@ -63,7 +63,7 @@ def test_a_file_that_may_show_values_is_a_reveal_and_goes_when_they_are_erased(s
     run_id, file = produce(bench, reveal=["code"])
     officer = bench.user("pia", "privacy")
     for reader in (bench.requester, bench.admin):
-        with pytest.raises(Forbidden, match="may show masked values"):
+        with raises_code(Forbidden, "reveal_not_allowed", match="may show masked values"):
             open_artifact(bench.system, reader, run_id, file.id)
 
     for _ in range(2):
@@ -71,5 +71,5 @@ def test_a_file_that_may_show_values_is_a_reveal_and_goes_when_they_are_erased(s
     assert [each.get("by") for each in bench.events(run_id, "values.revealed") if each.get("artifact")] == ["pia"]
 
     erase_values(bench.system, bench.admin, "Asked for.", values=[EMAIL])
-    with pytest.raises(Gone, match="erased"):
+    with raises_code(Gone, "artifact_unreadable", match="erased"):
         open_artifact(bench.system, officer, run_id, file.id)

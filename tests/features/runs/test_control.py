@@ -7,6 +7,7 @@ import pytest
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.features.runs import control
 from tests.support.bench import schema, until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, calls, hang, say
 from tests.support.tool_server import hang as hang_tool
 from tests.support.tool_server import hold
@@ -89,17 +90,17 @@ def test_a_requester_cannot_undo_an_operators_pause(bench):
     for user in (bench.requester, bench.operator, bench.requester):
         control.pause_run(bench.system, user, run_id)
 
-    with pytest.raises(Forbidden, match="olga paused this run"):
+    with raises_code(Forbidden, "paused_by_operator", match="olga paused this run"):
         control.resume_run(bench.system, bench.requester, run_id)
 
 
 def test_who_may_not_stop_a_run(bench):
     run_id = bench.start()
 
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         control.kill_run(bench.system, bench.user("audrey", "auditor"), run_id)
     for stranger in (bench.user("dee"), bench.user("olga", "operator", tenant="other")):
-        with pytest.raises(NotFound):
+        with raises_code(NotFound, "run_not_found"):
             control.kill_run(bench.system, stranger, run_id)
 
 
@@ -107,7 +108,7 @@ def test_an_ended_run_cannot_be_steered(bench):
     run = bench.run(say("Done."))
 
     for operation in (control.pause_run, control.resume_run, control.kill_run):
-        with pytest.raises(Conflict, match="already ended as succeeded"):
+        with raises_code(Conflict, "run_ended", match="already ended as succeeded"):
             operation(bench.system, bench.operator, run.id)
 
 
@@ -133,7 +134,7 @@ def test_a_supplied_result_stands_in_for_the_call(bench):
 def test_an_operators_answer_ends_the_run_and_must_fit_the_schema(bench):
     bench.agent["answer"] = {"schema": schema("total", total="number")}
     run_id = paused_mid_thought(bench, call("refund", amount=5))
-    with pytest.raises(InvalidRequest, match="schema"):
+    with raises_code(InvalidRequest, "invalid_answer", match="schema"):
         control.give_answer(bench.system, bench.operator, run_id, "five")
     run = control.give_answer(bench.system, bench.operator, run_id, {"total": 5})
 
@@ -143,11 +144,11 @@ def test_an_operators_answer_ends_the_run_and_must_fit_the_schema(bench):
 
 def test_a_takeover_needs_an_operator_and_a_paused_run(bench):
     run_id = bench.start()
-    with pytest.raises(Conflict, match="Pause it first"):
+    with raises_code(Conflict, "run_not_paused", match="Pause it first"):
         control.guide(bench.system, bench.operator, run_id, "Careful.")
     control.pause_run(bench.system, bench.requester, run_id)
 
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         control.give_answer(bench.system, bench.requester, run_id, "Refund granted.")
 
 
@@ -158,7 +159,7 @@ def test_an_agent_can_ask_its_user_and_wait_across_a_restart(bench):
     control.reply(bench.restart().system, bench.requester, run.id, "Order 7.")
 
     assert (bench.settle(run.id).status, bench.told()) == ("succeeded", ["Order 7."])
-    with pytest.raises(Conflict, match="asked nothing"):
+    with raises_code(Conflict, "no_question", match="asked nothing"):
         control.reply(bench.system, bench.requester, run.id, "Order 8.")
 
 

@@ -9,6 +9,7 @@ from pawl.features.audit.verification import verify_journal
 from pawl.features.runs import control
 from tests.support.bench import until
 from tests.support.cast import Cast, answer
+from tests.support.errors import raises_code
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import hold, reply
 
@@ -106,10 +107,10 @@ def test_guidance_that_a_flow_would_ignore_is_refused(sqlite_bench):
     cast.agent("payer", tools=["refund"], flow=[{"id": "pay", "tool": "refund", "arguments": {"amount": 500}}])
     cast.script("support", call("payer", task="Pay."))
     unbegun = bench.start(agent="payer")
-    with pytest.raises(Conflict, match="No model steers"):
+    with raises_code(Conflict, "guidance_unread", match="No model steers"):
         guide_and_resume(bench, unbegun)
     run = bench.settle(bench.start())
 
-    with pytest.raises(Conflict, match=f"waits for {run.children[0].id}, a flow"):
+    with raises_code(Conflict, "guidance_unread", match=f"waits for {run.children[0].id}, a flow"):
         guide_and_resume(bench, run.id)
     assert bench.events(run.id, "run.guided") == []

@@ -31,6 +31,7 @@ from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.background import running
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.notes import PRIVATE, erase_notes
 from tests.support.ports import free_port
@@ -182,10 +183,10 @@ def test_rsyslog_loses_nothing_when_it_dies_with_a_batch_unread(sqlite_bench, rs
 
     bench.start()
     monkeypatch.setattr(TLSStream, "send", into_the_void)
-    with pytest.raises(PawlError, match="closed the connection"):
+    with raises_code(PawlError, "not_delivered", match="closed the connection"):
         catch_up(bench)
     monkeypatch.undo()
-    with pytest.raises(PawlError, match="could not be reached"):
+    with raises_code(PawlError, "not_delivered", match="could not be reached"):
         catch_up(bench)
     assert (status(bench).waiting, bool(status(bench).failing_since)) == (
         len(journal(bench)) - len(arrived(rsyslog)),
@@ -209,7 +210,7 @@ def test_rsyslog_and_pawl_each_refuse_a_stranger(sqlite_bench, rsyslog, tmp_path
     ]
     bench.key("a")
     for index, problem in enumerate(("cert_file", "cert_file", "not trusted")):
-        with pytest.raises(PawlError, match=problem):
+        with raises_code(PawlError, "not_delivered", match=problem):
             catch_up(bench, index)
 
     assert [each.waiting for each in standing.list_destinations(bench.system, bench.admin).items] == [1, 1, 1]
@@ -316,7 +317,7 @@ def test_an_event_that_is_refused_goes_with_less_or_is_named_in_the_journal(benc
 def test_a_receiver_that_refuses_everything_is_an_outage(sqlite_bench, siem):
     bench, siem.answer = send_to(sqlite_bench, siem), lambda _: 400
     bench.start()
-    with pytest.raises(PawlError, match="answered 400"):
+    with raises_code(PawlError, "receiver_rejected", match="answered 400"):
         catch_up(bench)
 
     assert (status(bench).waiting, status(bench).refused) == (len(journal(bench)), 0)
@@ -337,7 +338,7 @@ def test_one_process_sends_at_a_time_and_another_takes_over_from_a_dead_one(benc
         return 500
 
     siem.answer = answer
-    with pytest.raises(PawlError):
+    with raises_code(PawlError, "not_delivered"):
         catch_up(bench)
 
     assert (meanwhile, arrived(siem), status(bench).error) == ([1, 2], journal(bench), None)
@@ -382,9 +383,9 @@ def test_events_are_sent_again_from_a_time_and_never_skipped(sqlite_bench, siem)
     assert arrived(siem) == journal(bench)[1:]
     assert standing.resend(bench.system, bench.admin, "soc", "1h").waiting == 3
 
-    with pytest.raises(Forbidden, match="Several tenants"):
+    with raises_code(Forbidden, "default_tenant_only", match="Several tenants"):
         standing.resend(bench.system, bench.user("root", "admin", tenant="acme"), "soc")
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "siem_not_found"):
         standing.resend(bench.system, bench.user("root", "admin", tenant="globex"), "soc")
 
 

@@ -12,6 +12,7 @@ from pawl.features.runs import service as runs
 from pawl.features.switches import service as switches
 from tests.support.bench import until
 from tests.support.cast import Cast
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
 from tests.support.tool_server import hang
@@ -97,7 +98,7 @@ def test_a_refused_run_is_not_told_the_reason(sqlite_bench):
     bench = sqlite_bench
     switches.set_switch(bench.system, bench.operator, "user", bench.requester.id, "kill", SECRET)
 
-    with pytest.raises(Conflict, match="A kill switch") as refusal:
+    with raises_code(Conflict, "held_by_switch", match="A kill switch") as refusal:
         bench.start()
     assert SECRET not in str(refusal.value)
 

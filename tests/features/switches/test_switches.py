@@ -6,6 +6,7 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import ModelServer, call, fail, hang, say
 from tests.support.tool_server import hang as hang_tool
 from tests.support.tool_server import reply
@@ -30,7 +31,7 @@ def test_a_pause_holds_new_runs_across_a_restart_until_it_is_lifted(bench, scope
 
     assert (run.status, run.detail) == ("paused", "Incident.")
     assert (bench.restart().settle(run.id).status, bench.service.requests) == ("paused", [])
-    with pytest.raises(Conflict, match="Lift the switch"):
+    with raises_code(Conflict, "held_by_switch", match="Lift the switch"):
         control.resume_run(bench.system, bench.operator, run.id)
     switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
     assert (bench.settle(run.id).status, len(bench.sent("note"))) == ("succeeded", 1)
@@ -52,7 +53,7 @@ def test_a_kill_ends_a_waiting_run_while_no_server_is_up(bench, scope):
 def test_a_kill_refuses_new_runs(bench, scope):
     turn_on(bench, scope, "kill")
 
-    with pytest.raises(Conflict, match="kill switch"):
+    with raises_code(Conflict, "held_by_switch", match="kill switch"):
         bench.start()
 
 
@@ -137,13 +138,14 @@ def test_only_the_hosts_operators_reach_beyond_their_tenant(bench):
     guest = bench.user("gus", "operator", tenant="other")
     everything, ours = turn_on(bench, "all", "pause"), turn_on(bench, "tenant", "pause")
 
-    for attempt in (
-        lambda: turn_on(bench, "tenant", "pause", by=bench.requester),
-        lambda: turn_on(bench, "all", "kill", by=guest),
-        lambda: turn_on(bench, "tenant", "kill", "default", by=guest),
-        lambda: switches.lift_switch(bench.system.gateway, bench.system.recorder, guest, everything.id),
+    gateway, recorder = bench.system.gateway, bench.system.recorder
+    for code, attempt in (
+        ("permission_denied", lambda: turn_on(bench, "tenant", "pause", by=bench.requester)),
+        ("default_tenant_only", lambda: turn_on(bench, "all", "kill", by=guest)),
+        ("wrong_tenant", lambda: turn_on(bench, "tenant", "kill", "default", by=guest)),
+        ("default_tenant_only", lambda: switches.lift_switch(gateway, recorder, guest, everything.id)),
     ):
-        with pytest.raises(Forbidden):
+        with raises_code(Forbidden, code):
             attempt()
-    with pytest.raises(NotFound):
+    with raises_code(NotFound, "switch_not_found"):
         switches.lift_switch(bench.system.gateway, bench.system.recorder, guest, ours.id)

@@ -26,6 +26,7 @@ from tests.support.background import running
 from tests.support.bench import until
 from tests.support.cast import Cast
 from tests.support.collector import Collector
+from tests.support.errors import raises_code
 from tests.support.model_server import call, calls, fail, say
 from tests.support.tool_server import drop, hang, reply
 
@@ -190,7 +191,7 @@ def test_an_outage_or_a_wrong_setting_loses_nothing_and_repeats_nothing(sqlite_b
         (200, {"Content-Type": "text/html"}, "a web page"),
     ]:
         collector.answers.append((status, headers, b""))
-        with pytest.raises(PawlError, match=advice):
+        with raises_code(PawlError, "not_delivered", match=advice):
             asyncio.run(exporter.catch_up())
     collector.max_spans = 2
     asyncio.run(exporter.catch_up())
@@ -266,7 +267,7 @@ def test_a_private_ca_and_secret_headers(sqlite_bench, monkeypatch):
     monkeypatch.setenv("OTLP_TOKEN", "s3cret")
     with Collector(tls) as collector:
         traced(bench, collector).run(say("Done."))
-        with pytest.raises(PawlError, match="not trusted"):
+        with raises_code(PawlError, "not_delivered", match="not trusted"):
             export(bench)
         bench.stop()
         traced(bench, collector, ca_file="ca.pem", headers={"Authorization": "Bearer ${OTLP_TOKEN}"})
@@ -276,7 +277,7 @@ def test_a_private_ca_and_secret_headers(sqlite_bench, monkeypatch):
 
 def test_a_missing_extra_is_named(sqlite_bench, collector, monkeypatch):
     monkeypatch.setitem(sys.modules, "pawl.features.telemetry.otlp", None)
-    with pytest.raises(PawlError, match="the extra 'otel'"):
+    with raises_code(PawlError, "extra_missing", match="the extra 'otel'"):
         traced(sqlite_bench, collector)
 
 

@@ -18,6 +18,7 @@ from pawl.features.tools.importer import import_operations, list_operations
 from pawl.tools.http.config import FORM, Http
 from pawl.workspace.loader import load_workspace
 from tests.support.asgi import served
+from tests.support.errors import raises_code
 from tests.support.processes import pawl
 from tests.support.tool_server import ToolServer, reply
 from tests.tools.bench import Bench
@@ -314,7 +315,7 @@ def test_a_refusal_in_the_body_is_suggested_and_never_assumed(root, service, mon
     said = pawl(root, "tools", "import", "spec.json", "--all", "--force").stdout
     assert "--refused-when 'result.ok == false'" in " ".join(said.split())
     assert "refused" in call(root, imported(root, document, base_url=service.url, refused_when="result.ok == false"))
-    with pytest.raises(InvalidRequest, match="unknown name 'ok'"):
+    with raises_code(InvalidRequest, "invalid_expression", match="unknown name 'ok'"):
         imported(root, document, refused_when="ok == false")
 
 
@@ -327,7 +328,7 @@ def test_references_that_multiply_are_cut_short(root, monkeypatch):
     assert "refused_when: result.errcode > 0" in (root / "tools/do_it.yaml").read_text()
 
     body = {"name": "b", "in": "body", "schema": {"properties": {f"p{n}": reference for n in range(2000)}}}
-    with pytest.raises(InvalidRequest, match="4,000,000 characters"):
+    with raises_code(InvalidRequest, "invalid_openapi", match="4,000,000 characters"):
         imported(root, swagger_of(body) | {"definitions": {"Part": {"enum": list(range(50_000))}}})
 
 
@@ -359,13 +360,13 @@ def test_an_argument_cannot_set_every_header(header):
 
 def test_servers(root, monkeypatch):
     server = {"url": "https://{region}.example.com:{port}/v1/", "variables": {"region": {"default": "eu"}}}
-    with pytest.raises(InvalidRequest, match="--base-url"):
+    with raises_code(InvalidRequest, "value_required", match="--base-url"):
         imported(root, spec_of({"servers": [server]}))
     server["variables"]["port"] = {"default": 8443}
     assert imported(root, spec_of({"servers": [server]})).http.url == "https://eu.example.com:8443/v1/things"
     monkeypatch.setenv("SHOP_URL", "https://shop.example.com")
     assert imported(root, spec_of({}), base_url="${SHOP_URL}").http.url == "https://shop.example.com/things"
-    with pytest.raises(InvalidRequest, match="not a web address"):
+    with raises_code(InvalidRequest, "invalid_url", match="not a web address"):
         imported(root, spec_of({}), base_url="shop.example.com")
 
 
@@ -435,7 +436,7 @@ def test_what_cannot_be_a_tool_is_named_with_the_reason(root):
     reasons = [*cases, "cannot send HEAD", "outside this file", "does not start with '/'"]
     for listed, reason in zip(list_operations(spec), reasons, strict=True):
         assert reason in listed.unsupported
-    with pytest.raises(InvalidRequest, match="POST /0 cannot be imported"):
+    with raises_code(InvalidRequest, "invalid_openapi", match="POST /0 cannot be imported"):
         import_operations(root, spec, ["post /0"])
     assert not (root / "tools").exists()
 
@@ -470,7 +471,7 @@ def test_choosing_and_not_overwriting(root):
     assert names(["add_part_parts_post", "delete /orders"]) == ["add_part", "drop_orders"]
     edited = root / "tools/drop_orders.yaml"
     edited.write_text(edited.read_text() + "timeout: 3s\n")
-    with pytest.raises(Conflict, match="--force"):
+    with raises_code(Conflict, "file_exists", match="--force"):
         names([], ["orders"])
     assert "timeout" in edited.read_text()
     assert not (root / "tools/get_order.yaml").exists()
@@ -478,10 +479,10 @@ def test_choosing_and_not_overwriting(root):
     assert "timeout" not in edited.read_text()
 
     edited.rename(root / "tools/mine.yaml")
-    with pytest.raises(Conflict, match=r"tools/mine\.yaml holds"):
+    with raises_code(Conflict, "name_taken", match=r"tools/mine\.yaml holds"):
         names(["drop_orders"], force=True)
     assert names(["drop_orders"], prefix="shop") == ["shop_drop_orders"]
-    with pytest.raises(NotFound, match="Did you mean 'get_order'"):
+    with raises_code(NotFound, "operation_not_found", match="Did you mean 'get_order'"):
         names(["get_ordr"])
 
 
@@ -508,7 +509,7 @@ def test_names_are_plain_and_distinct(root):
 )
 def test_a_bad_document_gets_a_clear_error(root, content, said):
     (root / "spec").write_text(content)
-    with pytest.raises(InvalidRequest, match=said):
+    with raises_code(InvalidRequest, "invalid_openapi", match=said):
         list_operations(root / "spec")
 
 

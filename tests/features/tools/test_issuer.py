@@ -24,6 +24,7 @@ from tests.audit import logs
 from tests.support.asgi import served
 from tests.support.authorization_server import SECRET, authorization_server
 from tests.support.bench import schema, until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
 from tests.support.tool_server import reply
@@ -218,7 +219,7 @@ def test_a_rotation_surprises_no_api_and_a_revocation_withdraws_every_key(bench)
     assert "--revoke" in pawl(bench.root, "issuer", "keys", exits=1).stderr
     assert states("rotate", "--revoke") == ["signing", "next"]
     assert not {key.key_id for key in key_set(bench).keys} & {key["kid"] for key in published}
-    with pytest.raises(Forbidden, match="All tenants share"):
+    with raises_code(Forbidden, "default_tenant_only", match="All tenants share"):
         issuer.rotate_key(bench.system, bench.user("gus", "admin", tenant="globex"))
     recorded = [entry.event() for entry in logs.entries(bench, admin_stream("default"))]
     assert [event.revoked for event in recorded if event.type == "issuer_key.rotated"] == [False, True]
@@ -241,7 +242,7 @@ def test_a_mounted_key_is_followed_when_it_is_replaced(bench):
         assert (jwt.get_unverified_header(token)["alg"], verified(cached, token)["sub"]) == (algorithm, "ann")
     assert not {"d", "p", "q"} & {name for key in issuer.key_set(bench.system.issuer).keys for name in key}
     assert not (bench.system.state / "keys/issuer.json").exists()
-    with pytest.raises(Conflict, match="Replace that file"):
+    with raises_code(Conflict, "key_not_managed", match="Replace that file"):
         issuer.rotate_key(bench.system, bench.admin)
 
     (bench.root / "now.pem").write_text("half written")

@@ -29,6 +29,7 @@ from pawl.tools.mcp.pinning import parameters_from
 from pawl.workspace.loader import load_offline, load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.mcp_server import Scripted, tool
 from tests.support.model_server import call, calls, say
 from tests.support.processes import pawl
@@ -135,14 +136,14 @@ def test_a_changed_or_new_tool_is_held_until_an_admin_accepts_the_diff_that_they
 
     crm.offer(tool("find", "Finds a customer."), tool("count"), tool("wipe"))
     revision = listed(bench, ask=True)["crm__find"].revision
-    for error, user, name, given in (
-        (Conflict, bench.admin, "crm__find", seen["crm__find"].revision),
-        (Conflict, bench.admin, "crm__wipe", revision),
-        (NotFound, bench.admin, "crm__fnd", revision),
-        (Forbidden, bench.operator, "crm__find", revision),
-        (Forbidden, bench.user("root", "admin", tenant="acme"), "crm__find", revision),
+    for error, code, user, name, given in (
+        (Conflict, "changed_meanwhile", bench.admin, "crm__find", seen["crm__find"].revision),
+        (Conflict, "changed_meanwhile", bench.admin, "crm__wipe", revision),
+        (NotFound, "tool_not_found", bench.admin, "crm__fnd", revision),
+        (Forbidden, "default_tenant_only", bench.operator, "crm__find", revision),
+        (Forbidden, "default_tenant_only", bench.user("root", "admin", tenant="acme"), "crm__find", revision),
     ):
-        with pytest.raises(error):
+        with raises_code(error, code):
             pins.accept(bench.system, user, name, given)
     pawl(bench.root, "tools", "accept", "crm__find", revision)
     until(lambda: "crm__find" in recorded(bench, "workspace.loaded")[-1]["tools"])

@@ -6,6 +6,7 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.features.audit.verification import verify_journal
 from pawl.features.runs import control
 from pawl.features.tools import service as tools
+from tests.support.errors import raises_code
 from tests.support.mcp_server import Scripted, tool
 from tests.support.model_server import call, say
 from tests.support.processes import pawl
@@ -32,9 +33,9 @@ def test_an_operator_marks_them_from_the_doubt_for_one_tenant_and_can_undo_it(sq
     bench = sqlite_bench.serve()
     first = bench.run(FAILING, say("That date does not exist."))
     assert [doubt.is_tool_error for doubt in first.doubts] == [True]
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "permission_denied"):
         mark(bench, first, by=bench.requester)
-    with pytest.raises(InvalidRequest):
+    with raises_code(InvalidRequest, "conflicting_options"):
         mark(bench, first, "happened")
 
     pawl(bench.root, "resolve", first.id, first.doubts[0].call, "not_happened", "--errors-are-refusals")
@@ -57,7 +58,7 @@ def test_a_mark_covers_no_other_failure_and_lapses_when_the_tool_changes(sqlite_
     mark(bench, run)
     bench.settle(run.id)
     broken = bench.run(call("crm__book", do="break"))
-    with pytest.raises(Conflict, match="nothing to mark"):
+    with raises_code(Conflict, "not_in_doubt", match="nothing to mark"):
         mark(bench, broken)
 
     crm.offer(tool("book", "Books it, and then checks the date."))

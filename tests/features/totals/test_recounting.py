@@ -25,6 +25,7 @@ from pawl.runtime.totals import is_recount_required
 from pawl.workspace.loader import load_workspace
 from tests.kernel.test_totals import limit, refunds
 from tests.support.bench import schema, until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.tool_server import OK, drop, reply
 
@@ -222,16 +223,16 @@ def test_a_figure_takes_an_operator_a_closed_limit_and_a_plain_amount(sqlite_ben
     daily(bench)
     bench.serve()
 
-    with pytest.raises(Forbidden, match="role operator"):
+    with raises_code(Forbidden, "permission_denied", match="role operator"):
         enter_figure(bench.system, bench.user("al", "auditor"), "cap", "1", "Why not.")
-    with pytest.raises(Conflict, match="takes no figure"):
+    with raises_code(Conflict, "total_complete", match="takes no figure"):
         enter(bench, "1")
-    with pytest.raises(NotFound, match="Did you mean 'cap'"):
+    with raises_code(NotFound, "rule_not_found", match="Did you mean 'cap'"):
         enter(bench, "1", rule="cpa")
-    with pytest.raises(InvalidRequest, match="whole tenant's"):
+    with raises_code(InvalidRequest, "invalid_value", match="whole tenant's"):
         enter(bench, "1", "Acme")
     for amount in ("1,250", "-1", "NaN", "1e3", ""):
-        with pytest.raises(InvalidRequest, match="without separators"):
+        with raises_code(InvalidRequest, "out_of_range", match="without separators"):
             enter(bench, amount)
 
 

@@ -20,6 +20,7 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.loader import load_workspace
 from tests.console.conftest import site  # noqa: F401
 from tests.features.versions.versioning import evaluate, fill, in_file
+from tests.support.errors import raises_code
 from tests.support.model_server import say
 from tests.support.processes import pawl
 from tests.support.refusals import refusal
@@ -96,7 +97,7 @@ def test_the_history_has_terms_runs_and_scores_and_shares_only_the_definitions(b
     ).items
     assert (hit.payload["replaced"], hit.payload["reason"]) == (second.version, "Ask [EMAIL].")
     assert verify_journal(bench.system, bench.admin).ok
-    with pytest.raises(Forbidden, match="admin of 'default'"):
+    with raises_code(Forbidden, "default_tenant_only", match="admin of 'default'"):
         restoring.restore(bench.system, stranger, "support", second.version)
 
 
@@ -121,7 +122,7 @@ def test_restoring_changes_only_the_lines_that_differ(sqlite_bench, monkeypatch)
     assert not restore(bench, version).changed
     assert restore(bench, never_ran).version == in_file(bench).version == never_ran
 
-    with pytest.raises(Conflict, match=re.escape("reads ${TEAM}")):
+    with raises_code(Conflict, "version_not_restorable", match=re.escape("reads ${TEAM}")):
         restore(bench, other := keep(bench, description="For Sales"))
     assert in_file(bench).version == never_ran
     assert restore(bench, other, write_out=True).written_out == ["${TEAM}"]
@@ -185,7 +186,7 @@ def test_nothing_changes_when_it_is_refused(sqlite_bench, monkeypatch):
         with pytest.raises(error, match=problem):
             restore(bench, version)
         assert file.read_text() == tied
-    with pytest.raises(Forbidden):
+    with raises_code(Forbidden, "default_tenant_only"):
         restoring.restore(bench.system, bench.operator, "support", sound)
 
     file.write_text(alone := "name: support\ninstructions: x\n")
@@ -264,7 +265,7 @@ def test_an_ambiguous_prefix_is_refused(sqlite_bench):
             break
     versions = [keep(sqlite_bench, instructions=each) for each in (first_seen[prefix], text)]
 
-    with pytest.raises(InvalidRequest, match=", ".join(sorted(version[:12] for version in versions))):
+    with raises_code(InvalidRequest, "ambiguous_name", match=", ".join(sorted(version[:12] for version in versions))):
         restore(sqlite_bench, prefix)
 
 

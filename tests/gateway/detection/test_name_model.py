@@ -23,6 +23,7 @@ from pawl.workspace.model import WorkspaceError
 from pawl.workspace.sections.masking import Masking
 from tests.features.evals.golden import evaluated, write_set
 from tests.support.bench import until
+from tests.support.errors import raises_code
 from tests.support.model_server import call, say
 from tests.support.processes import pawl_json
 from tests.support.tool_server import reply
@@ -244,9 +245,9 @@ def test_the_makers_are_credited_beside_the_model(folder):
 def test_damaged_files_are_refused(tmp_path):
     for name in files.FILES:
         (tmp_path / name).write_text("damaged")
-    with pytest.raises(PawlError, match="cannot be loaded"):
+    with raises_code(PawlError, "name_model_missing", match="cannot be loaded"):
         finder.NameFinder(Masking.model_validate({"presidio": {"model": "."}}).presidio, tmp_path).load()
-    with pytest.raises(PawlError, match="is not the published"):
+    with raises_code(PawlError, "download_failed", match="is not the published"):
         download.install(tmp_path / "new", lambda *_: str(tmp_path / files.FILES[0]))
     assert list((tmp_path / "new").iterdir()) == []
 

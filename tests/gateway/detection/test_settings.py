@@ -10,6 +10,7 @@ from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.sections.masking import Masking
+from tests.support.errors import raises_code
 
 SETTINGS = 'version: 1\nmodels:\n  default: {base_url: "http://127.0.0.1:8000/v1", model: m}\nmasking:\n'
 
@@ -87,7 +88,7 @@ def test_regions_add_national_forms(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(PawlError, match=r"pip install 'pawl-os\[presidio\]'"):
+    with raises_code(PawlError, "extra_missing", match=r"pip install 'pawl-os\[presidio\]'"):
         found(tmp_path, "", presidio=True)
 
 
