@@ -25,17 +25,17 @@ def find_actor(connection: sa.Connection, tenant: str, user_id: str) -> str | No
 
 
 def known_tenants(connection: sa.Connection) -> set[str]:
-    """Return the default tenant, and each that has a user."""
+    """Return the ids of all tenants that have a user, and the id of the default tenant."""
     return {DEFAULT_TENANT, *connection.scalars(sa.select(_users.tenant).distinct())}
 
 
 def user_ids(connection: sa.Connection, tenant: str) -> dict[str, str]:
-    """Return the id of each of a tenant's users, by actor."""
+    """Map the opaque id (actor) that stands for each of a tenant's users in the journal to their user id."""
     return dict(connection.execute(sa.select(_users.actor, _users.user_id).filter_by(tenant=tenant)).all())
 
 
 def page_of_users(connection: sa.Connection, tenant: str, actor: str | None, page: PageRequest) -> PageOfRows:
-    """Read a page of a tenant's users, or only the one with this actor."""
+    """Read a page of a tenant's users or, given `actor`, only the user who has that opaque id in the journal."""
     which = _users.tenant == tenant if actor is None else _users.actor == actor
     return newest_first(connection, sa.select(tables.users).where(which), _users.actor, page)
 

@@ -30,7 +30,7 @@ _RUN_ID = re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*")
 
 @dataclass(frozen=True)
 class RowChange:
-    """An event's effect on its table: a new row, or new values for the row with this `id`."""
+    """The change that an administrative event makes to a table: a row to insert, or new values for one row."""
 
     row: dict[str, Any]
     new: bool
@@ -48,21 +48,30 @@ class AdminEvent(Event):
     """An administrative event of a tenant. Each subclass declares its free-text fields and the row that it writes."""
 
     typed_fields: ClassVar[tuple[str, ...]] = ()
-    """The fields with free text that may name a person. They are redacted and stored apart, to be erasable.
+    """The event's free-text fields, such as a reason, which may name a person.
 
-    A dotted path leads through lists.
+    They are redacted, and stored apart so that they can be erased. A dotted path also leads through lists.
     """
     unredacted_fields: ClassVar[tuple[str, ...]] = ()
-    """The free-text fields that are not redacted, because they are masked already or must stay exact."""
+    """The event's free-text fields in which personal data is not redacted: they are masked, or must stay exact."""
     definition_fields: ClassVar[tuple[tuple[str, str], ...]] = ()
-    """Each field that holds versions of definitions, with their kind. Exports include those definitions."""
+    """The event's fields that hold versions of definitions, each with the kind of definition, such as `agent`.
+
+    An export of the audit log includes the definitions that these fields refer to.
+    """
     table: ClassVar[Table | None] = None
-    """The table that `project` changes. It has the columns `id` and `tenant`, and only rows that events made."""
+    """The table in which this type of event inserts or updates a row. It has the columns `id` and `tenant`.
+
+    Only events write to it, so verification can rebuild it from them.
+    """
     table_is_shared: ClassVar[bool] = False
-    """Whether the table's rows apply to all tenants. Only the default tenant writes those."""
+    """Whether the rows that this event writes apply to all tenants. Only the default tenant writes such rows."""
 
     def project(self, entry: Entry) -> RowChange:
-        """Return the change to `table`. The journal applies it, and verification derives it again to compare."""
+        """Return the row that this event inserts or updates in its `table`, if any.
+
+        The journal applies the change, and verification derives it again to compare with the stored row.
+        """
         raise NotImplementedError
 
     def introduced_user(self) -> User | None:
@@ -70,7 +79,7 @@ class AdminEvent(Event):
         return None
 
     def fields_to_redact(self) -> dict[str, Any]:
-        """Return the values that the gateway redacts before the event is recorded, by field."""
+        """Return the event's free text by field, for the gateway to redact personal data before it is recorded."""
         names = {path.partition(".")[0] for path in self.typed_fields} - set(self.unredacted_fields)
         return {name: getattr(self, name) for name in names}
 
@@ -92,7 +101,7 @@ def projected_tables(*, shared: bool = False) -> list[Table]:
 
 
 def is_note(stream: str) -> bool:
-    """Tell whether a stream is a note: the erasable free text of one administrative event."""
+    """Tell whether a journal stream is one that holds the erasable free text of an administrative event."""
     return _NOTE_ID.fullmatch(stream) is not None
 
 

@@ -37,7 +37,7 @@ class Participant:
 
     voter: Voter
     covering: Sequence[tuple[Voter, Collection[Classification]]] = ()
-    """The absent people for whom this person substitutes, each with the data classifications that they may read."""
+    """The absent approvers for whom this person may vote, each with the data classifications that they may read."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class ApprovalQuery:
     """Selects the approvals of this run and its descendants."""
     statuses: Collection[ApprovalStatus] | None = None
     routed: bool = False
-    """Selects the approvals whose approvers are looked up in the user directory."""
+    """Selects the approvals whose approvers depend on the requester, such as the requester's manager."""
     visible_to: Participant | None = None
     """Selects the approvals that this person requested, is asked to decide, or has voted on."""
     awaiting: Participant | None = None
@@ -70,7 +70,7 @@ class ApprovalQuery:
         return [ApprovalRecord._make(row) for row in rows], cursor
 
     def most_urgent(self, connection: sa.Connection, person: Participant, limit: int) -> list[ApprovalRecord]:
-        """List the approvals by expiry, with those that await the person first."""
+        """List the approvals that still need this person's vote and then the others, each soonest to expire first."""
         order = sa.case((_awaits(person), 0), else_=1), _approvals.expires_at, _approvals.id
         query = self._select(*_RECORD).order_by(*order).limit(limit)
         return [ApprovalRecord._make(row) for row in connection.execute(query)]
@@ -81,7 +81,7 @@ class ApprovalQuery:
         return connection.scalar(sa.select(sa.func.count()).select_from(counted)) or 0
 
     def last_changes(self, connection: sa.Connection) -> Sequence[sa.Row[str, int]]:
-        """List when each approval last changed, and the milliseconds it had waited by then."""
+        """List when each approval last changed, and the milliseconds from its request until then."""
         return connection.execute(self._select(_approvals.changed_at, _approvals.waited_ms)).all()
 
     def grouped_by_audience(self, connection: sa.Connection) -> list[list[ApprovalRecord]]:

@@ -16,11 +16,14 @@ E = TypeVar("E", bound=Event)
 
 FORMAT_VERSION = 1
 GENESIS = bytes(32)
-"""The value used as the previous hash of a stream's first entry."""
+"""The value that a stream's first event has in place of the hash of the event before it."""
 
 
 class Entry(NamedTuple):
-    """An event as it is stored. The fields up to `prev` are its envelope, which is hashed."""
+    """An event as the journal stores it, with the hash that links it to the previous event of its stream.
+
+    The fields up to `prev` are called the envelope, and `hash` is computed over them.
+    """
 
     v: int
     tenant: str
@@ -62,7 +65,7 @@ class Entry(NamedTuple):
 
 
 def link(tenant: str, stream: str, seq: int, prev: bytes, time: str, actor: str, event: Event) -> Entry:
-    """Build the entry that follows the one whose hash is `prev`."""
+    """Build the journal entry for an event, hash-chained to the stream's previous entry, whose hash is `prev`."""
     salt = os.urandom(16)
     payload = event.model_dump_json(exclude_defaults=True)
     envelope = (FORMAT_VERSION, tenant, stream, seq, time, actor, event.type, payload_hash(salt, payload), prev)
@@ -85,7 +88,7 @@ def canonical_envelope(entry: Entry) -> bytes:
 def _canonical(
     v: int, tenant: str, stream: str, seq: int, time: str, actor: str, kind: str, payload_hash: bytes, prev: bytes
 ) -> bytes:
-    """Serialize an envelope by RFC 8785, which for these values is compact, sorted JSON."""
+    """Serialize an event's metadata for hashing, by RFC 8785. For these values that is compact, sorted JSON."""
     return pydantic_core.to_json(
         {
             "actor": actor,

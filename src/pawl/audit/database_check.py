@@ -57,9 +57,10 @@ def stored_tenants(connection: sa.Connection) -> set[Any]:
 def check_database(
     connection: sa.Connection, tenant: object, trust: TrustedKeys, witnessed: list[Path], held: Iterable[Claim]
 ) -> LogReport:
-    """Verify a tenant's log against signed tree heads: its own, copies stored elsewhere, and the auditor's (`held`).
+    """Verify a tenant's audit log in the database, and compare it with signed Merkle tree heads.
 
-    List the copies (`witnessed`) before the first read, or a head signed in between would look like lost events.
+    The heads are the database's own, copies stored elsewhere (`witnessed`), and those that an auditor saved (`held`).
+    List `witnessed` before the first read, or a head signed in between would look like lost events.
     """
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
         message = f"Some rows belong to {printable(tenant)}, which no tenant can be called."
@@ -108,9 +109,9 @@ def _check_seals(connection: sa.Connection, verifier: Verifier, claims: Iterable
 
 
 def _tree_matches(connection: sa.Connection, verifier: Verifier, levels: dict[int, Any]) -> bool:
-    """Compare the stored tree with the rebuilt one, by a digest of each level.
+    """Tell whether the stored Merkle tree equals the one rebuilt from the events, whose digests are in `levels`.
 
-    Nodes are made in another order than they are stored.
+    Each level has its own digest, because nodes are rebuilt in another order than they are stored.
     """
     stored: dict[int, Any] = defaultdict(hashlib.sha256)
     for level, position, node in _stored_nodes(connection, verifier):
@@ -192,7 +193,10 @@ class ProjectionCheck:
         self._audiences: dict[str, set[AudienceMember]] = {}
 
     def add(self, chain: Chain, entry: Entry, terms: tuple[object, object]) -> None:
-        """Update the derived rows with one entry, which the verifier must have checked already."""
+        """Replay an event to rebuild the table rows derived from it. Its hashes must have been checked already.
+
+        `terms` are the tool and decision stored beside the event for searches. A mismatch is reported as damage.
+        """
         if not chain.sound:
             return
         try:
@@ -239,7 +243,10 @@ class ProjectionCheck:
                 self._compare(table, sa.true(), self._admin[table])
 
     def _apply(self, chain: Chain, entry: Entry) -> tuple[str | None, str | None] | None:
-        """Update the derived rows with an entry. Return its tool and decision, or None if they cannot be known."""
+        """Replay an event into the rebuilt rows, and return the tool and decision that it should be indexed under.
+
+        Return None if they cannot be known, because an earlier payload of the stream is gone.
+        """
         if entry.payload is None or entry.type == RunErased.type:
             return _NO_TERMS
         if chain.first_missing or chain.erased:

@@ -22,7 +22,7 @@ _BY_VERSION = _ALL.where(_definitions.version == sa.bindparam("version"))
 
 
 class StoredDefinition(NamedTuple):
-    """A stored definition. Its version is the digest of its body."""
+    """An agent's, a tool's or a policy's definition as stored. Its version is the digest of its body."""
 
     version: str
     kind: str
@@ -30,7 +30,7 @@ class StoredDefinition(NamedTuple):
 
 
 def store_definitions(transaction: Transaction, snapshots: Iterable[Snapshot]) -> None:
-    """Store each snapshot under its version, unless it is there already."""
+    """Store these definitions of agents, tools or policy by version, skipping the versions already stored."""
     for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.version):
         row = {"version": snapshot.version, "kind": snapshot.kind, "body": snapshot.body}
         transaction.upsert(tables.definitions, row, replace=False)
@@ -42,13 +42,13 @@ def find_definition(connection: sa.Connection, version: str | None) -> StoredDef
 
 
 def definition_body(connection: sa.Connection, version: str | None) -> str | None:
-    """Return the body that is stored under a version, without checking it."""
+    """Return the stored text of an agent, tool or policy version, without checking it against its digest."""
     found = find_definition(connection, version)
     return found.body if found else None
 
 
 def verified_body(connection: sa.Connection, version: str | None) -> str | None:
-    """Return the body of a version, or None if it is missing or no longer has that digest."""
+    """Return the stored text of an agent, tool or policy version. None if it is missing or was tampered with."""
     body = definition_body(connection, version)
     return body if isinstance(body, str) and digest(body) == version else None
 
@@ -68,7 +68,7 @@ def definitions_of_kind(connection: sa.Connection, kind: str, prefix: str = "") 
 
 
 def all_definitions(database: Database) -> Iterator[StoredDefinition]:
-    """Yield every definition, in short reads. All tenants share them."""
+    """Yield every stored version of an agent, tool or policy, in short reads. All tenants share them."""
     for rows in in_batches(database, _ALL, _definitions.version):
         yield from map(StoredDefinition._make, rows)
 
@@ -83,13 +83,13 @@ _RUN_FIELDS = {
 
 @cache
 def _fields_by_type() -> dict[str, dict[str, str]]:
-    """Return, for each type of event that refers to definitions, those fields and the kind of each."""
+    """Map each event type to its fields that name a version of a definition, and to that definition's kind."""
     administrative = {kind.type: dict(kind.definition_fields) for kind in admin_event_types() if kind.definition_fields}
     return _RUN_FIELDS | administrative
 
 
 def references(event_type: str, payload: str | None) -> dict[str, str]:
-    """Return the kind of each definition version that an event names. A bad payload names none."""
+    """Map each definition version that an event names to its kind, such as `tool`. Empty for a bad payload."""
     if event_type not in _fields_by_type() or payload is None:
         return {}
     try:

@@ -120,7 +120,10 @@ def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id:
 def destroy_payloads(
     journal: Journal, transaction: Transaction, tenant: str, stream: str, reason: str, actor: str
 ) -> None:
-    """Append an erasure event to a stream, and destroy all earlier payloads, including those of earlier erasures."""
+    """Erase the content of a stream's events, keeping their hashes, and append an event that records this.
+
+    The content of earlier erasure events is erased too.
+    """
     connection = transaction.connection
     transaction.lock(locks.STREAM, stream)
     through = connection.scalar(sa.select(sa.func.max(_events.seq)).where(_events.stream == stream))
@@ -158,7 +161,7 @@ def page_of_holds(connection: sa.Connection, tenant: str, page: PageRequest, *, 
 
 
 def held_targets(connection: sa.Connection, tenant: str) -> set[tuple[str, str]]:
-    """Return the scope and target of each of a tenant's active legal holds."""
+    """Return what each of a tenant's active legal holds covers: its scope (tenant, user or run) and target id."""
     active = sa.select(_holds.scope, _holds.target).filter_by(tenant=tenant, released_at=None)
     return {(scope, target) for scope, target in connection.execute(active)}
 
@@ -175,15 +178,18 @@ _ID = re.compile(rb"(?:run|note|mem)_[0-9a-f]{25}(?:\.[0-9]+)*")
 
 
 def purge(database: Database) -> bool:
-    """Rewrite the SQLite file and empty its write-ahead log, blocking writers. False on a long read or full disk."""
+    """Remove the remnants of erased data by rewriting the SQLite file and emptying its write-ahead log.
+
+    This blocks writers. Return False if a long read or a full disk prevented it.
+    """
     return database.empty_log(PATIENCE_SECONDS, rewrite=True)
 
 
 def purge_if_needed(database: Database, is_personal: Callable[[str], bool]) -> bool:
     """Empty SQLite's write-ahead log, and rewrite the file only if its unused space may hold erased data.
 
-    Erased data is text that `is_personal` accepts, or a row of a run or memory item from which something was erased.
-    Such copies are rare, and looking for them blocks no writer.
+    Erased data is text for which `is_personal` is true, or a row of a run or memory item from which something was
+    erased. Such copies are rare, and looking for them blocks no writer. Return False if the clean-up failed.
     """
     if not database.empty_log(PATIENCE_SECONDS):
         return False

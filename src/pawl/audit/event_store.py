@@ -39,9 +39,10 @@ class AnnotatedEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class EventQuery:
-    """A query for the events that match all given filters. Times are text from `stamp`.
+    """A query for the events that match all given filters. Narrow one with `dataclasses.replace`.
 
-    Narrow it with `dataclasses.replace`. Events are ordered by id if ids are bounded, and else within each stream.
+    Times are text, as `stamp` formats them. Results are ordered by id if a range of ids is given, and otherwise by
+    their position in each stream.
     """
 
     tenant: Tenants
@@ -49,11 +50,11 @@ class EventQuery:
     _: KW_ONLY
     stream: str | None = None
     among: Subquery | None = None
-    """Selects the events of the streams that this subquery gives."""
+    """Selects the events whose stream name, such as a run's id, is returned by this SQL subquery."""
     tree: str | None = None
     """Selects the events of this run and its descendants."""
     of_runs: RunQuery | None = None
-    """Selects the events of these runs. It is tested for each event, so narrow them first."""
+    """Selects the events of these runs. The run query is evaluated once per event, so add other filters too."""
     after_seq: int | None = None
     before_seq: int | None = None
     after_id: int | None = None
@@ -64,7 +65,7 @@ class EventQuery:
     actor: str | None = None
     """Selects the events that this user caused. The actor must be a person, not Pawl itself."""
     decision: str | None = None
-    """Selects the events with this policy decision or vote. It must not be `allow`."""
+    """Selects the events with this policy decision or vote. It must not be `allow`, which the index leaves out."""
     tool_suffix: str | None = None
     containing: str | None = None
     """Selects the events whose JSON payload has this text. SQLite ignores letter case."""
@@ -96,7 +97,7 @@ class EventQuery:
             yield AnnotatedEntry(Entry._make(row[:width]), *row[width:])
 
     def without_hashes(self, connection: sa.Connection, limit: int) -> Sequence[Sequence[Any]]:
-        """List each event's id, stream, seq, time, actor, type and payload, for bulk reads."""
+        """List each event's id, stream, seq, time, actor, type and payload, leaving out the hashes for speed."""
         fields = _events.id, _events.stream, _events.seq, _events.time, _events.actor, _events.type, _events.payload
         return connection.execute(self._select(*fields).order_by(*self._order).limit(limit)).all()
 
@@ -142,7 +143,7 @@ class EventQuery:
         return self._select(_events.stream).correlate(None)
 
     def lengths(self, connection: sa.Connection) -> dict[str, int]:
-        """Return the highest `seq` among these events, by stream."""
+        """Map each stream to the position (`seq`) of its last event that matches this query."""
         return dict(sorted(map(tuple, connection.execute(self._select(_events.stream, _events.seq)))))
 
     def tools(self, connection: sa.Connection) -> Sequence[sa.Row[str, Any]]:
@@ -170,10 +171,10 @@ class EventQuery:
         return self._select(*tables.ENTRY_COLUMNS).order_by(*(column.desc() for column in self._order)).limit(1)
 
     def _conditions(self, *, by_key: bool) -> Iterator[Condition]:
-        """Yield the filters in a form that leaves the planner one good index, since SQLite has no statistics.
+        """Yield the query's SQL conditions, written so that the planner can use only the one best index.
 
-        A stream or a range of ids comes first, and then the actor. Otherwise the tenant leads, with the condition of
-        whichever partial index covers the events.
+        SQLite has no statistics to choose by. A stream or a range of ids is preferred (`by_key`), and then the actor.
+        Otherwise the index begins with the tenant, and a partial index is used if one covers the events.
         """
         by_tenant = not by_key and self.actor is None
         yield from of_tenants(_events.tenant if by_tenant else unindexed(_events.tenant), self.tenant)
@@ -239,7 +240,7 @@ def _last_of(tenant: str, event_type: str) -> AnySelect:
 
 
 def hash_and_leaf(connection: sa.Connection, tenant: str, stream: str, seq: int) -> AnyRow | None:
-    """Return an event's hash and its position in the Merkle log, unchecked. None if the tenant has no such event."""
+    """Return an event's stored hash and Merkle leaf index, unverified. None if the tenant has no such event."""
     query = EventQuery(tenant, stream=stream)._select(_events.hash, _events.leaf)
     return connection.execute(query.where(_events.seq == seq)).first()
 
@@ -277,7 +278,7 @@ def scan_payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[l
 
 
 def diverged_after(journal: sa.Connection, other: sa.Connection) -> str | None:
-    """Return the time of the last event that two databases share before `other` first lacks one of `journal`'s.
+    """Find where the database `other` stops having `journal`'s events. Return the last shared event's time.
 
     Return "" if `other` lacks even the first event, and None if it has them all.
     """

@@ -69,9 +69,9 @@ class Restored(AdminEvent):
     """The number of events in the tenant's Merkle log in the backup."""
     lost_size: int | None = None
     lost_root: str | None = None
-    """The Merkle root of the newest signed tree head found, if the backup's log does not extend that tree."""
+    """The Merkle root last signed before the restore, if the backup lacks some of the events that it covers."""
     erasures_kept: bool = False
-    """Whether every erasure made after the backup was known, and has been repeated."""
+    """Whether all erasures made after the backup are known, and were repeated on the restored data."""
     by: str
 
 
@@ -82,6 +82,6 @@ class NoteWritten(Event):
     act: str
     """The type of the administrative event that these texts belong to."""
     seq: int
-    """The position of the administrative event in the tenant's stream."""
+    """The position, in the tenant's administrative stream, of the event that these texts belong to."""
     texts: dict[str, str]
     """The texts by their place in the event, such as `reason` or `results.0.name`."""

@@ -27,7 +27,7 @@ class Included(Exact):
 
 
 class Consistency(Exact):
-    """A Merkle proof that the log at the accompanying signed tree head extends the log of `since` events."""
+    """A Merkle proof that the audit log has only been appended to since it had `since` events."""
 
     since: Size
     proof: list[Hex32]
@@ -40,7 +40,7 @@ class EvidenceSummary(Exact):
     """The versions that the run used of each kind of definition, in order of first use."""
     models: list[str]
     approvals: dict[str, list[JsonObject]]
-    """The events of each approval."""
+    """The run's events about each approval, such as its request and votes, by the approval's id."""
 
 
 class Bundle(Exact):
@@ -73,7 +73,7 @@ def summarise(entries: Iterable[Entry]) -> EvidenceSummary:
 
 
 def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> Consistency:
-    """Build the Merkle proof that the log at a signed tree head extends the log of its first `since` events."""
+    """Build the Merkle proof that the audit log was only appended to between `since` events and `checkpoint`."""
     if not 0 <= since <= checkpoint.size:
         raise InvalidRequest(
             f"The log has {checkpoint.size:,} events, so it cannot extend one of {since:,}. "
@@ -86,7 +86,10 @@ def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> C
 def build_bundle(
     connection: sa.Connection, run_id: str, checkpoint: Checkpoint, signer: Signer, time: str, since: int | None
 ) -> Bundle:
-    """Build a run's evidence bundle: those of its events that a signed tree head covers, with their proofs."""
+    """Build the document with which an auditor verifies one run offline: its events and their Merkle proofs.
+
+    It has only the events that the signed tree head `checkpoint` covers.
+    """
     tenant, size, tree = checkpoint.tenant, checkpoint.size, MerkleTree(connection, checkpoint.tenant)
     query = sa.select(*tables.ENTRY_COLUMNS, _events.leaf).filter_by(tenant=tenant, stream=run_id).order_by(_events.seq)
     stored = [(Entry._make(fields), leaf) for *fields, leaf in connection.execute(query)]

@@ -35,13 +35,13 @@ class KeptDefinition(Exact):
 
 
 def event_record(entry: Entry, leaf: int) -> JsonObject:
-    """Convert an entry for export. The payload stays a string, exactly as it was hashed."""
+    """Convert a journal entry to its JSON record in an export. The payload stays the exact text that was hashed."""
     fields = {name: value.hex() if isinstance(value, bytes) else value for name, value in entry._asdict().items()}
     return {"record": "event", "leaf": leaf, **fields}
 
 
 def read_event(record: JsonObject) -> tuple[Entry, int]:
-    """Parse an exported event and its leaf index, unverified. Raise `ValueError` if malformed."""
+    """Parse an exported event and its Merkle leaf index, without verifying. Raise `ValueError` if malformed."""
     if record.keys() != _EVENT_FIELDS or record["record"] != "event":
         raise ValueError("it does not have the fields of an event")
     stream, leaf = record["stream"], record["leaf"]
@@ -72,7 +72,7 @@ def _unhex(value: Any) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
-    """Refuse a repeated JSON key, since another parser might show the unverified value."""
+    """Build a JSON object, refusing repeated keys: another parser might show the value that was not verified."""
     fields = dict(pairs)
     if len(fields) != len(pairs):
         raise ValueError("it has a key twice")

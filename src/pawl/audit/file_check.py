@@ -35,7 +35,7 @@ def held_claims(paths: Iterable[Path]) -> list[Claim]:
 
 
 def check_file(path: Path, trust: TrustedKeys, held: Iterable[Claim] = ()) -> VerificationReport:
-    """Verify an export or an evidence bundle. Raise `InvalidRequest` if the file is neither."""
+    """Verify an exported audit log or a run's evidence bundle. Raise `InvalidRequest` if the file is neither."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -74,7 +74,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
 
 
 def _opening(first: bytes, rest: Iterator[tuple[int, bytes]]) -> JsonObject:
-    """Parse the file's first JSON value. An indented bundle takes all the lines."""
+    """Parse the JSON object that begins a file: the first line or, if that is only `{`, the whole file."""
     return parse_object(b"\n".join([first, *(line for _, line in rest)]) if first == b"{" else first)
 
 
@@ -91,7 +91,7 @@ CHAINS_IN_MEMORY = 2_000
 def check_export(
     header: ExportHeader, lines: Iterable[tuple[int, bytes]], name: str, trust: TrustedKeys, held: Iterable[Claim]
 ) -> LogReport:
-    """Verify an export in one pass. `lines` are those after the header, with their numbers."""
+    """Verify an exported audit log in one pass. `lines` are those after the header, with their line numbers."""
     verifier = Verifier(header.checkpoint.tenant, trust)
     claims = [Claim(header.checkpoint, "own", f"that heads {name}"), *held]
     seals = SealCheck(verifier, sorted(claims, key=lambda claim: claim.checkpoint.size))
@@ -126,7 +126,7 @@ def check_export(
 
 
 class _Chains:
-    """The verification state of each stream in an export. Idle streams' states are moved to a temporary file."""
+    """How far each stream's hash chain has been verified in an export. Idle streams go to a temporary file."""
 
     def __init__(self) -> None:
         self._recent: dict[str, Chain] = {}

@@ -16,7 +16,7 @@ class _AllTenants(Enum):
 
 
 ALL_TENANTS: Final = _AllTenants.ALL
-"""The value that makes a query span all tenants, which none does by default."""
+"""The value to give as a query's tenant to search all tenants. No query does so by default."""
 
 Tenants: TypeAlias = str | tuple[str, ...] | _AllTenants
 
@@ -29,5 +29,8 @@ def of_tenants(column: Column, tenants: Tenants) -> list[Condition]:
 
 
 def within(column: Column, top: str) -> Condition:
-    """Match the id of a run and those of all runs below it. '/' follows '.', so an index can answer this."""
+    """Build the SQL condition that a column holds the id of the run `top` or of one of its descendants.
+
+    A child's id is its parent's, a '.' and a suffix. '/' sorts just after '.', so this is a range of an index.
+    """
     return (column == top) | ((column > f"{top}.") & (column < f"{top}/"))

@@ -46,12 +46,12 @@ class Commit:
     wake_at: datetime | None = None
     tenant: str = ""
     is_driven: bool = False
-    """Whether both this commit and the previous one were made by the task that advances the run."""
+    """Whether the task that advances the run made this commit and the one before, and so knows its events."""
 
 
 @dataclass(slots=True)
 class RunLog:
-    """A run's stream, open for appending. `run` always includes what has been appended."""
+    """A run's event stream, open for appending. The state `run` already reflects the events not yet saved."""
 
     run: Run
     head: bytes
@@ -120,9 +120,9 @@ class Journal:
         return RunLog(run, entry.hash, 0, now, row, pending=[_event_row(entry)])
 
     def open_run(self, transaction: Transaction, run_id: str, known: RunLog | None = None) -> RunLog:
-        """Lock a run and load its state. Given an earlier `RunLog`, read only the new events.
+        """Lock a run and load its state. Given an earlier result as `known`, read only the events added since.
 
-        The runs of a tree share one lock, so that a transaction can go from any of them to any other.
+        A top-level run and its descendants share one lock, so that one transaction can change any of them.
         """
         transaction.lock(locks.RUN_TREE, root_of(run_id))
         position = _POSITION.rows(transaction.connection, {"run": run_id})
@@ -157,7 +157,7 @@ class Journal:
         self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant, log.is_driven))
 
     def append_admin(self, transaction: Transaction, tenant: str, event: AdminEvent, actor: str) -> Entry:
-        """Append an administrative event. Its free text goes into a note, which can be erased."""
+        """Append an event to a tenant's administrative stream. Its free text is stored apart, to be erasable."""
         note_id = new_id(NOTE_PREFIX)
         stored, texts = extract_texts(event, note_id)
         entry = self.append_unfolded(transaction, tenant, admin_stream(tenant), stored, actor)
@@ -172,7 +172,7 @@ class Journal:
         return entry
 
     def append_unfolded(self, transaction: Transaction, tenant: str, stream: str, event: Event, actor: str) -> Entry:
-        """Append an event to a stream without updating any run's state."""
+        """Append an event to a stream without applying it to a run's state or updating the run's row."""
         transaction.lock(locks.STREAM, stream)
         last = sa.select(_events.seq, _events.hash).filter_by(stream=stream).order_by(_events.seq.desc()).limit(1)
         seq, head = transaction.connection.execute(last).first() or (0, GENESIS)
@@ -183,7 +183,10 @@ class Journal:
 
     @contextmanager
     def listening(self, listener: Callable[[Commit], None]) -> Iterator[None]:
-        """Call `listener`, on a writer's thread, after each commit by this process. Other processes' are not seen."""
+        """Call `listener` after each commit of events by this process, on the thread that wrote them.
+
+        Commits by other processes are not reported.
+        """
         self._listeners.append(listener)
         try:
             yield

@@ -12,7 +12,10 @@ from pawl.storage.files import write_atomically
 
 
 class Transit(Protocol):
-    """A key server that uses keys without releasing them. Each method blocks, and raises `Unavailable`."""
+    """A key server with HashiCorp Vault's transit API, which signs and decrypts without releasing its keys.
+
+    Each method blocks, and raises `Unavailable` if the server fails.
+    """
 
     def public_keys(self, name: str) -> dict[int, str]:
         """Return an Ed25519 key's public keys in hexadecimal, by version."""
@@ -40,7 +43,7 @@ class KeyNotMoved(Conflict):
 
 @dataclass(frozen=True)
 class KeyStore:
-    """The location of one key, and access to its file."""
+    """Where one cryptographic key is kept: Pawl's own file, a mounted file or a key server."""
 
     home: Path
     """The key's default file, in .pawl/keys/."""
@@ -82,7 +85,7 @@ class KeyStore:
         write_atomically(self.home, [content.encode()], replace=replace)
 
     def check_output(self, output: Path | None) -> None:
-        """Check the --output of a command that changes the key. Only a mounted key takes one."""
+        """Check a key command's --output: a mounted key needs a path that is unused, and other keys take none."""
         if self.mounted and not output:
             message = f"Pawl never writes to {self.mounted}. Run the command with --output, and mount that."
             raise InvalidRequest(message, code="conflicting_options")
@@ -95,7 +98,7 @@ class KeyStore:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the file lock that keeps a key rotation from being seen half done."""
+        """Hold the key's file lock, so that no other process that takes it sees a key rotation half done."""
         from filelock import FileLock
 
         self.home.parent.mkdir(mode=0o700, exist_ok=True)

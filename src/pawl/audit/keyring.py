@@ -18,7 +18,10 @@ _T = TypeVar("_T", bound=LogStatement)
 
 
 class Identity(Exact):
-    """A public signing key and its predecessors' signatures on it. A backup stores only this of a mounted key."""
+    """The public key that verifies the audit log, with the signatures that link it to earlier signing keys.
+
+    If the private key is in a mounted file, a backup stores only this.
+    """
 
     public: Hex32
     endorsements: tuple[Endorsement, ...] = ()
@@ -56,7 +59,7 @@ class Signer:
     """A signing key that is ready for use, whether it is in a file or on a key server."""
 
     kept: _Seed | _InTransit
-    """The content of the key's file."""
+    """What the key's file stores: the private key's seed, or the key's name and version on a key server."""
     store: KeyStore
 
     @cached_property
@@ -84,7 +87,7 @@ class Signer:
         return self.kept.transit if isinstance(self.kept, _InTransit) else None
 
     def sign_statement(self, kind: type[_T], **fields: Any) -> _T:
-        """Build and sign a statement. This may call a server, so never do it within a write."""
+        """Build and sign a statement about the audit log. It may call a key server, so never do it in a transaction."""
         if self.store.transit_key and not self.transit_key:
             raise KeyNotMoved("The signing key", self.store.path, self.store.transit_key)
         return self._sign(kind(key=self.key, endorsements=self.endorsements, **fields))
@@ -114,9 +117,9 @@ class Signer:
 
 
 def generate(store: KeyStore, after: Identity | None = None) -> Signer:
-    """Make a signing key that differs from `after` and its predecessors.
+    """Make a key for signing the audit log that differs from the key `after` and its predecessors.
 
-    On a key server, use the key's newest version if it qualifies, and otherwise add a version.
+    On a key server, use the key's newest version unless it is one of those, and then add a version.
     """
     if not (name := store.transit_key):
         return Signer(_Seed(seed=Ed25519PrivateKey.generate().private_bytes_raw().hex()), store)
@@ -128,7 +131,7 @@ def generate(store: KeyStore, after: Identity | None = None) -> Signer:
 
 
 def identity_in(content: str) -> Identity:
-    """Parse the public identity from a key file's content, or from a backup's copy."""
+    """Parse the public signing key, and its links to earlier keys, from a key file or a backup's copy of one."""
     return _identity(TypeAdapter(_Seed | _InTransit | Identity).validate_json(content))
 
 
@@ -144,7 +147,7 @@ class Keyring:
         self.store, self.path = store, store.path
 
     def load(self) -> Signer | None:
-        """Load the key, if there is one. No server is asked, so verifying works while it is down."""
+        """Load the audit log's signing key, if any. No key server is contacted, so verifying works while it is down."""
         try:
             if signer := self.parse(self.store.read()):
                 return signer
@@ -155,21 +158,24 @@ class Keyring:
         raise PawlError(f"The signing key {self.path} is damaged. {self.store.remedy}", code="key_file_unusable")
 
     def parse(self, content: str) -> Signer | None:
-        """Parse a key file's content. Return None if it has only the public half."""
+        """Parse the content of the signing key's file. Return None if it holds only the public key."""
         for kind in (_Seed, _InTransit):
             with suppress(ValueError):
                 return Signer(kind.model_validate_json(content), self.store)
         return None
 
     def create(self) -> Signer:
-        """Create the first key. If two processes try at once, both get the winner's."""
+        """Create the audit log's first signing key. If two processes try at once, both get the one written first."""
         self.store.write(generate(self.store).kept.model_dump_json(), replace=False)
         signer = self.load()
         assert signer
         return signer
 
     def rotate(self, time: str, record: Callable[[Endorsement], None]) -> Signer:
-        """Replace the key with a successor, destroying the old one. If `record` raises, nothing changes."""
+        """Replace the audit log's signing key with a new one, and destroy the old one.
+
+        `record` is first given the old key's signature on the new key. If it raises, nothing changes.
+        """
         with self.store.locked():
             new = (self.load() or self.create()).successor(time)
             record(new.endorsements[-1])

@@ -47,7 +47,7 @@ class Frontier:
         return root_of(self._subtrees)
 
     def append(self, data: bytes) -> list[MerkleNode]:
-        """Add a leaf, and return the nodes that it completes, starting with its own."""
+        """Add a leaf to the Merkle tree. Return its node, and then the root of each subtree that it completes."""
         level, position, top = 0, self.size, leaf_hash(data)
         nodes = [MerkleNode(level, position, top)]
         while position & 1:
@@ -69,7 +69,10 @@ def subtrees_of(span: range) -> list[tuple[int, int]]:
 
 
 def inclusion_spans(index: int, size: int) -> list[range]:
-    """Return the spans of a leaf's inclusion proof: its siblings on the way to the root."""
+    """Return the ranges of leaves whose Merkle roots prove that leaf `index` is in a tree of `size` leaves.
+
+    They are the leaf's siblings on the way up to the root.
+    """
     span, siblings = range(size), []
     while span.stop - span.start > 1:
         left, right = _halves(span)
@@ -79,7 +82,7 @@ def inclusion_spans(index: int, size: int) -> list[range]:
 
 
 def consistency_spans(old: int, new: int) -> list[range]:
-    """Return the spans of the proof that a tree of `new` leaves extends one of `old`.
+    """Return the ranges of leaves whose Merkle roots prove that a tree of `new` leaves extends one of `old`.
 
     First comes the largest subtree that ends the old tree, unless it is all of it, and then its siblings.
     """
@@ -118,6 +121,6 @@ def proves_consistency(old: int, old_root: bytes, new: int, new_root: bytes, pro
 
 
 def _halves(span: range) -> tuple[range, range]:
-    """Split a span at the largest power of two below its length."""
+    """Split a range of Merkle leaves into left and right subtrees, at the largest power of two below its length."""
     middle = span.start + (1 << (span.stop - span.start - 1).bit_length() - 1)
     return range(span.start, middle), range(middle, span.stop)

@@ -45,7 +45,7 @@ def read_note(connection: sa.Connection, tenant: str, note_id: str) -> NoteWritt
 
 
 def notes_of_searches(connection: sa.Connection, tenant: str, until: datetime) -> Sequence[str]:
-    """List the unerased free-text records of the audit log searches and exports that were made by `until`."""
+    """List the stored search terms, not yet erased, of the audit log searches and exports made up to `until`."""
     query = sa.select(_events.stream).filter_by(tenant=tenant, type=NoteWritten.type).where(tables.UNCOMMON_TYPE)
     of_a_search = _events.payload.contains(f'"act":"{AuditRead.type}"')
     return connection.scalars(query.where(_events.time <= stamp(until), of_a_search).order_by(_events.time)).all()
@@ -88,7 +88,10 @@ def _erase_copies(connection: sa.Connection, act: Entry) -> None:
 
 
 def _read_texts(connection: sa.Connection, tenant: str, note_ids: Collection[str]) -> dict[str, dict[str, str]]:
-    """Read the free text stored under each id. An erased record has no texts, and a damaged one is left out."""
+    """Read the free text of administrative events, by the id under which it is stored apart from them.
+
+    An erased record has no texts, and a damaged one is left out.
+    """
     query = sa.select(_events.stream, _events.payload).where(
         _events.stream.in_(note_ids), _events.seq == 1, unindexed(_events.tenant) == tenant
     )

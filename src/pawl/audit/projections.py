@@ -62,7 +62,10 @@ def approval_row(run: Run, approval: Approval, changed_at: datetime) -> Row:
 
 
 def search_terms(run: Run, event: Event) -> tuple[str | None, str | None]:
-    """Return the tool and the decision that an event is about. The event must already be applied to `run`."""
+    """Return the tool name and the policy decision or vote by which audit searches find an event.
+
+    Either may be None. The event must already be applied to `run`.
+    """
     values = event.__dict__
     call = run.approvals[values["approval"]].call if event.type.startswith("approval.") else values.get("call")
     tool = run.calls[call].tool if call else None
@@ -83,7 +86,10 @@ _approvals, _audience = tables.approvals.c, tables.approval_audience.c
 
 
 class AudienceMember(NamedTuple):
-    """A role, person or service involved in an approval. `subject` is a digest, so no name or attribute is stored."""
+    """A role, person or service involved in an approval, such as a role that is asked or a person who voted.
+
+    `subject` is a digest, so that no name or attribute is stored.
+    """
 
     relation: Relation
     subject: str = ""

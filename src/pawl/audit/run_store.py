@@ -63,7 +63,10 @@ _LENGTHS = sa.select(_runs.id, _runs.seq).where(_runs.id.in_(sa.bindparam("runs"
 
 @dataclass(frozen=True)
 class RunQuery:
-    """A query for the runs that match all given filters. Times are from `stamp`. Narrow with `dataclasses.replace`."""
+    """A query for the runs that match all given filters. Narrow one with `dataclasses.replace`.
+
+    Times are text, as `stamp` formats them.
+    """
 
     tenant: Tenants
     _: KW_ONLY
@@ -72,7 +75,7 @@ class RunQuery:
     """Selects this run and its descendants."""
     after_id: str | None = None
     actor: str | None = None
-    """Selects the runs that this actor started."""
+    """Selects the runs started by the user who has this opaque id in the journal."""
     not_actor: str | None = None
     user_id: str | None = None
     agent: str | None = None
@@ -93,7 +96,7 @@ class RunQuery:
     in_doubt: bool = False
     """Selects the runs, killed ones too, with a call whose outcome is unknown."""
     cut_short: bool = False
-    """Selects the runs that were killed with a request in flight."""
+    """Selects the runs that were killed while a model request or a tool call was in flight."""
     scheduled: bool = False
     """Selects the runs that are due to be advanced, now or later."""
     working: bool = False
@@ -136,7 +139,7 @@ class RunQuery:
         return connection.scalars(self._select(_runs.classification).distinct()).all()
 
     def totals_by(self, connection: sa.Connection, *groupings: Grouping) -> list[tuple[Sequence[str], int, int]]:
-        """Return each combination of the fields' values, with its number of runs and the tokens that they used."""
+        """Group the runs by these fields. Return each group's values, its number of runs and their model tokens."""
         # To group by agent, the planner would walk that index over all of the tenant's runs.
         columns = [unindexed(_runs.agent) if name == "agent" else _runs[name] for name in groupings]
         query = self._select(sa.func.count(), sa.func.sum(_runs.tokens), *columns).group_by(*columns)
@@ -153,10 +156,10 @@ class RunQuery:
         return sa.select(*columns).select_from(tables.runs).where(*self._conditions(by_id=by_id))
 
     def _conditions(self, *, by_id: bool) -> Iterator[Condition]:
-        """Yield the filters in a form that leaves the planner one good index, since SQLite has no statistics.
+        """Yield the query's SQL conditions, written so that the planner can use only the one best index.
 
-        An id, a key, a conversation or a switch comes first. Then comes a status that few runs have, or a period, and
-        then the actor.
+        SQLite has no statistics to choose by. The preferred filter is an id, an idempotency key, a conversation or an
+        operator's pause or kill. Next is a status that few runs have, or a period, and then the user.
         """
         by_key = by_id or self.conversation is not None or self.switch is not None
         is_unfinished = self.statuses is not None and set(self.statuses).isdisjoint(ENDED)
@@ -210,12 +213,12 @@ def find_run(connection: sa.Connection, run_id: str) -> RunRecord | None:
 
 
 def tree_ids(connection: sa.Connection, top: str) -> Sequence[str]:
-    """List a run and those below it, parents before their children."""
+    """List the ids of the run `top` and all its descendants, parents before their children."""
     return RunQuery(ALL_TENANTS, tree=top).ids(connection, "oldest")
 
 
 def tree_tokens(connection: sa.Connection, top: str) -> dict[str, int]:
-    """Return the tokens that a run and each one below it have used, by run."""
+    """Map the run `top` and each of its descendants to the number of model tokens that it has used."""
     return dict(connection.execute(sa.select(_runs.id, _runs.tokens).where(within(_runs.id, top))).all())
 
 
@@ -253,7 +256,7 @@ _TENANTS_SQL = """
 _TENANTS = Prepared(sa.text(_TENANTS_SQL))
 
 NEEDS_WORKER = "SELECT 1 FROM runs WHERE id = %(id)s AND (wake_at IS NOT NULL OR reason IS NULL)"
-"""The SQL that gives a row if a run is scheduled or unfinished, for a raw psycopg connection."""
+"""A query that returns a row if any run is scheduled or unfinished. It is plain SQL, to run with psycopg."""
 
 
 class DueRuns:
@@ -286,7 +289,10 @@ class DueRuns:
 def due_without_job(
     connection: sa.Connection, lifted_pauses: Subquery, job_run: Column, after: str, by: str
 ) -> list[str]:
-    """List the runs that come due between `after` and `by`, and have no job in the queue's column `job_run`."""
+    """List the runs that must be advanced between `after` and `by`, but have no job in the cluster's queue.
+
+    `job_run` is the queue's column of run ids.
+    """
     lacking = sa.select(_runs.id).where(~sa.exists().where(job_run == _runs.id.collate("default")))
     found = list(connection.scalars(lacking.where(_runs.switch.in_(lifted_pauses))))
     due = lacking.where(_runs.wake_at > after, _runs.wake_at <= by)
@@ -296,7 +302,7 @@ def due_without_job(
 
 
 def next_wake(connection: sa.Connection, lifted_pauses: Subquery, run_id: str, now: str) -> tuple[str, str] | None:
-    """Return a run's tenant and the time at which it is due, or None if it has nothing to do."""
+    """Return a run's tenant and when the run next has to be advanced, or None if it has nothing to do."""
     still_held = _runs.switch.in_(lifted_pauses).label("still_held")
     query = sa.select(_runs.tenant, _runs.wake_at, _runs.updated_at, still_held).where(_runs.id == run_id)
     row = connection.execute(query).first()

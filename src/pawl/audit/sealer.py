@@ -83,7 +83,7 @@ class MerkleTree:
         return any(not isinstance(at, int) or at * WIDTH + len(hashes_in(tile)) > size for at, tile in last)
 
     def tiles_with(self, nodes: Iterable[MerkleNode]) -> list[dict[str, Any]]:
-        """Return the rows to write to store these new Merkle nodes. Each row packs up to 16 neighbouring nodes."""
+        """Return the table rows that store these new Merkle nodes. Each row packs up to 16 neighbouring nodes."""
         tiles: dict[tuple[int, int], list[bytes]] = {}
         for level, position, node in nodes:
             if level % HEIGHT == 0:
@@ -125,7 +125,7 @@ class MerkleTree:
 
 
 BATCH = 512
-"""The most events added to the Merkle tree in one transaction. On SQLite, a kill waits for that transaction."""
+"""The most events added to the Merkle tree in one transaction, which on SQLite delays killing a run."""
 
 _LOWEST_ID = -(2**63)
 
@@ -160,7 +160,7 @@ class SignedBatch(NamedTuple):
     """A batch of events for the Merkle tree, with a tree head that is signed but not yet stored."""
 
     events: dict[int, bytes]
-    """Each event's hash by its id, in the order of their leaves."""
+    """The hash of each event to add to the Merkle tree, by event id, in leaf order."""
     tiles: list[dict[str, object]]
     follows: Checkpoint | None
     checkpoint: Checkpoint
@@ -191,7 +191,10 @@ def sign_batch(
 
 
 def seal_batch(transaction: Transaction, batch: SignedBatch) -> bool:
-    """Store a batch's Merkle nodes and signed tree head. Return False if a restore or another writer came first."""
+    """Store the Merkle nodes and the signed tree head for a batch of events.
+
+    Return False, storing nothing, if a restore or another process has changed the log since the batch was signed.
+    """
     connection, checkpoint, tenant = transaction.connection, batch.checkpoint, batch.checkpoint.tenant
     transaction.lock(locks.SEALER, tenant)
     waiting = _unsealed(connection, tenant, min(batch.events), 2 * BATCH)  # more may have been committed among them

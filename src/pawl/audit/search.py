@@ -32,9 +32,9 @@ from pawl.storage.sql import AnyRow
 
 BATCH = 200
 STRIDE = 2_000
-"""How many events are examined at once when a search goes back through time."""
+"""How many events a search of the audit log examines in one read, as it scans from newest to oldest."""
 FEW = 8_000
-"""The number of index matches below which sorting them is faster than scanning events backwards by time."""
+"""The number of events below which a search sorts an index's matches, instead of scanning the log by time."""
 
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
@@ -59,7 +59,7 @@ class Position(NamedTuple):
 
 class Hit(EventView):
     user: str | None
-    """The actor's name. Null if no person caused the event."""
+    """The name of the user who caused the event. Null if no person did."""
     agent: str | None
     tool: str | None
     decision: str | None
@@ -85,7 +85,7 @@ class Criteria:
     types: tuple[str, ...] = ()
     text: str | None = None
     searcher: str | None = None
-    """The actor who is searching."""
+    """The opaque id of the user who is searching, so that the record of this very search can be left out."""
 
 
 def find(database: Database, criteria: Criteria, before: Position | None = None) -> Iterator[Hit]:
@@ -118,9 +118,9 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
 
 
 def _may_mention(connection: sa.Connection, rows: Sequence[AnyRow], folded: str) -> list[int]:
-    """Drop the events whose payload and separately stored free text lack the search text, without parsing them.
+    """Keep only the events whose raw JSON or separately stored free text contains the search text.
 
-    Some of the remaining events only match JSON's own punctuation.
+    This is a quick first filter, without parsing. It can keep an event that matches only in JSON's punctuation.
     """
     escaped = to_json(folded)[1:-1]
     note_ids = {event: found[1] for event, payload in rows if (found := _NOTE_REFERENCE.search(payload or ""))}
@@ -166,7 +166,10 @@ def _pieces(
 def _narrowest_lookup(
     connection: sa.Connection, criteria: Criteria, before: Position | None
 ) -> Sequence[AnyRow] | None:
-    """Return the events that the most selective index gives, or None if all give too many."""
+    """Return a search's candidate events, newest first, from the database index that has the fewest matches.
+
+    Return None if every index has too many, so that scanning by time is faster.
+    """
     counted = [
         (connection.scalar(sa.select(sa.func.count()).select_from(lookup.limit(FEW).subquery())) or 0, lookup)
         for lookup in _index_lookups(criteria, before)
@@ -181,7 +184,7 @@ def _narrowest_lookup(
 
 
 def _index_lookups(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[Any] | sa.CompoundSelect[Any]]:
-    """Yield a query of event ids for each usable index. Each includes every match."""
+    """Yield a query of event ids for each search filter that has an index. Each is a superset of the results."""
     ids = sa.select(_events.id)
     timely = ids.where(*_within(criteria, before, _events.time))
     ours = timely.where(_events.tenant == criteria.tenant)
@@ -213,7 +216,7 @@ def _within(criteria: Criteria, before: Position | None, time: sa.ColumnElement[
 
 
 def _conditions(criteria: Criteria) -> Iterator[Condition]:
-    """Yield the conditions that a hit must meet. They use no index, because `_pieces` chooses the rows to read."""
+    """Yield the SQL conditions for an audit search's filters. They use no index: `_pieces` picks the rows to read."""
     yield unindexed(_events.tenant) == criteria.tenant
     yield _runs.classification.is_(None) | _runs.classification.in_(up_to(criteria.clearance))
     if criteria.user:
@@ -260,9 +263,10 @@ def _hit(row: AnyRow, act: Event | None, folded: str) -> Hit | None:
 
 
 def _is_own_record(hit: Hit, criteria: Criteria) -> bool:
-    """Tell whether a hit records the searcher's own search for this text, and `types` does not ask for such records.
+    """Tell whether a search result is only the audit record of the same user searching for the same text.
 
-    Listing those would make every search find itself, and its export differ from its pages.
+    Such a result is hidden unless `types` asks for it. Otherwise every search would find itself, and its export would
+    differ from its pages.
     """
     if criteria.types or not criteria.text or (hit.type, hit.actor) != (AuditRead.type, criteria.searcher):
         return False

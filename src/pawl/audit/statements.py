@@ -39,13 +39,16 @@ class Signed(Exact):
 
     @property
     def message(self) -> bytes:
-        """Return the bytes to sign (RFC 8785). They include `record`, so one kind cannot pass for another."""
+        """Return the statement's canonical JSON (RFC 8785), which is what gets signed.
+
+        It includes the statement's type, `record`, so that one type cannot pass for another.
+        """
         fields = self.model_dump(exclude={"signature", "endorsements"})
         return json.dumps(fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
 
     @property
     def is_intact(self) -> bool:
-        """Whether the signature matches the statement's own key, trusted or not."""
+        """Whether the signature is valid for the public key named in the statement, which may not be a trusted key."""
         try:
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.key))
             key.verify(bytes.fromhex(self.signature), self.message)
@@ -62,13 +65,13 @@ class Endorsement(Signed):
 
 
 class LogStatement(Signed):
-    """A signed statement about a tenant's Merkle log at one size."""
+    """A signed statement about a tenant's audit log, as it was when its Merkle tree had `size` events."""
 
     tenant: Word
     size: Size
     root: Hex32
     endorsements: tuple[Endorsement, ...] = ()
-    """The chain from the first key to `key`, so that the statement can be checked alone."""
+    """Each earlier signing key's signature on the next, up to `key`, so that trusting the first key is enough."""
 
 
 class Checkpoint(LogStatement):
@@ -88,7 +91,10 @@ class Checkpoint(LogStatement):
 
 
 class Head(LogStatement):
-    """A signed statement of a stream's last event among the first `size`, which inclusion proofs cannot show."""
+    """A signed statement of which event was a stream's last when the audit log had `size` events.
+
+    Inclusion proofs show that events are in the log. Only this shows that none was left off the end.
+    """
 
     record: Literal["head"] = "head"
     stream: Word
@@ -98,7 +104,7 @@ class Head(LogStatement):
 
 @dataclass(frozen=True)
 class TrustedKeys:
-    """The public keys that a verifier was given. A key merely named in a file is not trusted."""
+    """The public keys that an auditor trusts to sign the audit log. A key merely named in a file is not trusted."""
 
     keys: frozenset[str]
 
@@ -128,7 +134,10 @@ class TrustedKeys:
         return statement.key in keys
 
     def why_untrusted(self, statement: LogStatement, tenant: str) -> str | None:
-        """Return why a statement is not valid for this tenant, as the end of a sentence, or None."""
+        """Return why a signed statement about this tenant's log cannot be trusted, or None if it can.
+
+        The reason is worded to end a sentence.
+        """
         if not statement.is_intact:
             return "has a signature that does not match it"
         if not self.reaches(statement):

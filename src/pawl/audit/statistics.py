@@ -17,7 +17,7 @@ from pawl.domain.run import ENDED, UNFINISHED
 from pawl.storage.catalog import Key, unindexed
 
 CLOSINGS = ("approved", "rejected", "expired")
-"""The statuses of the approvals that count as closed."""
+"""The statuses with which an approval counts as closed in the statistics."""
 
 _DIGEST_CHARS = 64
 
@@ -58,7 +58,10 @@ class VersionUse(NamedTuple):
 def count_by_tool(
     connection: sa.Connection, events: EventQuery, classes: Collection[Classification]
 ) -> list[ToolCount]:
-    """Count events by agent and tool, most frequent first. The tool is None if the run's classification is unlisted."""
+    """Count events by agent and tool, most frequent first.
+
+    The tool's name is withheld, as None, for runs whose data classification is not in `classes`.
+    """
     tool = sa.case((_runs.classification.in_(classes), _events.tool)).label("tool")
     each = events._select(_runs.agent, tool, _runs.id).join(tables.runs, _runs.id == _events.stream).subquery().c
     calls = sa.func.count().label("calls")
@@ -67,7 +70,7 @@ def count_by_tool(
 
 
 def busiest_streams(connection: sa.Connection, events: EventQuery, runs: RunQuery, limit: int) -> Sequence[str]:
-    """List those of the runs that have most of these events. Ties are broken at random."""
+    """Return the ids of the `runs` that have the most events matching `events`. Ties are broken at random."""
     query = events._select(_events.stream).group_by(_events.stream).having(runs.includes(_events.stream))
     return connection.scalars(query.order_by(sa.func.count().desc(), sa.func.random()).limit(limit)).all()
 
@@ -75,11 +78,11 @@ def busiest_streams(connection: sa.Connection, events: EventQuery, runs: RunQuer
 def outcomes_between(
     connection: sa.Connection, tenant: str, actor: str | None, edges: Sequence[str]
 ) -> list[tuple[Counter[str], list[int]]]:
-    """Count outcomes in each interval between consecutive `edges`, in a tenant or only in one user's runs.
+    """Count how runs and approvals ended in each time interval between consecutive `edges`.
 
-    Each interval has a counter, and the milliseconds that its approved and rejected approvals waited. The counter has
-    runs by how they ended, approvals by how they were closed, `denied` calls and `tokens`. The statements are built
-    once, and each reads only ranges of one index.
+    With `actor`, only that user's runs count. Each interval has a counter, and the milliseconds that its approved and
+    rejected approvals waited. The counter has runs by how they ended, approvals by how they were closed, `denied` calls
+    and `tokens`. The statements are built once, and each reads only ranges of one index.
     """
     runs = RunQuery(tenant, actor=actor)
     ended, closed = _ENDED.where(_runs.tenant == tenant), _CLOSED.where(_approvals.tenant == tenant)
@@ -127,7 +130,10 @@ def use_by_version(connection: sa.Connection, tenant: str, agent: str) -> dict[s
 def use_by_start(
     connection: sa.Connection, runs: RunQuery, measure: Literal["runs", "tokens"], unit: Literal["second", "minute"]
 ) -> list[tuple[str, int]]:
-    """Add up top-level runs, or all runs' tokens, by the second or minute in which they began, the latest first."""
+    """Return usage for each second or minute in which runs began, the latest first.
+
+    Usage is the number of top-level runs, or the model tokens of all runs, as `measure` says.
+    """
     began = sa.func.substr(_runs.created_at, 1, 19 if unit == "second" else 16).label("began")
     use = sa.func.sum(_runs.tokens) if measure == "tokens" else sa.func.count().filter(~_runs.id.contains("."))
     query = runs._select(began, use).group_by(began).order_by(began.desc())

@@ -47,7 +47,7 @@ class EventRow(Row, table=True):
     """The event's leaf index in the tenant's Merkle tree, or None until it has been added."""
     tool: str | None = column(Key)
     decision: str | None = column(Key)
-    """The event's decision. It and `tool` are copied out for searches, and erased with the payload."""
+    """The policy decision or vote in the event. Like `tool`, it is copied out for searches, and erased with it."""
 
 
 class TileRow(Row, table=True):
@@ -59,7 +59,7 @@ class TileRow(Row, table=True):
     tenant: str = column(Key, primary_key=True)
     level: int = column(Integer, primary_key=True)
     position: int = column(BigInteger, primary_key=True)
-    """The position of the tile's first node, divided by 16."""
+    """The index, within its tree level, of the first of this row's 16 Merkle nodes, divided by 16."""
     hashes: bytes = column(LargeBinary)
 
 
@@ -79,11 +79,14 @@ class CursorRow(Row, table=True):
 
     name: str = column(Key, primary_key=True)
     position: int = column(BigInteger)
-    """The id of the last event that was read."""
+    """The id of the last event that this reader of the journal has processed."""
 
 
 class DefinitionRow(Row, table=True):
-    """An agent, tool or policy, by its digest. Restores delete no row, as a running server may still refer to it."""
+    """One version of an agent, tool or policy, keyed by the digest of its text.
+
+    Restoring a backup deletes none of these rows, because a running server may still refer to them.
+    """
 
     __tablename__ = "definitions"
     __table_args__ = (copy_options(keep_existing=True),)
@@ -116,7 +119,7 @@ class RunRow(Row, table=True):
     model: str = column(Key)
     classification: str = column(Key)
     tools: str = column(Key)
-    """The tools of the run's unfinished calls, each between spaces."""
+    """The names of the tools with an unfinished call in this run, each between spaces for SQL's LIKE."""
     status: str = column(Key)
     reason: str | None = column(Key)
     switch: str | None = column(Key)
@@ -124,7 +127,7 @@ class RunRow(Row, table=True):
     waiting_for: str | None = column(Key)
     """The service whose outage the run is waiting out, as `model:NAME` or `tool:NAME`."""
     cut_short: int
-    """How many requests were in flight when the run was killed."""
+    """How many model requests and tool calls were in flight when the run was killed."""
     doubts: int
     steps: int
     tokens: int = column(BigInteger)

@@ -28,7 +28,10 @@ _LAST_RESTORE = (
 
 
 class RestorePoint(NamedTuple):
-    """The event that records a restore. Lost ids are reused, so earlier positions are invalid."""
+    """The id and hash of the event that records the restore of a backup.
+
+    A restore makes the journal reuse the ids of lost events, so a reader's earlier position becomes invalid.
+    """
 
     id: int
     hash: bytes
@@ -40,9 +43,9 @@ class Batch(NamedTuple):
     entries: list[Entry]
     position: int
     more: bool
-    """Whether more events are waiting to be read."""
+    """Whether the journal has more events after this batch."""
     restore: RestorePoint | None
-    """The last restore before the batch was read."""
+    """The event of the latest backup restore when this batch was read, to notice another before saving."""
 
 
 class Tail:
@@ -58,7 +61,7 @@ class Tail:
         self._database, self._name, self._which, self._from_now = database, name, which, from_now
 
     def read(self, span: int = 1000) -> Batch:
-        """Read the matching events among the next `span` event ids. This blocks."""
+        """Read the matching events among the `span` ids after this reader's saved position. This blocks."""
         with self._database.read() as connection:
             after, newest, restore = self.position(connection), newest_id(connection), last_restore(connection)
         if after is None and self._from_now:
@@ -76,7 +79,7 @@ class Tail:
         return position
 
     def save_position(self, transaction: Transaction, batch: Batch) -> bool:
-        """Save a batch's position, or return False if a restore has happened since it was read.
+        """Record that this reader has processed a batch of events. Return False if a backup was restored meanwhile.
 
         Call this before taking any lock that a restore takes.
         """
@@ -87,12 +90,15 @@ class Tail:
         return True
 
     def forget(self, transaction: Transaction) -> None:
-        """Delete the saved position, so that the reader starts as a new one."""
+        """Delete this reader's saved position in the journal, so that its next read is like a new reader's."""
         transaction.connection.execute(sa.delete(tables.cursors).where(_cursors.name == self._name))
 
 
 def oldest_unread(connection: sa.Connection, name: str) -> str | None:
-    """Return the time of the first event after a reader's saved position. None if either does not exist."""
+    """Return the time of the oldest event that the named journal reader has not processed.
+
+    Return None if there is no such event, or the reader has saved no position.
+    """
     if (position := connection.scalar(_POSITION, {"name": name})) is None:
         return None
     return EventQuery(ALL_TENANTS, after_id=position).backlog(connection, 1)[1]
@@ -104,7 +110,10 @@ def last_restore(connection: sa.Connection) -> RestorePoint | None:
 
 
 def settled_through(database: Database, after: int, span: int) -> int:
-    """Return an event id, at most `span` past `after`, up to which no insert is still uncommitted. This blocks."""
+    """Return an event id up to which the journal can be read without missing a commit that is still under way.
+
+    The id is at most `span` past `after`. This blocks.
+    """
     with database.read() as connection:
         newest = newest_id(connection)
     if newest > after and database.wait_for_inserts(tables.events, _PATIENCE_SECONDS):

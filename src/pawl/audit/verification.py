@@ -21,9 +21,9 @@ from pawl.domain.values import Frozen, digest, stamp
 MAX_FINDINGS = 20
 
 UNSEALED = 2.0**62
-"""The sort position of a finding about an event not yet in the Merkle tree: after all events that are."""
+"""The sort key that reports damage to an event not yet in the Merkle tree after damage to those that are."""
 LAST = math.inf
-"""The sort position of a finding about something other than the log's events."""
+"""The sort key that puts a problem last in a verification report, if it is not damage to the event chain."""
 
 
 class VerificationProblem(Frozen):
@@ -67,7 +67,7 @@ class LogReport(Frozen):
     tenant: str
     events: int = 0
     sealed: int = 0
-    """How many of the events a signed Merkle tree head covers."""
+    """How many of the verified events are covered by a signed Merkle tree head."""
     erased: int = 0
     """How many events had their payloads erased by an erasure that the log records."""
     outside_checkpoints: int = 0
@@ -76,7 +76,7 @@ class LogReport(Frozen):
     gaps: list[str] = []
     """Descriptions of the events that were lost by restoring a backup, as the log itself records."""
     totals_unchecked: str | None = None
-    """Why the running sums that policy rules limit could not be checked against the log."""
+    """Why the stored sums that policy limits, such as payments per day, could not be checked against the log."""
 
 
 class VerificationReport(Frozen):
@@ -116,7 +116,10 @@ _ENVELOPE_TYPES = (int, str, str, int, str, str, str, bytes, bytes, bytes)
 
 
 class Claim(NamedTuple):
-    """A signed tree head and its source: the log itself, a copy stored elsewhere (a witness), or the auditor."""
+    """A signed Merkle tree head to verify the audit log against, and where it came from.
+
+    The source is the log itself, a copy stored elsewhere (a witness), or the auditor.
+    """
 
     checkpoint: Checkpoint
     origin: Literal["own", "witness", "auditor"]
@@ -135,12 +138,12 @@ class Chain:
     erased: bool = False
     first_kept: tuple[int, float] | None = None
     first_missing: tuple[int, float] | None = None
-    """The sequence number and sort position of the first missing payload that no erasure event explains so far."""
+    """The stream's first event whose payload is missing with no erasure on record so far: its `seq` and sort key."""
     last_missing: int = 0
 
 
 class Verifier:
-    """The checker of one tenant's events. Streams may interleave, but each must be in order."""
+    """Checks the hash chains of one tenant's audit log. Streams may interleave, but each must be in order."""
 
     def __init__(self, tenant: str, trust: TrustedKeys) -> None:
         self.tenant = tenant
@@ -152,7 +155,7 @@ class Verifier:
         self._contradicted: list[tuple[Claim, str, float, tuple[int, int] | None]] = []
 
     def follow(self, chain: Chain, entry: Entry, leaf: object) -> None:
-        """Check the next entry of a stream, and record what is wrong with it."""
+        """Check a stream's next event against its hashes and its predecessor, and record any damage as a finding."""
         self.events += 1
         place = max(leaf if isinstance(leaf, int) else UNSEALED, chain.place)
         if tuple(map(type, entry[:10])) != _ENVELOPE_TYPES:
@@ -182,7 +185,10 @@ class Verifier:
             self._mark_bad(chain, place, seq, "its payload is gone, and no erasure covers it")
 
     def check_definitions(self, definitions: list[tuple[str, str, str]]) -> None:
-        """Check (version, kind, body) triples against the events. Call this after the last event."""
+        """Report each agent, tool or policy definition that is missing, changed, or not named by any event.
+
+        `definitions` holds (version, kind, body) triples. Call this after the last event.
+        """
         for version, kind, body in definitions:
             if version not in self.referenced:
                 self.findings.add(f"The definition {printable(version)} is one that no event refers to.")
@@ -198,7 +204,10 @@ class Verifier:
         return problem is None
 
     def contradict(self, claim: Claim, message: str, place: float, leaves: tuple[int, int] | None = None) -> None:
-        """Remember a signed tree head that the log contradicts. A later restore event may still explain it."""
+        """Remember that the audit log disagrees with a signed Merkle tree head, to report it as damage.
+
+        A later event that records the restore of a backup may still explain the difference.
+        """
         self._contradicted.append((claim, message, place, leaves))
 
     def report(self) -> LogReport:
@@ -233,7 +242,7 @@ class Verifier:
         return None if entry.tenant == self.tenant else "it belongs to another tenant"
 
     def _follow_renumbered(self, chain: Chain, entry: Entry, place: float) -> None:
-        """Check an entry with a wrong number, without making its neighbours look misplaced."""
+        """Report an event whose sequence number is wrong, without also reporting the intact events around it."""
         if self._envelope_problem(entry._replace(seq=chain.seq + 1)):
             self._mark_bad(chain, place, entry.seq, "its envelope was changed, and perhaps its number")
         else:
@@ -307,14 +316,14 @@ class SealCheck:
     """Rebuilds a Merkle tree leaf by leaf, and compares it with each signed tree head on the way."""
 
     def __init__(self, verifier: Verifier, claims: Iterable[Claim]) -> None:
-        """Begin an empty tree. `claims` must be sorted by size, smallest first."""
+        """Begin an empty Merkle tree, to compare with the signed tree heads `claims`, sorted smallest tree first."""
         self._verifier = verifier
         self._findings = verifier.findings
         self._claims = filter(verifier.check_signature, claims)
         self._due = next(self._claims, None)
         self._frontier = Frontier()
         self._has_gap = False
-        """Whether a leaf is missing. No later root can match, so none is reported."""
+        """Whether an event is missing from the Merkle tree. If so, later roots cannot match, and go unreported."""
         self._last: tuple[object, int] = ("", 0)
         self._suspect: tuple[int, object, int] | None = None
         self._agreed = {"own": 0, "witness": 0, "auditor": 0}
@@ -336,11 +345,14 @@ class SealCheck:
         return []
 
     def suspect(self) -> None:
-        """Remember that the stored tree differs at the last leaf. The next signed root shows which side is wrong."""
+        """Remember that the stored Merkle tree differs from the rebuilt one at the event just added.
+
+        The next signed root shows whether the event or the stored tree was changed.
+        """
         self._suspect = self._suspect or (self._frontier.size - 1, *self._last)
 
     def confirm(self, claim: Claim) -> None:
-        """Compare the leaves so far with a tree head whose signature is trusted."""
+        """Compare the Merkle root rebuilt so far with a trusted signed tree head, and record any mismatch."""
         size, checkpoint = self._frontier.size, claim.checkpoint
         if self._has_gap:
             return

@@ -24,7 +24,7 @@ _artifacts = tables.artifacts.c
 
 
 def sanitize_artifacts(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
-    """Drop an outcome's files that exceed the limits, and give the others safe names and types."""
+    """Drop the files of a tool's result that exceed the limits, and give the others safe names and media types."""
     if not outcome.artifacts:
         return outcome
     kept, room = [], MAX_ARTIFACT_BYTES
@@ -44,7 +44,7 @@ def mark_unmasked(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
 
 
 def store_artifacts(transaction: Transaction, keys: VaultKeys, run_id: str, outcome: Outcome) -> Outcome:
-    """Encrypt and store an outcome's files, and return the outcome without their content."""
+    """Encrypt and store the files that a tool call produced. Return its outcome without the files' content."""
     for artifact in outcome.artifacts:
         transaction.upsert(tables.artifacts, _sealed(keys, run_id, artifact.digest, artifact.content), replace=False)
     return outcome.model_copy(
@@ -53,13 +53,13 @@ def store_artifacts(transaction: Transaction, keys: VaultKeys, run_id: str, outc
 
 
 def content_of(connection: sa.Connection, keys: VaultKeys, run_id: str, artifact: Artifact) -> bytes | None:
-    """Return a file's content, or None if it was erased or does not match its digest."""
+    """Return the content of a file that a tool call produced, or None if it is erased or fails its digest."""
     content = stored_content(connection, keys, run_id, artifact.digest)
     return content if content is not None and hashlib.sha256(content).hexdigest() == artifact.digest else None
 
 
 def stored_content(connection: sa.Connection, keys: VaultKeys, run_id: str, digest: str) -> bytes | None:
-    """Decrypt what is stored under a digest. None if there is nothing, or no key opens it."""
+    """Decrypt the run's file that has this digest. Return None if it is not stored, or no vault key opens it."""
     row = connection.execute(sa.select(tables.artifacts).filter_by(run_id=run_id, digest=digest)).first()
     return _opened(keys, row) if row else None
 
@@ -70,13 +70,13 @@ def stored_digests(connection: sa.Connection, run_id: str) -> set[str]:
 
 
 def scan_tenant(database: Database, tenant: str) -> Scan:
-    """Prepare to read the run and the digest of each of a tenant's files."""
+    """Return a batched read of the run id and digest of each file that a tenant's tool calls produced."""
     query = sa.select(_artifacts.run_id, _artifacts.digest).where(RunQuery(tenant).includes(_artifacts.run_id))
     return Scan(database, query, (_artifacts.run_id, _artifacts.digest))
 
 
 def reseal_all(database: Database, keys: VaultKeys) -> None:
-    """Encrypt every file under the current key. Each has a commit of its own, because they can be large."""
+    """Re-encrypt the files that tool calls produced with the current vault key, in one commit each for their size."""
     outdated = sa.select(_artifacts.run_id, _artifacts.digest).where(_artifacts.key != keys.current.id)
     with database.read() as connection:
         places = connection.execute(outdated).all()
@@ -85,7 +85,7 @@ def reseal_all(database: Database, keys: VaultKeys) -> None:
 
 
 def _reseal(transaction: Transaction, keys: VaultKeys, run_id: str, digest: str) -> None:
-    """Encrypt one file under the current key, if it still exists and can be decrypted."""
+    """Re-encrypt one of a run's files with the current vault key, if it still exists and can be decrypted."""
     this = (_artifacts.run_id == run_id) & (_artifacts.digest == digest)
     row = transaction.connection.execute(sa.select(tables.artifacts).where(this)).first()
     if row and (content := _opened(keys, row)) is not None:

@@ -41,19 +41,19 @@ class Retry:
     """Which failures a repeating job survives, how it logs them, and how long it waits after one."""
 
     message: str
-    """The message that is logged at each failure."""
+    """The message that is logged each time the background job fails."""
     errors: type[Exception] = Exception
-    """The class of exception that is retried. Any other ends the job, and the process."""
+    """The class of exception after which the background job is retried. Any other ends the job, and the process."""
     delay: float | None = None
-    """The seconds to wait after a failure. If None, the wait doubles and honours Retry-After."""
+    """The seconds to wait after the job fails. With None, the wait doubles each time and honours Retry-After."""
     recovered: str | None = None
     """The message that is logged at the first success after a failure."""
     log_fields: dict[str, str] = field(default_factory=dict)
     failures: int = field(default=0, init=False)
-    """How many passes in a row have failed."""
+    """How many times in a row the background job has failed."""
 
     def record_failure(self, error: Exception) -> float:
-        """Log a failure, and return the seconds to wait before the next pass."""
+        """Log that a background job failed, and return the seconds to wait before it is tried again."""
         self.failures += 1
         write = log.error if isinstance(error, PawlError) else log.exception
         write(self.message, error=str(error), **self.log_fields)
@@ -69,7 +69,7 @@ class Retry:
 
 
 async def repeat(run_pass: Callable[[], Awaitable[object]], interval: float, retry: Retry | None = None) -> None:
-    """Call `run_pass` until cancelled, waiting `interval` seconds after each pass. Only `retry` catches errors."""
+    """Call `run_pass` every `interval` seconds until cancelled. An error ends the loop unless `retry` covers it."""
     while True:
         wait = interval
         try:
@@ -93,7 +93,7 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def flush(run_pass: Callable[[], Awaitable[object]], seconds: float) -> None:
-    """Give a stopping job one last pass, within a time limit. What it fails to do is left for the next start."""
+    """Run a background job's work once more at shutdown, for at most `seconds`. The next start does what is left."""
     with suppress(Exception):
         async with asyncio.timeout(seconds):
             await run_pass()

@@ -18,9 +18,12 @@ from pawl.kernel.outages import BreakerScope, ServiceRequest, pause_after
 log = structlog.get_logger()
 
 _SHORTEST_COSTLY_PAUSE, _LONGEST_COSTLY_PAUSE = 10.0, 300.0
-"""The bounds of the pause between trial requests when each may leave an unknown outcome for an operator."""
+"""The bounds, in seconds, of the pause between calls that test whether a failed tool is back.
+
+They apply when each such call may end with an unknown outcome, which an operator has to resolve.
+"""
 _LONGEST_RETRY_AFTER = 30 * 60.0
-"""For how long one answer's Retry-After may hold back the requests of other runs."""
+"""The most seconds for which a service's Retry-After header may delay other runs' requests to that service."""
 
 
 @dataclass
@@ -29,10 +32,10 @@ class _Breaker:
     failing_since: datetime | None = None
     failures: int = 0
     counted: set[str] = field(default_factory=set)
-    """The requests already counted as failures, so that one bad request's retries do not open the breaker."""
+    """The ids of the failed requests already counted towards opening the breaker, so that retries count once."""
     is_open: bool = False
     causes_doubts: bool = False
-    """Whether the last failure left a call's outcome unknown, so that the next trial request may do so too."""
+    """Whether the last failed call may have taken effect anyway, as the next call that tests the service may too."""
     next_probe_at: datetime | None = None
     probe: str | None = None
     """The id of the trial request that was let through to test the service, until it ends."""
@@ -52,7 +55,10 @@ class CircuitBreakers:
         """A callback that sends a breaker's change to the other processes of a cluster."""
 
     def hold(self, request: ServiceRequest, waiting_since: datetime | None = None) -> float:
-        """Return the seconds that a request must wait, or 0 if it may be sent, perhaps as a trial of the service."""
+        """Return the seconds that a request must wait because its model or tool is down, or 0 to send it now.
+
+        While a breaker is open, one request at a time gets 0, to test whether the service is back.
+        """
         with self._lock:
             breaker, now = self._breakers.setdefault(request.scope, _Breaker()), self._clock()
             is_unproven = waiting_since and not breaker.has_answered_since(request.failed_at or waiting_since)
@@ -75,7 +81,11 @@ class CircuitBreakers:
     def record_failure(
         self, request: ServiceRequest, cause: Cause | None, retry_after: float | None, *, is_in_doubt: bool = False
     ) -> Cause:
-        """Count a transient failure, and return its likely cause: the request's own fault if others succeed."""
+        """Count a failed request towards opening its service's circuit breaker, and return the likely cause.
+
+        The cause is `request`, and nothing is counted, if the service has answered others since this request last
+        failed.
+        """
         if cause == "request":
             self.record_answer(request)
             return cause

@@ -25,7 +25,7 @@ DRAIN_SECONDS = 25.0
 
 
 def tool_connections(system: System) -> "Connections":
-    """Make the connections that tools use on one event loop. The backend that is given them closes them."""
+    """Make the network connections for tool calls on one event loop. The tool backend that gets them closes them."""
     from pawl.net.transport import NetworkBackend
     from pawl.tools.connections import Connections
 
@@ -63,11 +63,10 @@ async def dispatching(
     presence: "Presence | None" = None,
     background_jobs: BackgroundJobs = nullcontext,
 ) -> AsyncIterator["DriverPool"]:
-    """Advance runs in the background until the block ends, and then let their work finish.
+    """Advance runs in the background until the block ends, and then let their requests in flight finish.
 
-    `background_jobs` keep running until that work has finished.
-
-    The caller must hold the lock for advancing runs (`lease`), or share it through its `presence` in a cluster.
+    `background_jobs` keep running until those have finished. The caller must hold the lock for advancing runs
+    (`lease`), or share it with the rest of a cluster through `presence`.
     """
     from pawl.gateway.masking.scanner import Columns
     from pawl.model_runtime.runtime import ReloadingModels

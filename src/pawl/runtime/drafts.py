@@ -28,17 +28,20 @@ class AnswerDraft:
 
     peek: Peek
     shown: Mapping[str, str]
-    """Maps each placeholder that the model was shown to the run's own placeholder for that value."""
+    """Maps each placeholder as numbered in the model's prompt to the one that the run stores for the same value."""
     scope: RunScope
 
     def text(self, lead_in: float) -> str:
-        """Return the text so far. It is not masked yet, so only the run's requester may read it."""
+        """Return what the model has written so far. It is not masked yet, so only the run's requester may read it.
+
+        `lead_in` is how many characters to hold back at first, in case the text only introduces a tool call.
+        """
         text = without_open_placeholder(self.peek(lead_in))
         return adopt_placeholders(text, self.shown) if "[" in text else text
 
 
 class Drafts:
-    """The answers that are being written, by run."""
+    """The partial answers that models are still streaming, by run."""
 
     def __init__(self) -> None:
         self._by_run: dict[str, AnswerDraft] = {}
@@ -63,8 +66,8 @@ class Drafts:
 
 
 def survives_masking(run: Run, values: Values) -> bool:
-    """Tell whether masking will remove nothing from a run's answer, so that it may be streamed to the requester.
+    """Tell whether a run's answer may be streamed to the requester, because masking will cut nothing from it.
 
-    Values of a blocked kind are cut out, and they can be found only once the whole text has been read.
+    Masking cuts out the kinds of data that an agent blocks, and can find them only in the complete text.
     """
     return "block" not in run.created.masking.values() and len(values) < MAX_VALUES // 2

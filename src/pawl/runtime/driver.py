@@ -66,7 +66,7 @@ class _Work:
 class _Committed:
     tx: RunTransaction
     ctx: StrategyContext | None = None
-    """The context for starting work, or None if this driver may start nothing."""
+    """What the agent loop needs to start model requests and tool calls, or None if none may be started."""
     wait: Wait = field(default_factory=Wait)
     values: Values = field(default_factory=dict)
 
@@ -82,7 +82,7 @@ class Driver:
         executor: Executor,
         may_claim: Callable[[RunTransaction], bool] | None = None,
     ) -> None:
-        """Prepare to drive a run. In a cluster, `may_claim` checks that it is still this worker's."""
+        """Prepare to advance a run. In a cluster, `may_claim` tells whether this worker still has the run's job."""
         self.run_id = run_id
         self._may_claim = may_claim
         self.seq = 0
@@ -93,7 +93,7 @@ class Driver:
         self._epoch: int | None = None
         self._trace: str | None = None
         self._work: dict[str, _Work] = {}
-        """The work whose result is not yet committed, by call id, `_MODEL` or `_POLICY`."""
+        """The run's requests whose results are not yet committed, keyed by tool call id, `_MODEL` or `_POLICY`."""
         self._transcript, self._renderer = Transcript(), PlaceholderRenderer()
         self._signal = asyncio.Event()
         self._latest_seq = 0
@@ -109,7 +109,7 @@ class Driver:
         self._signal.set()
 
     def drain(self) -> None:
-        """Have the driver record what is in flight, start nothing more, and return."""
+        """Stop advancing the run gracefully: record the results of requests in flight, and start no new ones."""
         self._draining = True
         self.wake()
 
@@ -118,7 +118,10 @@ class Driver:
             work.stop.set()
 
     def cut_short(self) -> None:
-        """Stop the run's requests. Commit only once they end, since commits would slow closing their connections."""
+        """Cancel the run's model request and tool calls in flight, as when the run is killed.
+
+        The next commit waits until they have ended, because committing would delay closing their connections.
+        """
         self.stop_work()
         if all(work.task.done() for work in self._work.values()):
             self.wake()
@@ -152,7 +155,7 @@ class Driver:
                 work.task.cancel()
 
     async def _commit(self) -> _Committed:
-        """Record finished work and take the next step, retrying while the database is unavailable."""
+        """Commit the results of finished requests and the run's next step, retrying while the database is down."""
         failures, broken = 0, False
         while True:
             broken |= self._drop_broken_work()
@@ -180,7 +183,7 @@ class Driver:
             return committed
 
     def _fact_of(self, work: _Work) -> Fact:
-        """Return finished work's result. A call cut off by a shutdown is marked to resume later."""
+        """Return the result of a finished request. A tool call that a shutdown cut off is marked as retryable."""
         fact = work.task.result()
         if not (self._draining and work.stop.is_set() and isinstance(fact, CallFinished) and fact.outcome.error):
             return fact
@@ -190,7 +193,7 @@ class Driver:
     async def _submit(
         self, transact: Callable[[RunTransaction], _Committed], known: RunTransaction | None
     ) -> _Committed:
-        """Commit a change to the run, and bind its trace id for the logs of the tasks that start from here."""
+        """Commit a change to the run. The first time, also add the run's trace id to this task's later log lines."""
         try:
             return await asyncio.wrap_future(self._recorder.record(self.run_id, transact, known))
         finally:
@@ -198,7 +201,10 @@ class Driver:
                 structlog.contextvars.bind_contextvars(trace=self._trace)
 
     def _drop_broken_work(self) -> bool:
-        """Forget work that raised, so that it is recorded as after a crash. Return whether any did."""
+        """Log and forget each request whose task raised, and return whether there was one.
+
+        The next commit then records it as interrupted, as it would after a crash.
+        """
         broken = [key for key, work in self._work.items() if work.task.done() and work.task.exception()]
         for key in broken:
             log.error("work failed", exc_info=self._work.pop(key).task.exception())
@@ -268,7 +274,7 @@ class Driver:
         self._work[key] = _Work(task, stop)
 
     def _record_late(self, fact: CallFinished) -> None:
-        """Record an outcome that came after its call was abandoned. If this fails, the outcome stays unknown."""
+        """Record a tool call's outcome that arrived after Pawl gave up waiting. If this fails, it stays unknown."""
         with suppress(Unavailable):
             self._recorder.record(self.run_id, lambda tx: tx.append(fact))
 
@@ -278,7 +284,7 @@ async def _ask_external_policy(query: ExternalPolicyQuery) -> ExternalPolicyDeci
 
 
 def _record(tx: RunTransaction, fact: StepThought | StepFailed | CallFinished) -> None:
-    """Append a result, unless a commit that seemed to fail has recorded it already."""
+    """Append a model's reply or a tool's outcome to the run, unless a commit that seemed to fail already did."""
     run = tx.run
     if isinstance(fact, CallFinished):
         call = run.calls[fact.call]
@@ -302,7 +308,10 @@ def _log_outage(tx: RunTransaction, event: OutageWaiting | OutageExpired) -> Non
 
 
 def _give_up(tx: RunTransaction) -> None:
-    """Fail a run after an internal error, leaving no work due so that it does not recur. Unknown outcomes remain."""
+    """Fail a run after an internal error, leaving nothing for it to do, so that the error does not recur.
+
+    A tool call whose outcome is unknown stays marked as such.
+    """
     if not tx.run.ending:
         tx.append(fail("internal_error", "Pawl could not advance this run. The server's log says why."))
     for call in tx.run.calls_at("finished"):
@@ -312,7 +321,10 @@ def _give_up(tx: RunTransaction) -> None:
 
 
 def _orphans(tx: RunTransaction, mine: set[str]) -> list[Fact]:
-    """Return failures for the work that the journal shows in flight and this driver did not start."""
+    """Return a failure event for each request that the journal shows in flight but this driver did not start.
+
+    Such a request belonged to a process that has died.
+    """
     run, error = tx.run, "Pawl stopped while this was in flight."
     facts: list[Fact] = []
     if run.request.in_flight and _MODEL not in mine:

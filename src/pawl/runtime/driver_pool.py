@@ -30,12 +30,12 @@ T = TypeVar("T")
 POLL_SECONDS = 0.1
 """How soon a commit by another process is noticed."""
 RETRY_DELAY_SECONDS = 30.0
-"""How long to wait before retrying a run whose driver failed."""
+"""How long to wait before advancing a run again after the task that advanced it raised an exception."""
 _RECORDING_SECONDS = 3.0
 
 
 _GUARANTEED = 10
-"""Each tenant is guaranteed the process's limit of concurrent runs divided by this number."""
+"""The divisor that gives each tenant's guaranteed share of the runs that a process advances at once."""
 
 
 class Slots:
@@ -61,7 +61,10 @@ class Slots:
         return not self.are_full or (self._held[tenant] < self._guarantee and self._held.total() < self.ceiling)
 
     def next_of(self, tenants: Iterable[str]) -> str | None:
-        """Choose the tenant to get the next slot: the eligible one with the fewest, and then the longest wait."""
+        """Choose the tenant whose run is advanced next: the one with the fewest active runs, then the longest wait.
+
+        Only tenants that may have another active run are considered.
+        """
         eligible = filter(self.has_room, tenants)
         return min(eligible, key=lambda tenant: (self._held[tenant], self._turns.get(tenant, 0)), default=None)
 
@@ -82,10 +85,10 @@ class DriverPool(ABC):
         self._journal = journal
         self._slots = Slots(capacity)
         self._drivers: dict[str, dict[Driver, asyncio.Task[bool]]] = {}
-        """The drivers by run. A run has two while a replaced one waits for its last outcome."""
+        """The tasks that advance runs, by run id. A run has two while a replaced task awaits a last call's outcome."""
         self._switches: list[Switch] = []
         self._reader = ThreadPoolExecutor(1, "pawl-dispatcher")
-        """A thread of its own for polling, so that a busy shared pool cannot delay a kill."""
+        """A dedicated thread for polling the database, so that a busy thread pool cannot delay noticing a kill."""
         self._poll_now = asyncio.Event()
         self._draining = False
 
@@ -94,7 +97,10 @@ class DriverPool(ABC):
         """Advance runs until cancelled. Call `drain` first, or work is abandoned as in a crash."""
 
     async def drain(self, grace: float) -> None:
-        """Start nothing more. Give what is in flight `grace` seconds, then stop it and record that."""
+        """Shut down: start no more requests, and give those in flight `grace` seconds before cancelling them.
+
+        The cancellations are recorded in their runs.
+        """
         if self._draining:
             return
         self._draining = True
@@ -141,7 +147,10 @@ class DriverPool(ABC):
             self._poll_now.set()
 
     async def _poll(self, also: Callable[[sa.Connection], T]) -> T | None:
-        """Wake the runs that other processes have changed. Return the result of `also`, or None if reading fails."""
+        """Read the database once, and react to operators' kills and to events that other processes added to runs.
+
+        `also` is a further query to make in the same read. Return its result, or None if the database is unavailable.
+        """
         driven = list(self._drivers)
 
         def read() -> tuple[list[Switch], list[Commit], T]:
@@ -173,7 +182,7 @@ class DriverPool(ABC):
                 driver.wake()
 
     def _launch(self, driver: Driver) -> asyncio.Task[bool]:
-        """Start a driver in a task, whose result is False if the driver raised."""
+        """Start advancing a run in an asyncio task. The task's result is False if the driver raised an exception."""
         task = asyncio.create_task(self._drive(driver), name=driver.run_id)
         self._drivers.setdefault(driver.run_id, {})[driver] = task
         return task
@@ -202,12 +211,12 @@ class Dispatcher(DriverPool):
     def __init__(
         self, journal: Journal, new_driver: Callable[[str], Driver], capacity: int, only: str | None = None
     ) -> None:
-        """Prepare to dispatch. With `only`, just that run's tree is advanced."""
+        """Prepare to advance runs. With `only`, just that run and its descendants are advanced."""
         super().__init__(journal, capacity)
         self._new_driver = new_driver
         self._only = only
         self._retry_at: dict[str, float] = {}
-        """When to retry each run whose driver failed."""
+        """When to try again to advance each run whose task raised an exception, by run id."""
         self._due = DueRuns(LIFTED_PAUSES, root_of(only) if only else None)
 
     async def serve(self) -> None:
@@ -223,7 +232,7 @@ class Dispatcher(DriverPool):
             self._start(commit.stream, commit.tenant)
 
     def _read(self, connection: sa.Connection) -> dict[str, list[str]]:
-        """Return the runs that are due, by tenant, the oldest last."""
+        """Return the runs that have work to do now, by tenant, with the one that has waited longest last."""
         now, room = stamp(self._journal.clock()), self._slots.capacity + len(self._retry_at)
         return self._due.read(connection, now, room)
 

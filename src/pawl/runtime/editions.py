@@ -28,7 +28,10 @@ from pawl.workspace.sections.opa import Rego
 
 
 def last_accepted(connection: sa.Connection) -> EditionAccepted | None:
-    """Return the latest acceptance of the workspace's files, or None if changes need no second person's consent."""
+    """Return the event by which the workspace's files were last accepted for use.
+
+    Return None if changes to the files need no second person's consent.
+    """
     accepted = last_event(connection, DEFAULT_TENANT, EditionAccepted)
     return accepted if accepted and accepted.role else None
 
@@ -70,9 +73,9 @@ def accepted_edition(connection: sa.Connection) -> Edition | None:
 
 
 def load_permitted(root: Path, accepted: Edition | None, *, founding: bool) -> Workspace:
-    """Load the accepted snapshot of the files if there is one, or else the files on disk. Raises `WorkspaceError`.
+    """Load the workspace from the files that a second person last accepted or, without any, from disk.
 
-    `founding` says that pawl.yaml requires a second person to accept changes.
+    `founding` says that pawl.yaml requires a second person to accept changes. Raises `WorkspaceError`.
     """
     if accepted is None:
         return load_edition(root, take_edition(root) if founding else read_files(root))
@@ -102,7 +105,10 @@ def was_ever_in_force(connection: sa.Connection, edition: str, policy: str | Non
 
 
 def put_in_force(transaction: Transaction, version: WorkspaceVersion, sealed: bytes | None = None) -> None:
-    """Record a version of the workspace as current. The caller must have called `exclude_admissions`."""
+    """Record the version of the agents, tools and policy that all servers must apply.
+
+    The caller must have blocked all transactions on runs, with `exclude_admissions`.
+    """
     connection = transaction.connection
     connection.execute(sa.update(loads).where(_NEWEST).values(sealed=None))
     connection.execute(sa.delete(loads).filter_by(**version._asdict()))

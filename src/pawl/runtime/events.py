@@ -10,7 +10,7 @@ from pawl.runtime import tables
 
 
 class SwitchSet(AdminEvent):
-    """An operator set a switch: an order to kill or pause the runs in a scope, or to have their effects approved."""
+    """An operator set a switch: an order to kill or pause runs, or to make their side effects need approval."""
 
     type = "switch.set"
     table = tables.switches
@@ -38,7 +38,7 @@ class SwitchSet(AdminEvent):
 
 
 class SwitchLifted(AdminEvent):
-    """An operator lifted a switch: an order to kill or pause runs, or to have their effects approved."""
+    """An operator lifted a switch: an order to kill or pause runs, or to make their side effects need approval."""
 
     type = "switch.lifted"
     table = tables.switches
@@ -62,13 +62,14 @@ class WorkspaceLoaded(AdminEvent):
     edition: str | None = None
     """The version of the accepted files, when changes need a second person's approval."""
     held: dict[str, str] = {}
-    """The tools that the server cannot use for lack of a variable or a file, with the reasons."""
+    """The tools that the server cannot use, as an environment variable or a file is missing, with the reasons."""
 
 
 class EditionAccepted(AdminEvent):
-    """A version of the workspace's files was accepted for use, where changes need a second person's consent.
+    """A version of the tool, agent and policy files was accepted, where changes need a second person's consent.
 
-    Without `proposal`, it was on disk when that requirement was turned on, or a restore kept it.
+    Without `proposal`, nobody proposed it: it was on disk when that requirement was turned on, or was carried over when
+    a backup was restored.
     """
 
     type = "edition.accepted"
@@ -104,7 +105,7 @@ class ToolPinned(AdminEvent):
     version: str
     definition: JsonObject
     by: str | None = None
-    """The admin who accepted the definition. None when the server is first seen."""
+    """The admin who accepted the tool's definition. None if it was accepted automatically, as the server was new."""
 
     def project(self, entry: Entry) -> RowChange:
         row = _offer(self, entry) | {"pinned": to_json(self.definition), "pinned_version": self.version}
@@ -151,11 +152,14 @@ class RefusalsMarked(AdminEvent):
     type = "tool.refusals_marked"
     tool: str
     pin: str
-    """The version of the tool's definition to which this applies. It lapses when the server changes the tool."""
+    """The version of the MCP tool whose errors are declared to mean that nothing happened.
+
+    The declaration lapses when the server changes the tool.
+    """
     by: str
     run: str
     call: str
-    """The call with an unknown outcome that prompted this declaration."""
+    """The id of the failed call, of unknown outcome, that led to declaring that the tool's errors change nothing."""
 
 
 class RefusalsUnmarked(AdminEvent):

@@ -56,9 +56,10 @@ class Executor:
         *,
         is_open: bool,
     ) -> Coroutine[Any, Any, StepThought | StepFailed]:
-        """Return a coroutine that asks the model. With `is_open`, its answer can be streamed.
+        """Return a coroutine that sends a prompt to the model, and gives the event for its reply or failure.
 
-        The run is read at once, because the next commit changes it on another thread.
+        With `is_open`, the answer may be streamed to the requester. `run` is read before this returns, because the next
+        commit changes it on another thread.
         """
         sent = replace(prompt, cache_salt=self._cache_salt(run.tenant))
         drafting = self._drafts.offering(run.id, RunScope.of(run), placeholders) if is_open else nullcontext()
@@ -91,7 +92,7 @@ class Executor:
     async def _ask(
         self, step: int, model: str, prompt: Prompt, stop: StopSignal, offer: Callable[[Peek], None] | None
     ) -> StepThought | StepFailed:
-        """Ask the model. A stop cancels the request, and returns only once its connection is closed."""
+        """Send a prompt to the model. If `stop` is set, cancel the request and wait for its connection to close."""
         began = time.monotonic()
         try:
             async with asyncio.timeout(None) as cancelling:
@@ -148,5 +149,5 @@ def _adopted(thought: StepThought, content: JsonObject, shown: Mapping[str, str]
 
 
 def _since(began: float) -> float:
-    """Return the seconds since `began`, rounded up, so that a request stopped at a time limit never shows less."""
+    """Return the seconds since `began`, rounded up, so that a timed-out request never shows less than its limit."""
     return math.ceil((time.monotonic() - began) * 1000 + 1) / 1000

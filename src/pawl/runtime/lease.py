@@ -24,9 +24,9 @@ log = structlog.get_logger()
 _RENEW_SECONDS = 2.0
 
 KEEPALIVES = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
-"""The settings that make PostgreSQL free a lock within 30 seconds of its holder vanishing."""
+"""The TCP keepalive settings that make PostgreSQL free a lock within 30 seconds of its holder vanishing."""
 WORKER_LOCKS = 0x70617702
-"""The first key of the advisory lock that each live worker holds. The second is its id."""
+"""The first of the two numbers that name a live worker's PostgreSQL advisory lock. The second is its worker id."""
 
 _SESSION = f"SET lock_timeout = '1s'; {KEEPALIVES}"
 _HOLDERS = sa.text("""
@@ -88,7 +88,7 @@ def count_servers(database: Postgres) -> tuple[int, int]:
 
 @contextmanager
 def folder_lease(state: Path, purpose: str) -> Iterator[None]:
-    """Hold the lock file in the workspace's state folder, or raise `LeaseTaken`."""
+    """Hold the lock file that lets only one process advance a workspace folder's runs, or raise `LeaseTaken`."""
     lock, note = FileLock(state / "lease.lock", thread_local=False), state / "lease.holder"
     try:
         lock.acquire(timeout=0.2)  # long enough to outwait someone who is only looking
@@ -103,7 +103,7 @@ def folder_lease(state: Path, purpose: str) -> Iterator[None]:
 
 
 class _SessionLease:
-    """The PostgreSQL lock that excludes a server in another folder or on another machine."""
+    """The PostgreSQL lock that keeps a server in another folder or machine from advancing the same runs."""
 
     def __init__(self, database: Postgres) -> None:
         self._database = database
@@ -115,7 +115,10 @@ class _SessionLease:
             await asyncio.to_thread(self.renew)
 
     def renew(self) -> None:
-        """Take the lock, or take it back after the database has restarted. Raises only if another holds it."""
+        """Take the lock for advancing runs, or retake it after a database restart.
+
+        Raise `LeaseTaken` if another process holds it. Other database errors are ignored.
+        """
         try:
             if self._connection:
                 self._connection.exec_driver_sql("SELECT 1")

@@ -55,7 +55,7 @@ class LoadedWorkspace:
 
     @cached_property
     def kernel(self) -> Kernel:
-        """The agent loop and policy gate. Every definition that they can refer to in an event is stored first."""
+        """The agent loop and policy gate. Each agent, tool and policy version that they use is stored first."""
         workspace = self.workspace
         self._database.write(lambda transaction: store_definitions(transaction, workspace.snapshots))
         consultant = _DenyingConsultant() if workspace.rego else None
@@ -68,7 +68,10 @@ class LoadedWorkspace:
         return with_pins(workspace, self.pins().by_server) if servers_of(workspace) else workspace
 
     def enforce(self, workspace: Workspace, policy: Policy, version: WorkspaceVersion) -> None:
-        """Apply this workspace and policy from the next tool call on. Record the version first. This blocks."""
+        """Make this process apply a new workspace and policy, from the next tool call on. This blocks.
+
+        Record `version` as current in the database first.
+        """
         gate = self.kernel.gate
         with self._adopting:
             if workspace.settings.masking != self.workspace.settings.masking:
@@ -122,7 +125,7 @@ class LoadedWorkspace:
 
 
 class _DenyingConsultant:
-    """Denies every call in place of Open Policy Agent, in a process that has not started it."""
+    """A stand-in for Open Policy Agent that denies every tool call, in a process that has not started OPA."""
 
     async def ask(self, document: JsonObject) -> Rule:
         return Rule(id=OPA_RULE, decision="deny", reason="Open Policy Agent has not been started.")
@@ -130,7 +133,10 @@ class _DenyingConsultant:
 
 @asynccontextmanager
 async def opening_policy(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator[Policy]:
-    """Open the workspace's policy, with OPA behind it if there is Rego. Raises what `open_opa_policy` does."""
+    """Yield the workspace's policy. If it has Rego files, Open Policy Agent is available until the block ends.
+
+    Raises what `open_opa_policy` does.
+    """
     version = workspace.policy_snapshot.version
     if not workspace.rego:
         yield Policy(workspace.rules, version)

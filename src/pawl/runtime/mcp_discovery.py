@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 START_SECONDS = 10.0
-"""How long `pawl serve` waits for servers that have never been seen."""
+"""How long `pawl serve` waits at start for new MCP servers to list their tools."""
 FIRST_RETRY_SECONDS = 2.0
 REFRESH_SECONDS = 60.0
 _RELOAD_POLL_SECONDS = 0.25
@@ -47,7 +47,7 @@ async def discovering_tools(system: System) -> AsyncIterator["McpBackend"]:
 
 
 async def _follow_workspace(system: System, mcp: "McpBackend", asked: Mapping[str, asyncio.Event]) -> None:
-    """Poll the workspace's MCP servers, and begin again whenever a reload changes them."""
+    """Poll each MCP server of the workspace for its tools, and restart the polling whenever the workspace reloads."""
     while True:
         toolsets = system.workspace.toolsets
         servers = servers_of(system.workspace)

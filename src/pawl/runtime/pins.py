@@ -29,7 +29,7 @@ class Pins:
     by_server: dict[str, list[Pin]]
     """The accepted and offered tool definitions of each MCP server that has been seen."""
     count: tuple[int, int]
-    """The value of `count_pins` when these definitions were read, to detect later changes."""
+    """The result of `count_pins` when these MCP tool definitions were read. A different result means they changed."""
 
 
 def count_pins(connection: sa.Connection) -> tuple[int, int]:

@@ -29,7 +29,7 @@ from pawl.workspace.agents import POST, SEND_MESSAGE
 T = TypeVar("T")
 
 RunObserver: TypeAlias = Callable[[RunTransaction], Callable[[], None]]
-"""A callback made before each change to a run. It returns one to make after the save."""
+"""A callback that is called before each change to a run. It returns another, to call once the change is saved."""
 
 
 class Recorder:
@@ -40,17 +40,24 @@ class Recorder:
         self.drafts = Drafts()
         self.breakers = CircuitBreakers(lambda: gateway.journal.clock())
         self.on_saved: Callable[[RunTransaction], None] | None = None
-        """A callback after each saved change to a run, except those after the first by the task that advances it."""
+        """A callback after a change to a run is saved, which a cluster uses to queue a job for the run.
+
+        For the task that advances the run, it is called only after that task's first change.
+        """
         self._services = TransactionServices(
             gateway.access, gateway.quotas, gateway.scanner.without_model(), gateway.key_file, gateway.directory
         )
-        """The services for transactions. They omit the model that detects names, as it would delay all writes."""
+        """The services that run transactions share, without the name-detecting model, which would delay writes."""
         self._observers = observers
 
     def record(
         self, run_id: str, work: Callable[[RunTransaction], T], known: RunTransaction | None = None
     ) -> Future[T]:
-        """Call `work` on a run and commit what it appends. Never reuse the cached state `known`, even on failure."""
+        """Call `work` on a run in a new transaction, and commit the events that it appends.
+
+        `known` is the previous transaction on this run, and saves replaying its events. Pass each one only once, even
+        if the commit fails.
+        """
         return self.gateway.database.submit(lambda transaction: self.within(transaction, run_id, work, known))
 
     def within(
@@ -60,7 +67,7 @@ class Recorder:
         work: Callable[[RunTransaction], T],
         known: RunTransaction | None = None,
     ) -> T:
-        """Do `work` on a run and save what it appends, as part of a larger transaction."""
+        """Call `work` on a run and save the events that it appends, inside a transaction that is already open."""
         join_admissions(transaction)
         seq = known.run.seq if known else None
         log = self.gateway.journal.open_run(transaction, run_id, known.log if known else None)
@@ -101,7 +108,7 @@ class Recorder:
 
 
 Consequence: TypeAlias = tuple[str, Callable[[RunTransaction], None]]
-"""The id of a related run, and a change to make to it."""
+"""A follow-up to a change in one run: the id of its parent or child, and a function that updates that run."""
 
 
 _MAX_EFFECTS_LISTED = 12
@@ -119,7 +126,10 @@ class TreeStatus(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> "TreeStatus":
-        """Summarize a run. It counts as ended only once no write is in flight, or its parent might repeat the write."""
+        """Return the part of a run's state that its parent and children react to.
+
+        An ended run is reported as unfinished while it has a call open, or its parent might repeat that call's effect.
+        """
         status: Status = run.status
         if status == "queued" or (status == "paused" and run.is_busy):
             status = "running"
@@ -132,13 +142,13 @@ class TreeStatus(NamedTuple):
 
 
 UNRELATED = TreeStatus("running", (), None, None, ended=False, halted=False)
-"""The status that is used for a run with no parent and no children."""
+"""The dummy `TreeStatus` of a run that has no parent and no children to react to its state."""
 
 
 def consequences(tx: RunTransaction, before: TreeStatus) -> Iterator[Consequence]:
-    """Yield the changes that a transaction causes in the run's parent and children.
+    """Yield the updates that a change to a run requires in its parent and children, such as killing the children.
 
-    The parent comes first, because what the children do in response may overtake its update.
+    The parent comes first, because the children's reactions may send it a newer update.
     """
     run = tx.run
     if not (run.created.parent or run.children):

@@ -23,7 +23,7 @@ from pawl.workspace.tools import Tool
 
 
 class ResultCache:
-    """The cache entry of one read: a tool's definition, its real arguments, a user and their roles."""
+    """The cached result of one read-only tool call, keyed by the tool's definition, real arguments, user and roles."""
 
     def __init__(
         self, gateway: Gateway, keys: VaultKeys, tool: Tool, arguments: JsonObject, context: ToolContext
@@ -35,7 +35,7 @@ class ResultCache:
         self._id = keys.digest("cache", who, definition, sorted(arguments.items()))
 
     def find(self, seconds: float, since: datetime | None = None, because: str | None = None) -> Outcome | None:
-        """Return the cached result if it is at most `seconds` old and not from before `since`. This blocks."""
+        """Return the tool's cached result if it is at most `seconds` old and not from before `since`. This blocks."""
         oldest = self._gateway.journal.clock() - timedelta(seconds=seconds)
         recent = tables.cache.c.time > stamp(max(oldest, since or oldest))
         with suppress(PawlError), self._gateway.database.read() as connection:

@@ -59,7 +59,7 @@ async def holding_lease(system: System) -> AsyncIterator["Presence | None"]:
 
 
 def running_jobs(system: System, group: JobGroup) -> AbstractAsyncContextManager[None]:
-    """Run one group of the features' background jobs until the block ends."""
+    """Run the features' background jobs of one group, such as those for every worker, until the block ends."""
     return in_background(*(job(system) for job in jobs(group)))
 
 
@@ -78,7 +78,7 @@ def require_cluster(database: Database, command: str) -> None:
 
 
 class LocalRunner(AsyncExitStack):
-    """Advances runs in this process while no other does: one run, or with `only` unset, all of them."""
+    """Advances runs inside a command such as `pawl run`, while no server does: the run `only`, or else all runs."""
 
     def __init__(self, system: System, only: str | None = None) -> None:
         super().__init__()
@@ -102,7 +102,10 @@ class LocalRunner(AsyncExitStack):
 
 
 def describe_servers(database: Database, state: Path) -> tuple[bool, str]:
-    """Return (healthy, description) for the running servers. It is unhealthy if some run but none is a worker."""
+    """Return whether Pawl's running servers are healthy, and a description of them.
+
+    They are unhealthy if some are up but none of them advances runs.
+    """
     if not is_taken(state, database):
         return True, "None is running."
     processes, workers = count_servers(database) if isinstance(database, Postgres) else (1, 1)

@@ -39,7 +39,10 @@ def signer(gateway: Gateway) -> Signer:
 
 
 def cluster_signer(gateway: Gateway, transaction: Transaction) -> Signer:
-    """Return the signing key, after checking that it is the cluster's key or its successor."""
+    """Return this process's key for signing the audit log, and record it as the cluster's.
+
+    Raise `PawlError` if the cluster has another key, unless this one replaced it by rotation.
+    """
     transaction.lock(locks.SIGNING_KEY)
     ours, theirs = signer(gateway), shared_value(transaction.connection, SIGNING_KEY)
     if ours.key != theirs:
@@ -51,7 +54,7 @@ def cluster_signer(gateway: Gateway, transaction: Transaction) -> Signer:
 
 
 def share_keys(system: System) -> None:
-    """Record this process's keys as the cluster's, or raise `PawlError` if it has others."""
+    """Record which cryptographic keys the cluster uses, or raise `PawlError` if this process's keys differ."""
     if system.database.is_shared:
         system.database.write(partial(_share, system))
 

@@ -1,4 +1,7 @@
-"""Reading switches: operators' orders to pause, kill or supervise runs. A tenant sees its own and those for `all`."""
+"""Reading switches: operators' orders to pause or kill runs, or to make their side effects need approval.
+
+The last is called supervising. A tenant sees its own switches, and those that apply to all tenants.
+"""
 
 from datetime import datetime
 
@@ -14,7 +17,7 @@ _COLUMN_NAMES = _switches.keys()
 _ACTIVE = Prepared(sa.select(switches).where(_switches.lifted_at.is_(None)))
 
 LIFTED_PAUSES = sa.select(_switches.id).where(_switches.mode == "pause", _switches.lifted_at.is_not(None))
-"""A subquery of the ids of the pauses that have been lifted."""
+"""A SQL subquery of the ids of operators' orders to pause runs that have since been lifted."""
 
 
 def active_switches(connection: sa.Connection) -> list[Switch]:

@@ -40,9 +40,13 @@ class System:
     """The parts of one open workspace: its settings, database, journal, gateway and loaded definitions."""
 
     def __init__(self, root: Path, clock: Callable[[], datetime] = utc_now, *, as_written: bool = False) -> None:
-        """Open a workspace. `as_written` loads unaccepted files too, for work that calls no tool."""
+        """Open the workspace in the folder `root`: its settings, database and gateway.
+
+        `as_written` loads the files on disk even if a second person has yet to accept them, for work that calls no
+        tool.
+        """
         self.root = Path(os.path.abspath(root))  # noqa: PTH100 (`resolve` would follow links)
-        """The workspace's folder. Links are not resolved, so repointing one is seen as a change."""
+        """The workspace's folder. Symbolic links are not resolved, so repointing one is seen as a change."""
         self.settings = load_settings(self.root)
         self.state = state_folder(self.root).resolve()
         url = self.settings.database
@@ -63,7 +67,7 @@ class System:
         self.recorder.on_saved = schedule_run if isinstance(self.database, Postgres) else None
         self.loaded = LoadedWorkspace(self.root, self.state, self.settings, self.gateway, as_written=as_written)
         self.services: dict[object, Any] = {}
-        """What each function that is marked `shared_service` has built for this system."""
+        """The objects that `@shared_service` functions have built for this system, so that each is built only once."""
 
     def __enter__(self) -> Self:
         return self

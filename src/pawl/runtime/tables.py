@@ -6,7 +6,10 @@ from pawl.storage.catalog import Key, Row, RunRows, Serial, VaultKeyColumn, colu
 
 
 class SwitchRow(Row, table=True):
-    """A pause or a kill, for one scope such as a tenant, an agent or a tool."""
+    """An operator's order to pause or kill the runs in one scope, such as a tenant, an agent or a tool.
+
+    It can also order that their side effects need approval.
+    """
 
     __tablename__ = "switches"
     __table_args__ = (Index("switches_by_lifted_at", "lifted_at"),)
@@ -24,27 +27,33 @@ class SwitchRow(Row, table=True):
 
 
 class RunningTotalRow(Row, table=True):
-    """A running sum over tool calls, which one or more rules of the current policy limit."""
+    """A running sum over tool calls, such as the amount paid per day, that rules of the current policy limit."""
 
     __tablename__ = "running_totals"
 
     id: str = column(Key, primary_key=True)
-    """The sum's id, a JSON list. Its items are hashed into the key of each of its counters, such as one per payee."""
+    """The running sum's id, a JSON list. A sum has counters, such as one per payee, whose keys hash this list."""
     measure: str | None = column(Key)
-    """The identity of what is summed. None until the entries are checked against the journal."""
+    """A digest of which tool calls the rule adds up, by what amount and in which groups.
+
+    It is None until the sum's entries have been checked against the journal.
+    """
     key_check: str | None = column(Key)
-    """A digest that identifies the vault key with which this sum's counter keys were hashed."""
+    """A digest that identifies the vault key used to hash the sum's groups, such as payees, into counter keys."""
     zone: str | None = column(Key)
-    """The workspace's time zone, if the rule reads the clock."""
+    """The workspace's time zone, if the policy rule behind this sum depends on the current time."""
     rule: str = column(Text)
     former_names: str = column(Text)
-    """The tools and agents that no longer exist but whose calls still count, as JSON."""
+    """The renamed or removed tools and agents whose past calls still count towards this sum, as JSON."""
     seconds: float | None = column(Double)
-    """The longest time window that any rule needs. No entry within that window is missing."""
+    """How far back, in seconds, this sum's entries are complete: the longest time window of any rule that uses it."""
 
 
 class TotalEntryRow(Row, table=True):
-    """One amount in a sum that policy limits. It survives its run's erasure, which must not free up the limit."""
+    """The amount that one tool call added to a running sum that policy limits, such as payments per day.
+
+    It is kept when its run is erased, so that erasing a run does not make room under the limit.
+    """
 
     __tablename__ = "total_entries"
     __table_args__ = (
@@ -59,16 +68,16 @@ class TotalEntryRow(Row, table=True):
     time: str = column(Key)
     kind: str = column(Key)
     total: str | None = column(Key)
-    """The id of the running sum, or None if only the counter key in `meter` identifies it."""
+    """The id of the running sum that this amount belongs to. With None, it is found by its counter key, `meter`."""
     units: int = column(BigInteger)
     fraction: int = column(BigInteger)
     """The amount's fractional part, in units of 10 to the power of -12."""
     masked: int
-    """Whether the amount is a masked value, as 1 or 0."""
+    """1 if the amount came from a value hidden behind a placeholder, so that the sum must not be shown, else 0."""
 
 
 class ArtifactRow(Row, table=True):
-    """The content of a file that a call produced. The call's outcome names it by its digest."""
+    """The encrypted content of a file that a tool call produced. The journal refers to it by its digest."""
 
     __tablename__ = "artifacts"
     __table_args__ = (copy_options(rows_at_once=1),)
@@ -80,13 +89,13 @@ class ArtifactRow(Row, table=True):
 
 
 class CacheRow(Row, table=True):
-    """Where in the journal the newest result of a read is. The result itself is stored only there."""
+    """A cache entry, which points to the newest result of a read-only tool call in the journal."""
 
     __tablename__ = "cache"
     __table_args__ = (Index("cache_by_run", "run_id"),)
 
     id: str = column(Key, primary_key=True)
-    """A keyed digest of the user, the tool and the arguments."""
+    """The cache key: a keyed hash of the user, the tool and the call's arguments."""
     run_id: str = column(Key)
     call: str = column(Key)
     time: str = column(Key)
@@ -115,11 +124,14 @@ class PinRow(Row, table=True):
     offered: str | None = column(Text)
     offered_version: str | None = column(Key)
     seq: int = column(BigInteger)
-    """The position of the last event about this tool."""
+    """The position, in the administrative stream, of the last event about this MCP tool's definition."""
 
 
 class LoadRow(Row, table=True):
-    """One version of the agents, tools and policy. The newest row is in force. No backup holds this table."""
+    """A version of the agents, tools and policy that was made current. Servers apply the newest row.
+
+    Backups leave this table out.
+    """
 
     __tablename__ = "loads"
     __table_args__ = (copy_options(skip=True),)
@@ -127,7 +139,7 @@ class LoadRow(Row, table=True):
     id: int = column(Serial, primary_key=True)
     edition: str = column(Key)
     policy: str | None = column(Key)
-    """The policy's version, or None for accepted files that no server has loaded yet."""
+    """The policy's version, or None if a second person has accepted the files but no server has loaded them yet."""
     sealed: bytes | None = column(LargeBinary)
     """In a cluster, the current workspace files. They are encrypted, as they may contain a literal credential."""
 

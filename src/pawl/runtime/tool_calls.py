@@ -47,14 +47,14 @@ class ToolRequest:
     takes_copy: bool
     """Whether a cached result is acceptable. It is not when checking whether an earlier call took effect."""
     acted_at: datetime | None
-    """The time of the run's last effect. A cached result must not be older."""
+    """When the run last made a call with a side effect. A cached result from before then may be out of date."""
     is_last: bool
-    """Whether no quick retry follows if this attempt fails."""
+    """Whether this is the call's last immediate retry, so that a failure means that the tool is down."""
     service_request: ServiceRequest
     is_cleared: bool
-    """Whether the call has waited for its tool already, and so skips the circuit breaker."""
+    """Whether the call has already waited out an outage of its tool, and so is sent whatever the breaker's state."""
     seq: int
-    """The position of the last event in the commit that allowed the call."""
+    """The run's last event number when policy allowed the call, to tell whether the run has changed since."""
     admitted_at: datetime
 
 
@@ -83,7 +83,7 @@ class ToolCaller:
     async def _attempt(
         self, request: ToolRequest, stop: StopSignal, on_late: Callable[[Outcome], None]
     ) -> tuple[Outcome, bool]:
-        """Send a call once. Return its outcome, and whether the tool should be taken to be down."""
+        """Send a tool call once. Return its outcome, and whether to treat the tool as down and not retry at once."""
         tool, context = request.tool, request.context
         if not request.is_cleared and self._breakers.hold(request.service_request):
             error = f"'{tool.name}' is unavailable: it has failed several times in a row, so nothing was sent."
@@ -179,7 +179,10 @@ def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
 
 LATE = timedelta(seconds=0.5)
 _MAX_CHECKS = 3
-"""How many times a delayed call is checked again before sending. An overloaded process must send in the end."""
+"""How often to recheck that a delayed tool call has not been killed, before sending it regardless.
+
+Each check takes time, so without a limit an overloaded process would never send the call.
+"""
 
 
 async def is_stale_admission(
@@ -203,7 +206,10 @@ async def is_stale_admission(
 
 
 def _is_still_admitted(journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime) -> bool:
-    """Tell whether a call may still be sent. The run is replayed only if it may have changed."""
+    """Tell whether a tool call that policy allowed may still be sent: it is still running, and was not killed.
+
+    The run's events are replayed only if it has new ones, or an operator's kill is active.
+    """
     with journal.database.read() as connection:
         switches = active_switches(connection)
         # The time is compared too, since a restore can leave another event at the same position.

@@ -1,7 +1,8 @@
-"""Storing the sums and counts that rules limit. An amount is reserved in the transaction that starts its call.
+"""Storing the running sums and counts over tool calls that policy rules limit, such as payments per day.
 
-A running total has one counter (a meter) for each party, such as a payee, and a shared one that is added to all. The
-shared meter holds calls whose amounts are unknown, and the figures that operators enter for them.
+An amount is added in the transaction that starts its call. A sum has a counter (a meter) for each value that it is
+grouped by (a party), such as a payee. One more, shared counter is added to each of those. It holds the calls whose
+amounts are unknown, and the figures that operators enter for them.
 """
 
 import json
@@ -27,16 +28,17 @@ from pawl.storage.sql import Prepared
 from pawl.workspace.rules import Rule, Total
 
 Kind: TypeAlias = Literal["call", "unknown", "settled", "entered"]
-"""The kinds of entry in a running sum.
+"""The kinds of entry in a running sum that policy limits.
 
-An `unknown` amount blocks the sum until an operator has `entered` a figure, and then becomes `settled`.
+While a call's amount is `unknown`, policy cannot use the sum. An operator then adds an `entered` figure, and the
+unknown entry becomes `settled`.
 """
 
 RESTORE = "restore"
-"""The prefix of `call` in an entry that stands for the calls which a restore lost."""
+"""The prefix of the call id in a running sum's entry that stands for the calls lost by restoring a backup."""
 
 _PRUNING_LAG = timedelta(minutes=5)
-"""How long entries outlast their window, so that processes with skewed clocks agree."""
+"""How long a running sum keeps entries beyond its time window, so that processes with skewed clocks agree."""
 _BILLION = 10**9
 _ROWS_AT_ONCE = 1000
 
@@ -86,12 +88,15 @@ class RunningTotal:
     id: str
     rule: Rule
     seconds: float | None
-    """How far back the entries are complete. None for a total per run that has no window."""
+    """How many seconds back the sum's entries are complete. None for a per-run sum without a time window."""
     zone: str | None = None
     former_names: Mapping[str, list[str]] = field(default_factory=dict)
-    """Tools and agents that an earlier form of the rule covered, and that have since been renamed or removed."""
+    """The renamed or removed tools and agents whose past calls still count towards this sum."""
     is_counted: bool = False
-    """Whether the entries were checked against the journal after the last upgrade, restore or late call outcome."""
+    """Whether the sum's entries have been checked against the journal, so that policy can rely on them.
+
+    An upgrade, a restore or a tool call's late outcome makes another check necessary.
+    """
 
     @classmethod
     def new(cls, rule: Rule, zone: str) -> Self:
@@ -112,12 +117,18 @@ class RunningTotal:
 
 
 def party_meter(keys: VaultKeys, tenant: str, total_id: str, parties: Iterable[str]) -> str:
-    """Return the key of a sum's counter for one `per` value. It is a keyed hash, as that may be a payee's account."""
+    """Return the key of the counter that a running sum keeps for one group, such as one payee.
+
+    It is a keyed hash, because the group's value may be personal data such as an account number.
+    """
     return keys.digest("total", tenant, *json.loads(total_id), *parties)
 
 
 def shared_meter(keys: VaultKeys, tenant: str, total_id: str, top_run: str | None) -> str:
-    """Return the key of the counter that is added to a sum for every `per` value. Per-run sums have one per run."""
+    """Return the key of the counter whose amounts count towards every group, such as every payee, of a running sum.
+
+    A sum that is kept per run has one such counter for each top-level run.
+    """
     return keys.digest("shared total", tenant, total_id, top_run)
 
 
@@ -135,7 +146,10 @@ class Totals:
         self._now = now
 
     def spent(self, call_id: str, charge: Charge) -> Decimal:
-        """Return a rule's running sum without this call. The tenant's sums stay locked until the commit."""
+        """Return how much other tool calls have added to the running sum that a policy rule limits.
+
+        The tenant's sums stay locked until the commit, so that concurrent calls cannot exceed the limit together.
+        """
         run = self._run
         self._transaction.lock(locks.TOTALS, run.tenant)
         if (found := self._running_total(charge)) is None:
@@ -247,7 +261,10 @@ def is_recount_required(connection: sa.Connection) -> bool:
 
 
 def count_open_totals(connection: sa.Connection, keys: VaultKeys, measures: Collection[str]) -> int:
-    """Count the stored running sums for these measures that are ready for policy to use."""
+    """Count the running sums among `measures` that policy can use: checked against the journal, under this vault key.
+
+    A measure is a digest of what a rule adds up.
+    """
     usable = sa.select(sa.func.count()).where(_running.measure.in_(measures), _running.key_check == _key_check(keys))
     return connection.scalar(usable) or 0
 
@@ -265,13 +282,16 @@ def read_entries_of(connection: sa.Connection, tenant: str, total_id: str, start
 
 
 def read_unassigned_entries(connection: sa.Connection, tenant: str, start: str) -> list[TotalEntry]:
-    """Read the entries that name no running sum. Each counts in whichever sum uses its counter key."""
+    """Read a tenant's amounts after `start` that are stored without the id of a running sum.
+
+    Each counts towards whichever sum has a counter with its key, `meter`.
+    """
     query = sa.select(entries).where(_entries.total.is_(None), _entries.time > start, _entries.tenant == tenant)
     return [_entry(row) for row in connection.execute(query)]
 
 
 def write_entries(transaction: Transaction, written: Iterable[TotalEntry]) -> None:
-    """Insert entries, each in place of any with the same key."""
+    """Store these amounts of running sums, replacing any for the same run, call and counter."""
     rows = [_row(entry) for entry in written]
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         transaction.upsert(entries, *rows[first : first + _ROWS_AT_ONCE])

@@ -1,4 +1,4 @@
-"""One run inside one transaction: the only way in which anything enters its stream."""
+"""A transaction on one run, which is the only way to append events to that run."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -67,13 +67,13 @@ class RunTransaction:
     def __init__(
         self, transaction: Transaction, log: RunLog, services: TransactionServices, masker: Masker | None = None
     ) -> None:
-        """Wrap a locked run. Pass an earlier `masker` only if nobody else has written since."""
+        """Wrap a locked run. Reuse an earlier transaction's `masker` only if nothing else has changed the run since."""
         self.transaction = transaction
         self.log = log
         self.run, self.now = log.run, log.now
         self.appended: list[Event] = []
         self.admitted: dict[str, Tool] = {}
-        """The tool definition by which each call started in this transaction was judged, by call."""
+        """For each tool call started in this transaction, by id, the tool definition that policy allowed it under."""
         self.spawned: list[tuple[str, RunCreated]] = []
         """The child runs to create once this run has been saved."""
         self.access = services.access
@@ -85,13 +85,14 @@ class RunTransaction:
         return self.log.epoch
 
     def claim(self) -> None:
-        """Take the run over, so that the task that advanced it before can start nothing more."""
+        """Become the task that advances this run, so that any earlier task can start no more requests for it."""
         self.log.epoch += 1
 
     def append(self, event: Event, actor: str = KERNEL, *, only_names: bool = False) -> None:
-        """Mask an event and append it. Raise `InvalidRequest` if a person typed a value of a blocked kind.
+        """Mask the personal data in an event, and append it to the run.
 
-        `only_names` skips masking for text with only the workspace's own names, so stopping a run needs no vault.
+        Raise `InvalidRequest` if a person typed a kind of data that the agent blocks. `only_names` skips masking for
+        text that has only names of agents, tools and the like, so that stopping a run works without the vault.
         """
         outcome = event.outcome if type(event) is CallFinished else None
         if outcome and outcome.labels:
@@ -140,11 +141,11 @@ class RunTransaction:
         return self._masker().values
 
     def real(self, masked: Json) -> Json:
-        """Restore real values for policy and checks. Text made from them must go through `mask`."""
+        """Replace placeholders by their real values, for policy and checks. Pass any text made from them to `mask`."""
         return restore(masked, self.values if placeholders_in(masked) else {})
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
-        """Apply a function to masked data, with the real values of `kinds` restored. Return the result masked."""
+        """Apply a function to data after restoring its placeholders of the given `kinds`. Return the result masked."""
         if not (placeholders := of_kinds(placeholders_in(masked), kinds)):
             return function(masked)
         values = unrestricted_values(
@@ -157,7 +158,7 @@ class RunTransaction:
         return self._masker().mask_computed(self.transaction, real)
 
     def carry(self, masked: Json) -> Json:
-        """Restore real values, each tagged with its kind, so that another run can mask them again."""
+        """Replace placeholders by their real values, tagged with their kinds, for another run to mask as its own."""
         return unmask_for_transfer(masked, self.values if placeholders_in(masked) else {})
 
     def with_content(self, artifact: Artifact) -> Artifact | None:
@@ -166,7 +167,7 @@ class RunTransaction:
         return None if content is None else artifact.model_copy(update={"content": content})
 
     def tokens_in_tree(self) -> dict[str, int]:
-        """Return the tokens used by each run in this run's tree."""
+        """Return the model tokens used by each run that shares this run's top-level run, by run id."""
         used = tree_tokens(self.transaction.connection, root_of(self.run.id)) | {self.run.id: self.run.usage.tokens}
         return used | {child: 0 for child, _ in self.spawned}
 
@@ -175,7 +176,10 @@ class RunTransaction:
         return masked
 
     def mask_arguments(self, arguments: JsonObject, *, by_person: bool = False) -> JsonObject:
-        """Mask a call's arguments. Computed ones can hold real values, so values already masked are matched first."""
+        """Replace the personal data in a tool call's arguments with placeholders.
+
+        Arguments that no person typed can repeat values that the run has masked before, so those are matched first.
+        """
         masker = self._masker()
         scanned = self._services.scanner.scan_arguments(arguments if by_person else masker.recognise(arguments))
         masked: JsonObject = masker.mask(self.transaction, scanned, by_person=by_person)
@@ -194,7 +198,7 @@ class RunTransaction:
         return version_in_force(self.transaction.connection) in (None, version)
 
     def still_held(self, actor: str, user_id: str, roles: Iterable[str]) -> tuple[str, ...]:
-        """Return those of `roles` that the user still holds."""
+        """Return those of `roles` that the user still has, since a role can be revoked while a run is under way."""
         held = roles_held(self.transaction.connection, self.access, self.run.tenant, actor, user_id, self.now)
         return tuple(role for role in roles if role in held)
 
@@ -233,7 +237,10 @@ class RunTransaction:
         return require_body(self.transaction.connection, version, "definition")
 
     def _redact_typed(self, reason: str) -> str:
-        """Redact detected personal data and, if the vault opens at once, the values masked earlier in the run."""
+        """Remove personal data from a reason that a person typed.
+
+        Values masked earlier in the run are removed too, if the vault's key is available without waiting.
+        """
         reason = self._services.scanner.redact(reason)
         with suppress(PawlError):
             if self._services.key_file.is_at_hand:

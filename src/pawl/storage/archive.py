@@ -21,7 +21,7 @@ _manifest = sa.Table("backup_manifest", sa.MetaData(), sa.Column("body", sa.Text
 
 
 class Manifest(Frozen):
-    """What a backup holds besides the tables."""
+    """The metadata and keys that a backup stores besides the database's tables."""
 
     id: str
     made_at: datetime
@@ -87,9 +87,9 @@ def open_archive(path: Path, scratch: Path) -> Iterator[tuple[Database, Manifest
 
 
 def replace_all(source: sa.Connection, target: sa.Connection) -> None:
-    """Replace the target's rows with the source's, in constant memory.
+    """Replace the rows of the database `target` with those of `source`, in constant memory.
 
-    Both databases must be at the same revision, and `source` must be one consistent view.
+    Both must have the same schema revision, and `source` must be one consistent snapshot.
     """
     for table in declared_tables():
         options = table.info.get("copy", CopyOptions())

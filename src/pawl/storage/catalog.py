@@ -30,14 +30,14 @@ class CopyOptions:
     """How a backup, a restore or a move to another database copies a table."""
 
     skip: bool = False
-    """Whether the table is left out, so that the target keeps its own rows."""
+    """Whether backups, restores and moves leave this table out, so that the target database keeps its own rows."""
     keep_existing: bool = False
-    """Whether rows that only the target has are kept."""
+    """Whether a restore or a move keeps the table's rows that exist only in the target database."""
     rows_at_once: int = 250
 
 
 def copy_options(**options: Any) -> dict[str, Any]:
-    """Return the last item of `__table_args__` for a table that needs other `CopyOptions` than the default."""
+    """Set how backups, restores and moves copy a table. Put the result last in the table's `__table_args__`."""
     return {"info": {"copy": CopyOptions(**options)}}
 
 
@@ -47,12 +47,12 @@ def table_of(row: type[Row]) -> Table:
 
 
 def column(kind: Any, **options: Any) -> Any:
-    """Declare a column of an SQLAlchemy type."""
+    """Declare a SQLModel field whose column has the SQLAlchemy type `kind`."""
     return Field(sa_type=kind, **options)
 
 
 def partial_index(name: str, condition: TextClause, *columns: str) -> Index:
-    """Declare an index of the rows that meet a condition, on both databases."""
+    """Declare an index of only the rows that meet a condition, for both SQLite and PostgreSQL."""
     return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
 
 
@@ -70,20 +70,20 @@ class RunRows:
 
     table: sa.Table
     lock: Lock | None = None
-    """A lock to take before deleting, with the tenant as its subject."""
+    """The lock to take, for the run's tenant, before deleting an erased run's rows from this table."""
     by_retention: sa.ColumnElement[bool] | None = None
-    """The condition on the rows to delete when retention, not a person, erases the run."""
+    """Limits which of a run's rows are deleted when it is erased for its age, and not at a person's request."""
 
 
 @dataclass(frozen=True)
 class VaultKeyColumn:
-    """Declares a column that names the vault key under which its row is encrypted. That key must not be replaced."""
+    """Declares a column that names the vault key that encrypts its row, so that a key in use is not replaced."""
 
     column: sa.ColumnElement[Any]
 
 
 def declared(kind: type[T]) -> list[T]:
-    """Return the instances of `kind` that are defined in all `tables` modules, in the order of the features."""
+    """Collect the instances of `kind`, such as `RunRows`, from every package's `tables` module, in feature order."""
     return [value for module in registry.parts("tables") for value in vars(module).values() if isinstance(value, kind)]
 
 

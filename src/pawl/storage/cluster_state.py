@@ -6,7 +6,7 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 VAULT_KEY, SIGNING_KEY, ISSUER_KEY = "vault key", "signing key", "issuer key"
-"""The names under which the ids of the cluster's keys are stored. No key itself is."""
+"""The names under which a cluster records which cryptographic keys it uses. Only ids are stored, never a key."""
 
 SHARE_KEYS = "Every process on one database needs the same key files: mount them, or copy .pawl/keys/ from another."
 
@@ -14,7 +14,7 @@ _VALUE = sa.select(tables.agreed.c.value).where(tables.agreed.c.name == sa.bindp
 
 
 def is_shared(connection: sa.Connection) -> bool:
-    """Return `Database.is_shared` for the database of a connection."""
+    """Tell whether a connection is to PostgreSQL, which several Pawl processes can serve at once."""
     return connection.dialect.name == "postgresql"
 
 
@@ -28,9 +28,10 @@ def set_shared_value(transaction: Transaction, name: str, value: str) -> None:
 
 
 def forget_after_restore(transaction: Transaction) -> None:
-    """Delete the values that a cluster shares, except the ids of the signing key and the vault key.
+    """Delete the values that a cluster's processes share, except the ids of the signing key and the vault key.
 
-    The key that signs tokens for tools is in no backup, and an earlier verification result is outdated.
+    The others are wrong after a backup is restored: the key that signs tokens for tools is in no backup, and the last
+    verification result is about another log.
     """
     transaction.connection.execute(
         sa.delete(tables.agreed).where(tables.agreed.c.name.not_in((VAULT_KEY, SIGNING_KEY)))

@@ -42,7 +42,7 @@ class Lock:
     """A kind of advisory lock. `pawl.storage.locks` lists them all."""
 
     name: str
-    """The lock's name, with `{}` for the subject if each tenant or run has its own."""
+    """The lock's name. If each tenant or run has a lock of its own, `{}` stands for that tenant's or run's id."""
 
     def number(self, subject: str = "") -> int:
         """Return the number by which PostgreSQL knows the lock."""
@@ -105,22 +105,22 @@ class Database(ABC):
         return self.submit(work).result()
 
     def write_urgently(self, work: Callable[[Transaction], T]) -> T:
-        """Commit `work` ahead of any stalled process's transaction. This is for pausing or killing runs."""
+        """Run `work` in a transaction that no stalled process can delay. This is for pausing or killing runs."""
         return self.write(work)
 
     async def write_async(self, work: Callable[[Transaction], T]) -> T:
         return await asyncio.wrap_future(self.submit(work))
 
     def check_durability(self) -> list[str]:
-        """Return warnings about the server's settings, or raise `PawlError` if it must not be served."""
+        """Return warnings about database settings that could lose commits, or raise `PawlError` if one is unsafe."""
         return []
 
     def is_whole(self) -> bool:
-        """Tell whether a database file is undamaged, by reading every page. Raises `Unavailable` for worse damage."""
+        """Tell whether a SQLite file is undamaged, by reading every page. Raises `Unavailable` if it cannot be read."""
         return True
 
     def wait_for_inserts(self, table: Table, seconds: float) -> bool:
-        """Wait until every id that the table has given out is committed or rolled back. False if that took too long."""
+        """Wait until each insert that already has an id in the table is committed or rolled back. False on timeout."""
         return True
 
     def empty_log(self, seconds: float = 2.0, *, rewrite: bool = False) -> bool:
@@ -131,11 +131,11 @@ class Database(ABC):
         return True
 
     def read_unused_space(self) -> bytes | None:
-        """Return what the unused space in a database file's pages holds, or None if the file cannot be read."""
+        """Return the leftover bytes in a SQLite file's pages, which may be deleted data. None if it cannot be read."""
         return b""
 
     def drop_old_versions(self, *tables: Table) -> None:  # noqa: B027  only PostgreSQL keeps them
-        """Drop the old versions of these tables' rows now. If the tables are busy, the server does so later."""
+        """Have PostgreSQL discard the deleted and overwritten rows of these tables now or, if they are busy, later."""
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -354,7 +354,7 @@ class Postgres(Database):
             raise Unavailable(_CLOSED, code="database_unavailable") from None
 
     def write_urgently(self, work: Callable[[Transaction], T]) -> T:
-        """Write on the caller's thread, since every writer may be waiting for a stalled process."""
+        """Run `work` in a transaction on the caller's thread, as a stalled process may block all writer threads."""
 
         def stop(transaction: Transaction) -> T:
             transaction.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(postgres.STOP_LOCK, 0)))

@@ -20,39 +20,42 @@ CLUSTER_JOBS = Lock("(chores)")
 BASELINES = Lock("baselines")
 """The lock held while an alert, or the statistics of an agent's normal behaviour, are changed."""
 TAILS = Lock("tails")
-"""The lock that journal readers share while saving their position. A restore takes it exclusively."""
+"""The lock that journal readers share while saving their position. Restoring a backup takes it exclusively."""
 ADMISSION = Lock("admission")
 """The lock that all run transactions share. A pause, a kill or a policy change takes it exclusively."""
 HOLDS = Lock("holds:{}")
 """A tenant's lock that erasures share. Placing a legal hold takes it exclusively."""
 REQUEST = Lock("{}")
-"""The lock that serializes retries of a request: by a new API key's id, or an idempotency key and then a chat."""
+"""The lock that keeps a client's retries of one request from running at once.
+
+It is taken on a new API key's id, or on an idempotency key and then on the chat that the request is for.
+"""
 RUN_TREE = Lock("{}")
-"""The lock on a run and all its descendants, by the top run's id, lowest first."""
+"""The lock on a top-level run and all its descendants. Several are taken in ascending order of run id."""
 CONVERSATION = Lock("conversation:{}")
-"""A conversation's lock, for numbering placeholders and checking for repeated effects."""
+"""The lock on one conversation, held while its runs number placeholders or check for a repeated side effect."""
 TOTALS = Lock("totals:{}")
-"""A tenant's lock, held while a call is checked against running totals or added to them."""
+"""A tenant's lock, held while a tool call is checked against, or added to, the sums that policy limits."""
 QUOTA = Lock("{}")
 """The lock on one quota's usage counter. Several are taken in ascending order."""
 MEMORY = Lock("memory:{}")
-"""A tenant's lock, held while remembered items are changed."""
+"""A tenant's lock, held while its agents' long-term memories are changed."""
 OUTBOX = Lock("outbox")
-"""The lock for copying or bulk-changing notifications, so that none survives the erasure of its run."""
+"""The lock held while queued notifications are copied or changed in bulk, so that none outlives an erased run."""
 DOCUMENT_WRITERS = Lock("document keys")
-"""The lock that document writers share. Rotating the vault's key waits for them to finish."""
+"""The lock shared while knowledge base documents are written. Rotating the vault's key waits for those writes."""
 SHARED_KEYS = Lock("keys")
 """The lock held while a process records which vault key and token-signing key its cluster uses."""
 SIGNING_KEY = Lock("signing key")
-"""The lock held while a process records its cluster's signing key."""
+"""The lock held while a process records which key its cluster uses to sign the audit log."""
 LIBRARY = Lock("library:{}")
-"""A tenant's lock, held while its documents are changed."""
+"""A tenant's lock, held while the documents in its knowledge base are changed."""
 COVERS = Lock("covers:{}")
 """A tenant's lock, held while a substitute for an absent approver is checked and named."""
 SAMPLES = Lock("samples:{}")
 """A tenant's lock, held while runs are sampled for review, so that a period has only one sample."""
 REPORTS = Lock("reports:{}")
-"""A tenant's lock, held while a report is filed, so that a period has only one."""
+"""A tenant's lock, held while a periodic report is stored, so that each period gets only one report."""
 AGENT_FILES = Lock("agents")
 """The lock held while an agent's file is put back to an earlier version."""
 STREAM = Lock("{}")
@@ -62,7 +65,7 @@ SEALER = Lock("sealer:{}")
 
 
 def join_admissions(transaction: Transaction) -> None:
-    """Take the lock that every transaction on a run shares."""
+    """Take the shared lock that makes a pause, a kill or a policy change wait until this transaction on a run ends."""
     transaction.lock(ADMISSION, shared=True)
 
 

@@ -28,9 +28,9 @@ class MoveRecord(NamedTuple):
 
     move: str
     destination: str
-    """The other database's address, without credentials."""
+    """The address, without credentials, of the database to which this SQLite file's data was moved."""
     arrived: bool = False
-    """Whether the move is known to be complete. If not, only the destination can tell."""
+    """Whether the data is known to have reached the new database. If not, only that database can tell."""
 
 
 class MovedAway(Conflict):
@@ -54,7 +54,7 @@ def find_move(connection: sa.Connection) -> MoveRecord | None:
 
 
 def record_move(connection: sa.Connection, move: MoveRecord) -> None:
-    """Store the record of a move in the SQLite file, and commit."""
+    """Mark a SQLite file as having had its data moved to another database, and commit."""
     _moves.create(connection, checkfirst=True)
     connection.execute(sa.delete(_moves))
     connection.execute(sa.insert(_moves), move._asdict())

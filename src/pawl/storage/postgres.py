@@ -42,7 +42,7 @@ def hosts_of(url: sa.URL) -> list[str]:
 
 
 def on_the_primary(url: sa.URL) -> sa.URL:
-    """Have the driver pass over standbys, if the URL names several hosts and does not say which kind it wants."""
+    """Return the URL set to connect only to a writable server, if it lists several hosts and states no preference."""
     if not url.drivername.startswith("postgres") or len(hosts_of(url)) < 2 or "target_session_attrs" in url.query:
         return url
     return url.update_query_dict({"target_session_attrs": "read-write"})
@@ -80,7 +80,7 @@ def prepare_session(session: Session) -> None:
 
 
 def require_own_session(label: str, session: Session, connect: Callable[[], Session]) -> None:
-    """Raise `PawlError` if a pooler hands this session's connection to the server to other clients."""
+    """Raise `PawlError` if a pooler such as PgBouncer shares this session's server connection with other clients."""
     if _backend_of(session) == session.info.backend_pid:  # a pooler announces a process id of its own making
         return
     with closing(connect()) as other:
@@ -90,7 +90,7 @@ def require_own_session(label: str, session: Session, connect: Callable[[], Sess
 
 
 def check_durability(label: str, connection: sa.Connection, hosts: list[str]) -> list[str]:
-    """Return warnings about the server's settings, or raise `PawlError` if it runs without fsync.
+    """Return warnings about PostgreSQL settings that could lose commits, or raise `PawlError` if fsync is off.
 
     A server on this machine only gets a warning, since tests and trials run it that way.
     """
@@ -120,13 +120,13 @@ def _is_this_machine(host: str) -> bool:
 
 ROUTINE_EVICTION = {"seconds": 5.0, "blocking": False}
 URGENT_EVICTION = {"seconds": 0.3, "blocking": True}
-"""The parameters of `EVICT` for a transaction that blocks a pause or a kill."""
+"""The parameters of `EVICT` for ending a stalled transaction quickly, as it blocks a pause or a kill of runs."""
 EVICTION_POLL_SECONDS = 0.05
 
 EXEMPT_LOCK = 0x70617701
-"""The first key of the advisory lock that protects its holder from being terminated as stalled."""
+"""The first number of the PostgreSQL advisory lock that keeps its transaction from being ended as stalled."""
 STOP_LOCK = 0x70617703
-"""The first key of the advisory lock that protects its holder from termination while it waits for a lock."""
+"""The first number of the advisory lock that keeps a transaction that waits for a lock from being ended as stalled."""
 
 # Those that the same process has queued for a lock go too, or each would get it in turn and be waited for anew.
 EVICT = f"""

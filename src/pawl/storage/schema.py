@@ -60,7 +60,7 @@ def revision(connection: sa.Connection) -> str | None:
 
 
 def rewrite_revision(transaction: Transaction) -> None:
-    """Test that the database takes writes, and still has this version's schema.
+    """Check that the database accepts writes and has this version's schema, by rewriting its schema revision.
 
     The value is changed and changed back, because SQLite would skip a plain no-op even on a full disk.
     """

@@ -73,7 +73,7 @@ PageOfRows: TypeAlias = tuple[Sequence[AnyRow], str | None]
 
 
 class PageRequest(NamedTuple):
-    """Which page to read: at most `limit` rows whose key is below `cursor`."""
+    """Which page of a query's rows to read: at most `limit` rows whose sort key is below `cursor`."""
 
     cursor: str | None
     limit: int
@@ -118,7 +118,7 @@ def in_batches(database: Database, query: AnySelect, *key: sa.ColumnElement[Any]
 
 @dataclass(frozen=True)
 class Scan:
-    """A batched read of a large table, which the table's owner prepares for others to iterate."""
+    """A query that reads a large table in batches, so that other packages can iterate its rows without writing SQL."""
 
     database: Database
     query: AnySelect

@@ -13,17 +13,23 @@ from pathlib import Path
 _FILE_HEADER = 100
 _PAGE_HEADER = 8
 _TABLE_LEAF = 13
-"""The first byte of a page that holds rows. Indexes hold only ids, and `secure_delete` zeroes the other pages whole."""
+"""The first byte of a SQLite page that holds table rows. Only such pages can keep deleted text.
+
+Indexes hold only ids, and `secure_delete` zeroes the other pages whole.
+"""
 
 
 def read_unused_space(path: Path) -> bytes | None:
-    """Return what the unused space holds, less its zeros, or None if the file cannot be read."""
+    """Return the non-zero bytes in the unused space of a SQLite file's pages, or None if it cannot be read."""
     done = subprocess.run((sys.executable, "-I", __file__, path), capture_output=True)
     return None if done.returncode else done.stdout
 
 
 def _gaps(path: Path) -> Iterator[bytes]:
-    """Yield the space between the cell pointers and the cells of each page. The first page has only the schema."""
+    """Yield the unused bytes of each SQLite page of rows, which lie between its cell pointers and its cells.
+
+    The first page is skipped, as it holds only the schema.
+    """
     with path.open("rb") as file:
         [size] = struct.unpack_from(">H", file.read(_FILE_HEADER), 16)
         size = file.seek(65_536 if size == 1 else size)

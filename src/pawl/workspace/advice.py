@@ -1,4 +1,4 @@
-"""Warnings about definitions that are valid, but unlikely to be what their author meant."""
+"""Warnings about agents, tools and rules that are valid, but unlikely to be what their author meant."""
 
 import re
 from collections import Counter
@@ -71,7 +71,10 @@ def _uncleared_approvers(
 def _unrevealed_arguments(
     known: list[Tool], agents: DefinitionSet[Agent], tools: DefinitionSet[Tool]
 ) -> Iterator[ConfigError]:
-    """Warn of arguments that clearly take personal data, but that are not listed under the tool's `reveal`."""
+    """Warn of tool arguments that clearly take personal data, but would get a placeholder instead of its value.
+
+    A tool gets real values only in the arguments that it lists under `reveal`.
+    """
     for tool in known:
         listing = [agent for agent in agents.valid.values() if not names_of(tool.name).isdisjoint(agent.whitelist)]
         for name, kind, is_certain in personal_arguments(tool.properties):
@@ -164,7 +167,7 @@ def _words(text: str) -> list[str]:
 
 
 def _tally(words: list[str]) -> set[str]:
-    """Return the words as a set in which each repetition of a word is a separate element."""
+    """Return the words as a set, numbering repeats (`a 0`, `a 1`), so that comparing two sets counts repetitions."""
     return {f"{word} {number}" for word, count in Counter(words).items() for number in range(count)}
 
 

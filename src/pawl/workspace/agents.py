@@ -37,26 +37,32 @@ ASK_USER = ToolSpec(
 )
 USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE = "use_group", "replan", "approval", "post_to_board", "send_message"
 OWN_TOOLS = (ASK_USER.name, USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE)
-"""The built-in tools, which the agent loop handles itself. They reach nothing outside the run, so policy is skipped."""
+"""The names of the built-in tools that the agent loop handles itself, such as `ask_user`.
+
+They reach nothing outside the run, so policy does not check their calls.
+"""
 
 
 class Limits(Definition):
     """The limits on steps, tokens, time and delegation that stop a run from going on for ever."""
 
     max_steps: Count = 15
-    """The most turns of the model. It does not apply to a flow."""
+    """The most times that the model is asked for its next step in one run. It does not apply to a flow."""
     max_tokens: Count = 200_000
     """The most input and output tokens, over the run and its children. It is checked between steps,
     so the last step can overshoot."""
     timeout: Duration = 600.0
-    """The most time spent on models and tools, including a model's queue. Waiting for people, an
-    outage or a free slot does not count. An effect in flight is left to finish."""
+    """The most time that a run may spend on models and tools, including a model's queue.
+
+    Waiting for people, for an outage to end or for the server to have room does not count. A call with a side effect
+    that is in flight is left to finish.
+    """
     max_repeats: Annotated[int, Field(ge=2)] = 3
     """How many near-identical steps in a row end the run. Order, case, spacing and punctuation are ignored."""
     max_corrections: Annotated[int, Field(ge=0)] = 2
-    """How many unusable replies in a row are sent back to the model to correct."""
+    """How many unusable replies in a row, such as malformed tool calls, are sent back to the model to correct."""
     max_children: Annotated[Count, Field(le=100)] = 10
-    """The most runs that the model may delegate to."""
+    """The most child runs that the model may start by delegating to other agents."""
     max_depth: Annotated[Count, Field(le=6)] = 3
     """The most levels of delegation below this agent."""
 
@@ -67,14 +73,14 @@ class Answer(Definition):
     json_schema: JsonSchema | None = Field(None, alias="schema")
     """A JSON Schema that the answer must satisfy."""
     requires: Names = ()
-    """The tools that must have succeeded, and passed their checks, before an answer counts."""
+    """The tools that the run must have called successfully, passing their checks, before its answer is accepted."""
     tolerates: Names = ()
-    """The delegates whose failure does not fail the run."""
+    """The agents that this one delegates to whose failure does not fail this agent's run."""
     value: Template = None
-    """The template of a flow's answer.
+    """The template from which a flow's final answer is built.
 
-    By default, the value of the last step that has one. If that step is an effect with a `when` that follows a failed
-    step, the default is a text that first says what failed, unless there is a `schema`.
+    By default, the answer is the value of the last step that has one. If that step is a call with a side effect, has a
+    `when` and follows a failed step, the default is a text that first says what failed, unless there is a `schema`.
     """
 
     @cached_property
@@ -96,21 +102,21 @@ class ExampleStep(Definition):
 
 
 class AgentExample(Definition):
-    """A worked task, shown to a model that uses the JSON calling style."""
+    """A sample task with its tool calls and answer, shown to a model that calls tools by writing JSON."""
 
     task: str
     """The example's task."""
     steps: tuple[ExampleStep, ...] = ()
     """The tool calls that solve the task."""
     answer: Json = None
-    """The final answer."""
+    """The final answer that the model should give in this example."""
 
 
 class Group(Definition):
     """Tools that the model is shown only after it has picked their group."""
 
     description: str
-    """What the tools are for. The model picks a group by this text."""
+    """What this group of tools is for. The model reads it to choose which group's tools it is shown."""
     tools: Annotated[Names, Field(min_length=1)]
     """The tools in the group, from the agent's `tools`."""
 
@@ -121,30 +127,35 @@ class PlanConfig(Definition):
     model: Name | None = None
     """The model that drafts the plan. By default, the agent's."""
     replans: Annotated[int, Field(ge=0, le=10)] = 2
-    """How often a new plan may be drafted, because the model gave up the last or an approver
-    rejected it. After that, a rejection ends the run as `plan_rejected`."""
+    """How many times the plan may be redrafted, because the model abandoned it or an approver rejected it.
+
+    After that, a rejection ends the run as `plan_rejected`.
+    """
     approval: Annotated[Quorum | None, OnOrOff] = None
-    """Who must approve each plan before work starts. A rejection's comment goes into the next draft."""
+    """Who must approve each plan before work starts. If they reject it, the model gets their comment to redraft."""
 
 
 class JudgeConfig(Definition):
     """Has a model read tool results, and warn the agent of a useless one. A judge that fails is skipped."""
 
     model: Name | None = None
-    """The model that judges. By default, the agent's."""
+    """The model that judges whether tool results are useful. By default, the agent's."""
     tools: Names | None = None
-    """The tools whose results are judged. By default, all. A result that has checks is never judged."""
+    """The tools whose results a model judges for usefulness. By default, all that have no `result.checks`.
+
+    A tool that has such checks is never judged.
+    """
 
 
 class ReviewerConfig(Definition):
     """Has a model review the answer, and veto a clear error. If that model cannot be reached, the run fails."""
 
     model: Name | None = None
-    """The model that reviews. By default, the agent's."""
+    """The model that reviews the agent's final answer. By default, the agent's own."""
     instructions: str = ""
-    """What else the reviewer should look for."""
+    """What the model that reviews the agent's answer should look for, besides clear errors."""
     rounds: Annotated[int, Field(ge=0, le=10)] = 2
-    """How often a vetoed answer may be revised before the run fails."""
+    """How many times the agent may revise an answer that the reviewing model vetoed, before the run fails."""
 
 
 class SummaryConfig(Definition):
@@ -156,24 +167,29 @@ class SummaryConfig(Definition):
     """
 
     model: Name | None = None
-    """The model that summarises.
+    """The model that summarises older steps and oversized tool results. By default, the agent's.
 
-    By default, the agent's. If its `ceiling` does not allow the run's data classification, its fallback or the agent's
-    model is used.
+    If the run's data classification is above this model's `ceiling`, its fallback or the agent's model is used.
     """
 
 
 class TeamConfig(Definition):
-    """Makes the agent's delegates work as peers, with a shared board and messages. The agent itself calls no model."""
+    """Makes the agents under `delegates` work as a team, taking turns and sharing messages and a board.
+
+    The agent that defines the team calls no model itself.
+    """
 
     lead: Name | None = None
-    """The delegate that gets the task and gives the answer. By default, the first."""
+    """The team member that gets the task and gives the final answer. By default, the first under `delegates`."""
     max_turns: Annotated[Count, Field(le=100)] = 12
-    """The most turns of all members together. When they are used up, the whole task goes to the supervisor."""
+    """The most turns that a team's members may take in all. After that, the whole task goes to the supervisor."""
     timeout: Duration = 300.0
-    """The most time that one turn may spend on models and tools."""
+    """The most time that a team member may spend on models and tools in one turn."""
     supervisor: Name | None = None
-    """The delegate that decides when a turn fails or times out, or the turns are used up. By default, a person."""
+    """The agent, from `delegates`, that decides what to do when a team member's turn fails or times out.
+
+    It also decides when the team's turns are used up. By default, a person does.
+    """
 
 
 class Agent(Definition):
@@ -192,7 +208,7 @@ class Agent(Definition):
     tools: Names = ()
     """The whitelist of tools. The model is offered those that the caller's roles permit."""
     groups: dict[Name, Group] = {}
-    """Parts of the whitelist that the model picks from, by name. A tool in no group is always shown."""
+    """Named groups of the agent's tools, each shown only once the model picks it. Other tools are always shown."""
     ask_user: bool = False
     """Whether the model gets the tool `ask_user`, which puts a question to whoever started the run."""
     delegates: Names = ()
@@ -211,7 +227,7 @@ class Agent(Definition):
     public: bool = False
     """Whether tasks come from outsiders, so that the input is as untrusted as a tool's result."""
     masking: dict[Kind, Annotated[Treatment, Lower]] = {}
-    """Whether to mask, block or pass each kind of data.
+    """For each kind of personal data, whether to replace it with a placeholder, block it, or pass it unchanged.
 
     The key `all` covers the kinds that are not named, but blocks names and addresses only where `masking.restrict`
     applies to them. By default, everything is masked.
@@ -219,7 +235,7 @@ class Agent(Definition):
     limits: Limits = Limits()
     answer: Answer = Answer()
     examples: tuple[AgentExample, ...] = ()
-    """Worked tasks, shown to a model that uses the JSON calling style."""
+    """Sample tasks with their tool calls and answers, shown to a model that calls tools by writing JSON."""
 
     @property
     def peers(self) -> tuple[str, ...]:

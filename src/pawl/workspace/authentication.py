@@ -25,7 +25,7 @@ RESERVED_HEADER = re.compile(
     r"|x-(original|rewrite)-url",
     re.IGNORECASE,
 )
-"""The headers that no argument may set, because they change who is asking or what the request is."""
+"""The HTTP headers that a tool's arguments may not set, as they change who is asking or what the request is."""
 
 _LOGIN = re.compile(r"https?://[^/?#]*@", re.IGNORECASE)
 
@@ -55,9 +55,9 @@ class OAuth2(Definition):
     scopes: Annotated[tuple[str, ...], OneOrMany] = ()
     """The scopes to ask for."""
     audience: str | None = None
-    """The `audience` parameter, for a server that wants one."""
+    """The `audience` parameter of the token request, for an authorization server that wants one."""
     resource: str | None = None
-    """The API's address, for a server that follows RFC 8707."""
+    """The address of the API that the access token is for, if the authorization server follows RFC 8707."""
     networks: Networks = ()
     """The networks to which the token URL's host name must resolve. By default, any but loopback,
     link-local and the like."""
@@ -90,7 +90,7 @@ class SignedToken(Definition):
     """Sends a token that Pawl signs for each request, naming the user, agent, run and approval."""
 
     audience: Text
-    """The API's name for itself, which becomes `aud`. The API must refuse a token with any other."""
+    """The `aud` claim of the signed token: the name of the API that it is for. The API must refuse any other."""
     header: str = "Authorization"
     """The header that carries the token. In Authorization it follows `Bearer`, and in any other it
     stands alone."""
@@ -104,7 +104,7 @@ class SignedToken(Definition):
 
 
 class Authenticated(ToolKind):
-    """A kind of tool that Pawl calls at a web address."""
+    """The base of the `http` and `mcp` sections of a tool: a web address, and how Pawl authenticates to it."""
 
     can_refuse = True
     credential_keys: ClassVar[tuple[str, ...]] = ("url", "headers", "oauth2", "cert_file", "key_file")
@@ -128,7 +128,7 @@ class Authenticated(ToolKind):
     _supplied: frozenset[str] = PrivateAttr(frozenset())
 
     def model_post_init(self, context: Any) -> None:
-        """Remember the credentials that the loader filled in, which may be in any header or part of the URL."""
+        """Remember the credentials that variables put into the URL or headers, in order to hide them in results."""
         self._supplied = frozenset(value.strip() for value in context or () if "://" not in value)
 
     def holding(self, tokens: Iterable[str]) -> Self:

@@ -39,7 +39,7 @@ class CaseUser(Definition):
     id: str = "someone"
     """The user's name."""
     roles: Names = ("user",)
-    """The user's roles. Those that they inherit are added."""
+    """The roles of the user in a policy test. The roles that these inherit are added."""
     attributes: dict[str, Annotated[str, BeforeValidator(_number_as_text)]] = {}
     """The user's attributes, such as `department`."""
 
@@ -50,14 +50,14 @@ class Situation(Definition):
     tool: Name
     """The tool that is called."""
     args: JsonObject = {}
-    """The call's arguments. They get the tool's defaults and bindings, and must fit its schema."""
+    """The arguments of the tested call. The tool's defaults and `bind` values are added, and its schema must fit."""
     effect: Annotated[Effect, Lower] | None = None
-    """The tool's effect, if the workspace does not define the tool."""
+    """The tested tool's effect, such as `read` or `write`. It is needed if the workspace does not define the tool."""
     agent: Name | None = None
     """The agent that makes the call. By default the first, by name, that lists the tool."""
     user: CaseUser = CaseUser()
     input: str = ""
-    """The run's task. Whole values in it are trusted, unless the agent is public."""
+    """The run's task. Policy's `trusted()` accepts whole values that occur in it, unless the agent is `public`."""
     context: Strings = ()
     """Documents that were pasted with the task. They taint the run: it counts as having read untrusted content."""
     results: dict[Name, Json] = {}
@@ -67,9 +67,9 @@ class Situation(Definition):
     content (tainted).
     """
     trusted: tuple[Json, ...] = ()
-    """More values for which `trusted()` holds."""
+    """Further values for which the policy function `trusted()` returns true in this test."""
     callers: Names = ()
-    """The agents that delegated to this one, from the top."""
+    """The chain of agents that delegated the task to the agent in this test, the top-level one first."""
     tainted: bool | None = None
     """Whether the run has read untrusted content. By default this follows from the agent, context and results."""
     classification: Class | None = None
@@ -78,7 +78,7 @@ class Situation(Definition):
     """The time of the call. Without an offset, it is in the workspace's time zone. By default,
     Wednesday 2026-01-07 10:00."""
     totals: dict[Name, float] = {}
-    """The sum or count so far, without this call, of each rule that has a `total`, by the rule's id."""
+    """For each rule that limits a `total`, by id, the sum or count that earlier calls have already reached."""
 
     def mismatches(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         """Yield a message and a key path for each thing in the test that contradicts the workspace."""
@@ -106,10 +106,15 @@ class PolicyCase(Situation):
     expect: Annotated[Decision, Lower]
     """The decision that policy has to reach."""
     rules: Strings | None = None
-    """Exactly the rules that have to match. A shadow rule, or `opa`, is compared only if it is named."""
+    """The ids of exactly the rules that must match the tested call.
+
+    A rule with `shadow`, and `opa`, which stands for Open Policy Agent, are compared only if they are listed.
+    """
     asks: Strings | None = None
-    """Exactly who has to be asked: a person, a role, `ROLE of VALUE`, `requester` for a
-    confirmation, or `nobody`."""
+    """Exactly who must be asked to approve the tested call.
+
+    Each is a person, a role, `ROLE of VALUE`, `requester` for a confirmation, or `nobody`.
+    """
 
     def mismatches(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         yield from super().mismatches(workspace)
@@ -149,7 +154,7 @@ def load_cases(workspace: Workspace, errors: list[ConfigError]) -> list[tuple[Po
 
 
 def _case_files(workspace: Workspace, errors: list[ConfigError]) -> Iterator[Source]:
-    """Read the policy test files without filling in variables: `${NAME}` is text there, as in an attacker's mail."""
+    """Read the policy test files, leaving `${NAME}` as plain text, since a test may quote it from a hostile message."""
     root = workspace.root
     files = (path for folder in policy_folders(root) for path in files_in(folder))
     for path in (path for path in files if path.name.lower().endswith(TEST_SUFFIXES)):

@@ -19,7 +19,10 @@ _TOO_SHORT_TO_TELL = 7
 def check_credentials(
     sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]
 ) -> Iterator[ConfigError]:
-    """Yield an error for each credential that is filled into a definition anywhere but in a key meant for one."""
+    """Yield an error wherever a variable puts a credential into text that a model or the journal might see.
+
+    Only keys that are meant for credentials, such as `http.headers`, may have one.
+    """
     known = set(_secrets_in(settings)).union(*(tool.config.credentials for tool in tools))
     carriers = {(name, key) for name, kind in tool_kinds().items() for key in kind.credential_keys}
     used = credentials.pattern_for(secret for secret in known if len(secret) > _TOO_SHORT_TO_TELL)

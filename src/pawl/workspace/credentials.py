@@ -30,7 +30,10 @@ _ID_NAME = re.compile(
     r"\b(account|tenant|org|organi[sz]ation|company|customer|team|project|workspace|zone|site|store|calendar|drive|folder"
     r"|file|document|(spread)?sheet|database|ref|sha)( ?s?id)?$"
 )
-"""Parameter names that denote an id, not a key. Not every name in `id` does: some services' key is `app_id`."""
+"""Matches parameter names such as `account_id`, whose long values are ids and not credentials.
+
+The names are listed because ending in `id` is not enough: some services call their API key `app_id`.
+"""
 _PLAIN_WORD = re.compile(r"[A-Za-z]{0,16}[0-9]{0,8}")
 _AUTHORIZATION = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)
 _PARAMETER = re.compile(r"([?&;#])([\w.$-]+)=([^?&;#>\s]+)")
@@ -73,14 +76,14 @@ def in_url(url: str) -> set[str]:
 
 
 def keys_among(parameters: Iterable[tuple[str, str]]) -> set[str]:
-    """Return the values of headers or of a query that look like a key, although their names do not say so."""
+    """Return the header or query values that look like API keys or tokens, whatever the parameters are named."""
     given = [(name, value.strip()) for name, value in parameters]
     tokens = {found[1] for _, value in given if (found := _AUTHORIZATION.fullmatch(value))}
     return tokens | {value for name, value in given if _KEY.fullmatch(value) and not _is_identifier(name, value)}
 
 
 def _is_identifier(name: str, value: str) -> bool:
-    """Tell whether a long value is a UUID, is named as an id, or is made of words, as a path or a media type is."""
+    """Tell whether a long value is harmless and not an API key: a UUID, named as an id, or made of plain words."""
     is_words = all(_PLAIN_WORD.fullmatch(part) for part in re.split(r"[\W_]", value))
     return bool(_UUID.fullmatch(value) or _ID_NAME.search(_words(name))) or is_words
 
@@ -90,7 +93,7 @@ def _words(name: str) -> str:
 
 
 def without_access_grants(address: str) -> str:
-    """Hide what gives access in an address that a service wrote: a login, a signature, a token or a session's id."""
+    """Hide the secrets in a URL that a service returned: a login, a signature, a token or a session id."""
 
     def hide(parameter: re.Match[str]) -> str:
         separator, name, value = parameter.groups()
@@ -105,7 +108,10 @@ def without_access_grants(address: str) -> str:
 
 
 def pattern_for(secrets: Iterable[str], flags: int = 0) -> re.Pattern[str]:
-    """Return a pattern that matches these secrets, also as JSON, a URL or HTML escapes them, and Pawl's tokens."""
+    """Return a regular expression that finds these secrets, and any token that Pawl signed, so as to hide them.
+
+    It also finds a secret that is escaped for JSON, a URL or HTML.
+    """
     spellings = {spelling for secret in secrets if secret for spelling in _spellings(secret)}
     literals = map(_pattern, sorted(spellings, key=len, reverse=True))
     return re.compile("|".join([rf"{SIGNED}[A-Za-z0-9_-]*(?:\.[A-Za-z0-9_-]+){{0,2}}", *literals]), flags)
@@ -118,8 +124,8 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _pattern(secret: str) -> str:
-    """Return the pattern for one secret.
+    """Return the regular expression that finds one secret in text.
 
-    A short one, like the 2 of `?version=2`, matches only where it stands alone.
+    A short secret, like the 2 of `?version=2`, matches only where no letter or digit is next to it.
     """
     return re.escape(secret) if len(secret) >= _SHORT else rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])"

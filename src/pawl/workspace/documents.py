@@ -60,8 +60,7 @@ class _Parsed:
 
 
 _in_use = WeakValueDictionary[str, _Parsed]()
-"""The parsed form of each text while a document from it is in memory, so that a reload parses only
-changed files."""
+"""A cache of parsed YAML by its text, so that a reload parses only changed files. Unused entries are dropped."""
 
 
 @dataclass
@@ -81,7 +80,10 @@ class YamlDocument:
     """A reference that keeps the parsed text cached in `_in_use`."""
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
-        """Return an error at the line of `path`, or of its nearest parent. Values of variables are hidden in it."""
+        """Return an error at the line of the key `path`, or of its nearest parent key that exists.
+
+        Values that came from variables are hidden in the message, as they may be secrets.
+        """
         for place, supplied in self.supplied:
             related = place[: len(path)] == path[: len(place)]
             if related and len(value := supplied.value.strip()) > _TOO_SHORT_TO_HIDE:
@@ -172,7 +174,7 @@ class Converter:
     max_values: int = MAX_VALUES
 
     def convert_as_written(self, root: Node, text: str) -> Json:
-        """Convert a document of `text`, and refuse it wherever YAML would change what was written."""
+        """Convert a YAML document to JSON. Raise `UnreadableFile` if YAML would misread a value, such as 0123."""
         keep_declared_text(root)
         if misreading := find_misreading(root, text):
             raise UnreadableFile(*misreading)
@@ -329,7 +331,10 @@ def _descend(value: Json, path: KeyPath) -> Json:
 
 
 def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
-    """Return the keys that are allowed at `path`. List indexes and free-form names in the path are skipped."""
+    """Return the YAML keys that a pydantic model allows at the nested position `path`.
+
+    List indexes, and names that the user chooses, are skipped in the path.
+    """
     skip = False
     for key in path:
         field = model.model_fields.get(str(key))

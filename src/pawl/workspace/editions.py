@@ -33,7 +33,7 @@ def read_files(root: Path) -> Edition:
 
 
 def take_edition(root: Path) -> Edition:
-    """Snapshot the definition files, with the role that must accept their next change. Raises `WorkspaceError`."""
+    """Read the tool, agent and policy files, and the role that must accept changes. Raises `WorkspaceError`."""
     files = read_files(root).files
     if sum(map(len, files.values())) > MAX_CHARS:
         problem = f"with this file, tools, agents and policy exceed {MAX_CHARS // 2**20} MiB. Remove what is unused."
@@ -47,7 +47,8 @@ def load_edition(
 ) -> Workspace:
     """Load a workspace from a snapshot of its tool, agent and policy files. Raises `WorkspaceError`.
 
-    If `accepted` is given, Python files that differ from that snapshot's are parsed but not run.
+    `accepted` is the snapshot that a second person last accepted. Python files that differ from it are parsed but not
+    run, so that no unreviewed code executes.
     """
     workspace = load_workspace(root, EditionFiles(root, edition, accepted or edition), running)
     is_kept_for_good = edition.role or accepted
@@ -81,7 +82,10 @@ def import_code(root: Path, edition: Edition, names: Collection[str]) -> None:
 
 
 def require_folders(running: Workspace) -> None:
-    """Raise `WorkspaceError` if a definitions folder has vanished, as in mid-deployment, so it is not read as empty."""
+    """Raise `WorkspaceError` if a folder such as policies/ has vanished since the workspace was loaded.
+
+    That can happen during a deployment, and a reload must not take the folder for empty.
+    """
     in_use = {name.partition("/")[0].lower() for name in (running.files.files if running.files else ())}
     problem = "this folder cannot be read. Put it back, or check its name and permissions."
     if gone := [name for name in FOLDERS if name in in_use and not folders_named(running.root, name)]:

@@ -49,7 +49,7 @@ class BrokenSection:
     """A marker for a part of pawl.yaml that could not be read."""
 
     error: Callable[[], PawlError]
-    """Makes the error to raise where that part is needed."""
+    """A function that makes the error to raise when code reads the unreadable part of pawl.yaml."""
 
 
 class Section(Definition):
@@ -61,7 +61,10 @@ class Section(Definition):
     _broken: dict[str, BrokenSection] = PrivateAttr(default_factory=dict)
 
     def mark_broken(self, path: KeyPath, broken: BrokenSection) -> None:
-        """Make the value at `path` unreadable, by removing the key that holds it from the innermost `Section`."""
+        """Record that the setting at `path` is invalid, so that reading it raises an error and gives no default.
+
+        The whole key that holds it in the innermost `Section` is removed.
+        """
         key = str(path[0])
         self._broken[key] = broken
         value = self.__dict__.get(key)

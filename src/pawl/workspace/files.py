@@ -70,7 +70,7 @@ class EditionFiles(Files):
 
     edition: Edition
     accepted: Edition
-    """The snapshot whose Python code may run. A Python file that differs from its copy there is only parsed."""
+    """The files that a second person has accepted. A Python file that differs from these is parsed, but not run."""
 
     def under(self, folder: str) -> Iterator[Path]:
         return iter(sorted(self.root / name for name in self.edition.files if name.partition("/")[0].lower() == folder))

@@ -66,7 +66,7 @@ def _value(source: str, variables: Scope) -> Json:
 
 
 def _in_order(value: Json) -> Json:
-    """Sort each map's keys, so that a text does not depend on the order in which a service wrote them."""
+    """Sort the keys of each nested mapping, so that a filled-in template does not depend on a service's key order."""
     if isinstance(value, dict):
         return {key: _in_order(value[key]) for key in sorted(value, key=str)}
     return [_in_order(item) for item in value] if isinstance(value, list) else value
@@ -82,7 +82,7 @@ TextTemplate = Annotated[str, AfterValidator(_check_template)]
 
 
 class ModelExample(Definition):
-    """An example for a flow's `model` step."""
+    """A sample prompt with its answer, shown to the model in a flow's `model` step."""
 
     prompt: str
     """An example prompt."""
@@ -91,14 +91,14 @@ class ModelExample(Definition):
 
 
 class ModelStep(Definition):
-    """Asks a model for the step's value. The model is offered no tools."""
+    """A flow step that sends a prompt to a model, whose reply becomes the step's value. No tools are offered."""
 
     prompt: TextTemplate
     """The prompt, which is all that the model sees of the run."""
     instructions: str | None = None
     """The system prompt, in place of the agent's `instructions`."""
     json_schema: JsonSchema | None = Field(None, alias="schema")
-    """A JSON Schema for the value. Without one, the value is text."""
+    """A JSON Schema that the model's reply in this flow step must satisfy. Without one, the reply is plain text."""
     examples: tuple[ModelExample, ...] = ()
     """Example prompts with their answers."""
     name: Name | None = None
@@ -117,11 +117,13 @@ class FlowStep(Definition):
     tool: Name | None = None
     """A tool to call with `arguments`, from the agent's `tools`. Policy judges the call as usual."""
     agent: Name | None = None
-    """A delegate to give `arguments.task` to. Its answer is the step's value."""
+    """An agent from `delegates` to run on the task in `arguments.task`. Its answer is the step's value."""
     model: ModelStep | None = None
     approval: Annotated[Quorum | None, OnOrOff] = None
-    """Asks people to approve going on, and shows them `arguments`. It cannot be edited, and
-    approves no later call."""
+    """Who must approve before the flow goes on. They are shown this step's `arguments`, and cannot edit them.
+
+    A later tool call that needs approval under policy still needs its own.
+    """
     parallel: Annotated[tuple[tuple["FlowStep", ...], ...], Field(min_length=1)] | None = None
     """Branches that run side by side, each a list of steps. The flow goes on when all have ended."""
     arguments: dict[str, Template] = {}
@@ -199,7 +201,10 @@ def check_flow(steps: Sequence[FlowStep], answer: Json) -> None:
 
 
 def _check_uses(steps: Sequence[FlowStep], before: Set[str], path: KeyPath) -> set[str]:
-    """Check that each step reads only earlier steps, and return the ids that have values afterwards."""
+    """Raise `FieldError` if a flow step reads the value of a step that has not ended before it.
+
+    `before` has the ids of the steps that ended earlier. Return it with the ids of these steps added.
+    """
     known = set(before)
     for index, step in enumerate(steps):
         for expression, key in step.expressions:

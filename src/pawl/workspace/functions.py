@@ -31,7 +31,10 @@ class ToolFunction:
 
     call: Callable[..., Any]
     arguments: type[pydantic.BaseModel]
-    """A model that converts JSON to the annotated types. Each field's alias is a parameter's name."""
+    """A pydantic model that converts a call's JSON arguments to the function's annotated types.
+
+    Each field's alias is the name of a parameter.
+    """
     context_parameters: tuple[str, ...]
     source_digest: str
     """The digest of the file that defines the function, so that changed code is a changed tool."""
@@ -75,7 +78,10 @@ class _Untitled(GenerateJsonSchema):
 
 
 def load_function(root: Path, reference: str, source: str | None = None) -> ToolFunction:
-    """Import `file.py:function` or `package.module:function`. This runs the module's code, or `source` for it."""
+    """Import a Python tool's function, named as `file.py:function` or `package.module:function`.
+
+    This runs the module's code. If `source` is given, that text is run in place of the file's.
+    """
     where, _, name = reference.rpartition(":")
     if not where:
         raise FunctionError(f"'{reference}' names no function. Write it like tools/billing.py:refund.")
@@ -111,7 +117,7 @@ def _read_source(file: Path) -> str:
 
 
 _imported_source = cache(_read_source)
-"""Reads a module's source only once, as Python imports it once: its version must not follow later edits."""
+"""A cached reader of a Python tool's source, so that its version matches the code imported, not later edits."""
 
 
 def _import_file(path: Path, text: str | None) -> ModuleType:

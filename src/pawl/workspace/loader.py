@@ -33,7 +33,10 @@ _STAND_INS: dict[str | int, str] = {
     "base_url": "https://unset.invalid",
     "secret": "whsec_" + "A" * 32,
 }
-"""Dummy values for unset variables, for keys where the usual dummy "1" is invalid. They are validated, never used."""
+"""Dummy values, by YAML key, that replace unset variables so that the rest of pawl.yaml can be validated.
+
+Other keys get "1". The dummy values are never used.
+"""
 
 
 def load_workspace(root: Path, files: Files | None = None, running: Workspace | None = None) -> Workspace:
@@ -89,7 +92,10 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
 
 
 def _without_unset_variables(source: Source, running: Source) -> Source:
-    """On a reload, keep the old value of each section that needs an unset variable. A model just lacks its API key."""
+    """Return a reloaded pawl.yaml in which each section that needs an unset variable keeps its running value.
+
+    The exception is a model's `api_key`: the model's new settings are used, without the key.
+    """
     if not isinstance(source.value, dict):
         return source
     stale = {path[0] for path in source.document.unset if not (path[0] == "models" and path[-1] == "api_key")}
@@ -213,7 +219,7 @@ def load_settings(root: Path) -> Settings:
 
 
 def _with_stand_ins(sections: JsonObject, unset: Iterable[KeyPath]) -> JsonObject:
-    """Replace each value that needs a missing variable, so that the keys around it can be validated."""
+    """Put a dummy value wherever pawl.yaml needs an unset variable, so that the other keys can be validated."""
     sections = copy.deepcopy(sections)
     for *parents, key in unset:
         parent: Json = sections
@@ -247,7 +253,10 @@ def _read(files: Files, path: Path, errors: list[ConfigError]) -> list[YamlDocum
 
 
 def entries_in(files: Files, folder: str, found: DefinitionSet[D], errors: list[ConfigError]) -> Iterator[Source]:
-    """Yield each definition in the YAML files of a folder. An unreadable file marks `found` as incomplete."""
+    """Yield each definition, such as a tool, in a folder's YAML files.
+
+    If a file is unreadable, `found` is marked incomplete, so that names it may define are not reported as unknown.
+    """
     for path in files.under(folder):
         if path.suffix.lower() in YAML_SUFFIXES:
             documents = _read(files, path, errors)
@@ -256,7 +265,7 @@ def entries_in(files: Files, folder: str, found: DefinitionSet[D], errors: list[
 
 
 def _definitions(documents: list[YamlDocument]) -> Iterator[Source]:
-    """Yield the definitions in some documents, each of which holds one or a list of them."""
+    """Yield each definition, such as a tool, in these YAML documents. A document holds one, or a list of them."""
     for document in documents:
         source = Source(document, ())
         yield from _items(source) if isinstance(source.value, list) else [source]
@@ -291,7 +300,7 @@ def _items(source: Source) -> Iterator[Source]:
 
 
 def rule_entries(documents: list[YamlDocument], errors: list[ConfigError]) -> Iterator[Source]:
-    """Yield each rule of a policy file separately, so that an invalid one hides nothing about its neighbours."""
+    """Yield each rule of a policy file separately, so that one invalid rule does not hide errors in the others."""
     for entry in _definitions(documents):
         value = entry.value
         if isinstance(value, dict) and "rules" not in value and value.keys() & Rule.model_fields.keys():
@@ -305,7 +314,7 @@ def rule_entries(documents: list[YamlDocument], errors: list[ConfigError]) -> It
 
 
 def parse_tool(files: Files, source: Source, errors: list[ConfigError]) -> Tool | None:
-    """Parse a tool, and import its function if it has one. Return None if that adds errors to the list."""
+    """Parse a tool's definition, and import its Python function if any. If invalid, add to `errors` and return None."""
     tool = source.parse(tool_model(), errors)
     if tool and (keys := tool.model_fields_set & {"member", "agent"}):
         errors.append(source.error("unknown key. Remove it.", min(keys)))

@@ -37,8 +37,7 @@ _USERS_OWN_KEYS = frozenset(
     {"arguments", "args", "results", "body", "headers", "env", "attributes", "extra_body", "value"}
     | {"facts", "forbidden_facts", "answer"}
 )
-"""The keys that hold the user's own data, where a key such as `name` is not Pawl's, and any value
-may be text."""
+"""The YAML keys, such as `arguments`, below which users choose the keys, so that any value may be free text."""
 _PATTERN_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\[bP]")
 _QUOTE_IT = "Put the whole value in quotes"
 _CUT = f"YAML reads the rest of the line from ' #' as a comment. {_QUOTE_IT}, or put two spaces before a comment."
@@ -122,7 +121,7 @@ def _problem(node: Node, path: KeyPath, text: str, *, is_aliased: bool, is_numbe
 
 
 def _is_stray_anchor(written: str, key: str, value: str) -> bool:
-    """Tell whether an unused YAML anchor looks like part of the value, as in `&secret` or `&more is needed`."""
+    """Tell whether YAML took the start of a value for an anchor by mistake, as in `&secret` or `&more is needed`."""
     rest = r"[a-z]+( |$)" if key in _TEXT_KEYS else r"[a-z]+ "
     continues = key not in _EXPRESSION_KEYS and re.match(rest, value) is not None
     return written.startswith("&") and (continues or not value or not _ANCHOR.fullmatch(written))
@@ -148,7 +147,10 @@ def _is_cut(key: str, following: str) -> bool:
 
 
 def _is_complete(path: KeyPath, value: str) -> bool:
-    """Tell whether a # after a value can only start a comment: it follows a setting, a variable or closed CEL."""
+    """Tell whether a YAML value is clearly complete, so that a # after it is a comment and not cut-off text.
+
+    That is so for a one-word setting, a `${VARIABLE}`, and a CEL expression with no open quote.
+    """
     if path and path[-1] in _EXPRESSION_KEYS and not _may_be_text(path):
         return not any(token.text in ("'", '"') for token in tokenize(value))
     if re.fullmatch(r"(?:\w+ )?\$\{\S+\}", value) and not _TEXT_KEYS.intersection(path[-1:]):
@@ -157,14 +159,20 @@ def _is_complete(path: KeyPath, value: str) -> bool:
 
 
 def _may_be_text(path: KeyPath) -> bool:
-    """Tell whether the value at a path is free text. A setting is validated, so it cannot be misread silently."""
+    """Tell whether the YAML key at `path` holds free text, such as a description, which YAML could silently misread.
+
+    Other keys are validated, so a misreading there gives an error anyway.
+    """
     keys = [key for key in path if isinstance(key, str)]
     is_schema = "properties" in keys[:-2]  # there, `body` is only the name of a parameter
     return not keys or keys[-1] in _TEXT_KEYS or not (is_schema or _USERS_OWN_KEYS.isdisjoint(keys))
 
 
 def _why_empty(key: ScalarNode, path: KeyPath, text: str) -> str | None:
-    """Explain why a YAML key has no value, if the author seems to have meant it to have one, or to be part of one."""
+    """Explain why a YAML key has no value, if a comma between braces or a # seems to have cut its text short.
+
+    Return None if the key seems to be empty on purpose.
+    """
     following = text[key.end_mark.index :].partition("\n")[0].lstrip()
     if not following.startswith(":"):
         return f"between braces, YAML ends a value at a comma, and reads the rest as a key. {_QUOTE_IT}."

@@ -71,18 +71,21 @@ class Workspace:
     """Where each tool is defined. With `agent_sources`, it lets another policy be checked against
     the workspace."""
     toolsets: dict[str, Tool] = field(default_factory=dict)
-    """The definitions that each provide several tools. Those tools are in `tools`, an MCP server's once accepted."""
+    """The definitions that each provide several tools, such as MCP servers or a browser, by name.
+
+    The tools that they provide are in `tools`. An MCP server's are added once their definitions are accepted.
+    """
     held: dict[str, str] = field(default_factory=dict)
     """The disabled tools of toolsets such as MCP servers, each with the reason. They are missing from `tools`."""
     unavailable: dict[str, str] = field(default_factory=dict)
     """The tools and toolsets left out because this process lacks a variable or a file, each with the reason."""
     files: Edition | None = field(default=None, repr=False)
-    """The snapshot of the files that the workspace was loaded from, if a server may run it."""
+    """The text of the tool, agent and policy files that the workspace was loaded from, if a server may run it."""
     settings_source: Source | None = field(default=None, repr=False)
 
     @property
     def edition(self) -> Edition | None:
-        """Return the files that the workspace was loaded from, or None if changes need no second person's consent."""
+        """Return the text of the workspace's files if changes to them need a second person's consent, or else None."""
         return self.files if self.files and self.files.role else None
 
     @cached_property
@@ -92,9 +95,10 @@ class Workspace:
 
     @cached_property
     def unrestricted(self) -> tuple[str, ...]:
-        """Return the kinds of masked data that tools get without `reveal`, and a requester sees without a role.
+        """Return the kinds of masked data, such as names, whose real values need no special permission.
 
-        A single value of such a kind can still need `reveal` or a role: see `Value.unrestricted`.
+        Tools get them without listing the argument under `reveal`, and the requester sees them without a role. A single
+        value of such a kind can still need permission: see `Value.unrestricted`.
         """
         masking = self.settings.masking
         by_default = masking.presidio.kinds if masking.presidio else ()
@@ -102,9 +106,10 @@ class Workspace:
         return tuple(kind for kind in NAME_AND_ADDRESS if kind not in restricted)
 
     def unrestricted_for_tools(self, run: RunCreated) -> tuple[str, ...]:
-        """Return the kinds of masked data whose real values a run's tools get without `reveal`.
+        """Return the kinds of masked data whose real values a run's tools get in any argument, even without `reveal`.
 
-        A kind must have qualified when the run began, and still qualify: a new restriction applies at once.
+        The settings must have allowed this when the run began, and must still allow it: a new restriction applies at
+        once.
         """
         return tuple(kind for kind in self.unrestricted if run.unrestricted is None or kind in run.unrestricted)
 
@@ -129,7 +134,7 @@ class Workspace:
 
     @cached_property
     def model_snapshots(self) -> dict[str, Snapshot]:
-        """Return each model's snapshot, without the settings that can hold a secret or that change no reply."""
+        """Return each model's settings for the journal, without any that may be secret or that affect no reply."""
         omitted = {"api_key", "base_url", "extra_body", "price", "concurrent"}
         models = self.settings.models.items()
         return {name: Snapshot.of("model", model.model_dump(mode="json", exclude=omitted)) for name, model in models}
@@ -173,7 +178,7 @@ class WorkspaceVersion(NamedTuple):
     """The version of a workspace's agents, tools and policy together."""
 
     edition: str
-    """The digest of the agent, tool and policy files."""
+    """The digest that identifies this version of the agent, tool and policy files."""
     policy: str | None
     """The version of the rules with their variables filled in. None until a server has loaded these files."""
 

@@ -1,4 +1,7 @@
-"""Candidate policies that are sent as text. No variable is filled in: the sender may not read the server's files."""
+"""Trying out policy rules that a user sends as text.
+
+Variables such as `${file:PATH}` are not filled in, because the sender must not be able to read the server's files.
+"""
 
 import io
 from collections.abc import Iterable

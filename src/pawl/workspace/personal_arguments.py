@@ -1,4 +1,4 @@
-"""Telling from a tool's schema which of its arguments take personal data, and so need `reveal`."""
+"""Guessing from a tool's schema which arguments take personal data, and so need real values, not placeholders."""
 
 import re
 from collections.abc import Iterator
@@ -31,12 +31,14 @@ class PersonalArgument(NamedTuple):
     name: str
     kind: str
     is_certain: bool
-    """Whether the argument is itself such a value, or a list of them, and does not merely contain
-    or mention one."""
+    """Whether the argument is itself personal data, such as an email address, and does not merely contain some."""
 
 
 def personal_arguments(properties: JsonObject) -> Iterator[PersonalArgument]:
-    """Find the arguments that take an email address, a phone number or the like. Names need no `reveal`."""
+    """Find the tool arguments that take an email address, a phone number or the like.
+
+    People's names are left out, because a tool gets real names without listing the argument under `reveal`.
+    """
     for name, schema in properties.items():
         if kind := _kind_of(name, schema):
             yield PersonalArgument(name, kind, is_certain=True)
@@ -72,7 +74,7 @@ def _kind_mentioned(schema: Json) -> str | None:
 
 
 def _alternatives(schema: Json) -> list[JsonObject]:
-    """List a schema, its branches and, for a list, those of its items."""
+    """List a JSON Schema with all those nested in its `allOf`, `anyOf`, `oneOf` and `items`."""
     if not isinstance(schema, dict):
         return []
     branches = (each for key in ("allOf", "anyOf", "oneOf") for each in schema.get(key, ()))

@@ -36,7 +36,7 @@ class DefinitionSet(Generic[D]):
     sources: dict[str, Source] = field(default_factory=dict)
     valid: dict[str, D] = field(default_factory=dict)
     complete: bool = True
-    """False if one of the files could not be parsed, in which case any name might be defined there."""
+    """False if a file could not be parsed. That file might define any name, so none is then reported as unknown."""
 
     def add(self, source: Source, definition: D | None, errors: list[ConfigError]) -> None:
         """Record a definition, or only its name if it is invalid. A name that is already taken is an error."""
@@ -53,7 +53,10 @@ class DefinitionSet(Generic[D]):
             self.valid[name] = definition
 
     def check(self, source: Source, *path: str | int) -> Iterator[ConfigError]:
-        """Yield an error for each name at `path` in `source` that is not defined here. `source` may be invalid."""
+        """Yield an error for each tool or agent that `source` names at the key `path`, but that does not exist.
+
+        `source` need not be a valid definition.
+        """
         value = source.value
         for key in path:
             value = dict(enumerate(value)) if isinstance(value, list) else value
@@ -63,7 +66,7 @@ class DefinitionSet(Generic[D]):
                 yield source.error(f"unknown {self.kind} '{name}'. {suggest(name, self.sources)}", *path, index)
 
     def may_exist(self, name: str) -> bool:
-        """Tell whether a name is defined, or could be one of the tools that a server has yet to list."""
+        """Tell whether a tool or agent name is defined, or may be: in an unreadable file, or by an MCP server."""
         if name in self.sources or not self.complete:
             return True
         toolset = self.sources.get(name.partition("__")[0]) if self.kind == "tool" else None
@@ -73,7 +76,7 @@ class DefinitionSet(Generic[D]):
 
 @dataclass(frozen=True)
 class CheckContext:
-    """What a feature's sections of pawl.yaml are checked against."""
+    """The rest of the workspace, against which a feature checks its sections of pawl.yaml."""
 
     root: Path
     source: Source
@@ -139,7 +142,10 @@ def check_rules(
 
 
 def check_rechecks(tools: DefinitionSet[Tool], rules: DefinitionSet[Rule]) -> Iterator[ConfigError]:
-    """Yield an error for each rule whose `recheck` names an unsuitable tool or an unknown argument."""
+    """Yield an error for each rule whose `recheck` names an unsuitable tool or an unknown argument.
+
+    A recheck is a read-only call that is repeated just before an approved call, to see whether the facts changed.
+    """
     for name, source in rules.sources.items():
         yield from tools.check(source, "recheck", "tool")
         recheck = rules.valid[name].recheck if name in rules.valid else None
@@ -163,7 +169,7 @@ def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
 def _check_kinds(
     settings_source: Source, settings: Settings, agents: DefinitionSet[Agent], kinds: set[str]
 ) -> Iterator[ConfigError]:
-    """Yield an error for each unknown kind of data. A misspelt `crad: block` would let every card through."""
+    """Yield an error for each unknown kind of data to mask. A misspelt `crad: block` would let card numbers through."""
     uses = [(agents.sources[name], agent.masking, ("masking",)) for name, agent in agents.valid.items()]
     roles = [(settings_source, role.reveals, ("roles", name, "reveals")) for name, role in settings.roles.items()]
     for source, named, path in (*uses, *roles):
@@ -172,7 +178,7 @@ def _check_kinds(
 
 
 def _check_helpers(tool: Tool, tools: DefinitionSet[Tool]) -> Iterator[ConfigError]:
-    """Check that a tool's `fallback` and `lookup` name read-only tools, and that fallbacks form no cycle."""
+    """Yield an error if a tool's `fallback` or `lookup` names a tool that is not read-only, or fallbacks loop."""
     source = tools.sources[tool.name]
     fallback = tools.valid.get(tool.fallback or "")
     lookup = tools.valid.get(tool.lookup.tool) if tool.lookup else None

@@ -34,18 +34,18 @@ class Escalation(Definition):
     """Asks a further role when an approval expires, instead of denying the call. Votes already cast still count."""
 
     role: Name
-    """The role that is asked as well."""
+    """The further role whose holders are asked to decide once the approval has expired."""
     expires: Duration = 86400.0
-    """How much more time there is."""
+    """How much longer people have to decide after the approval is escalated to the further role."""
 
 
 class Reminder(Definition):
-    """Reminds those who have not decided yet. An interval alone, such as `4h`, stands for `every`."""
+    """Reminds approvers who have not yet decided. A bare interval, such as `4h`, is short for `every: 4h`."""
 
     every: Annotated[Duration, Field(ge=60)]
     """The time between reminders."""
     times: Annotated[int, Field(ge=1, le=20)] = 3
-    """The most reminders. The count starts again when people are asked anew."""
+    """The most reminders to send about one approval. The count starts again when approvers are asked anew."""
 
 
 def _check_chain(chain: str) -> str:
@@ -61,20 +61,20 @@ class Quorum(Definition):
     """Who must approve a call, a plan or a step of a flow."""
 
     role: Name = "approver"
-    """The role whose holders are asked."""
+    """The role whose holders are asked to approve."""
     count: Count = 1
     """How many different people must approve. The requester is never one of them."""
     confirm: bool = False
     """Whether to ask the requester to confirm their own action, instead of asking a role."""
     expires: Duration = 86400.0
-    """How long people have to decide. Then the call is denied, or escalated."""
+    """How long approvers have to decide. After that the call is denied, unless it is escalated to another role."""
     escalate: Escalation | None = None
     who: Annotated[Attribute, AfterValidator(_check_chain)] | None = None
-    """Asks only the person named in this attribute of the requester, such as `manager` or `manager.manager`."""
+    """An attribute of the requester that names the only person to ask for approval, like `manager.manager`."""
     same: Attribute | None = None
-    """Asks only those who share this attribute with the requester, such as `department`."""
+    """An attribute, such as `department`, that approvers must have in common with the requester."""
     fallback: Name | None = None
-    """The role that is asked if `who` or `same` leads to nobody. Without it, nobody can approve then."""
+    """The role to ask for approval if the filters `who` or `same` leave nobody. Without it, nobody can approve."""
     remind: Annotated[Reminder | None, _Interval] = None
 
     @model_validator(mode="after")
@@ -102,34 +102,42 @@ class Quorum(Definition):
 
 
 class Recheck(Definition):
-    """A read-only call whose result approvers see, and that is repeated just before the approved call starts.
+    """A read-only call that checks that the facts behind an approval, such as a balance, have not changed.
 
-    It needs no whitelist entry, uses no cache or fallback, is hidden from the model, and is valid for a minute.
+    Approvers see its result, and it is repeated just before the approved call starts. It needs no whitelist entry, uses
+    no cache or fallback, is hidden from the model, and is valid for a minute.
     """
 
     tool: Name
-    """The tool to call. Its effect must be `read`."""
+    """The read-only tool that fetches the facts which approvers see. Its effect must be `read`."""
     arguments: dict[str, Annotated[str, BeforeValidator(str), Literally, cel_over("args")]] = {}
-    """The read's arguments, each as CEL over `args`."""
+    """The arguments of the read-only call, each as a CEL expression over `args`, those of the call to approve."""
     fields: Annotated[tuple[str, ...], Field(min_length=1), OneOrMany]
-    """The dotted paths in the result that matter, or `*` for all of it. A missing field reads as
-    null. If one has changed, people are asked again, and after three such rounds the call is
-    denied."""
+    """The fields of the read's result that must not change between approval and the call, as dotted paths.
+
+    `*` is the whole result, and a missing field reads as null. If one has changed, people are asked again, and after
+    three such rounds the call is denied.
+    """
 
 
 class Total(Definition):
-    """A limit on a sum or a count, over all the calls that pass the rule's filters and its condition."""
+    """A limit on a sum or a count over tool calls, such as the amount refunded per day.
+
+    It covers all the calls that pass the rule's filters and its condition.
+    """
 
     sum: Annotated[RuleCel, BeforeValidator(str)] = "1"
     """What each call adds, such as `args.amount`. By default, calls are counted. A negative amount
     denies the call. Sums are exact to twelve decimal places."""
     per: Annotated[tuple[RuleCel, ...], OneOrMany] = ()
-    """What a separate total is kept for: `run`, `user`, `agent`, or CEL such as `args.payee`. Case,
-    spaces and punctuation in an argument are ignored. By default, the tenant has one total."""
+    """What to keep separate sums for: each `run`, `user` or `agent`, or each value of CEL such as `args.payee`.
+
+    Case, spaces and punctuation in an argument are ignored. By default, the tenant has one total.
+    """
     within: Duration | None = None
-    """The length of the window, which moves with the clock. Only a total per run may lack one."""
+    """The sliding time window over which calls are added up, such as `24h`. Only a total per run may omit it."""
     above: Annotated[float, Field(ge=0)]
-    """The limit. The rule matches a call that would bring the total above it."""
+    """The limit on the sum or count of calls. The rule matches a call that would bring the total above it."""
 
     @cached_property
     def amount(self) -> Expression:
@@ -168,12 +176,15 @@ class Rule(Definition):
     agents: Filter | None = None
     """The agents to which the rule applies. By default, all."""
     effects: Annotated[tuple[Annotated[Effect, Lower], ...], Field(min_length=1), OneOrMany] | None = None
-    """The effects to which the rule applies. By default, all."""
+    """The effects of the tools to which the rule applies, such as `read` or `write`. By default, all."""
     when: RuleCel | None = None
-    """A condition over args, tool, agent, user, run, results and now. It can call `trusted(value)`."""
+    """A CEL condition that a call must meet for the rule to match.
+
+    It can read args, tool, agent, user, run, results and now, and can call `trusted(value)`.
+    """
     total: Total | None = None
     approval: Quorum | None = None
-    """Who must approve. By default one `approver`, within a day."""
+    """Who must approve a call that matches the rule. By default one holder of the role `approver`, within a day."""
     recheck: Recheck | None = None
     reason: str | None = None
     """Why the rule exists. It is shown to the model, the approver and the auditor."""
@@ -190,11 +201,11 @@ class Rule(Definition):
         return [self.condition, *counting] if self.condition else counting
 
     def covers(self, agent: str, tool: str, effect: Effect) -> bool:
-        """Tell whether the rule's `agents`, `tools` and `effects` filters all let such a call through."""
+        """Tell whether a call by this agent, to this tool and with this effect, passes the rule's filters."""
         return not self.stopped_by(agent, tool, effect)
 
     def stopped_by(self, agent: str, tool: str, effect: Effect) -> dict[str, tuple[str, ...]]:
-        """Return the rule's filters that exclude such a call, each with the values that it allows."""
+        """Return the rule's filters that this agent, tool or effect fails, each with the values that it allows."""
         filters = (
             ("agents", self.agents, {agent}),
             ("tools", self.tools, names_of(tool)),
@@ -221,4 +232,4 @@ class PolicyFile(Definition):
     """A file of rules."""
 
     rules: tuple[Rule, ...]
-    """The rules."""
+    """The policy rules that this file defines."""

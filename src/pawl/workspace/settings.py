@@ -80,8 +80,10 @@ class Model(Remote):
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate. No other CA is then trusted."""
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
-    """The sampling temperature. If it is not set, some families get their own: 0.7 for Qwen3, 0.6
-    for Qwen3 with thinking, QwQ and DeepSeek-R1, and 1 for gpt-oss."""
+    """The sampling temperature. If it is not set, some model families have a default of their own.
+
+    That is 0.7 for Qwen3, 0.6 for Qwen3 with thinking, QwQ and DeepSeek-R1, and 1 for gpt-oss.
+    """
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     """The probability mass to sample from. If it is not set: 0.8 for Qwen3, 0.95 for Qwen3 with
     thinking, QwQ and DeepSeek-R1, 1 for gpt-oss, and otherwise the server's default."""
@@ -99,11 +101,15 @@ class Model(Remote):
     """Further fields for every request, such as `top_k`. They cannot change the model, the token
     limit or streaming."""
     timeout: Duration = 120.0
-    """The deadline for one whole request. It starts again whenever an earlier request is answered.
-    If it is not set, a model that thinks gets 5 minutes."""
+    """The deadline for one whole request to the model. If it is not set, a model that thinks gets 5 minutes.
+
+    The time starts again whenever the model answers an earlier request, so waiting in its queue does not use it up.
+    """
     concurrent: Count | None = None
-    """How many requests one process sends at a time. Others wait, and tenants take turns. By
-    default, any number."""
+    """How many requests one process sends to this model at a time. By default, any number.
+
+    Further requests wait, and tenants take turns.
+    """
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     """How often a request is retried at once after a timeout, a 429, a 5xx or a lost connection,
     before the run falls back or waits."""
@@ -131,9 +137,9 @@ class ActsFor(Definition):
     users: Annotated[tuple[Annotated[str, Lower], ...], OneOrMany] = ("*",)
     """The users for whom the service may act. `*` stands for any text, and `?` for one character."""
     roles: Names = ("user",)
-    """The roles that every such user has."""
+    """The roles that a user has whenever this service acts on their behalf."""
     if_held: Names = ()
-    """Further roles, for a user who also holds them by a key or a sign-in of their own."""
+    """Further roles that a user has through this service, but only if their own API key or sign-in has them too."""
 
     @field_validator("roles", "if_held")
     @classmethod
@@ -151,13 +157,16 @@ class Role(Definition):
     """What a role grants: other roles, and the data that its holders may see."""
 
     inherits: Names = ()
-    """The roles that its holders also have."""
+    """The other roles that anyone with this role also has."""
     tenants: Names | None = None
-    """The tenants in which this definition applies. By default, all."""
+    """The tenants in which this definition of the role applies. By default, all."""
     clearance: Class | None = None
-    """The highest classification of run that holders may read. By default `internal`; for `auditor`, `restricted`."""
+    """The highest data classification of the runs that someone with this role may read.
+
+    By default it is `internal`, and for the role `auditor` it is `restricted`.
+    """
     reveals: Annotated[tuple[Kind, ...], OneOrMany] = ()
-    """The kinds of masked value that its holders may see, or `all`."""
+    """The kinds of masked data, such as `email`, whose real values someone with this role may see, or `all`."""
     acts_for: ActsFor | None = None
 
     def clearance_as(self, name: str) -> Classification:
@@ -169,7 +178,7 @@ class FourEyes(Definition):
     """Makes a change to tools, agents or policy wait until a second person has accepted it."""
 
     role: Name = "admin"
-    """The role that the second person must hold."""
+    """The role that a second person must hold to accept a change to tools, agents or policy."""
 
 
 class Outages(Definition):
@@ -187,7 +196,7 @@ class SettingsPart(Section):
 
     @property
     def broken(self) -> Mapping[str, BrokenSection]:
-        """Return the sections that could not be read, wholly or in part, for code that has to work without them."""
+        """Return the sections of pawl.yaml that could not be read, wholly or in part, for code that must do without."""
         return self._broken
 
     def check(self, context: "CheckContext") -> Iterator[ConfigError]:
@@ -195,7 +204,7 @@ class SettingsPart(Section):
         return iter(())
 
     def named_roles(self) -> tuple[str, ...]:
-        """Return the roles that this part's sections name."""
+        """Return the roles that these sections of pawl.yaml mention."""
         return ()
 
 
@@ -208,8 +217,7 @@ class Settings(SettingsPart):
     version: Literal[1] = 1
     """The version of the files' format."""
     timezone: str = "UTC"
-    """An IANA time zone, such as Asia/Shanghai. It sets the date that the model is told, and `now`
-    in policy."""
+    """An IANA time zone, such as Asia/Shanghai, for the date in the model's prompt and for `now` in policy rules."""
     database: SecretStr | None = None
     """The postgresql:// URL of Pawl's own database. By default, SQLite in .pawl/pawl.db."""
     models: dict[Name, Model] = {}
@@ -233,8 +241,10 @@ class Settings(SettingsPart):
     currency: Annotated[str, Field(min_length=1, max_length=8)] = "USD"
     """The currency of the models' prices."""
     max_active_runs: Count = 500
-    """How many runs one process advances at once, not counting those that wait for people or a
-    service. The rest stay queued, but each tenant can count on a tenth."""
+    """How many runs one process advances at once, not counting those that wait for people or a service.
+
+    The rest stay queued, but each tenant is guaranteed a tenth of this number.
+    """
 
     def of(self, part: type[Part]) -> Part:
         """Return these settings typed as one feature's part, as in `settings.of(ChatSettings).chat`."""
@@ -242,7 +252,7 @@ class Settings(SettingsPart):
         return self
 
     def require(self, *keys: str) -> Self:
-        """Raise `WorkspaceError` if any of these sections is broken, for work that must not fail halfway."""
+        """Raise `WorkspaceError` if any of these sections of pawl.yaml is invalid, so work does not fail halfway."""
         for key in keys:
             if key in self.broken:
                 raise self.broken[key].error()

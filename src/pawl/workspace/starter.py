@@ -16,10 +16,13 @@ from pawl.workspace.settings import Model
 _STARTERS = Path(__file__).parent / "starters"
 _STARTER = _STARTERS / "sales"
 _MORE_SETTINGS = "settings.yaml"
-"""The file in an example whose text is appended to pawl.yaml. Any `roles` must come first in it."""
+"""The name of the file in an example workspace whose text is appended to the new pawl.yaml.
+
+If it has a `roles` section, that must come first.
+"""
 _REGIONS = ("north", "south", "east", "west")
 _DEMO_MONTHS = {("north", "2026-11"): (500, 36), ("south", "2026-11"): (420, 13)}
-"""The orders and returns of the demo's two months: one with a return rate above 5%, and one below."""
+"""The numbers of orders and returns in the demo database's two months: one above a 5% return rate, one below."""
 
 _SETTINGS = """\
 # yaml-language-server: $schema=.pawl/schemas/pawl.json

@@ -25,38 +25,38 @@ if TYPE_CHECKING:
 
 
 class ToolKind(Definition):
-    """The section of a tool's file that says how it is reached, and all that Pawl has to know about that kind.
+    """The base class for a kind of tool, such as `http` or `sql`: its section in a tool's file, and its behaviour.
 
-    Its fields are the section's keys. A kind sets `key` and `backend`, and overrides only what differs.
+    Its fields are the section's keys. A subclass sets `key` and `backend`, and overrides only what differs.
     """
 
     key: ClassVar[str]
-    """The section's key in a tool's file, such as `http`."""
+    """The YAML key, such as `http`, under which a tool's file configures this kind of tool."""
     backend: ClassVar[str]
-    """The `Backend` that sends its calls, as "module:class". It is imported only by processes that send calls."""
+    """The class that sends this kind of tool's calls, as "module:class". Only processes that send calls import it."""
 
     # What a tool's file may say.
 
     seconds: ClassVar[float | None] = None
-    """The default timeout in seconds. Without one, the timeout depends on the tool's effect."""
+    """The default timeout of this kind of tool's calls, in seconds. With None, it depends on the tool's effect."""
     is_read_only: ClassVar[bool] = False
     is_cacheable: ClassVar[bool] = True
     """Whether results may be cached, which they may not if they depend on more than the call's arguments."""
     can_refuse: ClassVar[bool] = False
-    """Whether `result.refused_when` applies."""
+    """Whether this kind of tool supports `result.refused_when`, which marks a result as a refusal with no effect."""
     reads_parameters: ClassVar[bool] = False
     """Whether `load` gets the tool's parameters from outside its file, such as from a function's signature."""
     tool_keys: ClassVar[tuple[str, ...]] = ()
-    """The section's keys whose values are names of other tools."""
+    """The keys in this kind's section of a tool's file that name other tools, which must exist."""
 
     @classmethod
     def field_type(cls) -> object:
-        """Return the type of the section's field in a tool."""
+        """Return the pydantic type with which this kind's section, such as `http`, is parsed in a tool's file."""
         return cls | None
 
     @property
     def parameters(self) -> JsonObject | None:
-        """Return the JSON Schema of the arguments, if the kind fixes them."""
+        """Return the JSON Schema of the arguments, if this kind of tool defines them instead of the tool's file."""
         return None
 
     @property
@@ -68,10 +68,13 @@ class ToolKind(Definition):
         return self.seconds or (5.0 if tool.effect == "read" else 10.0)
 
     def check(self, tool: "Tool") -> None:
-        """Raise `FieldError` if the rest of the tool's file does not suit this section."""
+        """Raise `FieldError` if the tool's other keys, such as its effect, do not suit this kind of tool."""
 
     def load(self, tool: "Tool", source: Source, files: "Files", errors: list[ConfigError]) -> "Tool | None":
-        """Complete the tool from other files of the workspace, or return None after adding to `errors`."""
+        """Return the tool with what it needs from other files, such as its Python function.
+
+        If that fails, add to `errors` and return None.
+        """
         return tool
 
     def check_references(self, root: Path, source: Source, settings: "Settings | None") -> Iterator[ConfigError]:
@@ -90,21 +93,24 @@ class ToolKind(Definition):
         return None
 
     def snapshot_fields(self) -> JsonObject:
-        """Return what the stored definition holds besides the file's own text."""
+        """Return extra fields for the journal's copy of the tool's definition, such as parameters not in its file."""
         return {"parameters": self.parameters} if self.parameters else {}
 
     @classmethod
     def offline(cls, section: Json) -> Json:
-        """Return the section without addresses and credentials, for testing policy. None if policy does not need it."""
+        """Return this kind's section of a tool's file without addresses and credentials, for offline policy tests.
+
+        Return None if policy does not need the section.
+        """
         return None if cls.credential_keys else section
 
     # Toolsets: one file that stands for several tools.
 
     is_toolset: ClassVar[bool] = False
     discovers_members: ClassVar[bool] = False
-    """Whether a server lists the tools, so that their names are not known from the files."""
+    """Whether this kind's tools are listed by a server, as with MCP, so that the files do not give their names."""
     has_similar_members: ClassVar[bool] = False
-    """Whether this kind's tools have similar descriptions on purpose, so that no warning is given."""
+    """Whether this kind's tools are described alike on purpose, so that loading does not warn of their similarity."""
 
     @property
     def members(self) -> dict[str, JsonObject]:
@@ -114,11 +120,11 @@ class ToolKind(Definition):
     # Credentials.
 
     credential_keys: ClassVar[tuple[str, ...]] = ()
-    """The section's keys into which a credential may be filled."""
+    """The keys in this kind's section, such as `headers`, in which a `${VARIABLE}` may supply a credential."""
 
     @classmethod
     def written_credentials(cls, section: Json) -> dict[KeyPath, set[str]]:
-        """Return what looks like a credential at each place in a section whose variables are not filled in."""
+        """Return the credentials that are written literally in this kind's section of a tool's file, by key path."""
         return {}
 
     @property
@@ -127,33 +133,33 @@ class ToolKind(Definition):
 
     @property
     def hidden_in_results(self) -> set[str]:
-        """Return the texts to hide if a result repeats them."""
+        """Return the tool's secrets, such as its API key, which are hidden if they appear in a call's result."""
         return self.credentials
 
     @property
     def hidden_in_errors(self) -> set[str]:
-        """Return the texts to hide if an error repeats them. Hiding too much does an error no harm."""
+        """Return every text that may be a secret of the tool, to hide in errors, where hiding more is harmless."""
         return self.credentials
 
     # How calls are judged and sent.
 
     masked_values: ClassVar[Literal["revealed", "tagged", "kept"]] = "revealed"
-    """How placeholders in a call's arguments are restored.
+    """Which placeholders in a call's arguments are replaced by real values for this kind of tool.
 
-    With `revealed`, the tool gets the values that `reveal` allows. `tagged` and `kept` are for Pawl's own stores, which
-    get every value tagged with its kind. `tagged` is recorded as a disclosure. `kept` is not, because the store keeps
-    the values masked.
+    With `revealed`, those that the tool's `reveal` allows. `tagged` and `kept` are for Pawl's own stores, which get
+    every value, tagged with its kind of data. The journal records `tagged` as a disclosure. It does not record `kept`,
+    because such a store masks the values again.
     """
     data_kinds: ClassVar[tuple[str, ...]] = ()
     """The kinds of masked data that only this kind of tool produces."""
     supplied_arguments: ClassVar[tuple[str, ...]] = ()
-    """The arguments that Pawl fills in from what the run has seen."""
+    """The arguments that Pawl sets from earlier results in the run, such as the label of a browser page's element."""
     binds_values: ClassVar[bool] = False
     """Whether the argument `sql` is a statement in which placeholders' real values are bound as parameters."""
     fails_per_user: ClassVar[bool] = False
-    """Whether a call can fail because of what the model wrote, so that each user needs their own circuit breaker."""
+    """Whether each user has their own circuit breaker for this tool, as one user's bad calls can make it fail."""
     outlives_timeout: ClassVar[bool] = False
-    """Whether an abandoned attempt goes on in Pawl's own process, and so may still take effect."""
+    """Whether a call keeps running in Pawl's own process after it times out, and so may still take effect."""
 
     @property
     def language(self) -> Language | None:
@@ -162,20 +168,25 @@ class ToolKind(Definition):
 
     @property
     def input_tools(self) -> tuple[str, ...]:
-        """Return the tools whose latest results each call is given."""
+        """Return the other tools whose latest results in the run are passed to each call of this tool."""
         return ()
 
 
 class MemoryKind(ToolKind):
-    """A kind that provides the tools `recall`, `remember` and `forget`. Pawl can call the first two automatically."""
+    """The base of the kind of tool that gives an agent long-term memory: `recall`, `remember` and `forget`.
+
+    Pawl can call the first two automatically, at a run's start and end.
+    """
 
     max_query_chars: ClassVar[int] = 1000
 
     recall_first: bool = True
     """Whether to fetch memories relevant to the task before the model's first turn. Flows and teams never do."""
     history: bool = True
-    """Whether to remember each task and its outcome when its run ends. Children, killed runs, and
-    runs that tried to forget or used only memory are left out."""
+    """Whether to store each task and its outcome in the agent's memory when the run ends.
+
+    Child runs, killed runs, and runs that tried to forget something or used only memory tools are left out.
+    """
 
 
 def member_keys(effect: str, description: str, *required: str, **properties: JsonObject) -> JsonObject:

@@ -37,7 +37,7 @@ LOOKUP_VARIABLES = ("args", "idempotency_key")
 K = TypeVar("K", bound=ToolKind)
 
 _DELEGATION = ToolKind.model_construct()
-"""The section of a tool that stands for a delegate agent. It takes every default of `ToolKind`."""
+"""The `ToolKind` of a tool that delegates a task to another agent. It overrides no default."""
 _COMPOSING_KEYWORDS = {"allOf", "anyOf", "oneOf", "if", "dependentSchemas", "$ref"}
 
 
@@ -48,7 +48,7 @@ def _check_binding(path: str) -> str:
 
 
 def _taking_tokens(schema: Json) -> Json:
-    """Return an argument's schema loosened so that a model can pass a placeholder.
+    """Loosen an argument's JSON Schema so that a model can pass a placeholder, such as `[EMAIL_1]`, for the value.
 
     The tool's own schema is applied once the real values have been restored.
     """
@@ -71,12 +71,12 @@ def _loosened(schema: Json) -> Json:
 
 
 class Check(Definition):
-    """A condition that a good result meets."""
+    """A condition that a tool's result must meet to count as correct."""
 
     that: Annotated[str, cel_over(*CHECK_VARIABLES)]
-    """The condition, over `args` and `result`."""
+    """The CEL condition that the tool's `result` must meet. It can also read the call's `args`."""
     message: str | None = None
-    """What the model is told when the condition fails."""
+    """What the model is told when the tool's result fails this check."""
 
     @cached_property
     def expression(self) -> Expression:
@@ -92,20 +92,25 @@ class Result(Definition):
     json_schema: JsonSchema | None = Field(None, alias="schema")
     """A JSON Schema that the result must satisfy."""
     checks: tuple[Check, ...] = ()
-    """Conditions that a good result meets."""
+    """The conditions that the tool's result must meet to count as correct."""
     refused_when: Annotated[str, cel_over("result")] | None = None
     """A condition over `result` that means that the tool refused the call and changed nothing. It
     applies to HTTP 2xx, MCP and Python results. If it cannot be evaluated, the call counts as
     made."""
     select: Strings | None = None
-    """The fields that the model sees, as dotted paths. By default, all."""
+    """The fields of the tool's result that the model sees, as dotted paths. By default, all."""
     trusted: Strings = ()
-    """The fields that no outsider can write, as dotted paths. `*` is any key or, alone, the whole result."""
+    """The fields of the tool's result that no outsider can write, so that policy may trust their values.
+
+    Each is a dotted path. `*` is any key or, alone, the whole result.
+    """
     mask: dict[str, Kind] = {}
-    """The fields that are masked whatever they hold, as dotted paths, each with its kind of data.
-    In an error, only a plain field of that name is covered."""
+    """The fields of the tool's result that are always replaced by placeholders, each with its kind of data.
+
+    They are dotted paths. In an error, only a plain field of that name is covered.
+    """
     max_chars: Annotated[int, Field(ge=100)] = 8000
-    """The most characters that the model sees. It is told when the result was cut."""
+    """The most characters of the tool's result that the model sees. The model is told when a result was cut."""
 
     @cached_property
     def validator(self) -> Schema | None:
@@ -117,76 +122,94 @@ class Result(Definition):
 
 
 class Lookup(Definition):
-    """A read that finds out whether a call with an unknown outcome took effect."""
+    """A read-only call that finds out whether an earlier call took effect, when that is unknown, as after a timeout."""
 
     tool: Name
-    """The tool to call. It needs no whitelist entry, but roles, policy and operators' pauses and kills apply."""
+    """The read-only tool that finds out whether a call took effect.
+
+    It needs no whitelist entry, but roles, policy and operators' pauses and kills apply.
+    """
     arguments: dict[str, Annotated[str, cel_over(*LOOKUP_VARIABLES)]] = {}
-    """The read's arguments, each as CEL over `args` and `idempotency_key`."""
+    """The arguments of the read-only call, each as CEL over the original call's `args` and `idempotency_key`."""
     happened: Annotated[str, cel_over(*LOOKUP_VARIABLES, "result")]
-    """A condition over `args`, `idempotency_key` and the read's `result` that means that the call
-    took effect."""
+    """A CEL condition that is true if the call whose outcome is unknown did take effect.
+
+    It can read that call's `args` and `idempotency_key`, and the `result` of the read-only call that checks.
+    """
     not_happened: Annotated[str, cel_over(*LOOKUP_VARIABLES, "result")] | None = None
-    """A condition that means that the call had no effect. Give it only if the service cannot still
-    apply the call once `after` has passed."""
+    """A CEL condition that is true if the call whose outcome is unknown had no effect.
+
+    Give it only if the service cannot still apply the call once the time in `after` has passed.
+    """
     after: Duration = 5.0
-    """How long to wait before the lookup."""
+    """How long to wait after a call's outcome becomes unknown before checking whether it took effect."""
 
 
 class Cache(Definition):
-    """Reuses the result of a read for the same user, roles, arguments and tool definition.
+    """Reuses the result of a read-only call for the same user, roles, arguments and tool definition.
 
-    A run that has had an effect takes no result from before that effect. Erasing the run, or a later result that fails
-    its checks, ends the reuse.
+    After a run has made a call with a side effect, it gets no result cached before that call. A result is dropped if
+    its run is erased, or if a later result of the same call fails its checks.
     """
 
     fresh: Duration | None = None
-    """How long a result is reused without asking the source."""
+    """How long a cached result is reused without calling the tool again."""
     stale: Duration | None = None
-    """How long a result is reused, with its date, when the source is down. This comes before `fallback`."""
+    """How old a cached result may be to be used, labelled with its date, while the tool's service is down.
+
+    It is preferred to the tool's `fallback`.
+    """
 
 
 class BreakerConfig(Definition):
-    """The circuit breaker, which stops calls to a source that is down."""
+    """The settings of a tool's circuit breaker, which stops calls to the tool while its service is down."""
 
     after: Count = 5
     """How many attempts in a row must time out, fail to connect or meet a server error to open the breaker."""
     duration: Duration = Field(30.0, alias="for")
-    """How long the breaker stays open."""
+    """How long the circuit breaker stops calls to the tool once it has opened."""
 
 
 class ToolOptions(Definition):
-    """The keys that any tool can have, and that can differ among the tools of a toolset."""
+    """The keys that any tool can have. A file with several tools, such as an MCP server's, can set them for each."""
 
     description: str = ""
     """When to use the tool. The model reads this. By default, a Python tool's docstring or an MCP
     server's text."""
     effect: Annotated[Effect, Lower] = "write"
-    """What the tool does. Anything but `read` counts as an effect. It is required: the default
-    applies only to a toolset's tools."""
+    """What calling the tool does, such as `read` or `write`. Anything but `read` counts as a side effect.
+
+    It is required, except for the tools of a toolset such as an MCP server, to which the default applies.
+    """
     roles: Names | None = None
     """The roles that may use the tool. By default, anyone who may start an agent that lists it."""
     bind: dict[str, Annotated[str, AfterValidator(_check_binding)]] = {}
     """Arguments that are hidden from the model, and taken from `user.id`, `user.tenant` or
     `user.attributes.NAME`. A missing attribute denies the call."""
     timeout: Duration | None = None
-    """The deadline for one attempt. By default 5s for a read and 10s for an effect, but 30s for a
-    Python read and for `mcp`, `query`, `browser`, `knowledge` and `memory`, and 60s for
-    `sandbox`."""
+    """The deadline for one attempt at a call. By default 5s for a read, and 10s for a call with a side effect.
+
+    The default is 30s for a Python read and for `mcp`, `query`, `browser`, `knowledge` and `memory`, and 60s for
+    `sandbox`.
+    """
     idempotent: bool = False
     """Whether sending a call again with the same idempotency key cannot repeat its effect."""
     fallback: Name | None = None
-    """A read to try with the same arguments when this read fails. It needs no whitelist entry, but
-    must pass roles and policy."""
+    """Another read-only tool to call with the same arguments when this read-only tool fails.
+
+    It needs no whitelist entry, but must pass roles and policy.
+    """
     lookup: Lookup | None = None
     result: Result = Result()
     reveal: Strings = ()
     """The arguments in which placeholders are replaced by their real values."""
     normalize: Strings = ()
-    """Those arguments under `reveal` that get a value's normal form, such as +8613800138000, and
-    not the typed one."""
+    """The arguments, among those in `reveal`, that get a masked value in its standard form and not as typed.
+
+    A phone number, for example, is then sent as +8613800138000.
+    """
     accept_tokens: Strings = ()
-    """The arguments of an effect in which a placeholder may be sent as it is."""
+    """The arguments in which a tool with a side effect may be sent a placeholder itself, such as `[EMAIL_1]`."""
     classification: Class = "internal"
     """The data classification of the tool's results."""
     cache: Cache | None = None
@@ -194,7 +217,7 @@ class ToolOptions(Definition):
 
 
 class _NamedTool(ToolOptions):
-    """The first keys of a tool's definition. Key order matters, as it affects the ids of cached results."""
+    """A base of `Tool` that puts these keys first. Key order matters, because cache keys hash the definition."""
 
     name: Name
     """The name by which agents, policy and the model refer to the tool."""
@@ -218,7 +241,7 @@ class Tool(_NamedTool):
 
     @cached_property
     def kind(self) -> str:
-        """Return the key of the section that says how the tool is reached, or `agent` for a delegate."""
+        """Return the kind of tool, such as `http` or `sql`, or `agent` if it delegates to another agent."""
         return next((kind for kind in tool_kinds() if getattr(self, kind) is not None), "agent")
 
     @property
@@ -228,7 +251,10 @@ class Tool(_NamedTool):
         return config
 
     def config_as(self, kind: type[K]) -> K:
-        """Return the section of a tool that is known to be of this kind, as in the kind's own backend."""
+        """Return the tool's kind-specific settings, such as its `http` section, typed as the class `kind`.
+
+        The caller must know that the tool is of that kind.
+        """
         config = self.config
         assert isinstance(config, kind)
         return config
@@ -261,7 +287,7 @@ class Tool(_NamedTool):
 
     @property
     def supplied(self) -> tuple[str, ...]:
-        """Return the arguments that Pawl fills in from what the run has seen. They are never required of a caller."""
+        """Return the arguments that Pawl sets from the run's earlier results, which no caller has to give."""
         return tuple(name for name in self.config.supplied_arguments if name in self.properties)
 
     @property

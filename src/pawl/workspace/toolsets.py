@@ -35,9 +35,10 @@ class MemberTool(NamedTuple):
 
 
 def make_member(source: Source, member: str, described: JsonObject, errors: list[ConfigError]) -> MemberTool | None:
-    """Build one tool of a toolset, or return None after adding errors to the list.
+    """Build one tool of a toolset such as an MCP server. If it is invalid, add to `errors` and return None.
 
-    The file's keys for this tool override `described`, which overrides the file's keys for the whole toolset.
+    `described` is its definition as the toolset gives it. The file's keys for this tool override that, and it overrides
+    the file's keys for the whole toolset.
     """
 
     said = source.value | described | source.value.get("tools", {}).get(member, {})
@@ -129,9 +130,9 @@ class OfflineTools(dict[str, Tool]):
 def add_delegates(
     agents: DefinitionSet[Agent], tools: DefinitionSet[Tool], errors: list[ConfigError]
 ) -> dict[str, Snapshot]:
-    """Add a tool for each agent that another delegates to, and return those tools' snapshots.
+    """Add a tool for each agent that another delegates to, and return those tools' definitions for the journal.
 
-    A delegation is a read, because it changes nothing itself. Each call that the child makes is judged separately.
+    Such a tool counts as read-only, because it changes nothing itself. Policy checks each of the child's calls.
     """
     snapshots = {}
     for agent in agents.valid.values():

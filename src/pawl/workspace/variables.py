@@ -22,7 +22,7 @@ class Supplied:
     """The value of one `${NAME}` or `${file:PATH}` in a workspace file."""
 
     reference: str
-    """The variable as it is written, by which a message can mention the value without showing it."""
+    """The variable as written, such as `${API_KEY}`, which messages show in place of its possibly secret value."""
     value: str = field(repr=False)
     is_credential: bool
 
@@ -78,7 +78,10 @@ def _read(root: Path, name: str) -> str:
 
 
 def with_defaults(text: str) -> str:
-    """Replace each variable by its default, or else by a marker. Defaults count as written in the file, even unused."""
+    """Replace each `${…}` in a text by its default value, or by a marker if it has none.
+
+    Defaults are kept because they are written in the file, even when the variable is set.
+    """
     return VARIABLE.sub(lambda variable: variable["default"] or _FILLED_IN, text)
 
 

@@ -1,7 +1,7 @@
-"""A serving process's two standing connections to PostgreSQL: one for short statements, and one that listens.
+"""A serving process's two standing connections to PostgreSQL: one for short statements, one for notifications.
 
-Neither ever opens a transaction, so a process that freezes holds nobody up with them. Nor do they share the pool, so
-no crowd of requests can delay a heartbeat.
+Neither ever opens a transaction, so a process that freezes blocks nobody with them. They are outside the connection
+pool, so a crowd of requests cannot delay a heartbeat.
 """
 
 import asyncio
@@ -61,9 +61,9 @@ class Presence(BaseAsyncConnector):
         self.database = database
         self.worker_id: int | None = None
         self.regained_at: float | None = None
-        """When the connection was last reopened, on the event loop's clock."""
+        """When this process last reconnected to PostgreSQL after losing its connection, on the event loop's clock."""
         self.listeners: dict[str, Callable[[str], None]] = {}
-        """The callback for each notification channel. It gets "" when it may have missed some."""
+        """The callback for each PostgreSQL notification channel. It is called with "" if notifications may be lost."""
         self._connection: psycopg.AsyncConnection[Row] | None = None
         self._connecting = asyncio.Lock()
         self._is_failing = False
@@ -87,7 +87,7 @@ class Presence(BaseAsyncConnector):
         await self.execute_query_all_async(query, **arguments)
 
     async def work_as(self, worker_id: int) -> None:
-        """Take the lock that shows this worker is alive. It ends with the process, so others see a death at once."""
+        """Take the PostgreSQL lock that shows this worker is alive. If the process dies, others see that at once."""
         self.worker_id = worker_id
         await self.execute_query_async(f"SELECT pg_advisory_lock_shared({WORKER_LOCKS}, {worker_id})")
 
@@ -144,7 +144,7 @@ class Presence(BaseAsyncConnector):
 
 @asynccontextmanager
 async def join_cluster(database: Postgres) -> AsyncIterator[Presence]:
-    """Take the lock that all of a cluster's processes share, waiting while a command holds it exclusively."""
+    """Join a cluster by taking a shared lock on advancing runs. Wait while a command like `pawl run` has it alone."""
     await asyncio.to_thread(require_durability, database)
     presence, has_warned = Presence(database), False
     try:

@@ -23,7 +23,7 @@ from pawl.storage.database import Transaction
 ADVANCE = "advance"
 
 NEAR = timedelta(seconds=2)
-"""How soon a run must be due for its job to be queued, since each fetch has to skip the jobs not yet due."""
+"""How soon a run must need advancing for its job to be queued already. Jobs queued early slow every fetch."""
 
 _jobs = sa.table("procrastinate_jobs", sa.column("lock")).c
 
@@ -56,9 +56,10 @@ def job_exists(job_id: int, tx: RunTransaction) -> bool:
 def finish_and_reschedule(
     transaction: Transaction, job_id: int, run_id: str, now: datetime, *, delay: float = 0, fence: bool = False
 ) -> None:
-    """End a run's job, and queue the next if needed. With `fence`, the old worker can commit nothing more.
+    """Remove a run's job from the cluster's queue, and queue another if the run has more to do.
 
-    The run may need a job even if this one has gone: the old worker may have recorded a call's missing outcome.
+    With `fence`, the worker that had the job can commit nothing more to the run. The run may need a job even if this
+    one has gone, because that worker may have recorded a tool call's missing outcome.
     """
     transaction.lock(locks.RUN_TREE, root_of(run_id))
     if finish(transaction, job_id) and fence:
@@ -67,7 +68,7 @@ def finish_and_reschedule(
 
 
 def runs_without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
-    """List the runs that came due after `since`, or soon will, and have no job."""
+    """List the runs that have needed advancing since `since`, or soon will, but have no job in the cluster's queue."""
     connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")  # a plan may predate a burst
     return due_without_job(connection, LIFTED_PAUSES, _jobs.lock, stamp(since) if since else "", stamp(now + NEAR))
 
@@ -87,7 +88,7 @@ def defer(
 
 
 def finish(transaction: Transaction, job_id: int) -> bool:
-    """End a job. Return False if someone else has ended it."""
+    """Remove a job from the cluster's queue. Return False if another process has removed it already."""
     return transaction.connection.execute(_FINISH, {"id": job_id}).first() is not None
 
 

@@ -80,7 +80,10 @@ class Relay:
             recorder.drafts.elsewhere = recorder.breakers.on_change = None
 
     def _remote_draft(self, run_id: str) -> ReadableDraft | None:
-        """Return the partial answer that another process has for a run, and keep requesting updates. Thread-safe."""
+        """Return the answer so far that a model is streaming for a run in another process, and ask for updates.
+
+        This is thread-safe.
+        """
         is_new, now = run_id not in self._read_at, time.monotonic()
         self._read_at[run_id] = now
         if is_new:

@@ -33,7 +33,7 @@ log = structlog.get_logger()
 NewDriver: TypeAlias = Callable[[str, Callable[[RunTransaction], bool]], Driver]
 
 _FETCH_SECONDS = 0.5
-"""How often the queue is polled for timers. A new job is announced at once."""
+"""How often a worker polls the queue for delayed jobs that have come due. New jobs are announced at once."""
 _NEVER = 365 * 86400.0
 
 # It steps through the index from one queue to the next, however long each is.
@@ -53,7 +53,8 @@ _STANDING = "SELECT 1 FROM procrastinate_jobs WHERE id = %(id)s"
 class Worker(DriverPool):
     """Takes jobs from the cluster's queue, and advances each job's run.
 
-    The cluster's background work is an endless job too. So one worker does it, and another takes over if it dies.
+    The cluster's background work is also a job, which never ends. So exactly one worker does it, and another takes over
+    if that worker dies.
     """
 
     def __init__(
@@ -168,7 +169,10 @@ class Worker(DriverPool):
             return True
 
     async def _run_cluster_jobs(self, context: procrastinate.JobContext) -> None:
-        """Do the cluster's background work. Each job is safe if a stalled worker briefly runs it too."""
+        """Run the background jobs that only one worker of a cluster runs at a time.
+
+        Each is safe even if a stalled worker, which was taken for dead, briefly runs it too.
+        """
         job_id, delay = context.job.id or 0, 0.0
         try:
             async with self._background_jobs():
@@ -184,7 +188,10 @@ class Worker(DriverPool):
             await self._end(job_id, lambda transaction: finish_cluster_jobs(transaction, job_id, delay))
 
     async def _end(self, job_id: int, work: Callable[[Transaction], None]) -> None:
-        """Commit the end of a job. If that keeps failing, the job is requeued later like a dead worker's."""
+        """Commit `work`, which removes a job from the queue, retrying while the database is unavailable.
+
+        If that fails for good, the job is requeued later, as a dead worker's would be.
+        """
         while True:
             try:
                 await self._journal.database.write_async(work)
@@ -200,7 +207,7 @@ class Worker(DriverPool):
 
 
 class _Manager(JobManager):
-    """A job manager that survives database outages, and lets the worker choose the queue."""
+    """Procrastinate's job manager, changed to survive database outages and to let the worker pick the next tenant."""
 
     def __init__(self, presence: Presence, worker: Worker) -> None:
         super().__init__(presence)
@@ -234,7 +241,7 @@ class _Manager(JobManager):
 
 
 CLUSTER_JOBS = "(chores)"
-"""The task, queue and lock name of the cluster's background work. No tenant or run can have it."""
+"""The task, queue and lock name of the job for a cluster's background work. It cannot clash with a tenant or run."""
 
 HEARTBEAT_SECONDS = 1.0
 STALLED_SECONDS = 15.0
@@ -242,13 +249,22 @@ STALLED_SECONDS = 15.0
 
 _ROUND_SECONDS = 1.0
 _THOROUGH_SECONDS = 20.0
-"""How often to check that every due run has a job. Restores, database moves and upgrades do not queue them."""
+"""How often to check that every run with work to do has a job in the queue.
+
+A restore, a move to another database or an upgrade can leave such runs without one.
+"""
 _BATCH = 25
 
 _ROUNDS_DISCONNECTED = 2
-"""How many consecutive checks may find a worker disconnected. A dropped connection is back by the second."""
+"""How many checks in a row must find a worker disconnected from the database before it is taken for dead.
+
+A live worker whose connection dropped is back by the second check.
+"""
 _ROUNDS_SILENT = 4
-"""How many consecutive checks may find no heartbeat from a worker. After a database stall, it resumes by then."""
+"""How many checks in a row must find a worker's heartbeat overdue before it is taken for dead.
+
+After a database stall, a live worker's heartbeat resumes within that time.
+"""
 _RECONNECTING_SECONDS = 5.0
 
 # A worker that has had no heartbeat since the database started may just be about to connect again.
@@ -272,7 +288,7 @@ class QueueMaintenance:
     def __init__(self, journal: Journal, presence: Presence, manager: JobManager) -> None:
         self._journal, self._presence, self._manager = journal, presence, manager
         self._suspected: dict[int, int] | None = None
-        """The number of consecutive rounds in which each worker has looked dead."""
+        """For each worker that looks dead, the number of checks in a row that have found it so."""
         self._swept_to: datetime | None = None
         self._thorough_at = -math.inf
 
@@ -281,7 +297,7 @@ class QueueMaintenance:
         await self._rescue_stalled_jobs()
 
     async def run_forever(self) -> None:
-        """Maintain the queue until cancelled, in two tasks, so that a long sweep delays no rescue."""
+        """Requeue dead workers' jobs and queue jobs for due runs, until cancelled. Neither task delays the other."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(_repeat(self._rescue_stalled_jobs))
             tasks.create_task(_repeat(self._sweep))
@@ -296,7 +312,10 @@ class QueueMaintenance:
             )
 
     async def _rescue_stalled_jobs(self) -> None:
-        """Requeue dead workers' jobs. Misjudging a live worker is safe, but leaves its calls' outcomes unknown."""
+        """Requeue the jobs of workers that look dead.
+
+        Mistaking a live worker for dead is safe, but leaves the outcomes of its running tool calls unknown.
+        """
         presence, manager = self._presence, self._manager
         suspects = await presence.execute_query_all_async(_SUSPECTS)
         if presence.regained_at and asyncio.get_running_loop().time() < presence.regained_at + _RECONNECTING_SECONDS:

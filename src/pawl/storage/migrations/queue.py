@@ -8,7 +8,10 @@ import sqlalchemy as sa
 from pawl.domain.errors import PawlError
 
 _APPLIED = "SELECT obj_description('procrastinate_jobs'::regclass)"
-"""The name of the last Procrastinate migration applied, kept in a comment because a restore leaves comments alone."""
+"""The query for the name of the last Procrastinate migration applied.
+
+The name is stored as a SQL comment, because restoring a backup leaves comments alone.
+"""
 
 
 def upgrade_queue(connection: sa.Connection) -> None:

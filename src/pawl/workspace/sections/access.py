@@ -48,7 +48,7 @@ class Cors(Definition):
 
 
 Claim = Annotated[str, Field(min_length=1)]
-"""A claim's name, or a path into one, such as realm_access.roles."""
+"""The name of a claim in an OpenID Connect token, or a path into one, such as realm_access.roles."""
 
 
 def is_protected(url: str) -> bool:
@@ -82,7 +82,7 @@ class RoleClaim(Definition):
     claim: Claim = "groups"
     """The claim that lists the user's groups or roles. It may be a path, such as realm_access.roles."""
     map: dict[str, Names] = {}
-    """The roles for each value of the claim. A value that is not listed grants none."""
+    """The Pawl roles that each group or role in the token's claim grants. An unlisted value grants none."""
     everyone: Names = ()
     """The roles of anyone with a valid token."""
 
@@ -110,22 +110,30 @@ class Oidc(Remote):
     audience: Annotated[tuple[Claim, ...], OneOrMany, Field(min_length=1)]
     """The values of which a token's `aud` must include one. Use a value that is Pawl's alone."""
     user_claim: Claim
-    """The claim that holds the user's name, such as email. An email address that is marked
-    unverified is refused. An ID token must carry this claim and the roles itself, because UserInfo
-    is not asked."""
+    """The token's claim that holds the user's name, such as email.
+
+    An email address that is marked unverified is refused. An ID token must carry this claim and the roles itself,
+    because Pawl does not call the provider's UserInfo endpoint.
+    """
     roles: RoleClaim = RoleClaim()
     tenant: Name = DEFAULT_TENANT
     """The tenant of everyone who signs in."""
     tenant_from: TenantClaim | None = None
     """Takes each user's tenant from a claim, in place of `tenant`."""
     attributes: dict[Name, Claim] = {}
-    """The claim that gives each of `user.attributes`. Texts, integers and booleans are kept, as text."""
+    """For each attribute in `user.attributes`, the token's claim that supplies it.
+
+    Texts, integers and booleans are kept, as text.
+    """
     roles_last: Duration = 7 * 86400.0
-    """How long after a token was issued its roles count for runs under way and votes already cast."""
+    """How long after a token was issued its user is assumed to still hold its roles.
+
+    This applies to that user's runs under way, and to their votes on approvals.
+    """
     keys_last: Annotated[Duration, Field(ge=300)] = 86400.0
     """How long the provider's signing keys are trusted while it cannot be reached."""
     hosts: Annotated[tuple[Annotated[str, AfterValidator(_check_host)], ...], OneOrMany] = ()
-    """Where the provider's endpoints may be besides the issuer's origin, as `host` or `host:port`."""
+    """Other hosts, besides the issuer's, at which the provider's endpoints may be, as `host` or `host:port`."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the provider's certificate."""
     client_id: Claim | None = None

@@ -38,7 +38,7 @@ Attribute = Annotated[str, Field(min_length=1), AfterValidator(attribute_name)]
 
 
 class Directory(Definition):
-    """A file with a row for each person. Its columns are their attributes, such as `manager` or `department`."""
+    """A file that lists the organisation's people, with attributes such as `manager` that determine who approves."""
 
     file: str | None = None
     """The path of a CSV or YAML file, which is read again when it changes. CSV may be UTF-8 or
@@ -47,7 +47,7 @@ class Directory(Definition):
     user: Attribute = "user"
     """The column that holds each person's user name, as their keys and tokens give it."""
     id: Attribute | None = None
-    """A column, such as an employee number, by which the rows refer to each other."""
+    """The column, such as an employee number, whose values columns like `manager` use to refer to a person."""
     tenant: Name = DEFAULT_TENANT
     """The tenant of the rows that have no `tenant` of their own."""
 
@@ -59,7 +59,7 @@ class DirectoryData:
     people: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     """Each person's attributes, by tenant and user name. An empty value means that they lack the attribute."""
     names: dict[tuple[str, str], str] = field(default_factory=dict)
-    """Each person's user name, by tenant and directory id. It is empty for an id that two people share."""
+    """Maps a tenant and an id, such as an employee number, to a user name, or to "" if two people share the id."""
     skipped: list[ConfigError] = field(default_factory=list)
     error: ConfigError | None = None
     """Why the file could not be read, in which case nobody is listed."""
@@ -108,7 +108,10 @@ def _read(root: Path, settings: Directory, _version: object) -> DirectoryData:
 
 
 def _add(listing: DirectoryData, settings: Directory, row: Mapping[str, str]) -> str | None:
-    """Add a person's row, and return what is wrong with it, if anything. One bad row must not stop every approval."""
+    """Add a row of the directory file to `listing`, and return a message if something is wrong with the row.
+
+    It does not raise, because one bad row must not stop every approval.
+    """
     if (name := _user(row.get(settings.user, ""))) is None:
         return f"this row is left out: its '{settings.user}' is empty, or holds a space. Give the person's user name."
     tenant, problem = row.get(_TENANT) or settings.tenant, None
@@ -193,9 +196,12 @@ def _listed(value: object) -> list[object]:
 
 
 class Cover(Definition):
-    """Lets people name a deputy who votes for them while they are away."""
+    """Lets approvers name a deputy who votes on approvals for them while they are away."""
 
     longest: Duration = 30 * 86400.0
-    """How long one deputy's appointment may last. A person can have ten as the absent one, and ten as deputy."""
+    """The longest period for which an absent approver may appoint a deputy.
+
+    A person can have ten such appointments as the absent one, and ten as the deputy.
+    """
     roles: Names = ()
-    """The roles of which a deputy must hold one. By default, any role will do."""
+    """The roles of which a person must hold one to deputise for an absent approver. By default, any role."""

@@ -18,13 +18,13 @@ class TransitServer(Peer):
     mount: str = "transit"
     """The path at which the transit engine is enabled."""
     namespace: str | None = None
-    """The namespace on that server."""
+    """The HashiCorp Vault namespace that the transit engine is in."""
     token_file: str | None = None
-    """A file with the token. It is read for each request, so that Vault's agent can renew it."""
+    """A file with Pawl's token for the key server. It is read for each request, so Vault's agent can renew it."""
     token_variable: str = "VAULT_TOKEN"
-    """The environment variable that holds the token, if there is no `token_file`."""
+    """The environment variable that holds Pawl's token for the key server, if there is no `token_file`."""
     timeout: Annotated[Duration, Field(le=60)] = 5.0
-    """The deadline for one request."""
+    """The deadline for one request to the key server."""
 
     @field_validator("url")
     @classmethod
@@ -49,16 +49,16 @@ class TransitServer(Peer):
 
 
 class KeyLocation(Definition):
-    """Where one key is kept. By default, in a file in .pawl/keys/."""
+    """Where one cryptographic key is kept. By default, in a file in .pawl/keys/."""
 
     file: Annotated[str, Field(min_length=1)] | None = None
-    """A mounted key file to use instead. Pawl never writes to it."""
+    """A key file that the operator mounts, to use instead of one in .pawl/keys/. Pawl never writes to it."""
     transit: Name | None = None
     """The name of a key on the transit server, which then signs or decrypts. Pawl's key file then holds no secret."""
 
 
 class KeyStores(Definition):
-    """Where the signing key and the vault's key are kept."""
+    """Where to keep the key that signs the audit log, and the key that encrypts the values behind placeholders."""
 
     transit: TransitServer | None = None
     signing: KeyLocation = KeyLocation()
@@ -81,16 +81,18 @@ class IssuerConfig(Definition):
     """The tokens that Pawl signs for internal APIs, for tools with a `signed_token`."""
 
     url: Url | None = None
-    """The address at which APIs reach this server, which becomes each token's `iss`. Without it,
-    nothing is signed."""
+    """The address at which internal APIs reach this server, used as the `iss` of the tokens that Pawl signs.
+
+    Without it, no token is signed.
+    """
     lifetime: Annotated[Duration, Field(ge=5, le=900)] = 60.0
-    """How long a token is valid."""
+    """How long a token that Pawl signs for a tool's request is valid."""
     key_file: str | None = None
-    """A PEM file with a P-256 or RSA private key. By default, Pawl keeps a key in .pawl/keys."""
+    """A PEM file with the P-256 or RSA private key that signs tokens. By default, Pawl keeps a key in .pawl/keys."""
     also_publish: Strings = ()
     """PEM files with more keys to publish in the JWKS, such as the previous `key_file` and the next one."""
     overlap: Annotated[Duration, Field(ge=900)] = 86400.0
-    """How long a key that Pawl generated stays published after it has been replaced."""
+    """How long a token-signing key that Pawl generated stays in the published JWKS after it has been replaced."""
 
     @model_validator(mode="after")
     def _has_a_name(self) -> Self:

@@ -1,4 +1,4 @@
-"""The `masking` section of pawl.yaml: what is detected beside the built-in kinds."""
+"""The `masking` section of pawl.yaml: what to replace with placeholders besides the built-in kinds of data."""
 
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
@@ -50,7 +50,7 @@ _Word = Annotated[str, BeforeValidator(lambda word: str(word) if type(word) is i
 
 
 class CustomPattern(Definition):
-    """A pattern for values of a fixed shape, such as staff numbers."""
+    """A regular expression for further values to mask that have a fixed shape, such as staff numbers."""
 
     kind: Kind
     """The kind of data, which names the placeholder: `staff_id` gives `[STAFF_ID_1]`. It may be a
@@ -60,7 +60,7 @@ class CustomPattern(Definition):
     match the empty string. Bound open-ended repeats such as `a*b|a`, which cost a scan for every
     match."""
     group: int | str = 0
-    """The number or name of the group to mask. By default, the whole match."""
+    """The number or name of the regular expression's group to mask. By default, the whole match."""
 
     @property
     def group_number(self) -> int:
@@ -81,10 +81,12 @@ class WordList(Definition):
     kind: Kind
     """The kind of data, which names the placeholder. It may be a built-in kind."""
     words: Annotated[tuple[_Word, ...], OneOrMany] = ()
-    """The words or phrases. Case, width and spacing are ignored. `Acme` is not found in `Acmeville`."""
+    """The words or phrases to mask. Case, character width and spacing are ignored.
+
+    Only whole words match: `Acme` is not found in `Acmeville`.
+    """
     file: Annotated[str, AfterValidator(_check_file)] | None = None
-    """A file in the workspace with a phrase on each line, or a CSV or TSV file in which every cell
-    is a phrase."""
+    """A file in the workspace with a phrase to mask on each line or, for CSV and TSV, in each cell."""
 
     @model_validator(mode="after")
     def _lists_something(self) -> Self:
@@ -97,15 +99,20 @@ class PresidioSettings(Definition):
     """The model that finds names in free text. It needs the extra `presidio`, and `pawl masking download`."""
 
     model: Annotated[str, Field(min_length=1)] | None = None
-    """A folder that `pawl masking download --to` has filled. By default, the one in Pawl's Python environment."""
+    """The folder with the model that finds names, as filled by `pawl masking download --to`.
+
+    By default, the model in Pawl's Python environment is used.
+    """
     threads: Annotated[int, Field(ge=1, le=64)] | None = None
-    """How many cores the model may use. By default half of them, and at most 4."""
+    """How many CPU cores the model that finds names may use. By default half of them, and at most 4."""
     kinds: Annotated[tuple[Annotated[Literal["name", "address"], Lower], ...], OneOrMany, Field(min_length=1)] = (
         "name",
         "address",
     )
-    """The kinds that `restrict` covers if it is not set. The model finds only names, and runs only
-    if `name` is listed."""
+    """Which of `name` and `address` tools and users get only with permission, unless `masking.restrict` is set.
+
+    The model finds only names, and runs only if `name` is listed.
+    """
 
 
 class Masking(Definition):
@@ -128,10 +135,12 @@ class Masking(Definition):
     ] = None
     """The model that finds names in free text. `true` turns it on with its defaults."""
     restrict: Annotated[tuple[Annotated[Literal["name", "address"], Lower], ...] | None, OneOrMany] = None
-    """Which of `name` and `address` a tool gets only under `reveal`, and a user sees only with a
-    role that reveals them. By default, the kinds under `presidio`, and the single values that
-    `patterns`, `words` or a `result.mask` covers. Adding a kind applies from the next call of every
-    run, and removing one only to new runs."""
+    """Which of `name` and `address` need permission to unmask, as other kinds of personal data do.
+
+    A tool then gets them only under `reveal`, and a user sees them only with a role that reveals them. By default, this
+    covers the kinds under `presidio`, and the single values that `patterns`, `words` or a `result.mask` covers. Adding
+    a kind applies from the next call of every run, and removing one only to new runs.
+    """
 
     @property
     def kinds(self) -> tuple[str, ...]:

@@ -53,10 +53,12 @@ class ForwardProxy(Definition):
     password: SecretStr | None = None
     """The password for the proxy."""
     exceptions: Destinations = Field((), alias="except")
-    """The domains, with their subdomains, and the networks that are reached directly. Loopback always is."""
+    """The domains, with their subdomains, and the networks that bypass the proxy. Loopback always does."""
     by_name: Destinations = ()
-    """The domains that the proxy resolves itself. For a tool's other hosts, it is given an address
-    that Pawl has checked."""
+    """The domains whose host names are passed to the proxy to resolve.
+
+    For a tool's other hosts, Pawl resolves the name, checks the IP address, and gives the proxy that address.
+    """
 
     def carries(self, host: str) -> bool:
         """Tell whether connections to this host go through the proxy."""
@@ -91,14 +93,17 @@ class Remote(Section):
 
     @property
     def network(self) -> Network:
-        """Return the `network` section. Raises `WorkspaceError` if it is broken."""
+        """Return the proxy and CA settings for reaching this server. Raises `WorkspaceError` if they are invalid."""
         if isinstance(self._network, BrokenSection):
             raise self._network.error()
         return self._network
 
 
 def share_network(network: Network | BrokenSection, section: object) -> None:
-    """Give the `network` settings to each `Remote` in a section. Defaults are skipped: they name no server."""
+    """Give the proxy and CA settings to each server's settings (`Remote`) nested in a section of pawl.yaml.
+
+    Fields left at their defaults are skipped, as they name no server.
+    """
     if isinstance(section, Remote):
         section._network = network
     if isinstance(section, BaseModel):

@@ -24,15 +24,17 @@ class Opa(Remote):
     """The Open Policy Agent server that evaluates the Rego in policies/."""
 
     url: Url | None = None
-    """The server's address: https, or http on loopback. It is sent unmasked values. By default,
-    Pawl starts the `opa` on its PATH."""
+    """The address of the Open Policy Agent server: https, or http on loopback. It is sent unmasked values.
+
+    By default, Pawl starts the `opa` on its PATH.
+    """
     token: SecretStr | None = None
     """A bearer token for the server. It needs GET, PUT and DELETE on `/v1/policies/pawl_*`, and
     POST on `/v1/data/pawl_*`."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     timeout: Annotated[Duration, Field(gt=0, le=20)] = 1.0
-    """The deadline for one answer. When it passes, the call is denied."""
+    """How long to wait for Open Policy Agent's decision on a tool call. After that, the call is denied."""
 
     @field_validator("url")
     @classmethod
@@ -65,7 +67,7 @@ class Rego:
     file: str
     """The file's path in the workspace, as errors name it."""
     name: str
-    """The file's path inside the policy folder, so that a copy of the folder has the same version."""
+    """The Rego file's path inside the policy folder. It is relative, so that moving the folder keeps the version."""
     text: str
 
     @property

@@ -42,27 +42,31 @@ PerWindow = Annotated[
 
 
 class Quota(Definition):
-    """Usage limits, counted separately for each user, agent or tenant.
+    """Limits on requests, runs or model tokens, counted separately for each user, agent or tenant.
 
-    For each measure the narrowest entries apply: those with `names` and `tenants`, then with `names`, then with
-    `tenants`. Equally narrow entries all apply. A new quota starts with what its window has already used.
+    If several quotas limit the same thing, the most specific apply: those with `names` and `tenants`, then with
+    `names`, then with `tenants`. Equally specific ones all apply. A new quota also counts the use that already falls
+    within its time window.
     """
 
     per: Annotated[Per, Lower]
-    """Whose use is counted."""
+    """Whether the quota counts each user's, each agent's or each tenant's use separately."""
     names: Annotated[Strings, Field(min_length=1)] | None = None
     """The users, agents or tenants to which the quota applies. By default, all."""
     tenants: Annotated[Names, Field(min_length=1)] | None = None
     """The tenants in which the quota applies. By default, all."""
     requests: PerWindow | None = None
-    """The limit on HTTP requests, other than those that stop something. A stream is one request,
-    and an open console page makes 40 a minute. It is not available per agent."""
+    """The limit on HTTP requests to Pawl in a time window, such as `600/m`. It is not available per agent.
+
+    Requests that stop something, such as a run, do not count. A stream is one request, and an open console page makes
+    40 a minute.
+    """
     runs: PerWindow | None = None
-    """The limit on runs started."""
+    """The limit on runs started in a time window, such as `100/hour`."""
     concurrent_runs: Count | None = None
     """The limit on runs that have not ended, including children and runs that wait for people."""
     tokens: PerWindow | None = None
-    """The limit on the sum of models' input and output tokens."""
+    """The limit on models' input and output tokens together in a time window, such as `5_000_000/30d`."""
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
@@ -79,5 +83,5 @@ class Quota(Definition):
 
     @property
     def narrowness(self) -> tuple[bool, bool]:
-        """Return a sort key that is higher for a quota that names whom it applies to."""
+        """Return a sort key for how specific the quota is: listing `names` counts most, and then `tenants`."""
         return bool(self.names), bool(self.tenants)

@@ -25,7 +25,10 @@ def upgrade() -> None:
 
 
 def _row(approval_id: str, word: str) -> dict[str, str]:
-    """Convert one word of the old column to a row. A word is a role, `DIGEST:ROLE`, or a prefix with a digest."""
+    """Convert one word of an approval's old list of people involved to a row of `approval_audience`.
+
+    A word is a role, `DIGEST:ROLE`, or a one-character prefix followed by a digest.
+    """
     if relation := _RELATION_OF_PREFIX.get(word[0]):
         subject, role = word[1:], ""
     else:
