@@ -73,13 +73,14 @@ def search_terms(run: Run, event: Event) -> tuple[str | None, str | None]:
 
 
 Relation: TypeAlias = Literal["asked", "route", "confirmation", "voted", "vote_stands", "service"]
-"""
-asked          the holders of `role`, or those of them who have the trait `subject`
-route          the rule's route `subject`, whomever it has found
-confirmation   the requester, who is to confirm
-voted          the voter `subject`, who may go on reading the approval though it would not ask them now
-vote_stands    the voter `subject`, whose vote on the pending revision stands
-service        the service `subject`, which acts for the requester and so is not asked
+"""How a row of an approval's audience relates to the approval.
+
+- asked: the holders of `role` are asked to vote, or only those with the attribute in `subject`.
+- route: a rule looks its approvers up in the directory, by the route in `subject`.
+- confirmation: the requester is asked to confirm the call.
+- voted: the user in `subject` has voted, and may go on reading the approval even if no longer asked.
+- vote_stands: the user in `subject` has voted on the approval's current revision.
+- service: the service in `subject` acts for the requester, and so is not asked.
 """
 
 _approvals, _audience = tables.approvals.c, tables.approval_audience.c

@@ -188,7 +188,7 @@ def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> li
 def read_reviews(
     access: Access, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
-    """Return auditors' verdicts that match a condition, newest first. Comments on runs above clearance are hidden."""
+    """List the matching verdicts, newest first. A comment is hidden if the caller is not cleared to read its run."""
     readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller)))
     rows = queries.read_reviews(connection, which, readable)
     notes = _notes(connection, caller.tenant, queries.reviewed_runs(which)) if rows else {}
